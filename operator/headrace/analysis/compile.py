@@ -62,6 +62,7 @@ def compile_plan(
     return Plan(
         namespace=job.metadata.namespace,
         job=job.name,
+        parent_job=job.parent,
         pipeline=spec.pipeline.name,
         version=version,
         stages=[

@@ -8,8 +8,10 @@ from pydantic import AwareDatetime, Field
 from headrace.api.model import Duration, Json, Model, ObjectName
 from headrace.api.resource import (
     AGE_COLUMN,
+    BACKFILL_LABEL,
     MESSAGE_COLUMN,
     NAME_FITS_A_LABEL,
+    REPLAY_LABEL,
     PrinterColumn,
     Resource,
     Status,
@@ -226,3 +228,8 @@ class Job(Resource):
 
     def references(self) -> list[tuple[str, str]]:
         return [("Pipeline", self.spec.pipeline.name)]
+
+    @property
+    def parent(self) -> str | None:
+        """The Job that this one is a backfill or a replay of."""
+        return self.metadata.labels.get(BACKFILL_LABEL) or self.metadata.labels.get(REPLAY_LABEL)

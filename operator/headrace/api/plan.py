@@ -72,6 +72,8 @@ class Plan(Model):
 
     namespace: str = "default"
     job: str
+    # The Job that this one is a backfill or a replay of.
+    parent_job: str | None = None
     pipeline: str
     version: int | None = None
     # Each stage comes after all that it reads.
@@ -93,6 +95,11 @@ class Plan(Model):
     guarantee: Guarantee = "ExactlyOnce"
     continuous: bool = False
     ports: list[Port] = []
+
+    @property
+    def owner(self) -> str:
+        """To whom the output belongs."""
+        return f"{self.namespace}/{self.parent_job or self.job}"
 
 
 class Launch(Model):

@@ -16,6 +16,9 @@ JOB_LABEL = f"{GROUP}/job"
 PIPELINE_LABEL = f"{GROUP}/pipeline"
 TOPOLOGY_LABEL = f"{GROUP}/topology"
 GIT_SOURCE_LABEL = f"{GROUP}/git-source"
+# On a Job that runs once for another, which it names.
+BACKFILL_LABEL = f"{GROUP}/backfill-of"
+REPLAY_LABEL = f"{GROUP}/replay-of"
 # On a Namespace.
 SHARD_LABEL = f"{GROUP}/shard"
 DEFAULT_SHARD = "default"

@@ -77,6 +77,7 @@ class Site:
             warn=lambda message: self.warn(f"stage '{stage.name}': {message}"),
             metrics=self.metrics.setdefault(stage.name, Metrics()),
             job=self.plan.job,
+            owner=self.plan.owner,
             reader=read_all,
             reset_tables=self.plan.reset_tables,
             ephemeral=self.plan.ephemeral,

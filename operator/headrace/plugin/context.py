@@ -99,12 +99,19 @@ class Context:
     warn: Callable[[str], None] = lambda _: None
     metrics: Metrics = field(default_factory=Metrics)
     job: str = ""
+    # To whom the output belongs, as NAMESPACE/JOB. It outlasts runs and resets, and a backfill or a replay
+    # has that of the Job which it is made from.
+    owner: str = ""
     # The Job's resetTables: an origin syncs a table anew when its token differs from the one it stored.
     reset_tables: Mapping[str, str] = field(default_factory=dict)
     # How the engine reads all of a finite origin for a stage. See `read_all`.
     reader: "Callable[[OriginConfig, Context], Iterator[Batch]]" = lambda *_: iter(())
     # The offsets end with this engine, so nothing may be left outside that waits for a later one.
     ephemeral: bool = False
+
+    def owner_named(self, job: str) -> str:
+        """The `owner` of another Job, which is given as JOB in this namespace, or as NAMESPACE/JOB."""
+        return job if "/" in job else f"{self.owner.partition('/')[0]}/{job}"
 
     def read_all(self, origin: OriginConfig) -> "Iterator[Batch]":
         """All records of a finite origin, now. The stage's `connections` must include the origin's."""

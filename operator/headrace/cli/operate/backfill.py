@@ -19,7 +19,7 @@ from headrace.api.connection import Connection
 from headrace.api.cron import next_tick
 from headrace.api.job import Backfill, Job, PipelineRef, Schedule
 from headrace.api.pipeline import PipelineSpec
-from headrace.api.resource import GROUP
+from headrace.api.resource import BACKFILL_LABEL
 from headrace.api.wording import printable
 from headrace.cli.command import Answer, CommandError
 from headrace.cli.operate.one_off import await_verdict, create, delete, one_off, wanted_pipeline
@@ -28,7 +28,6 @@ from headrace.cli.target import Target
 from headrace.operate.lookup import find, ledger_of, require
 from headrace.reconcile.ledger import Ledger
 
-BACKFILL_LABEL = f"{GROUP}/backfill-of"
 _MAX_RUNS = 10_000
 _SECOND = timedelta(seconds=1)
 

@@ -16,14 +16,13 @@ from headrace.api.checkpoint import Checkpoint
 from headrace.api.job import Job, PipelineRef
 from headrace.api.model import Duration, digest, seconds
 from headrace.api.pipeline import Pipeline
-from headrace.api.resource import GROUP
+from headrace.api.resource import REPLAY_LABEL
 from headrace.cli.command import Answer, CommandError
 from headrace.cli.operate.one_off import await_verdict, create, delete, one_off, wanted_pipeline
 from headrace.cli.target import Target
 from headrace.operate.lookup import find, ledger_of, parsed, require, revisions_of
 from headrace.stages.replay.config import describe_window, read_window
 
-REPLAY_LABEL = f"{GROUP}/replay-of"
 _TAG_LENGTH = 8
 
 
