@@ -25,7 +25,7 @@ from headrace.plugin.events import Event
 from headrace.plugin.origin import Origin
 from headrace.plugin.processor import BatchProcessor, Output, Processor
 from headrace.plugin.steps import Failure, Fields, Require, Step, as_written
-from headrace.plugin.tables import says_something
+from headrace.plugin.tables import says_something, table_of, with_table
 from headrace.stages.registry import config_of
 
 Running = Origin | Processor | Outlet
@@ -84,6 +84,8 @@ class Flow:
         node = next(node for node in self._nodes if node.first is stage)
         if records is None or not says_something(records):
             return
+        if table := table_of(records):
+            records = with_table(records, table.but(origin=origin))
         for start in range(0, max(rows, 1), self._batch_size):
             self._evaluate(node, Parcel(numbered(records.slice(start, self._batch_size))))
             self._advance()

@@ -87,6 +87,7 @@ def _run(
 
 def _resume(site: Site, ledger: Ledger, stop: threading.Event, cleanup: ExitStack) -> Report:
     archive = site.archive()
+    site.feeds.reset_epoch = ledger.spec.reset.epoch
     recovered = recover(site, ledger, archive)
     checkpointer = Checkpointer(site.plan, ledger, archive, recovered)
     state = recovered.state

@@ -20,6 +20,7 @@ from headrace.plugin.config import DestinationConfig, OriginConfig, StageConfig
 from headrace.plugin.context import Context, Mounts, OpenConnection, Writer
 from headrace.plugin.destination import Destination
 from headrace.plugin.errors import StageError, blaming
+from headrace.plugin.feeds import Feeds
 from headrace.plugin.metrics import Metrics
 from headrace.plugin.tables import Catalog
 from headrace.stages.files.storage import open_storage
@@ -49,6 +50,7 @@ class Site:
     def __post_init__(self) -> None:
         self.finishing = threading.Event()
         self.stages = stages_that_run(self.plan)
+        self.feeds = Feeds.among(self.stages)
         # Shared by all stages, whose threads read and fill it.
         self._catalog = Catalog(
             stage.name
@@ -74,6 +76,7 @@ class Site:
             stopping=self.stopping,
             finishing=self.finishing,
             catalog=self._catalog,
+            feeds=self.feeds,
             warn=lambda message: self.warn(f"stage '{stage.name}': {message}"),
             metrics=self.metrics.setdefault(stage.name, Metrics()),
             job=self.plan.job,

@@ -12,6 +12,7 @@ from headrace.api.connection import SecretKeyRef
 from headrace.api.model import Json
 from headrace.plugin.config import ConnectionConfig, OriginConfig
 from headrace.plugin.errors import StageError
+from headrace.plugin.feeds import Feeds
 from headrace.plugin.metrics import Metrics
 from headrace.plugin.tables import Catalog
 
@@ -95,6 +96,7 @@ class Context:
     # A stage sets this to end the run as if its input had ended.
     finishing: threading.Event = field(default_factory=threading.Event)
     catalog: Catalog = field(default_factory=Catalog)
+    feeds: Feeds = field(default_factory=Feeds)
     # Tells the user of something that is not an error. Repeats are dropped.
     warn: Callable[[str], None] = lambda _: None
     metrics: Metrics = field(default_factory=Metrics)

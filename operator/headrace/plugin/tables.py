@@ -27,6 +27,8 @@ _KEY = b"headrace.table"
 class TableInfo(Model):
     # Such as `public.orders`.
     name: str
+    # The stage that read it, which the engine fills in. Two shards have tables of one name.
+    origin: str = ""
     keys: tuple[str, ...] = ()
     changelog: bool = False
     # Fields that the log left out because they did not change. They are NULL here, and must not be written.
@@ -60,6 +62,10 @@ class Catalog:
     def announce(self, origin: str, tables: Iterable[str]) -> None:
         """An origin of tables says so before its first emission, and again when it finds more."""
         self._tables[origin] = frozenset(tables)
+
+    def tables_of(self, origin: str) -> frozenset[str] | None:
+        """None until it has announced them."""
+        return self._tables.get(origin)
 
     def tables(self) -> frozenset[str] | None:
         """None until every origin has announced its own."""

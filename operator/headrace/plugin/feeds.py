@@ -1,0 +1,33 @@
+"""What feeds each destination of an engine, for those that must not remove each other's output."""
+
+import threading
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Self
+
+from headrace.api.model import Model
+from headrace.api.plan import PlannedStage
+
+
+@dataclass
+class Feeds:
+    """An engine's stages share one."""
+
+    stages: Mapping[str, PlannedStage] = field(default_factory=dict)
+    # For each stage, the origins whose records can reach it, other than as errors or events.
+    origins: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    # The origins that go on from stored offsets, and so leave out what they delivered before.
+    resumed: set[str] = field(default_factory=set)
+    # Offsets of earlier epochs were discarded by a reset.
+    reset_epoch: int = 0
+    # By place: what the destinations have claimed there since the engine started. `lock` guards it.
+    claims: dict[str, list[Model]] = field(default_factory=dict)
+    lock: threading.RLock = field(default_factory=threading.RLock)
+
+    @classmethod
+    def among(cls, stages: Iterable[PlannedStage]) -> Self:
+        by_name, origins = {stage.name: stage for stage in stages}, dict[str, frozenset[str]]()
+        for name, stage in by_name.items():
+            above = (origins.get(lane.stage, ()) for lane in stage.inputs if lane.carries_data)
+            origins[name] = frozenset[str]().union(*above) if stage.inputs else frozenset({name})
+        return cls(by_name, origins)
