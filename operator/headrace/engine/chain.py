@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import duckdb
@@ -11,13 +11,13 @@ import pyarrow.compute as pc
 import structlog
 
 from headrace.api.plan import MAIN
-from headrace.engine.binding import Binder, Program
+from headrace.engine.binding import Binder, Program, Projection
 from headrace.engine.changes import for_changelog, table_after
 from headrace.engine.fusion import TAG, FusedQuery, Layout, fuse
 from headrace.engine.result import Result, into_lanes
 from headrace.engine.stepwise import evaluate_stepwise
 from headrace.plugin import sql
-from headrace.plugin.batch import METADATA, Batch, Rejected
+from headrace.plugin.batch import METADATA, Batch, Rejected, absent_in, with_absent
 from headrace.plugin.errors import StageError, blaming
 from headrace.plugin.steps import Fields, Step
 from headrace.plugin.tables import TableInfo, table_of
@@ -81,6 +81,14 @@ class Chain:
         return None
 
     def _evaluate(self, links: tuple[Link, ...], batch: Batch) -> Result:
+        # Which fields are absent can differ in each batch, and must not cost a new query.
+        absent, batch = absent_in(batch), with_absent(batch, ())
+        result = self._run(links, batch)
+        for program in self._compiled(links, batch.schema, table_of(batch))[0]:
+            absent = _absent_after(program, absent)
+        return replace(result, lanes={lane: with_absent(each, absent) for lane, each in result.lanes.items()})
+
+    def _run(self, links: tuple[Link, ...], batch: Batch) -> Result:
         programs, query = self._compiled(links, batch.schema, table_of(batch))
         if self._fused:
             try:
@@ -89,7 +97,7 @@ class Chain:
                 if not self._guards:
                     self._guards = True
                     self._compiled.cache_clear()
-                    return self._evaluate(links, batch)
+                    return self._run(links, batch)
                 log.debug("evaluating a batch stepwise", stage=links[0].stage, cause=type(error).__name__)
         return evaluate_stepwise(self._connection, programs, batch)
 
@@ -144,6 +152,18 @@ class Chain:
                 )
         lanes = into_lanes(last, _assemble(query.layout, columns, batch.num_rows), pc.equal(tags, 0))
         return Result(lanes, rejected, dropped)
+
+
+def _absent_after(program: Program, absent: frozenset[str]) -> frozenset[str]:
+    """A field stays absent under a new name. One that a stage sets, or an origin declares, is there."""
+    for operation in program.operations:
+        if isinstance(operation, Projection):
+            absent = frozenset(
+                name for name, source in operation.fields.items() if source is None or source in absent
+            )
+        else:
+            absent -= {operation.target}
+    return absent
 
 
 def _assemble(layout: Layout, columns: Mapping[str, pa.ChunkedArray], rows: int) -> Batch:

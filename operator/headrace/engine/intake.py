@@ -14,7 +14,7 @@ from headrace.api.model import seconds
 from headrace.api.pipeline import Batching
 from headrace.engine.events import telling_when_dry
 from headrace.engine.sampling import first_records
-from headrace.plugin.batch import Batch
+from headrace.plugin.batch import Batch, absent_in
 from headrace.plugin.errors import blaming
 from headrace.plugin.origin import Emission, Origin, Position
 from headrace.plugin.tables import table_of
@@ -152,7 +152,11 @@ class Intake:
 def _coalesce(deliveries: list[Delivery]) -> Iterator[Delivery]:
     def shape(delivery: Delivery) -> tuple[str, object]:
         records = delivery.emission.records
-        return delivery.stage, None if records is None else (records.schema, table_of(records))
+        return delivery.stage, None if records is None else (
+            records.schema,
+            table_of(records),
+            absent_in(records),
+        )
 
     for (stage, schema), group in groupby(sorted(deliveries, key=lambda each: each.stage), key=shape):
         emissions = [delivery.emission for delivery in group]

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.engine.changes import merged_changes
-from headrace.plugin.batch import ROW, Batch
+from headrace.plugin.batch import ROW, Batch, absent_in, with_absent
 from headrace.plugin.tables import table_of
 
 
@@ -29,9 +29,15 @@ def union(parcels: list[Parcel]) -> Iterator[Parcel]:
         alike[shape, parcel.from_errors].append(parcel.batch)
     for (shape, from_errors), batches in alike.items():
         if len(batches) == 1 or from_errors:
-            yield Parcel(pa.concat_tables(batches), from_errors)
+            yield Parcel(_joined(batches), from_errors)
         elif isinstance(shape, str):
             yield Parcel(merged_changes(batches))
         else:
-            batch = pa.concat_tables(batches)
+            batch = _joined(batches)
             yield Parcel(batch.take(pc.sort_indices(batch[ROW])))
+
+
+def _joined(batches: list[Batch]) -> Batch:
+    if len(batches) == 1:
+        return batches[0]
+    return with_absent(pa.concat_tables(batches), frozenset.intersection(*map(absent_in, batches)))

@@ -1,6 +1,7 @@
 """Records between stages: Arrow tables, with record metadata in reserved columns."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -14,6 +15,8 @@ SOURCE = "_hr_source"
 # A record's place in what its origin read. It keeps a union of lanes in order, and is the engine's own.
 ROW = "_hr_row"
 METADATA = frozenset({"_hr_table", "_hr_op", "_hr_time", SOURCE, ROW})
+
+_ABSENT = b"headrace.absent"
 
 
 @dataclass(frozen=True)
@@ -56,3 +59,16 @@ def with_fields(batch: Batch, values: Mapping[str, pa.Array | pa.ChunkedArray]) 
         else:
             batch = batch.append_column(name, column)
     return batch
+
+
+def absent_in(batch: Batch) -> frozenset[str]:
+    """The columns that are NULL only because the input has no such field, as when an earlier file had it."""
+    text = (batch.schema.metadata or {}).get(_ABSENT)
+    return frozenset(json.loads(text) if text else ())
+
+
+def with_absent(batch: Batch, names: Collection[str]) -> Batch:
+    others = {key: value for key, value in (batch.schema.metadata or {}).items() if key != _ABSENT}
+    if names:
+        return batch.replace_schema_metadata(others | {_ABSENT: json.dumps(sorted(names))})
+    return batch.replace_schema_metadata(others or None) if absent_in(batch) else batch

@@ -7,7 +7,7 @@ from typing import Protocol, Self
 import pyarrow as pa
 
 from headrace.plugin import casts
-from headrace.plugin.batch import METADATA
+from headrace.plugin.batch import METADATA, Batch, absent_in
 from headrace.plugin.config import Column
 from headrace.plugin.expressions import canonical_type
 from headrace.plugin.fields import fields_named
@@ -67,3 +67,9 @@ def distinct_names(names: Iterable[str]) -> list[str]:
             name = f"{base}_{number}"
         chosen[name.lower()] = name
     return list(chosen.values())
+
+
+def present_names(records: Batch, columns: Iterable[str]) -> set[str]:
+    """In lower case, those of the columns made of these records that the input has."""
+    absent = absent_in(records)
+    return {name.lower() for name in columns if name not in absent}

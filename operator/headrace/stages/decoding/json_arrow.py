@@ -134,6 +134,12 @@ def with_quoted(lines: pa.Array, fields: Iterable[str]) -> pa.Array:
     return pc.replace_substring_regex(lines, rf"([{{,]\s*(?:{keys})\s*:\s*)({_NUMBER}|true|false)", r'\1"\2"')
 
 
+def null_keys(data: bytes, names: Iterable[str]) -> list[str]:
+    """Those of these keys that have the value null somewhere in the text."""
+    text = as_array(data)
+    return [name for name in names if pc.match_substring_regex(text, rf"{_key(name)}\s*:\s*null").true_count]
+
+
 def _members(kinds: k.Kinds, long_decimals: bool) -> list[tuple[str, str]]:
     return [(name, _value_pattern(kind, long_decimals)) for name, kind in kinds.items()]
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.plugin import casts
-from headrace.plugin.batch import Batch
+from headrace.plugin.batch import Batch, with_absent
 from headrace.plugin.expressions import canonical_type
 from headrace.stages.decoding import json_arrow, json_values
 from headrace.stages.decoding import kinds as k
@@ -42,11 +42,11 @@ class JsonRecords:
         if records is None:
             records = json_arrow.read_clean(data, settled, ignore_others=self._only_declared)
         if records is not None and records.num_rows == lines:
-            return _with_json_types(records, settled), [], known
+            return _naming_absent(_with_json_types(records, settled), data), [], known
         block = _MixedBlock(data, self._declared, only_declared=self._only_declared)
         kinds, records = block.read(inferred)
         problems = sorted(block.problems, key=lambda each: each.line)
-        return records, problems, known if self._only_declared else kinds
+        return _naming_absent(records, data), problems, known if self._only_declared else kinds
 
 
 class _MixedBlock:
@@ -155,6 +155,13 @@ class _MixedBlock:
         if self._only_declared:
             record = {name: record.get(name) for name in self._declared}
         return record | {name: json_values.as_text(record.get(name)) for name in loose} if loose else record
+
+
+def _naming_absent(records: Batch, data: bytes) -> Batch:
+    """A key that is there with the value null is not absent."""
+    empty = [name for name in records.column_names if records[name].null_count == records.num_rows]
+    nulls = json_arrow.null_keys(data, empty) if empty and b"null" in data else ()
+    return with_absent(records, set(empty).difference(nulls))
 
 
 def _check_size(kinds: k.Kinds, records: int) -> None:

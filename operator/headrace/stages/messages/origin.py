@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from headrace.api.model import Json
-from headrace.plugin.batch import ROW, SOURCE, Batch, Unparsed
+from headrace.plugin.batch import ROW, SOURCE, Batch, Unparsed, with_absent
 from headrace.plugin.context import Context
 from headrace.plugin.origin import Emission, Origin, Position
 from headrace.plugin.steps import Fields, Step
 from headrace.stages.decoding import kinds
-from headrace.stages.decoding.declared import Declared, conversion, distinct_names
+from headrace.stages.decoding.declared import Declared, conversion, distinct_names, present_names
 from headrace.stages.decoding.json_records import TooSparseError
 from headrace.stages.decoding.problems import MALFORMED, UnreadableError
 from headrace.stages.messages import bodies
@@ -126,9 +126,11 @@ class MessageOrigin(Origin):
         names = distinct_names([*added, *records.column_names])[len(added) :]
         columns = dict(zip(names, records.columns, strict=True))
         columns.pop(ROW, None)
+        given = present_names(records, columns)
         columns = self._declared.applied_to(columns, len(messages))
         sources = pa.array([each.source for each in messages], pa.string())
-        return pa.table(columns | added | {SOURCE: sources, _TIME: moments})
+        absent = [name for name in columns if name.lower() not in given and name not in added]
+        return with_absent(pa.table(columns | added | {SOURCE: sources, _TIME: moments}), absent)
 
 
 def _attribute(name: str, type_: str, messages: Sequence[Message]) -> pa.Array:

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.plugin import casts
-from headrace.plugin.batch import Batch
+from headrace.plugin.batch import Batch, with_absent
 from headrace.plugin.expressions import canonical_type
 from headrace.plugin.suggest import did_you_mean
 from headrace.stages.decoding import kinds as k
@@ -88,6 +88,7 @@ class Csv(Decoder):
                 for name in (self._declared if self._reading.config.columns else kinds)
             }
         )
+        records = with_absent(records, set(records.column_names).difference(self._names))
         return records.filter(keep) if keep.false_count else records
 
     def _is_wanted(self, name: str, text: pa.Array) -> bool:

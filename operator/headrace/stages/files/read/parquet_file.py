@@ -10,7 +10,7 @@ from typing import BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from headrace.plugin.batch import Batch, Unparsed
+from headrace.plugin.batch import Batch, Unparsed, with_absent
 from headrace.plugin.fields import fields_named
 from headrace.plugin.text import Renderer, plain
 from headrace.stages.decoding.declared import distinct_names
@@ -94,13 +94,15 @@ class ParquetFile(InputFile):
         known = {name.lower(): name for name in settled}
         declared = {column.name.lower() for column in self._reading.config.declared()}
         columns = {name: pa.nulls(batch.num_rows, kind) for name, kind in settled.items()}
+        absent = set(columns)
         for given, column in zip(distinct_names(batch.schema.names), batch.columns, strict=True):
             name = known.get(given.lower(), given)
+            absent.discard(name)
             is_free = name not in settled or name.lower() in declared
             columns[name] = plain(column) if is_free else self._widened(name, plain(column), settled[name])
         table = pa.table(columns)
         self._reading.parquet = table.schema
-        return table
+        return with_absent(table, absent)
 
     def _widened(self, name: str, column: pa.Array, settled: pa.DataType) -> pa.Array:
         """The column in a type that holds both its own values and those of the settled type."""

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 import pyarrow as pa
 
 from headrace.plugin import casts
-from headrace.plugin.batch import ROW, SOURCE, Batch
+from headrace.plugin.batch import ROW, SOURCE, Batch, with_absent
 from headrace.plugin.config import Column
 from headrace.plugin.expressions import canonical_type
 from headrace.plugin.fields import fields_named
 from headrace.plugin.steps import Assign, Fields
 from headrace.stages.decoding import declared
-from headrace.stages.decoding.declared import Declared, distinct_names
+from headrace.stages.decoding.declared import Declared, distinct_names, present_names
 from headrace.stages.files.config import FilesRead
 
 
@@ -19,13 +19,15 @@ def shaped(records: Batch, config: FilesRead, source: str, partition: Mapping[st
     rows = records.num_rows
     columns = dict(zip(distinct_names(records.column_names), records.columns, strict=True))
     columns.pop(ROW, None)
+    given = present_names(records, columns).union(map(str.lower, partition))
     for key, value in partition.items():
         name = next(iter(fields_named(key, columns)), key)
         if name not in columns or columns[name].null_count == rows:
             columns[name] = pa.repeat(pa.scalar(value, pa.string()), rows)
     columns = Declared.of(config).applied_to(columns, rows)
     columns[SOURCE] = pa.DictionaryArray.from_arrays(pa.repeat(pa.scalar(0, pa.int8()), rows), [source])
-    return pa.table(columns)
+    absent = [name for name in columns if name != SOURCE and name.lower() not in given]
+    return with_absent(pa.table(columns), absent)
 
 
 def conversion(column: Column, fields: Fields, config: FilesRead) -> Assign:
