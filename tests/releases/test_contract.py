@@ -1,12 +1,17 @@
-"""CRDs, stage options, chart values, commands and the SDK accept all that each release accepted."""
+"""CRDs, stage options, chart values, commands and the SDK accept all that each release accepted.
+
+The only exceptions are the breaks for which CHANGELOG.md gives an upgrade step.
+"""
 
 import json
+import re
 from abc import abstractmethod
 
 import pytest
 
 from tests.releases.contract import breaks, describe, fields, member
 from tests.releases.write import STORED
+from tests.support import ROOT
 
 # Findings that take nothing from anyone, such as a rule that binds only a new field. Each says why.
 HARMLESS: dict[str, str] = {}
@@ -18,9 +23,22 @@ def today():
 
 
 @pytest.mark.parametrize("release", sorted(STORED.iterdir()), ids=lambda path: path.name)
-def test_nothing_that_was_released_is_taken_away(release, today):
+def test_nothing_that_was_released_is_taken_away_without_an_upgrade_step(release, today):
     released = json.loads((release / "contract.json").read_text())
-    assert [each for each in breaks(released, today) if each not in HARMLESS] == []
+    found = [each for each in breaks(released, today) if each not in HARMLESS]
+    assert found == breaks_since(release.name, (ROOT / "CHANGELOG.md").read_text())
+
+
+def breaks_since(release, changelog):
+    """Those that the sections of later releases declare, each in a comment beside its upgrade step."""
+    later, heading, _ = changelog.partition(f"\n## {release}")
+    assert heading, f"CHANGELOG.md has no section for {release}"
+    return sorted(re.findall(r"<!-- breaks: (.+?) -->", later))
+
+
+def test_a_break_excuses_nothing_that_a_later_release_promised():
+    changelog = "\n## 0.3.0\n<!-- breaks: b -->\n## 0.2.0\n<!-- breaks: a -->\n## 0.1.0\n"
+    assert [breaks_since(f"0.{minor}.0", changelog) for minor in (1, 2, 3)] == [["a", "b"], ["b"], []]
 
 
 @pytest.mark.parametrize(
