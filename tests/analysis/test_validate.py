@@ -107,7 +107,7 @@ ERRORS = [
 ]
 WARNINGS = [
     ([source(), aggregate("a", "in"), sink("a", mode="Replace")], "OnlyNewRecords", "[1]", "set read: All"),
-    ([source(), sink("in", mode="Replace")], "OnlyNewRecords", "[1]", "replaces the output"),
+    ([source(), sink("in", mode="Replace")], "OnlyNewRecords", "[1]", "replace its output"),
     ([source(), ROUTE, sink("r.big")], "UnreadLane", "[1]", "match no lane are dropped"),
     (
         [source() | {"onError": "Fail"}, sink("in", "in.errors")],

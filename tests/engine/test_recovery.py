@@ -67,7 +67,9 @@ def test_inline_reads_appended_records_and_all_after_an_edit(tmp_path):
 
 
 def test_read_all_and_reset_start_over_but_a_restart_does_not(tmp_path):
-    rig = Rig(tmp_path, copying(numbers(2, read="All"))).run().run()
+    rig = Rig(tmp_path, copying(numbers(2, read="All")))
+    rig.pipeline["stages"][-1]["config"]["mode"] = "Append"
+    rig.run().run()
     assert (rig.engine().outcome, ids(rig)) == ("Succeeded", [0, 0, 1, 1])
     rig.pipeline = copying(numbers(2))
     assert ids(rig.run()) == [0, 0, 1, 1]

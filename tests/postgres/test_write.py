@@ -25,7 +25,7 @@ def send(pair, monkeypatch):
 
 
 def test_records_are_appended_or_with_keys_upserted_and_the_last_wins(pair, send):
-    for write in ("table: appended", "{table: upserted, keys: [a, b]}"):
+    for write in ("{table: appended, mode: Append}", "{table: upserted, keys: [a, b]}"):
         send(
             write,
             [{"a": "x,y", "b": "z", "n": 1}, {"a": "x", "b": "y,z", "n": 2}, {"a": "x", "b": "y,z", "n": 3}],
@@ -200,7 +200,7 @@ def test_execute_after_a_run_sees_all_of_it(pair):
 
 def test_whole_numbers_and_fractions_share_a_column_unless_a_double_would_round_one(pair, send):
     send("table: t", [{"id": 1, "price": 10, "huge": 2**53 + 1}], [{"id": 2, "price": 2.5, "huge": 0.5}])
-    send("table: t", [{"id": 3, "price": 7, "huge": 8}])
+    send("{table: t, mode: Append}", [{"id": 3, "price": 7, "huge": 8}])
     assert re.fullmatch(r"id price huge_\d{8}_\d{4} huge", " ".join(pair.target.columns("t")))
     rows = [(1, 10, 2**53 + 1, None), (2, 2.5, None, 0.5), (3, 7, None, 8)]
     assert pair.target.rows("SELECT * FROM t ORDER BY id") == rows
@@ -236,7 +236,7 @@ def test_a_second_full_load_through_a_stage_neither_loses_nor_doubles_rows(pair,
 
 
 def test_a_checkpoint_from_an_old_back_up_is_refused_and_not_taken_as_committed(pair, send):
-    send("table: t", [{"n": 1}])
+    send("{table: t, mode: Append}", [{"n": 1}])
     pair.run()
     pair.rig.use_state("restored")
     assert "restored from an old back-up" in send("table: t", [{"n": 2}], fails=True)

@@ -20,7 +20,7 @@ from headrace.analysis.parameters import (
 )
 from headrace.analysis.ports import listening
 from headrace.analysis.redaction import redactions
-from headrace.analysis.run_rules import continuous_origins
+from headrace.analysis.run_rules import check_later_runs, continuous_origins, is_dated
 from headrace.analysis.scaling import check_instances
 from headrace.analysis.stages import Node, resolve_stage
 from headrace.analysis.state_rules import reading_anew, timed_origins
@@ -70,6 +70,7 @@ def compile_plan(
                 state_layout=_state_layout(node, spec.instances),
                 state_ends_with_run=node.name in anew,
                 is_timed=node.name in timed,
+                is_dated=is_dated(node),
             )
             for node in graph.nodes.values()
         ],
@@ -126,6 +127,7 @@ def _job_issues(job: Job, bound: _Bound, connections: Mapping[str, ConnectionSpe
         *bound.issues,
         *(each for use in uses for each in check_use(use, connections)),
         *check_instances(bound.graph, job.spec.instances),
+        *check_later_runs(bound.graph, job.spec),
     ]
 
 

@@ -59,6 +59,8 @@ class PlannedStage(Model):
     state_ends_with_run: bool = False
     # For an origin: a stage below it goes by time.
     is_timed: bool = False
+    # A value of the run, such as its date, stands in its options.
+    is_dated: bool = False
 
     def name_among(self, stored: Container[str]) -> str:
         """The name under which something is stored for it."""

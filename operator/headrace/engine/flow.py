@@ -25,7 +25,7 @@ from headrace.plugin.events import Event
 from headrace.plugin.origin import Origin
 from headrace.plugin.processor import BatchProcessor, Output, Processor
 from headrace.plugin.steps import Failure, Fields, Require, Step, as_written
-from headrace.plugin.tables import says_something, table_of, with_table
+from headrace.plugin.tables import TABLE, says_something, table_of, with_table
 from headrace.stages.registry import config_of
 
 Running = Origin | Processor | Outlet
@@ -74,8 +74,7 @@ class Flow:
         stage, rows = self._stages[origin], 0 if records is None else records.num_rows
         self.counted += Records.of(read=rows + len(unparsed), errors=len(unparsed))
         if unparsed:
-            self.tally.entered[origin] += len(unparsed)
-            self.tally.fail(origin, len(unparsed), unparsed[-1].code, unparsed[-1].message)
+            self.tally.fail_unparsed(origin, unparsed, None if records is None else table_of(records))
         if unparsed and self._routes_errors(stage, f"{unparsed[0].position}: {unparsed[0].message}"):
             self._lanes[Lane(origin, ERRORS)].append(
                 Parcel(self._error_records.of_unparsed(stage, unparsed), True)
@@ -129,9 +128,9 @@ class Flow:
                 taken[name] = processor.snapshot()
         return taken
 
-    def finish(self) -> None:
-        """Tells each stage in turn that its input has ended."""
-        for node in self._nodes:
+    def finish(self, idle: Collection[str] = ()) -> None:
+        """Tells each stage in turn that its input has ended, but for the `idle` ones."""
+        for node in (each for each in self._nodes if each.last.name not in idle):
             if isinstance(processor := self._running[node.last.name], BatchProcessor):
                 self.collect(wait=True)
                 self._release(node.last, processor.finish())
@@ -185,7 +184,7 @@ class Flow:
     def _evaluate(self, node: _Node, parcel: Parcel) -> None:
         result = node.chain.evaluate(parcel.batch, self._peek if self.watchers else None)
         holder = node.last.name if node.last.name in self._holders else None
-        self.tally.follow(node.names, parcel.batch.num_rows, result, holder)
+        self.tally.follow(node.names, parcel.batch.num_rows, result, holder, table_of(parcel.batch))
         for stage, rejected in result.rejected:
             self._reject(self._stages[stage], rejected)
         running = self._running[node.last.name]
@@ -218,7 +217,8 @@ class Flow:
     def _reject(self, stage: PlannedStage, rejected: Rejected) -> None:
         records = rejected.records
         self.counted += Records.of(errors=records.num_rows)
-        self.tally.fail(stage.name, records.num_rows, rejected.code, rejected.message)
+        table = records[TABLE][0].as_py() if records.num_rows and TABLE in records.column_names else None
+        self.tally.fail(stage.name, records.num_rows, rejected.code, rejected.message, table)
         source = records[SOURCE][0].as_py() if SOURCE in records.column_names else None
         if self._routes_errors(stage, f"{source}: {rejected.message}" if source else rejected.message):
             batch = self._error_records.of_rejected(stage, rejected)

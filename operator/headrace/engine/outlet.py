@@ -12,6 +12,7 @@ from headrace.plugin.batch import Batch, Rejected
 from headrace.plugin.destination import Destination
 from headrace.plugin.errors import blaming
 from headrace.plugin.events import Event
+from headrace.plugin.tables import TableInfo, table_of
 
 T = TypeVar("T")
 
@@ -31,6 +32,8 @@ class Outlet:
         self.stage = stage
         self.destination = destination
         self.has_uncommitted = False
+        # Told the table of each batch of data that it is given.
+        self.on_write: Callable[[TableInfo | None], None] = lambda _: None
         self._thread = ThreadPoolExecutor(1, thread_name_prefix=stage.name)
         self._writes: deque[Future[Written]] = deque()
 
@@ -39,6 +42,8 @@ class Outlet:
         if len(self._writes) >= _QUEUED_BATCHES:
             self._writes[-_QUEUED_BATCHES].result()
         self._writes.append(self.call(lambda: self._write(batch, from_errors)))
+        if not from_errors:
+            self.on_write(table_of(batch))
 
     def _write(self, batch: Batch, from_errors: bool) -> Written:
         rejected = self.destination.write(batch)

@@ -33,6 +33,9 @@ class Recovered:
     events: Mapping[str, Sequence[Event]]
     # This instance's processor state.
     held: Mapping[str, Stamped]
+    # The epoch that this run began with, and whether an earlier run has read anything.
+    first_epoch: int
+    has_run_before: bool
 
 
 def recover(site: Site, ledger: Ledger, archive: Archive | None) -> Recovered:
@@ -60,7 +63,13 @@ def recover(site: Site, ledger: Ledger, archive: Archive | None) -> Recovered:
         merged,
         events.get(grant.instance, {}),
         holdings.valid_state(site.plan, grant, own),
+        grant.run.first_epoch,
+        any(_has_read_before(each.state, grant.run.id) for each in everyone),
     )
+
+
+def _has_read_before(state: EngineState, run_id: str) -> bool:
+    return state.totals.in_ > (state.records.in_ if state.run_id == run_id else 0)
 
 
 def _is_current_peer(stored: Stored, grant: CheckpointSpec) -> bool:

@@ -18,6 +18,7 @@ from headrace.engine.intake import Intake, Tap
 from headrace.engine.outlet import Outlet
 from headrace.engine.pace import Pace
 from headrace.engine.recovery import Recovered
+from headrace.engine.run_guard import RunGuard
 from headrace.engine.site import Site
 from headrace.plugin.config import DestinationConfig, EventTime, OriginConfig, ProcessorConfig
 from headrace.plugin.errors import blaming
@@ -50,12 +51,14 @@ class Session:
         stages = data_stages(site.stages)
         self._flow = Flow(site.plan.but(stages=stages), {stage.name: self._open(stage) for stage in stages})
         self._flow.watchers = site.watchers
+        self._guard = RunGuard(site, stages, recovered, self._taps, self._outlets, self._flow.tally)
         self._vitals = vitals = site.vitals
         vitals.tally, vitals.metrics, vitals.lags = self._flow.tally, site.metrics, self._lags
         vitals.origins = [tap.origin for tap in self._taps]
         self._tell(recovered.events)
 
     def run(self, stop: threading.Event) -> Report:
+        self._guard.judge_start()
         intake = Intake(self._taps, self._site.plan.batch, self._site.stopping)
         self._cleanup.callback(intake.close)
         interval = max(_SHORTEST_INTERVAL, seconds(self._site.plan.checkpoint_interval))
@@ -117,7 +120,10 @@ class Session:
                 message="it was stopped where it cannot checkpoint, and will read that part again",
             )
         if exhausted:
-            self._flow.finish()
+            self._flow.finish(idle=self._guard.judge_input(self._moves))
+            self._flow.collect(wait=True)
+            idle = self._guard.judge_output()
+            self._outlets = [outlet for outlet in self._outlets if outlet.stage.name not in idle]
             for warning in self._flow.warnings():
                 self._site.warn(warning)
         self._checkpoint(ended=exhausted)
@@ -132,6 +138,7 @@ class Session:
     def _checkpoint(self, *, ended: bool = False) -> None:
         self._is_urgent = False
         self._flow.collect(wait=True)
+        self._guard.judge_loads()
         with self._vitals.checkpointing():
             self._tell(self._checkpointer.checkpoint(self._outlets, self._standing(), ended=ended))
         for tap in (each for each in self._taps if not each.sample):

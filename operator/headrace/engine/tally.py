@@ -1,13 +1,15 @@
 """Counts what enters, leaves and fails in each stage."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
 from headrace.api.checkpoint import MAX_COUNTED_STAGES, RecordError, StageCounts
 from headrace.api.job import Records
 from headrace.engine.result import Result
+from headrace.plugin.batch import Unparsed
+from headrace.plugin.tables import TableInfo
 
 _LONGEST_MESSAGE = 500
 # Input often comes in lumps, so the rate of a single interval would jump about.
@@ -22,9 +24,16 @@ class Tally:
     left: Counter[str] = field(default_factory=Counter)
     failed: Counter[str] = field(default_factory=Counter)
     last_error: RecordError | None = None
+    last_messages: dict[str, str] = field(default_factory=dict)
+    # The same for each table, since the last checkpoint.
+    tables: "defaultdict[str, Tally]" = field(default_factory=lambda: defaultdict(Tally))
 
-    def follow(self, chain: Iterable[str], rows: int, result: Result, holder: str | None) -> None:
+    def follow(
+        self, chain: Sequence[str], rows: int, result: Result, holder: str | None, table: TableInfo | None
+    ) -> None:
         """Follows a batch along a chain. What leaves a stage that holds records is counted when it does."""
+        if table:
+            self.tables[table.name].follow(chain, 0 if table.starts_snapshot else rows, result, holder, None)
         lost = Counter(result.dropped)
         for stage, rejected in result.rejected:
             lost[stage] += rejected.records.num_rows
@@ -34,10 +43,18 @@ class Tally:
             if stage != holder:
                 self.left[stage] += rows
 
-    def fail(self, stage: str, rows: int, code: str, message: str) -> None:
+    def fail_unparsed(self, origin: str, unparsed: Sequence[Unparsed], table: TableInfo | None) -> None:
+        for tally in (self, self.tables[table.name]) if table else (self,):
+            tally.entered[origin] += len(unparsed)
+            tally.fail(origin, len(unparsed), unparsed[-1].code, unparsed[-1].message)
+
+    def fail(self, stage: str, rows: int, code: str, message: str, table: str | None = None) -> None:
+        if table in self.tables:
+            self.tables[table].fail(stage, rows, code, message)
         if rows:
             self.failed[stage] += rows
             text = message[:_LONGEST_MESSAGE].encode(errors="replace").decode()
+            self.last_messages[stage] = text
             self.last_error = RecordError(stage=stage, code=code, message=text, time=datetime.now(UTC))
 
 

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from headrace.plugin.destination import Destination
     from headrace.plugin.origin import Origin
     from headrace.plugin.probe import Check, Found
+    from headrace.plugin.tables import TableInfo
 
 # The formats tell validation what to check, and where a parameter is bound instead of spliced in.
 Expression = Annotated[str, Field(min_length=1, json_schema_extra={"format": "sql-expression"})]
@@ -32,6 +33,9 @@ AggregateExpression = Annotated[str, Field(min_length=1, json_schema_extra={"for
 SqlQuery = Annotated[str, Field(min_length=1, json_schema_extra={"format": "sql-query"})]
 SqlType = Annotated[str, Field(min_length=1, json_schema_extra={"format": "sql-type"})]
 FieldName = Annotated[str, Field(min_length=1)]
+# Replace: a run's records take the place of the output. Load: those of one table's load do. Unstated: it
+# appends, though its options could say otherwise and do not.
+WriteMode = Literal["Replace", "Load", "Upsert", "Append", "Unstated"]
 
 
 class Options(Model):
@@ -216,7 +220,9 @@ class StageConfig(Options, ABC):
 
 class OriginConfig(StageConfig):
     read: Literal["New", "All"] = Field(
-        default="New", description="Read what is new since the last run, or everything in each run."
+        default="New",
+        description="Read what is new since the last run, or everything in each run. "
+        "Stating New lets what is new replace an output, or be summed up alone.",
     )
     rate_limit: float | None = Field(
         default=None, gt=0, description="The most records a second, for each instance."
@@ -240,6 +246,13 @@ class OriginConfig(StageConfig):
     def reads_everything(self) -> bool:
         """Whether each run delivers the records of earlier runs again."""
         return self.read == "All"
+
+    def delivers_everything(self) -> bool:
+        """Whether each run covers all of the source. One that keeps no offsets does, without being told."""
+        return self.reads_everything()
+
+    def states_read(self) -> bool:
+        return "read" in self.model_fields_set
 
     def ports(self) -> list[Port]:
         """What it listens on."""
@@ -317,6 +330,10 @@ class DestinationConfig(StageConfig):
     def datasets_fed(self, connections: Connections, tables: Sequence[str | None]) -> list[Dataset]:
         """What it writes when the origins above it read these tables. None is a table of unknown name."""
         return self.datasets(connections)
+
+    def write_mode(self, table: TableInfo | None) -> WriteMode:
+        """What it does with the records of this table, or of none. The engine judges each run by this."""
+        return "Replace" if self.needs_whole_run() else "Append"
 
     def acts_after_run(self) -> bool:
         """Whether it has a `Destination.after_run`."""

@@ -30,6 +30,13 @@ class Destination(ABC):
         The batch still has its metadata columns, and its fields may differ from the last one's.
         """
 
+    def holds_output(self, first_epoch: int) -> bool | None:
+        """Whether what this run would replace, or add to, holds output from before it. None if unknown.
+
+        The run began with `first_epoch`. Only False lets a run go on that would lose or repeat such output.
+        """
+        return None
+
     def prepare(self) -> Json:
         """Makes all staged output durable and describes it, briefly. None if there is none.
 

@@ -47,6 +47,8 @@ class Emission:
 class Origin(ABC):
     # For progress bars: how much of a finite input it has read, from 0 to 1, if it knows.
     share_read: float | None = None
+    # Set if it found no input at all, which is not the same as an empty one: why, and what to do about it.
+    missing: str | None = None
 
     @abstractmethod
     def read(self, start: Position) -> Generator[Emission, None, None]:

@@ -41,6 +41,10 @@ class TableInfo(Model):
     # Set on each batch of a load that replaces the table, and different for each load. The origin
     # keeps checkpoints out of such a load, and even a batch without records reaches the destinations.
     load: str | None = None
+    # Set on the truncate that a changelog's snapshot begins with.
+    starts_snapshot: bool = False
+    # For such a load or truncate: whether the origin has delivered the table before, if it can tell.
+    is_repeat: bool | None = None
 
     def types_in(self, dialect: str | None) -> dict[str, str]:
         return dict(self.types) if self.dialect == dialect else {}

@@ -28,10 +28,10 @@ def copy_table(
     if entry.method == "Incremental":
         emissions = IncrementalPass(source, entry, state, context.warn).emissions()
         # Only a load takes the rows that were deleted meanwhile out of the target.
-        emissions = _as_load(emissions, source) if stored and state is not stored else emissions
+        emissions = _as_load(emissions, source, stored) if stored and state is not stored else emissions
     elif is_due(name, entry, stored, config, context):
         done = {"run": context.run_id, "loadedAt": int(time.time()), "resync": state.get("resync")}
-        emissions = _as_load(_everything(source, Position({name: done})), source)
+        emissions = _as_load(_everything(source, Position({name: done})), source, stored)
     else:
         return
     is_news = not (config.follow and stored)
@@ -59,13 +59,14 @@ def _everything(source: TableSource, position: Position) -> Iterator[Emission]:
     yield Emission(position=position)
 
 
-def _as_load(emissions: Iterator[Emission], source: TableSource) -> Iterator[Emission]:
+def _as_load(emissions: Iterator[Emission], source: TableSource, stored: Json) -> Iterator[Emission]:
     """Their records as one load that replaces the table, with no checkpoint before its end."""
-    info, position, is_empty = source.info.but(load=uuid.uuid4().hex), Position(), True
+    marks = {"load": uuid.uuid4().hex, "is_repeat": bool(stored)}
+    info, position, is_empty = source.info.but(**marks), Position(), True
     for emission in emissions:
         position = position.then(emission.position)
         if emission.records is not None:
             is_empty = False
             own = table_of(emission.records) or info
-            yield Emission(with_table(emission.records, own.but(load=info.load)), unfinished=True)
+            yield Emission(with_table(emission.records, own.but(**marks)), unfinished=True)
     yield Emission(labelled(source.records(None)[0], info) if is_empty else None, position=position)

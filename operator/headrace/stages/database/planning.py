@@ -104,6 +104,13 @@ class Planner:
         target = self._target(placement)
         return Shape(self._segment(placement, target), {}) if target.table else None
 
+    def holds_output(self) -> bool | None:
+        """Of the tables that are being written. A user's table may hold rows of any origin, or none."""
+        existing = [target.table for target in self._targets.values() if target.table]
+        if self._targets and not existing:
+            return False
+        return any(table.is_own for table in existing) or None
+
     def forget(self) -> None:
         """Others may change a table between checkpoints."""
         self._targets.clear()

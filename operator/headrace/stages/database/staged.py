@@ -72,6 +72,9 @@ class StagedDestination(Destination):
             rejected += self._stage(batch.slice(0, 0) if is_truncate else part, shape, clears=is_truncate)
         return rejected
 
+    def holds_output(self, first_epoch: int) -> bool | None:
+        return self._planner.holds_output()
+
     def prepare(self) -> Json:
         if not self.segments and (emptied := self._planner.table_to_empty()):
             self._begin(emptied, clears=True)

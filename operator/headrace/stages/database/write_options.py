@@ -7,8 +7,9 @@ from typing import ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from headrace.plugin.config import ColumnFlow, Connections, Dataset, DestinationConfig, Options
+from headrace.plugin.config import ColumnFlow, Connections, Dataset, DestinationConfig, Options, WriteMode
 from headrace.plugin.errors import StageError
+from headrace.plugin.tables import TableInfo
 from headrace.stages.database.options import DatabaseStage, Name
 
 Mode = Literal["Append", "Upsert", "Replace"]
@@ -108,6 +109,15 @@ class DatabaseWrite(_Placing, DatabaseStage, DestinationConfig):
 
     def needs_whole_run(self) -> bool:
         return self.mode == "Replace"
+
+    def write_mode(self, table: TableInfo | None) -> WriteMode:
+        if self.mode:
+            return self.mode
+        if table and table.load:
+            return "Load"
+        if table is None:
+            return "Upsert" if self.keys else "Unstated"
+        return "Upsert" if table.keys or self.placement(table.name).keys else "Unstated"
 
     def refuses_changelog(self) -> str | None:
         if self.mode == "Replace":

@@ -20,6 +20,7 @@ from headrace.plugin.config import (
     FieldName,
     OriginConfig,
     StageConfig,
+    WriteMode,
     require_distinct,
 )
 from headrace.stages.files import paths
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from headrace.plugin.context import Context
     from headrace.plugin.destination import Destination
     from headrace.plugin.origin import Origin
+    from headrace.plugin.tables import TableInfo
 
 _SIZE = r"^([1-9][0-9]*)(Ki|Mi|Gi)$"
 _TYPES_KEPT: dict[str, Literal["All", "None"]] = {
@@ -101,6 +103,9 @@ class FilesRead(_Located, OriginConfig):
     )
     modified_after: AwareDatetime | None = Field(
         default=None, description="Only files that were changed after this time, as 2026-12-01T06:00:00Z."
+    )
+    allow_no_files: bool = Field(
+        default=False, description="Whether it counts as an empty source if no file matches."
     )
     format: paths.Format | None = Field(default=None, description="By default, from each file's extension.")
     columns: list[Column] | None = Field(
@@ -192,7 +197,8 @@ class FilesWrite(_Located, DestinationConfig):
     )
     mode: Literal["Append", "Replace", "ReplacePartitions"] = Field(
         default="Append",
-        description="Add to the folder, replace its data, or replace the partitions written.",
+        description="Add to the folder, replace its data, or replace the partitions written. "
+        "It must be stated to append the same records again.",
     )
     partition_by: list[FieldName] = Field(
         default=[], description="Fields that become folders, such as country=DE, instead of columns."
@@ -240,6 +246,9 @@ class FilesWrite(_Located, DestinationConfig):
 
     def needs_whole_run(self) -> bool:
         return self.mode != "Append"
+
+    def write_mode(self, table: TableInfo | None) -> WriteMode:
+        return super().write_mode(table) if "mode" in self.model_fields_set else "Unstated"
 
     def lanes(self) -> tuple[str, ...]:
         return (EVENTS,)

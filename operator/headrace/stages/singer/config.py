@@ -20,6 +20,7 @@ from headrace.plugin.config import (
     Options,
     OriginConfig,
     StageConfig,
+    WriteMode,
     require_distinct,
 )
 from headrace.stages.database.read_options import Method, matches
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from headrace.plugin.context import Context
     from headrace.plugin.destination import Destination
     from headrace.plugin.origin import Origin
+    from headrace.plugin.tables import TableInfo
 
 Word = Annotated[str, Field(pattern=r"^[^\x00]+$")]
 
@@ -195,6 +197,11 @@ class SingerWrite(SingerStage, DestinationConfig):
 
     def needs_whole_run(self) -> bool:
         return self.flush == "Run"
+
+    def write_mode(self, table: TableInfo | None) -> WriteMode:
+        if table and table.load and self.activate_version:
+            return "Load"
+        return "Upsert" if self.keys or (table and table.keys) else "Append"
 
     def open(self, context: Context) -> Destination:
         from headrace.stages.singer.destination import TargetDestination

@@ -61,7 +61,9 @@ class FilesOrigin(Origin):
             return
         selected = self._source.selected(None)
         if not selected:
-            self._context.warn(f"no file matches '{self._config.path}'")
+            self._context.warn(problem := f"no file matches '{self._config.path}'")
+            if not (self._config.allow_no_files or self._source.is_empty_folder()):
+                self.missing = f"{problem}. If that is an empty source, set allowNoFiles: true"
         if empty := [paths.printable(file.path) for file in selected if not file.size]:
             self._context.warn(f"'{empty[0]}' is empty" + f", like {len(empty) - 1} more" * (len(empty) > 1))
         yield from self._read_all(tracker.plan(selected))

@@ -33,6 +33,10 @@ class Source:
         files = (file for file in self._listed(rotated_since) if self._is_matched(file.path, rotated_since))
         return [file for file in files if after is None or file.modified > after.timestamp()]
 
+    def is_empty_folder(self) -> bool:
+        """The top of a volume does not count: it is empty too while nothing is mounted there."""
+        return bool(self._path) and self.storage.is_folder(self._path) and not self.storage.list(self._path)
+
     def _is_matched(self, path: str, rotated_since: float | None = None) -> bool:
         names = [path] if rotated_since is None else [path, _ROTATION_SUFFIX.sub("", path)]
         return self._config.match is None or any(map(self._config.match.search, names))

@@ -39,6 +39,12 @@ class Names:
             f"part-{datetime.fromtimestamp(second, UTC):%Y%m%dT%H%M%S}{fraction:06}-{self._own}.{extension}"
         )
 
+    def is_earlier(self, path: str, first_epoch: int) -> bool:
+        """Whether Headrace published the file, other than by this stage in the run that began then."""
+        name = path.rpartition("/")[2]
+        own = re.search(rf"-{self._tag}-\d+-(\d+)\.", name)
+        return bool(_PUBLISHED.fullmatch(name)) and not (own and int(own[1]) >= first_epoch)
+
     def is_abandoned(self, name: str) -> bool:
         found = re.fullmatch(rf"\.headrace-{self._tag}-(\d+)-(\d+)-\d+-staged", name)
         return bool(found and self._writer.owns(int(found[1])) and int(found[2]) < self._writer.epoch)

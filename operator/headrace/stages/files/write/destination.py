@@ -74,6 +74,13 @@ class FilesDestination(Destination):
                 encoder.flush()
         return rejected
 
+    def holds_output(self, first_epoch: int) -> bool:
+        if self._config.mode != "Append":
+            return bool(self._outdated())
+        return any(
+            self._names.is_earlier(file.path, first_epoch) for file in self._storage.list(self._folder)
+        )
+
     def prepare(self) -> Json:
         if (
             self._config.mode == "Replace"

@@ -94,6 +94,9 @@ class HttpPoll(ReadsMessages, CallsHttp):
     def continuous(self) -> bool:
         return self.follow
 
+    def delivers_everything(self) -> bool:
+        return self.read == "All" or not (self.cursor or self.follow)
+
     def guarantee(self) -> Guarantee:
         return "AtLeastOnce"
 

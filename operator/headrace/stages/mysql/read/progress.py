@@ -23,10 +23,12 @@ class TableProgress(Model):
     uses_xa: bool = False
     # Another tool has kept the replica up to the stored position, and has not said by which keys.
     handed_over: bool = False
+    # The Reload that it needs, or had last, is not its first.
+    is_repeat: bool = False
 
     def after(self, effect: Effect) -> Self:
         if effect == "Reload" or self.needs == "Reload":
-            return self.but(needs="Reload", mark=None)
+            return self.but(needs="Reload", mark=None, is_repeat=self.is_repeat or self.needs != "Reload")
         if effect == "DropColumn":
             return self.but(lost_column=True)
         if effect == "Refresh" or (effect == "AddColumn" and self.lost_column):

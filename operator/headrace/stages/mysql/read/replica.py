@@ -13,7 +13,7 @@ from headrace.plugin.batch import Batch
 from headrace.plugin.context import Context
 from headrace.plugin.errors import StageError
 from headrace.plugin.origin import Emission, Position
-from headrace.plugin.tables import INSERT, TRUNCATE, UPDATE
+from headrace.plugin.tables import INSERT, TRUNCATE, UPDATE, with_table
 from headrace.stages.database.source import labelled, table_finished
 from headrace.stages.mysql.binlog.position import LogPosition, log_end, require_in_log, require_row_log
 from headrace.stages.mysql.binlog.stream import Stream
@@ -145,7 +145,8 @@ class Replica:
         # Fetched first, so that a table that cannot be read is not emptied.
         fetched = next(batches, None)
         if table.needs == "Reload":
-            yield Emission(_truncation(source), unfinished=True)
+            opening = source.info.but(starts_snapshot=True, is_repeat=table.is_repeat)
+            yield Emission(with_table(_truncation(source), opening), unfinished=True)
             table = table.but(needs="Fill")
         op = INSERT if table.needs == "Fill" else UPDATE
         while fetched:

@@ -52,12 +52,14 @@ class Followed:
     resync: str | None = None
     # Another tool has kept its replica up to the stored position, so it needs no copy.
     _is_handed_over: bool = False
+    _was_copied: bool = False
     _emitted: tuple[Replica | None] | None = None
 
     def restore(self, stored: Json) -> None:
         state = resumed(self.relation.name, stored, self.reader.context)
         self.resync = state.get("resync")
         self._is_handed_over = is_handed_over(state, self.slot)
+        self._was_copied = bool(stored and ("slot" in stored or "handedOver" in stored))
         if (state.get("slot"), state.get("membership")) == (self.slot, self.membership):
             self.replica = Replica.model_validate(state)
             self.snapshot = Snapshot(self.replica)
@@ -93,7 +95,9 @@ class Followed:
             if self.replica is None:
                 self.replica = self._begin(table, info)
                 self.snapshot = Snapshot(self.replica)
-                yield Emission(truncation(info), unfinished=True)
+                opening = info.but(starts_snapshot=True, is_repeat=self._was_copied)
+                self._was_copied = True
+                yield Emission(truncation(opening), unfinished=True)
             only = "" if self.relation.kind == "p" else "ONLY "
             rows = Rows(reader, info, self.entry, only + self.relation.quoted)
             for raw in rows.rows_after(self.replica.after):

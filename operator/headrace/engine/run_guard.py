@@ -1,0 +1,244 @@
+"""Judges a run before it publishes: what it may replace, and what it may not repeat.
+
+The rules hold for every destination, as they go by `write_mode` alone. A refusal comes before the checkpoint,
+so nothing of what it objects to is published, and the offsets stay.
+
+- Nothing new replaces nothing, and only the new never replaces the whole, unless `read: New` is stated.
+- Input that is missing, or that was all rejected, is not an empty source.
+- What was delivered before is not appended again, unless `mode: Append` is stated.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
+
+from headrace.api.plan import EVENTS, PlannedStage
+from headrace.engine.intake import Tap
+from headrace.engine.outlet import Outlet
+from headrace.engine.recovery import Recovered
+from headrace.engine.site import Site
+from headrace.engine.tally import Tally
+from headrace.plugin.config import OriginConfig
+from headrace.plugin.errors import StageError
+from headrace.plugin.origin import Position
+from headrace.plugin.tables import TableInfo
+from headrace.stages.coverage import Coverage, repeat_problem
+from headrace.stages.registry import config_of
+
+
+class RunGuard:
+    def __init__(
+        self,
+        site: Site,
+        stages: Sequence[PlannedStage],
+        recovered: Recovered,
+        taps: Sequence[Tap],
+        outlets: Sequence[Outlet],
+        tally: Tally,
+    ) -> None:
+        self._site = site
+        self._stages = {stage.name: stage for stage in stages}
+        self._coverage = Coverage(
+            {stage.name: config_of(stage) for stage in stages}, {stage.name: stage.inputs for stage in stages}
+        )
+        self._destinations = self._coverage.destinations()
+        self._first_epoch = recovered.first_epoch
+        self._has_run_before = recovered.has_run_before
+        self._is_resumed = recovered.state.run_id == site.run_id
+        self._taps = {tap.stage: tap for tap in taps}
+        self._outlets = {outlet.stage.name: outlet for outlet in outlets}
+        self._tally = tally
+        self._repeating = {name: self._coverage.repeating_origins(name) for name in self._outlets}
+        self._replacing = self._coverage.replacing()
+        # The origins that leave out what earlier runs have read. Known at the end of the input.
+        self._partial: set[str] = set()
+        # Since the last checkpoint: each destination, with a table that it has been told to load anew.
+        self._loads: set[tuple[str, str]] = set()
+        self._first_loads: dict[tuple[str, str], str] = {}
+        self._may_append: set[str] = set()
+        for name, outlet in self._outlets.items():
+            outlet.on_write = partial(self._note_write, name)
+
+    def judge_start(self) -> None:
+        for name in self._coverage.appending_unasked():
+            self._judge_repeat(name, None)
+            if self._site.plan.ephemeral and self._takes_data(name) and self._holds_output(name):
+                self._site.warn(
+                    f"stage '{name}': it adds to earlier output. Without a state folder, each run reads and "
+                    "appends everything: pass --state, or state mode"
+                )
+
+    def judge_input(self, moves: Mapping[str, Position]) -> set[str]:
+        """At the end of the input. Returns the processors that have nothing to sum up, and must not."""
+        self._partial = {name for name in self._taps if self._is_partial(name, moves.get(name, Position()))}
+        idle = set()
+        for name in self._coverage.summing():
+            below = self._coverage.destinations(name)
+            changed = [each for each, config in below.items() if config.write_mode(None) != "Append"]
+            overwritten = [each for each in changed if below[each].write_mode(None) != "Unstated"]
+            origins = self._coverage.origins(name)
+            self._require_input(name, [each for each in overwritten if each not in self._replacing])
+            if self._is_idle(name):
+                # A row that says "none in this run" is right where each run's result was asked to be added.
+                if overwritten or not all(origins[each].states_read() for each in self._partial & {*origins}):
+                    idle.add(name)
+                continue
+            # A source that is named by the run's date is a new source each day.
+            is_dated = all(self._stages[each].is_dated for each in self._partial & {*origins})
+            if not is_dated or any(self._may_hold_output(each) for each in below.keys() - self._replacing):
+                self._require_whole(name, overwrites=bool({*overwritten} - {*self._replacing}))
+        return idle
+
+    def judge_output(self) -> set[str]:
+        """Once all is written. Returns the destinations that have nothing to replace their output with."""
+        idle = set()
+        for name in self._replacing:
+            origins = self._coverage.origins(name)
+            is_repeatable = any(each.delivers_everything() for each in origins.values())
+            # What a stage has held since an earlier run, or an event, cannot be had again.
+            if self._is_idle(name) and (is_repeatable or not self._outlets[name].has_uncommitted):
+                idle.add(name)
+                continue
+            for table in (None, *self._tally.tables):
+                self._require_accepted(name, table)
+            self._require_input(name, [name])
+            if self._partial & {*origins} and self._may_hold_output(name):
+                self._require_whole(name, overwrites=True)
+        # The sum of no records must not be upserted over the right one either.
+        for stage in self._coverage.summing():
+            for name, config in self._coverage.destinations(stage).items():
+                if config.write_mode(None) == "Upsert" and self._outlets[name].has_uncommitted:
+                    self._require_accepted(stage, None)
+        return idle
+
+    def judge_loads(self) -> None:
+        """Before each checkpoint. None falls inside a load, or before a snapshot's first rows."""
+        for name, table in sorted(self._loads):
+            self._require_accepted(name, table)
+        self._loads.clear()
+        self._tally.tables.clear()
+
+    def _note_write(self, name: str, table: TableInfo | None) -> None:
+        mode = self._destinations[name].write_mode(table)
+        if mode == "Unstated":
+            self._judge_repeat(name, table)
+        elif table and (mode == "Load" or (mode == "Upsert" and table.starts_snapshot)):
+            self._loads.add((name, table.name))
+
+    def _judge_repeat(self, name: str, table: TableInfo | None) -> None:
+        plan, origins = self._site.plan, self._repeating[name]
+        if table and self._is_repeat(name, table) and (plan.continuous or self._may_hold_output(name)):
+            problem = repeat_problem(f"the rows of {table.name}", may_replace=self._coverage.is_whole(name))
+            raise StageError(problem, reason="RepeatedRecords").at(name)
+        is_load = bool(table and table.load)
+        if name in self._may_append or not (origins or (is_load and plan.ephemeral)):
+            return
+        # Without a state folder, only the output can tell of an earlier run.
+        if (
+            self._may_hold_output(name)
+            if self._has_run_before
+            else plan.ephemeral and self._holds_output(name)
+        ):
+            what = f"all records of '{origins[0]}'" if origins else f"the rows of {table and table.name}"
+            problem = repeat_problem(what, may_replace=self._coverage.is_whole(name))
+            raise StageError(problem, reason="RepeatedRecords").at(name)
+        self._may_append.add(name)
+
+    def _is_repeat(self, name: str, table: TableInfo) -> bool:
+        if table.is_repeat is not None or table.load is None:
+            return bool(table.is_repeat)
+        first = self._first_loads.setdefault((name, table.name), table.load)
+        return self._has_run_before or first != table.load
+
+    def _takes_data(self, name: str) -> bool:
+        return any(lane.carries_data for lane in self._stages[name].inputs)
+
+    def _is_partial(self, origin: str, moved: Position) -> bool:
+        config, start = self._coverage.configs[origin], self._taps[origin].start
+        assert isinstance(config, OriginConfig)
+        if config.delivers_everything():
+            # An earlier version of the pipeline, which could checkpoint, has read a part of this run.
+            return self._is_resumed and bool(start.splits)
+        # A queue keeps no offsets, and yet gives each record once.
+        return bool(start.splits) or (self._has_run_before and not moved.splits)
+
+    def _is_silent(self, origin: str) -> bool:
+        """An empty load has no record, and yet says something."""
+        has_table = any(origin in each.entered for each in self._tally.tables.values())
+        return not (self._tally.entered[origin] or has_table)
+
+    def _is_idle(self, stage: str) -> bool:
+        """Whether nothing is new, so that leaving the stage's output as it is loses nothing."""
+        origins = self._coverage.origins(stage)
+        partial = self._partial & {*origins}
+        others = [name for name in origins if name not in partial and not self._is_silent(name)]
+        if not partial or not all(map(self._is_silent, partial)):
+            return False
+        return not others or (
+            all(origins[name].delivers_everything() for name in others)
+            and all(origins[name].states_read() for name in partial)
+        )
+
+    def _require_whole(self, stage: str, *, overwrites: bool) -> None:
+        for name, config in self._coverage.origins(stage).items():
+            if name not in self._partial:
+                continue
+            if config.delivers_everything():
+                problem = (
+                    f"an earlier version has read a part of '{name}' in this run, so it would get only the "
+                    "rest. To read it all, change the Job's resetToken"
+                )
+            elif not config.states_read():
+                problem = self._coverage.only_new_problem(stage, name)
+            elif overwrites and self._is_silent(name):
+                problem = (
+                    f"'{name}' has nothing new while another origin has, so the output would lose what came "
+                    f"from '{name}'. Set read: All there"
+                )
+            else:
+                continue
+            raise StageError(problem, reason="OnlyNewRecords").at(stage)
+
+    def _require_input(self, stage: str, destinations: Collection[str]) -> None:
+        for name in self._coverage.origins(stage).keys() - self._partial:
+            missing = self._taps[name].origin.missing
+            for each in destinations if missing else ():
+                if self._may_hold_output(each):
+                    problem = f"'{each}' would lose what it holds, since {missing}"
+                    raise StageError(problem, reason="NoInput", retryable=True).at(name)
+
+    def _require_accepted(self, name: str, table: str | None) -> None:
+        tally = self._tally if table is None else self._tally.tables.get(table, Tally())
+        for origin in self._coverage.origins(name) if tally.failed else ():
+            if stage := all_rejected(list(self._stages.values()), origin, tally).get(name):
+                problem = (
+                    f"every record{f' of {table}' if table else ''} for '{name}' was rejected, so its output "
+                    f"stays as it is. The last: {tally.last_messages[stage]}"
+                )
+                raise StageError(problem, reason="AllRejected").at(stage)
+
+    def _holds_output(self, name: str) -> bool | None:
+        outlet = self._outlets[name]
+        return outlet.call(lambda: outlet.destination.holds_output(self._first_epoch)).result()
+
+    def _may_hold_output(self, name: str) -> bool:
+        return self._holds_output(name) is not False
+
+
+def all_rejected(stages: Sequence[PlannedStage], origin: str, tally: Tally) -> dict[str, str]:
+    """Each stage that none of an origin's records got past, and the stage that rejected the last of them.
+
+    Records that a filter drops are not rejected. So one bad line beside many that do not match is no cause.
+    """
+    reached, blamed = {origin}, dict[str, str]()
+    for stage in stages:
+        lanes = [lane for lane in stage.inputs if lane.stage in reached and lane.name != EVENTS]
+        if not lanes and stage.name != origin:
+            continue
+        reached.add(stage.name)
+        entered = tally.entered[stage.name]
+        causes = [blamed[lane.stage] for lane in lanes if lane.carries_data and lane.stage in blamed]
+        if causes and (len(causes) == len(lanes) or not entered):
+            blamed[stage.name] = causes[0]
+        elif entered and tally.failed[stage.name] >= entered:
+            blamed[stage.name] = stage.name
+    return blamed

@@ -1,0 +1,107 @@
+"""How much of its sources a run covers, and which stages depend on that.
+
+An origin delivers either all of its source or only what is new. A stage that replaces, or that sums up a
+run, needs the first, and one that appends needs the second. Validation and the engine both ask here, so they
+find the same mismatches and name the same edit.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from headrace.api.plan import EVENTS, Lane
+from headrace.plugin.config import DestinationConfig, OriginConfig, ProcessorConfig, StageConfig
+from headrace.plugin.tables import TableInfo
+
+# A destination that would append even this appends whatever it is given.
+_KEYED_LOAD = TableInfo(name="any.table", keys=("key",), load="load")
+
+
+@dataclass(frozen=True)
+class Coverage:
+    # Each stage comes after all that it reads.
+    configs: Mapping[str, StageConfig]
+    inputs: Mapping[str, Sequence[Lane]]
+
+    def replacing(self) -> list[str]:
+        """The destinations that put a run's records in place of what they hold."""
+        return [name for name, each in self.destinations().items() if each.write_mode(None) == "Replace"]
+
+    def summing(self) -> list[str]:
+        """The processors whose result is of a whole run."""
+        processors = (item for item in self.configs.items() if isinstance(item[1], ProcessorConfig))
+        return [name for name, each in processors if each.needs_whole_run()]
+
+    def appending_unasked(self) -> list[str]:
+        """The destinations that append any record, though their options do not say so."""
+        destinations = self.destinations().items()
+        return [name for name, each in destinations if each.write_mode(_KEYED_LOAD) == "Unstated"]
+
+    def destinations(self, below: str | None = None) -> dict[str, DestinationConfig]:
+        return {
+            name: each
+            for name, each in self.configs.items()
+            if isinstance(each, DestinationConfig) and (below is None or below in self.above(name, _is_data))
+        }
+
+    def origins(self, stage: str) -> dict[str, OriginConfig]:
+        """Those that a stage's result is of. Error records count where they would replace earlier ones."""
+        is_destination = isinstance(self.configs[stage], DestinationConfig)
+        return self._origins(self.above(stage, _is_no_event if is_destination else _is_data))
+
+    def is_whole(self, stage: str) -> bool:
+        """Whether each run gives a stage all of its sources."""
+        return all(each.delivers_everything() for each in self.origins(stage).values())
+
+    def repeating_origins(self, destination: str) -> list[str]:
+        """Those whose records reach a destination again in each run."""
+        origins = self._origins(self.above(destination, _is_data))
+        # Behind an origin that merely keeps no offsets, a stage such as dedupe remembers earlier runs.
+        unchecked = self.above(
+            destination, lambda lane: lane.carries_data and not self._remembers(lane.stage)
+        )
+        return [
+            name
+            for name, each in origins.items()
+            if each.reads_everything()
+            or (each.delivers_everything() and name in unchecked and not each.states_read())
+        ]
+
+    def above(self, stage: str, follows: Callable[[Lane], bool]) -> set[str]:
+        found = {stage}
+        for name in reversed(list(self.configs)):
+            if name in found:
+                found.update(lane.stage for lane in self.inputs[name] if follows(lane))
+        return found - {stage}
+
+    def only_new_problem(self, stage: str, origin: str) -> str:
+        if isinstance(self.configs[stage], DestinationConfig):
+            effect, also = "replace its output with only the records", ""
+        else:
+            effect = "give a result that covers only the records"
+            appending = [name for name in self.appending_unasked() if name in self.destinations(stage)]
+            also = "".join(f", with mode: Replace on '{name}'" for name in appending)
+        return (
+            f"it would {effect} that are new since the run before. To cover them all, set read: All on "
+            f"'{origin}'{also}. If what is new is always complete by itself, state read: New there"
+        )
+
+    def _origins(self, names: set[str]) -> dict[str, OriginConfig]:
+        configs = self.configs.items()
+        return {name: each for name, each in configs if name in names and isinstance(each, OriginConfig)}
+
+    def _remembers(self, stage: str) -> bool:
+        config = self.configs.get(stage)
+        return isinstance(config, ProcessorConfig) and config.state_layout() is not None
+
+
+def repeat_problem(what: str, *, may_replace: bool = True) -> str:
+    replace = "To keep only the latest copy, set mode: Replace. " if may_replace else ""
+    return f"it would append {what} a second time. {replace}To keep every copy, state mode: Append"
+
+
+def _is_data(lane: Lane) -> bool:
+    return lane.carries_data
+
+
+def _is_no_event(lane: Lane) -> bool:
+    return lane.name != EVENTS
