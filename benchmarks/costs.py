@@ -3,7 +3,9 @@
 CPU is user plus system time over all threads and descendant processes, start-up included.
 """
 
+import argparse
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -55,6 +57,40 @@ def python() -> Path:
 
 def measure(*arguments: object) -> Cost:
     return measure_program(python(), *arguments)
+
+
+def command(*arguments: object, commit: str | None = None) -> Cost:
+    """Of `headrace`, from this checkout or from one of its commits."""
+    env = {"PYTHONPATH": str(_source_at(commit))} if commit else None
+    return measure_program(python(), "-m", "headrace", *arguments, env=env)
+
+
+@cache
+def _source_at(commit: str) -> Path:
+    folder = ROOT / "build/commits" / commit
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    archive = subprocess.run(
+        ["git", "archive", commit, "operator"], cwd=ROOT, check=True, capture_output=True
+    )
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    subprocess.run([python(), "-m", "compileall", "-q", folder], check=True)
+    return folder / "operator"
+
+
+def add_against(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--against", metavar="COMMIT", help="Also run this commit's code in each round.")
+
+
+def at(label: str, commit: str | None) -> str:
+    return f"{label}, at {commit}" if commit else label
+
+
+def report_against(costs: Mapping[str, Sequence[Cost] | str], commit: str | None) -> None:
+    for label, runs in costs.items() if commit else ():
+        if isinstance(earlier := costs.get(at(label, commit)), list) and isinstance(runs, list):
+            cpu, wall = (ratio(runs, earlier, figure) for figure in ("cpu", "wall"))
+            print(f"{label}: {cpu:.2f} times the CPU and {wall:.2f} times the wall time of {commit}")
 
 
 def duck(statement: str) -> Cost:

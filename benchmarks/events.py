@@ -16,7 +16,19 @@ import duckdb
 import yaml
 
 from benchmarks import peers
-from benchmarks.costs import RUNS, Cost, duck, interleaved, measure, ratio, report
+from benchmarks.costs import (
+    RUNS,
+    Cost,
+    add_against,
+    at,
+    command,
+    duck,
+    interleaved,
+    measure,
+    ratio,
+    report,
+    report_against,
+)
 
 PIPELINE = Path(__file__).parent.parent / "examples/bench/events.yaml"
 
@@ -66,9 +78,9 @@ def with_error_lane(path: Path) -> Path:
     return path
 
 
-def engine(pipeline: Path, source: Path, target: Path) -> Cost:
+def engine(pipeline: Path, source: Path, target: Path, commit: str | None = None) -> Cost:
     parameters = ("--param", f"source={source}", "--param", f"target={target}")
-    return measure("-m", "headrace", "run", pipeline, *parameters, "--state", target / ".state")
+    return command("run", pipeline, *parameters, "--state", target / ".state", commit=commit)
 
 
 def summary(target: Path) -> list[tuple[bool, int, int]]:
@@ -81,7 +93,9 @@ def afresh(run: Callable[[Path, Path], Cost], source: Path, target: Path) -> Cos
     return run(source, target)
 
 
-def compare(folder: Path, lines: int, runs: int, *, with_peers: bool) -> dict[str, list[Cost] | str]:
+def compare(
+    folder: Path, lines: int, runs: int, against: str | None, *, with_peers: bool
+) -> dict[str, list[Cost] | str]:
     clean = generate(folder / "clean.jsonl", lines, bad=False)
     dirty = generate(folder / "dirty.jsonl", lines, bad=True)
     tolerant = with_error_lane(folder / "tolerant.yaml")
@@ -90,6 +104,9 @@ def compare(folder: Path, lines: int, runs: int, *, with_peers: bool) -> dict[st
         _CLEAN: partial(afresh, partial(engine, PIPELINE), clean, folder / _CLEAN),
         _DIRTY: partial(afresh, partial(engine, tolerant), dirty, folder / "dirty"),
     }
+    if against:
+        earlier = partial(engine, PIPELINE, commit=against)
+        contenders[at(_CLEAN, against)] = partial(afresh, earlier, clean, folder / "earlier")
     costs: dict[str, list[Cost] | str] = {**interleaved(contenders, runs)}
     for label, run in _PEERS.items() if with_peers else ():
         costs[label] = peers.once(partial(run, clean, folder / label))
@@ -113,10 +130,12 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=RUNS)
     parser.add_argument("--longer", type=int, default=10, help="Times the lines, for memory; 0 skips that.")
     peers.add_switch(parser)
+    add_against(parser)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        costs = compare(Path(name), options.lines, options.runs, with_peers=options.peers)
+        costs = compare(Path(name), options.lines, options.runs, options.against, with_peers=options.peers)
     report(costs, f"{options.lines:,} lines")
+    report_against(costs, options.against)
     print(f"1% bad times take {ratio(costs[_DIRTY], costs[_CLEAN], 'cpu'):.2f} times the clean run's CPU")
     if lines := options.lines * options.longer:
         with tempfile.TemporaryDirectory() as name:

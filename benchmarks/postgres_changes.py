@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks import peers
-from benchmarks.costs import RUNS, Cost, median, report
+from benchmarks.costs import RUNS, Cost, add_against, at, median, report, report_against
 from benchmarks.peers.pipelinewise import SingerPair
 from benchmarks.postgres_pair import (
     KEY,
@@ -97,26 +97,34 @@ def main() -> None:
     parser.add_argument("--each", type=int, default=100, help="Changes in a transaction, a multiple of 20.")
     parser.add_argument("--runs", type=int, default=RUNS)
     peers.add_switch(parser)
+    add_against(parser)
     options = parser.parse_args()
     # By default a subscription may wait 5 seconds before it starts.
     settings = SETTINGS | {"wal_retrieve_retry_interval": "10ms"}
     with tempfile.TemporaryDirectory() as name, postgres_server(**settings) as server:
-        source, theirs, ours = filled(server, options.changes // 2), server.database(), server.database()
-        catch_up = partial(headrace, source, ours, "LogBased", Path(name))
+        source, theirs = filled(server, options.changes // 2), server.database()
+        ours = {commit: server.database() for commit in (None, options.against)}
+        catch_up = {
+            at("Headrace", commit): partial(headrace, source, target, "LogBased", Path(name), commit)
+            for commit, target in ours.items()
+        }
         subscribe(source, theirs)
-        catch_up()
-        costs: dict[str, list[Cost]] = {"subscription": [], "Headrace": []}
+        for first_copy in catch_up.values():
+            first_copy()
+        costs: dict[str, list[Cost]] = {label: [] for label in ("subscription", *catch_up)}
         for round_ in range(options.runs):
             end = change(source, options.changes, options.each, round_)
             costs["subscription"].append(with_server(server, partial(subscription, theirs, end)))
-            costs["Headrace"].append(with_server(server, catch_up))
-            require_equal(source, theirs)
-            require_equal(source, ours)
+            for label, run in catch_up.items():
+                costs[label].append(with_server(server, run))
+            for target in (theirs, *ours.values()):
+                require_equal(source, target)
         others = {}
         if options.peers:
             peer = partial(pipelinewise, server, options.changes, options.each, Path(name))
             others["PipelineWise's tap and target"] = peers.once(peer)
     report({**costs, **others}, f"{options.changes:,} changes")
+    report_against(costs, options.against)
     for label, runs in costs.items():
         wall, cpu = median(runs, "wall"), median(runs, "cpu")
         print(f"{label}: {options.changes / wall:,.0f} a second, {options.changes / cpu:,.0f} a CPU second")

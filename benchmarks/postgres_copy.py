@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import peers
-from benchmarks.costs import RUNS, Cost, interleaved, measure_program, report
+from benchmarks.costs import RUNS, Cost, add_against, at, interleaved, measure_program, report, report_against
 from benchmarks.peers.pipelinewise import SingerPair
 from benchmarks.postgres_pair import (
     KEY,
@@ -52,12 +52,14 @@ def pipe_replacing(source: Database, target: Database, _: Path) -> Callable[[], 
     return partial(_piped, source, target, "BEGIN; DELETE FROM orders", "COMMIT")
 
 
-def engine(method: str, source: Database, target: Database, folder: Path) -> Callable[[], Cost]:
-    return partial(headrace, source, target, method, folder)
+def engine(
+    method: str, commit: str | None, source: Database, target: Database, folder: Path
+) -> Callable[[], Cost]:
+    return partial(headrace, source, target, method, folder, commit)
 
 
-def replacing(source: Database, target: Database, folder: Path) -> Callable[[], Cost]:
-    (copy := engine("FullTable", source, target, folder))()
+def replacing(commit: str | None, source: Database, target: Database, folder: Path) -> Callable[[], Cost]:
+    (copy := engine("FullTable", commit, source, target, folder))()
     return copy
 
 
@@ -86,13 +88,17 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--runs", type=int, default=RUNS)
     peers.add_switch(parser)
+    add_against(parser)
     options = parser.parse_args()
-    copiers: dict[str, Copier] = {
-        _LIMIT: pipe,
+    copiers: dict[str, Copier] = {_LIMIT: pipe, "psql binary pipe, replacing": pipe_replacing}
+    ours = {
         "FullTable": partial(engine, "FullTable"),
-        "psql binary pipe, replacing": pipe_replacing,
         "FullTable, replacing": replacing,
         "LogBased, first copy": partial(engine, "LogBased"),
+    }
+    commits = dict.fromkeys([None, options.against])
+    copiers |= {
+        at(label, commit): partial(each, commit) for label, each in ours.items() for commit in commits
     }
     with postgres_server(**SETTINGS) as server:
         source = filled(server, options.rows)
@@ -101,6 +107,7 @@ def main() -> None:
         if options.peers:
             costs |= {"dlt": peers.once(partial(checked, dlt, source)), "Sling": _NO_SLING}
         report(costs, f"{options.rows:,} rows")
+        report_against(costs, options.against)
         if options.peers:
             tenth = filled(server, options.rows // 10)
             limit = interleaved({_LIMIT: partial(checked, pipe, tenth)}, options.runs)

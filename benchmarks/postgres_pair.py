@@ -10,7 +10,7 @@ from urllib.parse import quote
 import yaml
 from psycopg.conninfo import make_conninfo
 
-from benchmarks.costs import Cost, measure
+from benchmarks.costs import Cost, command
 from tests.support.postgres import PASSWORD, Database, Server
 
 TABLE = """
@@ -56,7 +56,9 @@ def require_equal(source: Database, target: Database) -> None:
         sys.exit(f"the tables differ: {theirs} in {source.name}, and {ours} in {target.name}")
 
 
-def headrace(source: Database, target: Database, method: str, folder: Path) -> Cost:
+def headrace(
+    source: Database, target: Database, method: str, folder: Path, commit: str | None = None
+) -> Cost:
     """One `headrace run`, which goes on from the last one into the same target."""
     stages = [
         {
@@ -78,7 +80,7 @@ def headrace(source: Database, target: Database, method: str, folder: Path) -> C
         )
     )
     os.environ["POSTGRES_PASSWORD"] = PASSWORD
-    return measure("-m", "headrace", "run", file, "--env-secrets", "--state", folder / f".{target.name}")
+    return command("run", file, "--env-secrets", "--state", folder / f".{target.name}", commit=commit)
 
 
 def with_server(server: Server, work: Callable[[], Cost]) -> Cost:
