@@ -124,7 +124,7 @@ def test_a_copy_of_the_volume_has_nothing_new(lake, tmp_path):
     assert (len(first.rows), second.rows, second.unparsed) == (2, [], [])
 
 
-def test_removed_files_are_forgotten_but_not_when_the_volume_is_empty_or_the_path_moves(lake, tmp_path):
+def test_nothing_is_read_again_when_the_volume_was_empty_or_the_path_moves(lake, tmp_path):
     for number, name in enumerate(["mon/a.jsonl", "mon/b.jsonl", "tue/c.jsonl"]):
         lake.put(name, lines(number))
     read = lake.read("tue/*", lake.read("mon/*"))
@@ -133,7 +133,7 @@ def test_removed_files_are_forgotten_but_not_when_the_volume_is_empty_or_the_pat
     (tmp_path / "unmounted").rename(lake.root)
     (lake.root / "mon/a.jsonl").unlink()
     read = lake.read("mon/*", read)
-    assert (read.rows, read.tracked) == ([], ["mon/b.jsonl", "tue/c.jsonl"])
+    assert read.rows == lake.read("tue/*", read).rows == []
 
 
 def test_instances_share_the_files_and_rescale_without_repeats(lake):

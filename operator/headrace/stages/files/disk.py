@@ -3,7 +3,9 @@
 import errno
 import os
 import stat
+import time
 import uuid
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,6 +16,9 @@ from headrace.stages.files import paths
 from headrace.stages.files.storage import Storage, StoredFile, Upload
 
 _LASTING = {errno.EROFS, errno.ENAMETOOLONG, errno.ENOTDIR, errno.EISDIR, errno.EEXIST}
+_CLOCK_TICK_NS = 10**7
+# Where a file system keeps whole seconds, or only even ones.
+_COARSE_TICK_NS = 2 * 10**9
 
 
 @contextmanager
@@ -165,7 +170,12 @@ class _DiskUpload(Upload):
 
 
 def _described(path: str, status: os.stat_result) -> StoredFile:
-    return StoredFile(path, status.st_size, status.st_mtime, f"{status.st_mtime_ns:x}")
+    # No program can set ctime. But it moves in ticks, and within one a second write would not show.
+    now, changed = time.time_ns(), status.st_ctime_ns
+    tick = _CLOCK_TICK_NS if changed % 10**9 else _COARSE_TICK_NS
+    times = (status.st_mtime_ns, changed, now * (0 <= now - changed < tick))
+    stamp = f"{zlib.crc32(repr(times).encode()):x}"
+    return StoredFile(path, status.st_size, status.st_mtime, f"{status.st_mtime_ns:x}", stamp)
 
 
 def _make_folder(folder: Path) -> None:

@@ -17,8 +17,10 @@ class StoredFile:
     path: str
     size: int
     modified: float
-    # Changes whenever the content does, and perhaps at other times.
+    # The time of the last write, or an ETag. A copy may keep it, and on a disk a writer can set it.
     version: str
+    # Changes whenever the content does, and perhaps at other times.
+    stamp: str
 
 
 class Upload(ABC):

@@ -29,8 +29,11 @@ class ConvertedFile(InputFile):
         self._cleanup = cleanup
         self._is_xml = is_xml
 
-    def holds(self, entry: Entry) -> bool:
+    def holds(self, entry: Entry, *, quickly: bool = False) -> bool:
         return self._text_file.holds(entry)
+
+    def rest(self, entry: Entry) -> int:
+        return self._text_file.rest(entry)
 
     def blocks(self, entry: Entry, *, final: bool) -> Iterator[Block]:
         yield from self._text_file.blocks(entry, final=final)

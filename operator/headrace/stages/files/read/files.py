@@ -26,13 +26,23 @@ class Block:
 class InputFile(ABC):
     # Set by `blocks` if it left something that may yet be completed.
     is_waiting = False
+    # Of a file that can be renamed. See `rotation.identity`.
+    identity = 0
 
     @abstractmethod
-    def holds(self, entry: Entry) -> bool:
-        """Whether it begins with all that the entry has read."""
+    def holds(self, entry: Entry, *, quickly: bool = False) -> bool:
+        """Whether it begins with all that the entry has read. If `quickly`, the end of that may do."""
 
-    def all_read(self, entry: Entry) -> Entry | None:
-        """If it is shorter than what the entry has read, an entry that stands at its end."""
+    def checksum(self, entry: Entry) -> int:
+        """That of an entry which it holds, as it is computed today."""
+        return entry.crc
+
+    def rest(self, entry: Entry) -> int:
+        """The checksum of what the entry's own does not cover."""
+        return 0
+
+    def part_read(self, entry: Entry) -> Entry | None:
+        """If it is shorter than what the entry has read, an entry for as much as is proved to be read."""
         return None
 
     def share_before(self, entry: Entry) -> float:

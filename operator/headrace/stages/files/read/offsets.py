@@ -11,6 +11,9 @@ from headrace.plugin.origin import Position
 from headrace.stages.files.storage import StoredFile
 
 BUCKETS = 128
+# Before a version: the file has grown, and only the end of what was read has been checked since.
+UNPROVED = "~"
+_WITHIN = 7
 _PLAIN = "/= +:,@()[]"
 _MOST_TAILS = 2000
 
@@ -26,27 +29,40 @@ class Entry(NamedTuple):
     # The checksum and the number of line breaks of all before `offset`.
     crc: int = 0
     line: int = 0
-    # The file's size and version when its end was last reached, which spare a look at its content.
+    # The file's size and stamp when its end was last reached, which spare a look at its content.
     size: int = -1
     version: str = ""
     # If that block is not finished: its offset, its line, and how many of its records are out.
     within: tuple[int, int, int] | None = None
     # Whether rotation has moved the file out of what the path selects.
     rotated: bool = False
+    # What tells that a file under another name is this one. See `rotation.identity`.
+    identity: int = 0
+    # The checksum of what followed `offset` and made no record.
+    rest: int = 0
+    # Since when the file has not been found, and whether another has taken its path.
+    missing_since: int = 0
+    replaced: bool = False
+
+    @property
+    def is_proved(self) -> bool:
+        return not self.version.startswith(UNPROVED)
 
     def has_all_of(self, file: StoredFile) -> bool:
-        return (self.size, self.version) == (file.size, file.version)
+        return self.size == file.size and self.version.lstrip(UNPROVED) == file.stamp
 
     def dump(self) -> Json:
         # A name need not be UTF-8, and a Checkpoint must.
-        path = quote(self.path, _PLAIN, errors="surrogateescape")
-        stored = [path, *self[1:-2], self.within and list(self.within), self.rotated]
-        return stored if self.within or self.rotated else stored[:-2]
+        stored = [quote(self.path, _PLAIN, errors="surrogateescape"), *self[1:]]
+        stored[_WITHIN] = self.within and list(self.within)
+        while len(stored) > _WITHIN and not stored[-1]:
+            stored.pop()
+        return stored
 
     @classmethod
     def load(cls, stored: Json) -> "Entry":
         entry = cls(unquote(stored[0], errors="surrogateescape"), *stored[1:])
-        return entry._replace(within=tuple(stored[7])) if entry.within else entry
+        return entry._replace(within=tuple(stored[_WITHIN])) if entry.within else entry
 
 
 def bucket_of(key: int) -> str:
@@ -63,6 +79,8 @@ class Offsets:
             if writer.owns(bucket)
         }
         self._changed: set[str] = set()
+        # The most files that were ever there at once, which the Checkpoint is known to have room for.
+        self.most_files: int = (start.memory or {}).get("mostFiles", sum(map(len, self._buckets.values())))
 
     def __iter__(self) -> Iterator[Entry]:
         return iter([entry for entries in self._buckets.values() for entry in entries])
@@ -92,6 +110,10 @@ class Tails:
 
     def get(self, entry: Entry) -> bytes | None:
         return self.known.get((entry.key, entry.offset, entry.crc))
+
+    def places(self, key: int) -> list[tuple[int, int, bytes]]:
+        """The offset, checksum and tail of each place up to which a file with this key was read."""
+        return [(offset, crc, tail) for (each, offset, crc), tail in self.known.items() if each == key]
 
     def note(self, entry: Entry, tail: bytes) -> None:
         self.known[entry.key, entry.offset, entry.crc] = tail

@@ -19,7 +19,7 @@ from headrace.stages.files import paths
 from headrace.stages.files.config import FilesRead
 from headrace.stages.files.read.decoding import Reading
 from headrace.stages.files.read.files import Block, InputFile
-from headrace.stages.files.read.offsets import Entry, Offsets
+from headrace.stages.files.read.offsets import UNPROVED, Entry, Offsets
 from headrace.stages.files.read.shaping import conversion, shaped
 from headrace.stages.files.read.source import Source
 from headrace.stages.files.read.text import RewrittenError
@@ -92,7 +92,7 @@ class FilesOrigin(Origin):
             self._oldest_unread = oldest.pop()
             try:
                 with self._source.open(task.file) as (key, opened):
-                    if key != task.key or (task.entry and not opened.holds(task.entry)):
+                    if key != task.key or (task.entry and not opened.holds(task.entry, quickly=True)):
                         raise RewrittenError
                     yield from self._read_file(task, opened, done / total, task.file.size / total)
             except (FileNotFoundError, RewrittenError):
@@ -112,14 +112,19 @@ class FilesOrigin(Origin):
     def _read_file(self, task: Task, opened: InputFile, before: float, own: float) -> Iterator[Emission]:
         """`before` and `own` are shares of all that is to be read."""
         file, entry = task.file, task.entry
-        begun = (entry or Entry(file.path, task.key))._replace(size=-1, version="")
+        begun = entry or Entry(file.path, task.key)
+        begun = begun._replace(size=-1, version=UNPROVED * (not begun.is_proved), identity=opened.identity)
+
+        def finished(last: Entry) -> Entry:
+            return last._replace(size=file.size, version=task.version, rest=opened.rest(last))
+
         skip = begun.within[2] if begun.within else 0
         self._events += [] if entry else [Event("new-file", paths.printable(file.path))]
         turn_ends = time.monotonic() + _TURN_SECONDS
         for block in opened.blocks(begun, final=self._is_final(file)):
             for after, records, unparsed in self._slices(block, file, skip):
                 if block.is_last:
-                    after = after._replace(size=file.size, version=file.version)
+                    after = finished(after)
                 self._offsets.swap(entry, entry := after)
                 self._records_read[file.path] = self._records_read.get(file.path, 0) + len(records or ())
                 yield self._emission(records, unparsed)
@@ -134,7 +139,7 @@ class FilesOrigin(Origin):
             count = self._records_read.pop(file.path, 0)
             if entry is None or entry.size < 0:
                 self._events.append(Event("finished-file", paths.printable(file.path), records=count))
-            self._offsets.swap(entry, (entry or begun)._replace(size=file.size, version=file.version))
+            self._offsets.swap(entry, finished(entry or begun))
 
     def _slices(
         self, block: Block, file: StoredFile, skip: int
@@ -169,7 +174,7 @@ class FilesOrigin(Origin):
         )
 
     def _remembered(self) -> Json:
-        memory = kinds.dump(self._reading.kinds)
+        memory = kinds.dump(self._reading.kinds) | {"mostFiles": self._offsets.most_files}
         if self._reading.parquet is not None:
             memory["parquet"] = base64.b64encode(self._reading.parquet.serialize()).decode()
         if self._following_since is not None:

@@ -1,7 +1,6 @@
 """Reads a Parquet file in blocks, under one schema with the files before it."""
 
 import io
-import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -9,6 +8,7 @@ from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from zlib_ng.zlib_ng import crc32
 
 from headrace.plugin.batch import Batch, Unparsed, with_absent
 from headrace.plugin.fields import fields_named
@@ -35,19 +35,31 @@ class ParquetFile(InputFile):
         self._reading = reading
         self._rows = 0
 
-    def holds(self, entry: Entry) -> bool:
-        return entry.crc == self._fingerprint
+    def holds(self, entry: Entry, *, quickly: bool = False) -> bool:
+        # Release 0.1.0 checked only both ends, which proves nothing of a file that was written since.
+        is_untouched = entry.version in ("", self._file.version) or self._file.size <= 2 * _SAMPLE_BYTES
+        return entry.crc == self._fingerprint or (is_untouched and entry.crc == self._sampled_ends())
+
+    def checksum(self, entry: Entry) -> int:
+        return self._fingerprint
 
     def share_before(self, entry: Entry) -> float:
         return entry.offset / self._rows if self._rows else 0
 
     @cached_property
     def _fingerprint(self) -> int:
-        """Of both ends. The footer has the size and range of every column chunk in between."""
+        """Of every byte: a corrected value need not show in the footer."""
+        crc = self._handle.seek(0, io.SEEK_END) & 0xFFFFFFFF
+        self._handle.seek(0)
+        while data := self._handle.read(_SAMPLE_BYTES):
+            crc = crc32(data, crc)
+        return crc
+
+    def _sampled_ends(self) -> int:
         crc = size = self._handle.seek(0, io.SEEK_END)
         for start in sorted({0, max(0, size - _SAMPLE_BYTES)}):
             self._handle.seek(start)
-            crc = zlib.crc32(self._handle.read(_SAMPLE_BYTES), crc & 0xFFFFFFFF)
+            crc = crc32(self._handle.read(_SAMPLE_BYTES), crc & 0xFFFFFFFF)
         return crc
 
     def blocks(self, entry: Entry, *, final: bool) -> Iterator[Block]:

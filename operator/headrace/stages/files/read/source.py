@@ -10,6 +10,7 @@ from typing import BinaryIO
 from headrace.plugin.errors import StageError
 from headrace.stages.files import partitions, paths
 from headrace.stages.files.disk import explained
+from headrace.stages.files.read import rotation
 from headrace.stages.files.read.decoding import Reading
 from headrace.stages.files.read.files import InputFile
 from headrace.stages.files.read.text import Text
@@ -64,9 +65,6 @@ class Source:
         is_listed = path == self._path or (is_inside and paths.matches(pattern, paths.relative(path, folder)))
         return is_listed and self._is_matched(path)
 
-    def is_rotation(self, path: str) -> bool:
-        return bool(_ROTATION_SUFFIX.search(path))
-
     def can_rotate(self, path: str) -> bool:
         return self.storage.files_can_grow and self._format(path) in ("jsonl", "csv", "text")
 
@@ -82,6 +80,8 @@ class Source:
                 return
             text = Text(handle, self._config.encoding, can_change=on_disk)
             opened = TextFile(text, file, format_ or "jsonl", self._reading)
+            if self.can_rotate(file.path):
+                opened.identity = rotation.identity(handle.fileno())
             yield opened.first_line_key() if self.can_rotate(file.path) else path_key(file.path), opened
 
     def _whole_file(self, handle: BinaryIO, file: StoredFile, cleanup: ExitStack) -> InputFile:

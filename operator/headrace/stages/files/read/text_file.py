@@ -38,19 +38,36 @@ class TextFile(InputFile):
         lines = self._text.head.lstrip()[:_KEY_BYTES].split(b"\n")[:count]
         return crc32(b"".join(line.rstrip() for line in lines))
 
-    def holds(self, entry: Entry) -> bool:
-        if (tail := self._reading.tails.get(entry)) and self._file.size != entry.size:
+    def holds(self, entry: Entry, *, quickly: bool = False) -> bool:
+        if quickly and (tail := self._reading.tails.get(entry)):
             self._text.seek(entry.offset)
             return self._text.offset == entry.offset and self._text.tail.endswith(tail)
         if holds := self._text.checksum(entry.offset) == entry.crc:
             self._reading.tails.note(entry, self._text.tail)
         return holds
 
-    def all_read(self, entry: Entry) -> Entry | None:
+    def rest(self, entry: Entry) -> int:
+        if self._text.offset != entry.offset:
+            self._text.seek(entry.offset)
+        crc = 0
+        while data := self._text.read(HEAD_BYTES):
+            crc = crc32(data, crc)
+        return crc
+
+    def part_read(self, entry: Entry) -> Entry | None:
         if entry.within or self._text.checksum(entry.offset) is not None or self._text.damage:
             return None
-        end = self._text.offset
-        return entry._replace(offset=end, crc=self._text.checksum(end) or 0, size=self._file.size)
+        end, unfinished = self._text.offset, entry._replace(size=-1, version="")
+        whole, places = self._text.checksum(end) or 0, self._reading.tails.places(entry.key)
+        for offset, crc, tail in places:
+            if 0 < offset - end <= len(tail) and crc32(tail[end - offset :], whole) == crc:
+                return unfinished._replace(offset=end, crc=whole)
+        offset, crc, _ = max((each for each in places if each[0] <= end), default=(0, None, b""))
+        return (
+            unfinished._replace(offset=offset, crc=crc)
+            if crc and self._text.checksum(offset) == crc
+            else None
+        )
 
     def share_before(self, entry: Entry) -> float:
         return min(self._text.stored_offset() / max(self._file.size, 1), 1)

@@ -1,7 +1,8 @@
 """Matches the files that exist to the entries of what was read, through renames and rotation.
 
 An entry stays with its path while that file still begins with what was read. Otherwise it is
-displaced, and looks for that content under other names. A file that no entry claims is new.
+displaced, and looks for proof that its file has another name. Without one it waits for the file
+to return. A file that no entry claims is new.
 A file's bucket follows from its first line, so rotation never hands it to another instance.
 """
 
@@ -9,20 +10,27 @@ import posixpath
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
 from headrace.plugin.context import Writer
-from headrace.stages.files.read.offsets import Entry, Offsets, bucket_of
+from headrace.stages.files.read import rotation
+from headrace.stages.files.read.offsets import UNPROVED, Entry, Offsets, bucket_of
 from headrace.stages.files.read.source import Source, path_key
 from headrace.stages.files.read.text import RewrittenError
 from headrace.stages.files.storage import StoredFile
 
-# While following: how long a file may be missing before it is forgotten, and how long a copy of
-# a file waits for the original to be truncated or removed.
-FORGET_SECONDS = 300.0
+# While following: how long a rotation may take to show its file, and how long a copy of a file
+# waits for the original to be truncated or removed.
+ROTATION_SECONDS = 300
 COPY_SECONDS = 10.0
+# Missing files are remembered for so long, and so many beyond the most that were ever there at once.
+MISSING_SECONDS = 90 * 86400
+MOST_MISSING = 1000
+# A large followed file is checked in full as often as this rate allows, and by its end in between.
+LARGE_BYTES = 4 << 20
+CHECKED_BYTES_A_SECOND = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -33,10 +41,16 @@ class Task:
     key: int
     entry: Entry | None = None
 
+    @property
+    def version(self) -> str:
+        """What its entry is to say, once it is read."""
+        return UNPROVED * bool(self.entry and not self.entry.is_proved) + self.file.stamp
+
 
 @dataclass(frozen=True)
 class _Sighting:
     key: int
+    identity: int | None
     since: float
 
 
@@ -47,8 +61,9 @@ class Tracker:
         self._writer = writer
         self._follow = follow
         self._sightings: dict[StoredFile, _Sighting] = {}
-        self._verdicts: dict[tuple[Entry, StoredFile], bool] = {}
-        self._missing_since: dict[Entry, float] = {}
+        self._verdicts: dict[tuple[Entry, StoredFile], Entry | None] = {}
+        # By path, when a large file is next checked in full.
+        self._check_due: dict[str, float] = {}
         # Files that the path selected once and no longer does, as with `${run.date}` in it.
         self._elsewhere: set[str] = set()
 
@@ -56,105 +71,125 @@ class Tracker:
         """Brings the entries up to date, and says what to read: begun files first."""
         listed = {file.path: file for file in selected}
         placed, displaced = self._keep_in_place(listed)
-        beside = self._beside(displaced)
-        unclaimed = [file for file in (beside | listed).values() if file.path not in placed]
+        present = self._beside(each for each in displaced if _may_have_rotated(each, listed)) | listed
+        unclaimed = [file for file in present.values() if file.path not in placed]
         keys = {file: key for file in unclaimed if (key := self._key(file)) is not None}
         own = {file: key for file, key in keys.items() if self._writer.owns(bucket_of(key))}
         by_key = defaultdict(list)
         for file, key in own.items():
             by_key[key].append(file)
-        lost = [entry for entry in displaced if not self._relocate(entry, by_key[entry.key], placed, listed)]
-        self._forget(lost, may_drop=bool(selected))
+        lost = []
+        for entry in displaced:
+            candidates = [file for file in by_key[entry.key] if file.path not in placed]
+            if moved := candidates and self._relocated(entry, candidates, present):
+                placed[moved.path] = self._settle(entry, moved, present[moved.path], listed)
+            else:
+                lost.append(entry)
         new = [
             Task(file, key) for file, key in own.items() if file.path in listed and file.path not in placed
         ]
+        # A volume that shows no file at all may not be mounted yet.
+        if selected:
+            self._remember(lost, {*placed, *(file.path for file in keys)}, len(placed) + len(new))
         begun = [task for task in placed.values() if task.entry and not task.entry.has_all_of(task.file)]
         if self._follow:
             new = self._without_copies(new, [*placed.values(), *new])
         self._sightings = {file: self._sightings[file] for file in keys}
         self._verdicts = {
-            pair: holds for pair, holds in self._verdicts.items() if listed.get(pair[1].path) == pair[1]
+            pair: found for pair, found in self._verdicts.items() if listed.get(pair[1].path) == pair[1]
         }
+        self._check_due = {path: due for path, due in self._check_due.items() if due > time.monotonic()}
         return [*sorted(begun, key=self._order), *sorted(new, key=self._order)]
 
     def _order(self, task: Task) -> tuple[bool, float, str]:
         is_within = bool(task.entry and task.entry.within)
         return not is_within, task.file.modified if self._follow else 0, task.file.path
 
-    def _keep_in_place(self, listed: dict[str, StoredFile]) -> tuple[dict[str, Task], list[Entry]]:
+    def _keep_in_place(self, listed: Mapping[str, StoredFile]) -> tuple[dict[str, Task], list[Entry]]:
         placed: dict[str, Task] = {}
         displaced = []
         for entry in sorted(self._offsets, key=lambda each: -each.offset):
             file = listed.get(entry.path)
-            if file is None and entry.rotated:
-                file = self._source.storage.stat(entry.path)
-            elif file is None and self._is_elsewhere(entry):
-                continue
-            if file and file.path not in placed and (entry.has_all_of(file) or self._holds(file, entry)):
-                placed[file.path] = self._settle(entry, file, rotated=file.path not in listed)
+            if file is None and not entry.missing_since:
+                if entry.rotated:
+                    file = self._source.storage.stat(entry.path)
+                elif self._is_elsewhere(entry):
+                    continue
+            if file and file.path not in placed and (found := self._in_place(entry, file)):
+                placed[file.path] = self._settle(entry, found, file, listed)
             else:
                 displaced.append(entry)
         return placed, displaced
 
+    def _in_place(self, entry: Entry, file: StoredFile) -> Entry | None:
+        # Content that goes back to what it once was is a new delivery.
+        if entry.replaced:
+            return None
+        may_wait = file.path in self._check_due
+        if entry.has_all_of(file) and (entry.is_proved or may_wait):
+            return entry
+        if may_wait and file.size > entry.size:
+            return self._checked(entry, file, quickly=True)
+        found = self._found(entry, file)
+        if found and self._follow and found.offset > LARGE_BYTES:
+            self._check_due[file.path] = time.monotonic() + found.offset / CHECKED_BYTES_A_SECOND
+        return found
+
     def _is_elsewhere(self, entry: Entry) -> bool:
         if entry.path in self._elsewhere:
             return True
-        if self._source.selects(entry.path) or entry in self._missing_since:
-            return False
-        if self._source.storage.stat(entry.path):
+        if not self._source.selects(entry.path) and self._source.storage.stat(entry.path):
             self._elsewhere.add(entry.path)
         return entry.path in self._elsewhere
 
-    def _settle(self, entry: Entry, file: StoredFile, *, rotated: bool) -> Task:
-        # A file of the same size and content is finished, whenever it was touched or copied.
-        version = file.version if entry.size == file.size else entry.version
-        if (entry.path, entry.version, entry.rotated) != (file.path, version, rotated):
-            moved = entry._replace(path=file.path, version=version, rotated=rotated)
-            self._offsets.swap(entry, moved)
-            entry = moved
-        return Task(file, entry.key, entry)
+    def _settle(self, entry: Entry, found: Entry, file: StoredFile, listed: Collection[str]) -> Task:
+        rotated = file.path not in listed
+        if found.missing_since or found.rotated != rotated:
+            found = found._replace(rotated=rotated, missing_since=0, replaced=False)
+        self._offsets.swap(entry, found)
+        return Task(file, found.key, found)
 
-    def _beside(self, displaced: list[Entry]) -> dict[str, StoredFile]:
+    def _beside(self, displaced: Iterable[Entry]) -> dict[str, StoredFile]:
         """Files that rotation may have moved out of the selection."""
         stems = {_stem(entry.path) for entry in displaced if self._source.can_rotate(entry.path)}
         folders = sorted(set(map(posixpath.dirname, stems)))
         files = (file for folder in folders for file in self._source.storage.list(folder, depth=0))
         return {file.path: file for file in files if not stems.isdisjoint(_beginnings(file.path))}
 
-    def _relocate(
-        self,
-        entry: Entry,
-        candidates: list[StoredFile],
-        placed: dict[str, Task],
-        listed: dict[str, StoredFile],
-    ) -> bool:
-        for file in (file for file in candidates if file.path not in placed):
-            # Equal content under an unrelated name is another delivery, unless it is the very same file.
-            is_kin = _are_kin(entry.path, file.path)
-            grew = self._follow and file.size > entry.size
-            if (is_kin or grew or entry.has_all_of(file)) and self._holds(file, entry):
-                placed[file.path] = self._settle(entry, file, rotated=file.path not in listed)
-                return True
-            if is_kin and self._follow and (rest := self._shortened(file, entry)):
-                self._offsets.swap(entry, rest)
-                placed[file.path] = self._settle(rest, file, rotated=file.path not in listed)
-                return True
-        return False
+    def _relocated(
+        self, entry: Entry, candidates: list[StoredFile], present: Collection[str]
+    ) -> Entry | None:
+        # An entry that release 0.1.0 stored has no identity, so the name or the time must do.
+        has_successor = entry.path in present or not entry.identity
+        copies = []
+        for file in (each for each in candidates if each.path != entry.path):
+            is_copy = _may_have_rotated(entry, present) and rotation.is_rotated_copy(
+                entry.path, file.path, has_successor=has_successor
+            )
+            is_same = self._sightings[file].identity == entry.identity or entry.version == file.version
+            if (is_copy or is_same) and (found := self._found(entry, file)):
+                return found
+            copies += [file] * is_copy
+        shortened = (self._shortened(entry, file) for file in copies if self._follow)
+        return next(filter(None, shortened), None)
 
-    def _shortened(self, file: StoredFile, entry: Entry) -> Entry | None:
+    def _shortened(self, entry: Entry, file: StoredFile) -> Entry | None:
         """Copy-truncate leaves out of its copy the lines that came last, which may have been read."""
-        if file.path != entry.path and self._source.is_rotation(file.path):
-            with suppress(FileNotFoundError, RewrittenError), self._source.open(file) as (_, opened):
-                return opened.all_read(entry)
+        with suppress(FileNotFoundError, RewrittenError), self._source.open(file) as (_, opened):
+            found = opened.part_read(entry)
+            return found and found._replace(path=file.path, identity=opened.identity)
         return None
 
-    def _forget(self, lost: list[Entry], *, may_drop: bool) -> None:
-        now = time.monotonic()
-        self._missing_since = {entry: self._missing_since.get(entry, now) for entry in lost}
-        for entry, since in self._missing_since.items():
-            # A volume that shows no file at all may not be mounted yet.
-            if may_drop and (not self._follow or now - since > FORGET_SECONDS):
-                self._offsets.swap(entry, None)
+    def _remember(self, lost: list[Entry], occupied: Collection[str], there: int) -> None:
+        now, offsets = int(time.time()), self._offsets
+        offsets.most_files = max(offsets.most_files, there)
+        room = MOST_MISSING + offsets.most_files - there
+        for entry in sorted(lost, key=lambda each: (each.missing_since or now, each.path), reverse=True):
+            since, replaced = entry.missing_since or now, entry.replaced or entry.path in occupied
+            patience = ROTATION_SECONDS * self._follow if replaced else MISSING_SECONDS
+            if is_kept := room > 0 and now - since < patience:
+                room -= 1
+            offsets.swap(entry, entry._replace(missing_since=since, replaced=replaced) if is_kept else None)
 
     def _without_copies(self, new: list[Task], present: Iterable[Task]) -> list[Task]:
         paths_by_key = defaultdict(list)
@@ -165,40 +200,55 @@ class Tracker:
             path = task.file.path
             if time.monotonic() - self._sightings[task.file].since > COPY_SECONDS:
                 return False
-            return any(len(other) < len(path) and _are_kin(other, path) for other in paths_by_key[task.key])
+            shorter = (other for other in paths_by_key[task.key] if len(other) < len(path))
+            return any(rotation.is_rotated_name(other, path) for other in shorter)
 
         return [task for task in new if not may_be_copy(task)]
 
     def _key(self, file: StoredFile) -> int | None:
         """None for a file that is empty or gone."""
         if file.size and file not in self._sightings:
-            key = path_key(file.path)
+            key, identity = path_key(file.path), None
             try:
                 if self._source.can_rotate(file.path):
-                    with self._source.open(file) as (key, _):
-                        pass
+                    with self._source.open(file) as (key, opened):
+                        identity = opened.identity
             except (FileNotFoundError, RewrittenError):
                 return None
-            self._sightings[file] = _Sighting(key, time.monotonic())
+            self._sightings[file] = _Sighting(key, identity, time.monotonic())
         return self._sightings[file].key if file.size else None
 
-    def _holds(self, file: StoredFile, entry: Entry) -> bool:
+    def _found(self, entry: Entry, file: StoredFile) -> Entry | None:
+        if not entry.is_proved:
+            return self._checked(entry, file)
         if (entry, file) not in self._verdicts:
-            holds = False
-            with suppress(FileNotFoundError, RewrittenError), self._source.open(file) as (key, opened):
-                holds = key == entry.key and opened.holds(entry)
-            self._verdicts[entry, file] = holds
+            self._verdicts[entry, file] = self._checked(entry, file)
         return self._verdicts[entry, file]
+
+    def _checked(self, entry: Entry, file: StoredFile, *, quickly: bool = False) -> Entry | None:
+        """The entry as that of this file, if the file begins with all that it has read."""
+        with suppress(FileNotFoundError, RewrittenError), self._source.open(file) as (key, opened):
+            if key != entry.key or not opened.holds(entry, quickly=quickly):
+                return None
+            found = entry._replace(path=file.path, crc=opened.checksum(entry), identity=opened.identity)
+            if entry.size != file.size:
+                return found._replace(version=UNPROVED * quickly + entry.version.lstrip(UNPROVED))
+            # The same content is finished, whenever it was touched or copied. Release 0.1.0 kept no `rest`.
+            rest = opened.rest(entry)
+            if rest == entry.rest or entry.version == file.version:
+                return found._replace(version=file.stamp, rest=rest)
+            return found._replace(size=-1, version="")
+        return None
+
+
+def _may_have_rotated(entry: Entry, present: Collection[str]) -> bool:
+    since = entry.missing_since
+    return not since or entry.path in present or time.time() - since < ROTATION_SECONDS
 
 
 def _stem(path: str) -> str:
     folder, name = posixpath.split(path)
     return posixpath.join(folder, name[0] + name[1:].partition(".")[0])
-
-
-def _are_kin(old: str, new: str) -> bool:
-    """Such as `app.log` and `app.log.1`, or `app-2026-01-31.log`, but not `day1.csv` and `day10.csv`."""
-    return _stem(old) in _beginnings(new)
 
 
 def _beginnings(path: str) -> list[str]:

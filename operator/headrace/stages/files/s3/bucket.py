@@ -40,8 +40,8 @@ class Bucket(Storage):
                     too_deep = depth is not None and len(parts) > depth + 1
                     # A key that ends in a slash stands for a folder.
                     if parts[-1] and not too_deep and (hidden or not any(map(paths.is_hidden, parts))):
-                        modified = item["LastModified"].timestamp()
-                        found.append(StoredFile(item["Key"], item["Size"], modified, item["ETag"].strip('"')))
+                        modified, tag = item["LastModified"].timestamp(), item["ETag"].strip('"')
+                        found.append(StoredFile(item["Key"], item["Size"], modified, tag, tag))
         return sorted(found, key=lambda file: file.path)
 
     def stat(self, path: str) -> StoredFile | None:
@@ -49,9 +49,8 @@ class Bucket(Storage):
             return None
         with suppress(FileNotFoundError), self._client.to("read", path) as s3:
             head = s3.head_object(Bucket=self._name, Key=path)
-            return StoredFile(
-                path, head["ContentLength"], head["LastModified"].timestamp(), head["ETag"].strip('"')
-            )
+            tag = head["ETag"].strip('"')
+            return StoredFile(path, head["ContentLength"], head["LastModified"].timestamp(), tag, tag)
         return None
 
     def is_folder(self, path: str) -> bool:
