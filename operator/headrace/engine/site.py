@@ -84,6 +84,7 @@ class Site:
             reader=read_all,
             reset_tables=self.plan.reset_tables,
             ephemeral=self.plan.ephemeral,
+            roomy=self.plan.roomy or self.plan.state_store is not None,
         )
 
     def destination(self, name: str, type_: str, options: Mapping[str, Json]) -> Destination:

@@ -110,6 +110,8 @@ class Context:
     reader: "Callable[[OriginConfig, Context], Iterator[Batch]]" = lambda *_: iter(())
     # The offsets end with this engine, so nothing may be left outside that waits for a later one.
     ephemeral: bool = False
+    # Offsets and state may have any size: they are on a local disk, or the Job has a stateStore.
+    roomy: bool = False
 
     def owner_named(self, job: str) -> str:
         """The `owner` of another Job, which is given as JOB in this namespace, or as NAMESPACE/JOB."""

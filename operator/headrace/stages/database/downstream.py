@@ -1,0 +1,84 @@
+"""What the destinations behind an origin make of a row that comes again, or of a delete."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from headrace.api.plan import PlannedStage
+from headrace.plugin.config import ColumnFlow, ProcessorConfig, StageConfig
+from headrace.plugin.context import Context
+from headrace.plugin.fields import fields_named
+from headrace.plugin.tables import TableInfo
+from headrace.stages.database.write_options import DatabaseWrite
+from headrace.stages.discard import Discard
+from headrace.stages.registry import config_of
+
+
+@dataclass(frozen=True)
+class Downstream:
+    """Each holds only if it is proved for every way that the table's records take."""
+
+    # A row that is delivered again takes the place of the earlier one.
+    upserts: bool = False
+    # A delete that has only the table's keys removes the row.
+    takes_deletes: bool = False
+
+    @classmethod
+    def of(cls, context: Context, table: TableInfo) -> Self:
+        ends = list(_ends(context.feeds.stages, context.stage, table.name, table.keys))
+        return cls(
+            upserts=all(each.upserts for each in ends),
+            takes_deletes=bool(ends) and all(each.takes_deletes for each in ends),
+        )
+
+
+def _ends(
+    stages: Mapping[str, PlannedStage], after: str, table: str, keys: tuple[str, ...]
+) -> Iterator[Downstream]:
+    for stage in stages.values():
+        if not any(lane.stage == after and lane.carries_data for lane in stage.inputs):
+            continue
+        config = config_of(stage)
+        if isinstance(config, DatabaseWrite):
+            yield _at_table(config, table, keys)
+        elif isinstance(config, ProcessorConfig) and _treats_records_alone(config):
+            passes_deletes = config.refuses_changelog() is None
+            for end in _ends(stages, stage.name, table, _keys_after(config, keys)):
+                yield Downstream(end.upserts, end.takes_deletes and passes_deletes)
+        elif not isinstance(config, Discard):
+            yield Downstream()
+
+
+def _at_table(config: DatabaseWrite, table: str, keys: tuple[str, ...]) -> Downstream:
+    if config.mode not in (None, "Upsert"):
+        return Downstream()
+    matched = config.placement(table).keys or keys
+    is_same = {name.lower() for name in matched} == {name.lower() for name in keys}
+    return Downstream(bool(matched) or config.mode == "Upsert", bool(keys) and is_same)
+
+
+def _treats_records_alone(config: ProcessorConfig) -> bool:
+    return config.keys() is None and config.state_layout() is None and not config.needs_whole_run()
+
+
+def _keys_after(config: StageConfig, keys: tuple[str, ...]) -> tuple[str, ...]:
+    """The keys under the names that they leave a stage by, or none if they may not identify a row there."""
+    flow = config.column_flow()
+    if flow is None or (config.refuses_changelog() and not _adds_one_row(config)):
+        return ()
+    names = [_name_after(flow, key, keys) for key in keys]
+    return tuple(filter(None, names)) if all(names) else ()
+
+
+def _adds_one_row(config: StageConfig) -> bool:
+    from headrace.stages.lookup.config import Lookup
+
+    return isinstance(config, Lookup) and config.on_multiple != "All"
+
+
+def _name_after(flow: ColumnFlow, key: str, keys: tuple[str, ...]) -> str | None:
+    for name in fields_named(key, flow.assigned):
+        return name if all(fields_named(source, keys) for source in flow.assigned[name]) else None
+    if flow.keeps_others and not fields_named(key, flow.dropped):
+        return key
+    return next((name for name in sorted(flow.copied) if fields_named(key, flow.assigned[name])), None)
