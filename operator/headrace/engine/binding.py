@@ -70,6 +70,8 @@ class Program:
     # For a branch: the boolean field that says, for each lane, which records go there.
     lanes: dict[str, str] = field(default_factory=dict)
     otherwise: str | None = None
+    # The lanes that take no record of this table, and so are not told of an empty load either.
+    closed: frozenset[str] = frozenset()
     # The table that its output is of, if the input was of one.
     table: TableInfo | None = None
     # Fields that it reads: those that the input has, and a hint for each that it lacks.

@@ -13,6 +13,7 @@ import structlog
 from headrace.api.plan import MAIN
 from headrace.engine.binding import Binder, Program, Projection
 from headrace.engine.changes import for_changelog, table_after
+from headrace.engine.conditions import for_table
 from headrace.engine.fusion import TAG, FusedQuery, Layout, fuse
 from headrace.engine.result import Result, into_lanes
 from headrace.engine.stepwise import evaluate_stepwise
@@ -20,7 +21,7 @@ from headrace.plugin import sql
 from headrace.plugin.batch import METADATA, Batch, Rejected, absent_in, with_absent
 from headrace.plugin.errors import StageError, blaming
 from headrace.plugin.steps import Fields, Step
-from headrace.plugin.tables import TableInfo, table_of
+from headrace.plugin.tables import TABLE, TableInfo, table_of
 
 log = structlog.get_logger(__name__)
 
@@ -59,13 +60,23 @@ class Chain:
         for link in self._links:
             if refused := self._refused_as_odd(link, batch):
                 return Result({}, [*rejected, (link.stage, refused)], dropped)
-            result = self._evaluate((link,), batch)
+            result = self._unless_superseded(link, batch)
             rejected += result.rejected
             dropped += result.dropped
-            batch = result.lanes.get(MAIN)
+            if (batch := result.lanes.get(MAIN)) is None:
+                break
             if peek and link is not self._links[-1]:
                 peek(link.stage, batch)
         return Result(result.lanes, rejected, dropped)
+
+    def _unless_superseded(self, link: Link, batch: Batch) -> Result:
+        """A replica can do without a change that lacks a value, if a later one brings the whole row."""
+        try:
+            return self._evaluate((link,), batch)
+        except StageError as error:
+            if error.reason == "ValueNotInLog" and (table := table_of(batch)) and table.superseded:
+                return Result({}, dropped=Counter({link.stage: batch.num_rows}))
+            raise
 
     def _refused_as_odd(self, link: Link, batch: Batch) -> Rejected | None:
         """A stage that cannot take text in place of a number or a date fails that row, and not the run."""
@@ -73,6 +84,8 @@ class Chain:
             try:
                 self._compiled((link,), batch.schema, table)
             except StageError as error:
+                if error.reason == "ValueNotInLog":
+                    return None
                 if error.reason not in ("InvalidExpression", "MaskDoesNotFit"):
                     raise
                 return Rejected(
@@ -119,14 +132,20 @@ class Chain:
                 steps = link.steps(
                     Fields({name: fields[name] for name in fields if name not in METADATA}, table)
                 )
+                closed = frozenset[str]()
+                if table and TABLE in fields and not table.relabelled:
+                    steps, closed = for_table(steps, table.name, self._connection)
                 program = binder.bind(
                     link.stage, for_changelog(steps, table) if table and table.changelog else steps, fields
                 )
                 program.table = table = table and table_after(table, program)
+                program.closed = closed
             self._found |= {(link.stage, name.lower()) for name in program.found}
             self._absent |= {(link.stage, name): hint for name, hint in program.absent.items()}
             programs.append(program)
             fields = program.output
+            if MAIN in closed:
+                break
         return programs, fuse(programs, schema.names, guards=self._guards)
 
     def _evaluate_fused(self, last: Program, query: FusedQuery, batch: Batch) -> Result:

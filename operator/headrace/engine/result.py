@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from headrace.api.plan import MAIN
 from headrace.engine.binding import Program
-from headrace.engine.changes import changes_for_lane
+from headrace.engine.changes import changes_for_lanes
 from headrace.plugin.batch import Batch, Rejected
 from headrace.plugin.tables import with_table
 
@@ -32,14 +32,14 @@ def into_lanes(program: Program, batch: Batch, alive: pa.ChunkedArray | None = N
         lanes = {MAIN: _only(batch, alive)}
     elif table and table.changelog:
         records, matches = _matches(program, _only(batch, alive))
-        lanes = {lane: changes_for_lane(records, mask, table.keys) for lane, mask in matches.items()}
+        lanes = changes_for_lanes(records, matches, table.keys)
     else:
         records, matches = _matches(program, batch)
         lanes = {
             lane: _only(records, mask if alive is None else pc.and_kleene(alive, mask))
             for lane, mask in matches.items()
         }
-    return {lane: with_table(each, table) for lane, each in lanes.items()}
+    return {lane: with_table(each, table) for lane, each in lanes.items() if lane not in program.closed}
 
 
 def _matches(program: Program, batch: Batch) -> tuple[Batch, dict[str, pa.ChunkedArray]]:

@@ -8,13 +8,14 @@ from typing import TypeAlias
 import pyarrow as pa
 
 from headrace.plugin.fields import find_field
+from headrace.plugin.metadata import METADATA_FIELDS
+from headrace.plugin.metadata import SOURCE as SOURCE
 
 Batch: TypeAlias = pa.Table
 
-SOURCE = "_hr_source"
 # A record's place in what its origin read. It keeps a union of lanes in order, and is the engine's own.
 ROW = "_hr_row"
-METADATA = frozenset({"_hr_table", "_hr_op", "_hr_time", SOURCE, ROW})
+METADATA = METADATA_FIELDS | {ROW}
 
 _ABSENT = b"headrace.absent"
 

@@ -13,12 +13,12 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from headrace.api.model import Model
+from headrace.plugin.metadata import OP as OP
+from headrace.plugin.metadata import TABLE as TABLE
 
 if TYPE_CHECKING:
     from headrace.plugin.batch import Batch
 
-TABLE = "_hr_table"
-OP = "_hr_op"
 INSERT, UPDATE, DELETE, TRUNCATE = "insert", "update", "delete", "truncate"
 
 _KEY = b"headrace.table"
@@ -33,6 +33,12 @@ class TableInfo(Model):
     changelog: bool = False
     # Fields that the log left out because they did not change. They are NULL here, and must not be written.
     absent: tuple[str, ...] = ()
+    # Set with `absent` where every destination upserts, and a later change in the log replaces each row.
+    superseded: bool = False
+    # Its records are rows that a condition keeps out. Only upserts are told, as by deletes.
+    retracts: bool = False
+    # A stage has set `_hr_table`, which therefore need not be `name`.
+    relabelled: bool = False
     # The source system, and its own type for each field that no stage has changed.
     dialect: str | None = None
     types: tuple[tuple[str, str], ...] = ()

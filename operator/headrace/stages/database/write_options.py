@@ -9,11 +9,11 @@ from pydantic import Field, model_validator
 
 from headrace.plugin.config import ColumnFlow, Connections, Dataset, DestinationConfig, Options, WriteMode
 from headrace.plugin.errors import StageError
+from headrace.plugin.metadata import MetadataField
 from headrace.plugin.tables import TableInfo
 from headrace.stages.database.options import DatabaseStage, Name
 
 Mode = Literal["Append", "Upsert", "Replace"]
-MetadataField = Literal["_hr_source", "_hr_table", "_hr_op", "_hr_time"]
 
 
 class _Placing(Options):
@@ -118,6 +118,11 @@ class DatabaseWrite(_Placing, DatabaseStage, DestinationConfig):
         if table is None:
             return "Upsert" if self.keys else "Unstated"
         return "Upsert" if table.keys or self.placement(table.name).keys else "Unstated"
+
+    def upserts(self, table: TableInfo | None = None) -> bool:
+        own = self.placement(table.name).keys if table else ()
+        is_same_key = not (table and own) or {*map(str.lower, own)} == {*map(str.lower, table.keys)}
+        return self.mode in (None, "Upsert") and is_same_key
 
     def refuses_changelog(self) -> str | None:
         if self.mode == "Replace":

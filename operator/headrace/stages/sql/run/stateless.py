@@ -12,6 +12,7 @@ from headrace.plugin.batch import METADATA, ROW, SOURCE, Batch, Rejected
 from headrace.plugin.context import Context
 from headrace.plugin.expressions import Node
 from headrace.plugin.fields import fields_named
+from headrace.plugin.metadata import is_of_metadata
 from headrace.plugin.processor import BatchProcessor, Output
 from headrace.plugin.steps import Assign, Fields, Keep, Project, Step
 from headrace.plugin.tables import TABLE, table_of, with_table
@@ -47,7 +48,8 @@ def plain_steps(select: Node, fields: Fields) -> list[Step]:
 
 def _guarded(expression: str, earlier: list[Step], fields: Fields) -> str:
     """On a changelog, an update that WHERE refuses goes on as far as the stage's end, to become a delete."""
-    if fields.table and fields.table.changelog and earlier and isinstance(earlier[0], Keep):
+    is_change = fields.table and fields.table.changelog and not is_of_metadata(expression)
+    if is_change and earlier and isinstance(earlier[0], Keep):
         return f"CASE WHEN {earlier[0].sql} THEN {expression} END"
     return expression
 
