@@ -23,7 +23,7 @@ from headrace.analysis.redaction import redactions
 from headrace.analysis.run_rules import check_later_runs, continuous_origins, is_dated
 from headrace.analysis.scaling import check_instances
 from headrace.analysis.stages import Node, resolve_stage
-from headrace.analysis.state_rules import reading_anew, timed_origins
+from headrace.analysis.state_rules import at_end, check_open_state, reading_anew, timed_origins
 from headrace.analysis.validate import check_graph, validate_job
 from headrace.api.checkpoint import Run
 from headrace.api.connection import ConnectionSpec
@@ -59,6 +59,7 @@ def compile_plan(
     values = given_values(pipeline, spec.parameters)
     guarantees = {node.config.guarantee() for node in graph.written if node.config}
     anew, timed = reading_anew(graph), timed_origins(graph)
+    endings = at_end(graph, spec)
     return Plan(
         namespace=job.metadata.namespace,
         job=job.name,
@@ -70,6 +71,7 @@ def compile_plan(
                 state_layout=_state_layout(node, spec.instances),
                 state_ends_with_run=node.name in anew,
                 is_timed=node.name in timed,
+                at_end=endings.get(node.name, "Forget"),
                 is_dated=is_dated(node),
             )
             for node in graph.nodes.values()
@@ -127,6 +129,7 @@ def _job_issues(job: Job, bound: _Bound, connections: Mapping[str, ConnectionSpe
         *bound.issues,
         *(each for use in uses for each in check_use(use, connections)),
         *check_instances(bound.graph, job.spec.instances),
+        *check_open_state(bound.graph, job.spec),
         *check_later_runs(bound.graph, job.spec),
     ]
 

@@ -8,8 +8,7 @@ from headrace.analysis.stages import Node
 from headrace.api.pipeline import Issue
 from headrace.api.plan import ERRORS, EVENTS, Lane
 from headrace.plugin.suggest import did_you_mean
-
-_UNMATCHED = "default"
+from headrace.stages.route import DEFAULT
 
 
 def check_lanes(graph: Graph) -> Iterator[Issue]:
@@ -107,11 +106,6 @@ def _check_outputs(node: Node, graph: Graph) -> Iterator[Issue]:
         lane = Lane(node.name, name)
         if lane in graph.readers or name in (node.config.optional_lanes() if node.config else (EVENTS,)):
             continue
-        remedy = "read it with a discard stage if that is meant"
-        if name == _UNMATCHED:
-            message = f"no stage reads '{lane}', so records that match no lane are dropped; {remedy}"
-            yield node.issue("UnreadLane", (), message, "Warning")
-        else:
-            yield node.issue(
-                "UnreadLane", (), f"no stage reads '{lane}', so its records would vanish; {remedy}"
-            )
+        lost = "records that match no lane are dropped" if name == DEFAULT else "its records would vanish"
+        message = f"no stage reads '{lane}', so {lost}; read it with a discard stage if that is meant"
+        yield node.issue("UnreadLane", (), message)

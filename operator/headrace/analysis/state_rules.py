@@ -1,15 +1,20 @@
 """What stages that hold state, go by time or tell their inputs apart need of the stages before them."""
 
 from collections.abc import Iterator
+from typing import Literal
 
 from headrace.analysis.graph import Graph
 from headrace.analysis.issues import listed
+from headrace.analysis.run_rules import continuous_origins
 from headrace.analysis.stages import Node
+from headrace.api.job import JobSpec
 from headrace.api.pipeline import Issue
-from headrace.api.plan import Lane
+from headrace.api.plan import AtEnd, Lane
+from headrace.plugin.code.config import BaseCodeConfig
 from headrace.plugin.config import OriginConfig, ProcessorConfig, input_name
 from headrace.plugin.suggest import did_you_mean
 from headrace.plugin.times import TIME
+from headrace.stages.timing import WindowedConfig
 
 
 def check_named_inputs(graph: Graph) -> Iterator[Issue]:
@@ -43,7 +48,13 @@ def check_times(graph: Graph) -> Iterator[Issue]:
                 f"it goes by the time at which '{name}' happens to read each record. "
                 f"Set eventTime: {{field: NAME}} on '{name}', or eventTime: {{}} if that is what you mean"
             )
-            yield graph.nodes[user].issue("ArrivalTime", (), message, "Warning")
+            severity: Literal["Error", "Warning"] = "Error" if _remembers(graph.nodes[user]) else "Warning"
+            yield graph.nodes[user].issue("ArrivalTime", (), message, severity)
+
+
+def _remembers(node: Node) -> bool:
+    """As opposed to a query that only reads the time of each record."""
+    return isinstance(node.config, ProcessorConfig) and node.config.keys() is not None
 
 
 def timed_origins(graph: Graph) -> dict[str, str]:
@@ -54,7 +65,11 @@ def timed_origins(graph: Graph) -> dict[str, str]:
 def _above_timed(graph: Graph) -> dict[str, str]:
     users: dict[str, str] = {}
     for name, node in reversed(graph.nodes.items()):
-        if isinstance(node.config, ProcessorConfig) and node.config.uses_time():
+        if (
+            isinstance(node.config, ProcessorConfig)
+            and node.config.uses_time()
+            and (name not in users or _remembers(node))
+        ):
             users[name] = name
         if name in users:
             users |= {lane.stage: users[name] for lane in graph.inputs[name] if lane.carries_data}
@@ -63,8 +78,58 @@ def _above_timed(graph: Graph) -> dict[str, str]:
 
 def reading_anew(graph: Graph) -> set[str]:
     """The stages that meet the same records again in each run, and so must not remember them."""
+    repeating = _repeating(graph)
+    below = (graph.nodes[name] for name, origins in graph.origins().items() if origins & repeating)
+    return {
+        node.name
+        for node in below
+        if not (isinstance(node.config, BaseCodeConfig) and node.config.keeps_snapshot())
+    }
+
+
+def _repeating(graph: Graph) -> set[str]:
     configs = {name: node.config for name, node in graph.nodes.items()}
-    repeating = {
+    return {
         name for name, each in configs.items() if isinstance(each, OriginConfig) and each.reads_everything()
     }
-    return {name for name, origins in graph.origins().items() if origins & repeating}
+
+
+def at_end(graph: Graph, job: JobSpec) -> dict[str, AtEnd]:
+    """What the end of a run does to each stage that carries something on to the next."""
+    ending: AtEnd = "StayOpen" if _recurs(graph, job) else "Close"
+    return dict.fromkeys(_awaiting_more(graph) - reading_anew(graph), ending)
+
+
+def check_open_state(graph: Graph, job: JobSpec) -> Iterator[Issue]:
+    """A stage cannot both keep one input's records for the next run and meet another's again in it."""
+    if not _recurs(graph, job):
+        return
+    repeating, origins = _repeating(graph), graph.origins()
+    for name in sorted(_awaiting_more(graph)):
+        if (anew := origins[name] & repeating) and (only_new := origins[name] - repeating):
+            message = (
+                f"it cannot stay open between runs, since '{min(anew)}' reads everything in each run and "
+                f"'{min(only_new)}' only what is new. Set read: All on '{min(only_new)}' too; or, if each "
+                "run's input is complete, set closeAtEnd: true here"
+            )
+            yield graph.nodes[name].issue("CannotStayOpen", (), message)
+
+
+def _recurs(graph: Graph, job: JobSpec) -> bool:
+    return bool(job.schedule or job.after) and not job.backfill and not continuous_origins(graph)
+
+
+def _awaiting_more(graph: Graph) -> set[str]:
+    """The windows and joins whose input a later run may continue.
+
+    Where a stage says that its input is complete, so is that of the stages which feed it.
+    """
+    complete, awaiting = graph.actions(), set[str]()
+    for name, node in reversed(graph.nodes.items()):
+        if isinstance(node.config, WindowedConfig) and node.config.close_at_end:
+            complete.add(name)
+        if name in complete:
+            complete.update(lane.stage for lane in graph.inputs[name] if lane.carries_data)
+        elif isinstance(node.config, WindowedConfig) and node.config.waits_for_watermark():
+            awaiting.add(name)
+    return awaiting

@@ -20,6 +20,9 @@ ERRORS = "errors"
 EVENTS = "events"
 # In `PlannedStage.redact`.
 EVERY_FIELD = "*"
+# What the end of a run does to windows and joins. Forget: it emits them, and the next run starts afresh.
+# Close: it emits them, and later runs refuse a record that would change them. StayOpen: nothing.
+AtEnd = Literal["Forget", "Close", "StayOpen"]
 
 
 class Lane(NamedTuple):
@@ -59,6 +62,7 @@ class PlannedStage(Model):
     state_ends_with_run: bool = False
     # For an origin: a stage below it goes by time.
     is_timed: bool = False
+    at_end: AtEnd = "Forget"
     # A value of the run, such as its date, stands in its options.
     is_dated: bool = False
 

@@ -1,6 +1,8 @@
 """Gives an origin's records their time, refuses the late ones, and keeps the origin's watermark.
 
 A record is judged by the records before it in the origin's order, so batches change nothing.
+One misdated record must not make all later ones late, so a time that is hard to believe moves the
+watermark only when the next record bears it out.
 """
 
 import time
@@ -27,6 +29,8 @@ from headrace.plugin.times import BEGINNING, END, TIME
 # A longer pause between two ticks is the engine's own, and says nothing about the origin.
 _LONGEST_TICK_SECONDS = 1.0
 _QUIET_SECONDS = 2.0
+# Hard to believe: this far ahead of the clock, or of the record before.
+_CLOCK_SKEW, _LEAP = times.microseconds("1m"), times.microseconds("366d")
 _TIMESTAMP = pa.timestamp("us")
 # 0001-01-01 and 9999-12-31.
 _FIRST, _LAST = -62_135_596_800_000_000, 253_402_214_400_000_000
@@ -39,7 +43,14 @@ class Clock(BatchProcessor):
         self._expression = sql.identifier(config.field) if config.field else config.expr
         self._basis = [source, self._expression]
         self._lateness = times.microseconds(config.lateness)
+        self._max_ahead = times.microseconds(config.max_ahead)
         self._watermark = BEGINNING
+        self._previous: int | None = None
+        # By the wall clock: when its last record came, and up to when its silence has moved the watermark.
+        self._heard = self._idled = times.now()
+        self._has_read = False
+        # Set if the stored watermark was beyond any time that a record may have, to the latest such time.
+        self.overshot: int | None = None
         self._ticked = time.monotonic()
         self._quiet_seconds = 0.0
         self.has_ended = False
@@ -54,7 +65,7 @@ class Clock(BatchProcessor):
         if not (field := self._config.field):
             return Output({MAIN: batch})
         name = find_field(field, batch.column_names)
-        if name and not self._config.max_ahead and (moments := plain_times(batch[name])) is not None:
+        if name and (moments := plain_times(batch[name])) is not None:
             return Output({MAIN: with_fields(batch, {TIME: moments})})
         result = self._chain.evaluate(batch)
         return Output(result.lanes, [rejected for _, rejected in result.rejected])
@@ -75,29 +86,50 @@ class Clock(BatchProcessor):
             TIME, f"CASE WHEN {is_moment} THEN TRY_CAST({value} AS TIMESTAMP) ELSE {text} END", failure
         )
         yield Require(f"{TIME} BETWEEN TIMESTAMP '0001-01-01' AND TIMESTAMP '9999-12-31'", failure)
-        if ahead := self._config.max_ahead:
-            yield Require(
-                f"epoch_us({TIME}) <= epoch_us(now()) + {times.microseconds(ahead)}",
-                Failure("Early", f"{named} is more than {ahead} ahead of the clock"),
-            )
 
     def process(self, batch: Batch) -> Output:
-        self._quiet_seconds = 0
+        now = times.now()
+        self._quiet_seconds, self._heard, self._has_read = 0, now, True
         if not self._expression:
-            self._watermark = max(self._watermark, times.now())
+            self._watermark = max(self._watermark, now)
             return Output({MAIN: stamped(batch, self._watermark)})
         timed = self._timed(batch)
-        if not (batch := timed.lanes[MAIN]).num_rows:
-            return timed
-        moments = batch[TIME].cast(pa.int64())
-        marks = pc.cumulative_max(pc.subtract(moments, self._lateness), start=self._watermark)
-        self._watermark = marks[-1].as_py()
-        late = pc.less(moments, marks)
-        if not pc.any(late).as_py():
-            return timed
-        message = f"the record is late: its time is more than {self._config.lateness} behind the latest"
-        rejected = [*timed.rejected, Rejected(batch.filter(late), "Late", message)]
-        return Output({MAIN: batch.filter(pc.invert(late))}, rejected)
+        rejected = list(timed.rejected)
+
+        def without(records: Batch, refused: pa.ChunkedArray, code: str, message: str) -> Batch:
+            if not pc.any(refused).as_py():
+                return records
+            rejected.append(Rejected(records.filter(refused), code, message))
+            return records.filter(pc.invert(refused))
+
+        if (batch := timed.lanes[MAIN]).num_rows:
+            early = pc.greater(batch[TIME].cast(pa.int64()), now + self._max_ahead)
+            message = (
+                f"its time is more than {self._config.max_ahead} ahead of the clock (eventTime.maxAhead)"
+            )
+            batch = without(batch, early, "Early", f"the record is early: {message}")
+        if batch.num_rows:
+            moments = batch[TIME].cast(pa.int64())
+            believed = self._believed(moments, now)
+            marks = pc.cumulative_max(pc.subtract(believed, self._lateness), start=self._watermark)
+            self._watermark, self._previous = marks[-1].as_py(), moments[-1].as_py()
+            message = f"the record is late: its time is more than {self._config.lateness} behind the latest"
+            batch = without(batch, pc.less(moments, marks), "Late", message)
+        return Output({MAIN: batch}, rejected)
+
+    def _believed(self, moments: pa.ChunkedArray, now: int) -> pa.ChunkedArray:
+        """Each time, or the one before it in place of one that is hard to believe."""
+        if (previous := self._previous) is None:
+            first = moments[0].as_py()
+            previous = first if first <= now + _CLOCK_SKEW else BEGINNING + self._lateness
+        span = pc.min_max(moments).as_py()
+        if span["max"] <= min(now + _CLOCK_SKEW, min(previous, span["min"]) + _LEAP):
+            return moments
+        before = pa.chunked_array([[previous], *moments[:-1].chunks], pa.int64())
+        is_doubted = pc.or_(
+            pc.greater(moments, now + _CLOCK_SKEW), pc.greater(moments, pc.add(before, _LEAP))
+        )
+        return pc.if_else(is_doubted, pc.min_element_wise(before, moments), moments)
 
     def tick(self, others: int) -> None:
         """Lets time pass. An idle origin goes on with the wall clock, and keeps up with the `others`."""
@@ -107,9 +139,17 @@ class Clock(BatchProcessor):
         if not self._expression:
             self._watermark = max(self._watermark, times.now())
         elif idle_after and not self.has_ended and self._quiet_seconds >= seconds(idle_after):
-            own = BEGINNING if self._watermark == BEGINNING else self._watermark + round(passed * 1e6)
-            self._watermark = max(own, others)
+            self._idle(round(passed * 1e6), others)
+        elif idle_after and self.has_ended and not self._has_read:
+            # Only a run that found nothing shows that the time since the last one was silence.
+            since = max(self._heard + times.microseconds(idle_after), self._idled)
+            if (silence := times.now() - since) >= 0:
+                self._idle(silence, others)
         self._quiet_seconds = 0 if self.is_held else self._quiet_seconds + passed
+
+    def _idle(self, passed: int, others: int) -> None:
+        own = BEGINNING if self._watermark == BEGINNING else self._watermark + passed
+        self._watermark, self._idled = max(own, others), times.now()
 
     @property
     def reads_time(self) -> bool:
@@ -128,18 +168,30 @@ class Clock(BatchProcessor):
         """How far its own records have come. Arrival says nothing of the event time of others."""
         return self._watermark if self._expression else BEGINNING
 
+    @property
+    def promised(self) -> int:
+        """No record that it passes on is earlier, in this run or a later one."""
+        return self._watermark
+
     def watermark(self, of_input: int) -> int:
         return END if self.has_ended else self._watermark
 
     def snapshot(self) -> bytes | None:
-        if self.reached == BEGINNING:
+        if self.reached == BEGINNING and not (self.reads_time and self._config.idle_after):
             return None
-        return Snapshot({"basis": self._basis, "watermark": self._watermark}).encode()
+        facts = {"watermark": self._watermark, "previous": self._previous}
+        return Snapshot({"basis": self._basis, **facts, "heard": self._heard, "idled": self._idled}).encode()
 
     def restore(self, snapshot: bytes) -> None:
         facts = Snapshot.decode(snapshot).facts
-        if facts["basis"] == self._basis:
-            self._watermark = facts["watermark"]
+        if facts["basis"] != self._basis:
+            return
+        if facts["watermark"] > (limit := times.now() + self._max_ahead):
+            self.overshot = limit
+            return
+        self._watermark = facts["watermark"]
+        self._previous = facts.get("previous", self.latest)
+        self._heard, self._idled = facts.get("heard", self._heard), facts.get("idled", self._idled)
 
 
 def plain_times(column: pa.ChunkedArray) -> pa.ChunkedArray | None:

@@ -16,6 +16,7 @@ from headrace.engine.parcels import Parcel, union
 from headrace.engine.tail import Watchers
 from headrace.engine.tally import Tally
 from headrace.engine.text_numbers import text_number_warnings
+from headrace.engine.watermarks import Watermarks
 from headrace.engine.wiring import chains
 from headrace.plugin import sql, times
 from headrace.plugin.batch import ROW, SOURCE, Batch, Rejected, Unparsed, numbered
@@ -67,6 +68,7 @@ class Flow:
         self._naming = {name for name, each in processors.items() if each.named_inputs() is not None}
         self._clocks = {name: each for name, each in self._holders.items() if isinstance(each, Clock)}
         self.alignment = Alignment(plan.stages, self._clocks, self._timed)
+        self._watermarks = Watermarks(plan.stages, self._holders)
         # What is on each lane during one pass through the nodes.
         self._lanes: defaultdict[Lane, list[Parcel]] = defaultdict(list)
 
@@ -108,18 +110,12 @@ class Flow:
 
     def pass_time(self, ended: Collection[str]) -> None:
         """Carries the origins' watermarks down the lanes, behind the records that they release."""
-        for name, clock in self._clocks.items():
-            clock.has_ended = name in ended
-            others = (each.reached for each in self._clocks.values() if each is not clock)
-            clock.tick(max(others, default=times.BEGINNING))
-        # Errors and events are timed as they arrive.
-        now, marks = times.now(), dict[str, int]()
-        for name, stage in self._stages.items() if self._timed else ():
-            inputs = (marks.get(lane.stage, times.END) if lane.carries_data else now for lane in stage.inputs)
-            marks[name] = min(inputs, default=times.BEGINNING)
-            if processor := self._holders.get(name):
-                self._release(stage, processor.advance(marks[name]))
-                marks[name] = processor.watermark(marks[name])
+        self._watermarks.tick(ended)
+        self._release_due()
+
+    def _release_due(self) -> None:
+        for stage, outputs in self._watermarks.advance() if self._timed else ():
+            self._release(stage, outputs)
 
     def snapshots(self) -> dict[str, bytes | None]:
         taken = {}
@@ -133,7 +129,10 @@ class Flow:
         for node in (each for each in self._nodes if each.last.name not in idle):
             if isinstance(processor := self._running[node.last.name], BatchProcessor):
                 self.collect(wait=True)
+                if node.last.at_end == "StayOpen":
+                    self._release_due()
                 self._release(node.last, processor.finish())
+                self._watermarks.finished.add(node.last.name)
 
     def _release(self, stage: PlannedStage, outputs: Iterator[Output]) -> None:
         with blaming(stage.name):

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from headrace.api.checkpoint import CheckpointSpec, Stamped
 from headrace.api.plan import Plan
 from headrace.engine.offsets import Stored
+from headrace.plugin.times import CLOSED
 
 
 def valid_state(plan: Plan, grant: CheckpointSpec, stored: Stored) -> dict[str, Stamped]:
@@ -20,9 +21,16 @@ def valid_state(plan: Plan, grant: CheckpointSpec, stored: Stored) -> dict[str, 
         layout = stored.state.layouts.get(name)
         floor = max(grant.reset.epoch, grant.run.first_epoch if stage.state_ends_with_run else 0)
         fits = stage.state_layout == (layout and layout.value) and stored.state.instances == grant.instances
+        if name in held and _is_only_closed(held[name]):
+            fits = stage.at_end != "Forget"
         if name in held and fits and held[name].epoch >= floor:
             found[stage.name] = held[name]
     return found
+
+
+def _is_only_closed(held: Stamped) -> bool:
+    """Such a snapshot holds no record, so it fits any windows and an edit orphans nothing."""
+    return str(held.value).startswith(base64.b64encode(CLOSED).decode())
 
 
 def snapshot_in(held: Stamped) -> bytes:
@@ -51,5 +59,5 @@ def layouts_of(plan: Plan, held: Mapping[str, Stamped]) -> dict[str, Stamped]:
     return {
         stage.name: held[stage.name].but(value=stage.state_layout)
         for stage in plan.stages
-        if stage.state_layout and stage.name in held
+        if stage.state_layout and stage.name in held and not _is_only_closed(held[stage.name])
     }

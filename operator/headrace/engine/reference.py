@@ -14,6 +14,7 @@ from headrace.plugin.context import Context
 from headrace.plugin.errors import StageError
 from headrace.plugin.origin import Position
 from headrace.plugin.tables import Catalog
+from headrace.stages.files.config import FilesRead
 
 
 def read_all(config: OriginConfig, context: Context) -> Iterator[Batch]:
@@ -31,7 +32,9 @@ def read_all(config: OriginConfig, context: Context) -> Iterator[Batch]:
         closing(origin.read(Position())) as emissions,
     ):
         chain = Chain([Link(context.stage, origin.steps)], connection)
+        found_input = False
         for emission in emissions:
+            found_input |= bool(emission.position.splits) or emission.records is not None
             for each in emission.unparsed:
                 raise _bad_row(each.position, each.message)
             if emission.records is None or not emission.records.num_rows:
@@ -41,6 +44,9 @@ def read_all(config: OriginConfig, context: Context) -> Iterator[Batch]:
                 known = SOURCE in rejected.records.column_names
                 raise _bad_row(rejected.records[SOURCE][0].as_py() if known else "a row", rejected.message)
             yield result.lanes[MAIN]
+    if isinstance(config, FilesRead) and not found_input:
+        message = f"no file to look in matches '{config.path}'. Correct the path, or deliver the file"
+        raise StageError(message, reason="LookupFindsNoFile", retryable=True)
 
 
 def _bad_row(position: str, message: str) -> StageError:

@@ -53,6 +53,9 @@ class BatchProcessor(Processor, ABC):
         """No record that it has yet to emit is earlier than this."""
         return of_input
 
+    def withdraw_watermark(self, beyond: int) -> None:
+        """Called before any record: a restored watermark later than this came from a misdated record."""
+
     def snapshot(self) -> bytes | None:
         """What a successor needs to go on from here, if anything. See `ProcessorConfig.state_layout`."""
         return None

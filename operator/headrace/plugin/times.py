@@ -11,6 +11,8 @@ TIME = "_hr_time"
 # The watermarks of a lane that promises nothing yet, and of one that has ended.
 BEGINNING = -(2**62)
 END = 2**62
+# Begins the snapshot of a stage that holds no record, only the time up to which the end of a run closed it.
+CLOSED = b"closed"
 
 
 def microseconds(duration: str) -> int:

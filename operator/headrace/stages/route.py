@@ -41,6 +41,9 @@ class Route(StepsConfig):
     def lanes(self) -> tuple[str, ...]:
         return (*(lane.name for lane in self.routes), DEFAULT)
 
+    def optional_lanes(self) -> tuple[str, ...]:
+        return (DEFAULT,) if _match_everything([lane.where for lane in self.routes]) else ()
+
     def column_flow(self) -> ColumnFlow:
         conditions = [lane.where for lane in self.routes]
         return ColumnFlow(used=fields_in(*conditions), conditions=conditions)
@@ -50,3 +53,21 @@ class Route(StepsConfig):
             (lane.name, Keep(lane.where, Failure.of_expression(lane.where))) for lane in self.routes
         )
         return [Branch(lanes, DEFAULT, first_match_only=self.match == "First")]
+
+
+def _match_everything(conditions: list[str]) -> bool:
+    """Only where that is certain. `a > 1` and `a <= 1` are not, since NULL matches neither."""
+    from headrace.plugin.expressions import InvalidSqlError, parse, render
+
+    try:
+        trees = [parse(each) for each in conditions]
+        spelt = {render(tree) for tree in trees}
+        opposites = ["true", *(f"({each}) IS NOT TRUE" for each in spelt)]
+        opposites += [
+            f"({render(tree['children'][0])}) IS NOT NULL"
+            for tree in trees
+            if tree["type"] == "OPERATOR_IS_NULL"
+        ]
+        return any(render(parse(each)) in spelt for each in opposites)
+    except InvalidSqlError:
+        return False

@@ -2,9 +2,10 @@
 
 from typing import Annotated
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 
 from headrace.api.model import Duration, seconds
+from headrace.plugin.config import ProcessorConfig
 
 
 def _positive(duration: str) -> str:
@@ -14,6 +15,18 @@ def _positive(duration: str) -> str:
 
 
 TimeLimit = Annotated[Duration, AfterValidator(_positive)]
+
+
+class WindowedConfig(ProcessorConfig):
+    """A stage whose results may wait for the watermark."""
+
+    close_at_end: bool = Field(
+        default=False,
+        description="Each run's input is complete, so the end of a run closes all windows and joins.",
+    )
+
+    def waits_for_watermark(self) -> bool:
+        return self.uses_time() and self.keys() is not None and not self.needs_whole_run()
 
 
 class StoppedError(Exception):

@@ -78,6 +78,9 @@ def _grant(request: Request, store: SqliteCheckpoints) -> Launch:
     granted = ledger.checkpoints[0]
     spec: CheckpointSpec = store.swap(granted.but(spec=granted.spec.but(epoch=ledger.next_epoch))).spec
     plan = request.adjust(plan) if request.adjust else plan
+    if request.ephemeral:
+        # No later run will emit what this one would leave open.
+        plan = plan.but(stages=[stage.but(at_end="Forget") for stage in plan.stages])
     return Launch(plan=plan.but(ephemeral=request.ephemeral, roomy=True), run=spec.run, epoch=spec.epoch)
 
 

@@ -57,6 +57,10 @@ class BaseCodeConfig(ProcessorConfig):
         """Whether the code may emit fields besides its `output_columns`."""
         return False
 
+    def keeps_snapshot(self) -> bool:
+        """Whether the code's snapshot outlives a run even where the next one reads the same records again."""
+        return False
+
     def required_inputs(self) -> Sequence[str]:
         """For a Joiner: the inputs that must have a key for it to be merged."""
         return ()

@@ -12,7 +12,6 @@ from headrace.plugin.config import (
     ColumnFlow,
     FieldName,
     Options,
-    ProcessorConfig,
     fields_in,
     require_distinct,
 )
@@ -20,7 +19,7 @@ from headrace.plugin.context import Context
 from headrace.plugin.times import TIME, microseconds
 from headrace.stages.sql.plans import plan_of
 from headrace.stages.sql.windows import END, START
-from headrace.stages.timing import TimeLimit
+from headrace.stages.timing import TimeLimit, WindowedConfig
 
 if TYPE_CHECKING:
     from headrace.plugin.processor import Processor
@@ -55,7 +54,7 @@ class TimeWindow(Options):
         return f"{_FUNCTIONS[self.type]}({', '.join([table, *lengths, *(keys if self.gap else ())])})"
 
 
-class Aggregate(ProcessorConfig):
+class Aggregate(WindowedConfig):
     """Emits one record for each group: of each window as it closes, or of the whole run when that ends."""
 
     group_by: list[FieldName] = Field(default=[], description="The fields to group by. None makes one group.")

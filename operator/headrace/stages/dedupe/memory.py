@@ -6,6 +6,7 @@ in bulk.
 """
 
 from collections.abc import Iterator
+from functools import reduce
 from typing import Any
 
 import pyarrow as pa
@@ -41,7 +42,7 @@ class Deduplicator(BatchProcessor):
         self._loads: dict[str, str] = {}
 
     def steps(self, fields: Fields) -> list[Step]:
-        # This is what warns of a key that no record has.
+        # This is what tells of a key that no record has.
         absent = (sql.identifier(name) for name in self._config.compared if not find_field(name, fields))
         return [Attempt(name, Failure.of_expression(name)) for name in absent]
 
@@ -61,19 +62,31 @@ class Deduplicator(BatchProcessor):
     def _sift(self, batch: Batch) -> Output:
         if not batch.num_rows:
             return Output({MAIN: batch})
+        # As in a unique index, a key with a NULL in it equals no other.
+        named = (find_field(name, batch.column_names) for name in self._config.compared)
+        parts = [batch[name] if name else pa.nulls(batch.num_rows) for name in named]
+        if gaps := [each.is_null() for each in parts if each.null_count]:
+            keyed = pc.indices_nonzero(pc.invert(reduce(pc.or_, gaps))).cast(pa.int64())
+            repeats = keyed.take(self._remember(batch.take(keyed))) if keyed else keyed
+        else:
+            repeats = self._remember(batch)
+        passed = batch.filter(_all_but(repeats, batch.num_rows)) if repeats else batch
+        return Output({MAIN: passed, DUPLICATES: batch.take(repeats)})
+
+    def _remember(self, batch: Batch) -> pa.Array:
+        """Notes the records that pass, and gives the positions of the others."""
         keys = identities(batch, self._config.compared, self._connection)
         if keys.type != self._seen["key"].type:
             keys, self._seen = as_text(keys), self._seen.set_column(0, "key", as_text(self._seen["key"]))
         moments = batch[TIME].cast(pa.int64()) if self._within else pa.repeat(0, batch.num_rows)
         arrivals = pa.table({"key": keys, "time": moments})
         repeats = self._repeats(arrivals)
-        passes = pc.invert(pc.is_in(pa.arange(0, batch.num_rows), repeats))
-        passed = arrivals.filter(passes)
+        passed = arrivals.filter(_all_but(repeats, batch.num_rows)) if repeats else arrivals
         places = pa.arange(self._passed, self._passed + passed.num_rows)
         self._seen = pa.concat_tables([self._seen, passed.append_column("place", places)])
         self._passed += passed.num_rows
         self._forget("place", self._passed - self._count)
-        return Output({MAIN: batch.filter(passes) if repeats else batch, DUPLICATES: batch.take(repeats)})
+        return repeats
 
     def _repeats(self, arrivals: pa.Table) -> pa.Array:
         """The positions of the duplicates."""
@@ -143,6 +156,10 @@ class Deduplicator(BatchProcessor):
         self._connection.close()
         if self._of_loads:
             self._of_loads.close()
+
+
+def _all_but(positions: pa.Array, count: int) -> pa.Array:
+    return pc.invert(pc.is_in(pa.arange(0, count), positions))
 
 
 def _rows(table: pa.Table) -> Iterator[tuple[Any, ...]]:

@@ -11,13 +11,12 @@ from headrace.plugin.config import (
     ColumnFlow,
     FieldName,
     Options,
-    ProcessorConfig,
     input_name,
     require_distinct,
 )
 from headrace.plugin.context import Context
 from headrace.stages.sql.plans import join_layout
-from headrace.stages.timing import TimeLimit
+from headrace.stages.timing import TimeLimit, WindowedConfig
 
 if TYPE_CHECKING:
     from headrace.plugin.processor import Processor
@@ -39,7 +38,7 @@ class JoinedField(Options):
         return self.field or self.name
 
 
-class Join(ProcessorConfig):
+class Join(WindowedConfig):
     """Emits a record for each combination of records, one from each input, whose keys are equal."""
 
     inputs: list[JoinedInput] = Field(min_length=2, description="Each input, and its keys.")

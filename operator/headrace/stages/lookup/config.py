@@ -81,8 +81,8 @@ class Lookup(ProcessorConfig):
         default="Pass", description="What becomes of a record that no row matches."
     )
     on_multiple: Literal["First", "All", "Error"] = Field(
-        default="First",
-        description="Where several rows match: take the first, emit a record for each, or refuse.",
+        default="Error",
+        description="Where several rows match: refuse if they differ, take the first, or emit each.",
     )
 
     @model_validator(mode="after")

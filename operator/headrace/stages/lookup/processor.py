@@ -1,11 +1,8 @@
 """Keeps a lookup's rows in a spool, and joins each batch to them."""
 
-from time import monotonic
-
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.api.model import seconds
 from headrace.api.plan import MAIN
 from headrace.plugin import sql
 from headrace.plugin.batch import Batch, Rejected, with_fields, without_metadata
@@ -16,6 +13,7 @@ from headrace.plugin.processor import BatchProcessor, Output
 from headrace.plugin.steps import Attempt, Failure, Fields, Step
 from headrace.plugin.suggest import did_you_mean
 from headrace.plugin.tables import table_of, with_table
+from headrace.stages.lookup.cache import Cached
 from headrace.stages.lookup.config import LookedUp, Lookup
 from headrace.stages.sql.matching import comparable
 from headrace.stages.sql.query import table_for
@@ -32,11 +30,11 @@ class Enricher(BatchProcessor):
         self._context = context
         self._origin = config.origin({name: each.config for name, each in context.connections.items()})
         self._workspace = Workspace(context)
-        self._rows = self._read()
-        self._read_at = monotonic()
+        self._cache = Cached(self._read, config.refresh)
+        self._rows = self._cache.fresh()
 
     def steps(self, fields: Fields) -> list[Step]:
-        # This is what warns of a key that no record has.
+        # This is what tells of a key that no record has.
         absent = (
             sql.identifier(each.field) for each in self._config.matched if not find_field(each.field, fields)
         )
@@ -61,21 +59,12 @@ class Enricher(BatchProcessor):
             self._context.warn("the lookup has no rows")
         return rows
 
-    def _refresh(self) -> None:
-        if not self._config.refresh or monotonic() - self._read_at < seconds(self._config.refresh):
-            return
-        try:
-            self._rows = self._read()
-        except (StageError, OSError) as error:
-            self._context.warn(
-                f"the lookup goes on with its old rows, since it could not refresh them: {error}"
-            )
-        self._read_at = monotonic()
-
     def process(self, batch: Batch) -> Output:
-        self._refresh()
+        self._rows = self._cache.fresh()
         fields = self._config.fields or self._other_columns(batch)
         matches = self._matches(batch, fields)
+        if self._config.on_multiple == "Error" and pc.any(pc.greater(matches[_MATCHES], 1)).as_py():
+            matches = self._matches(batch, fields, distinct=True)
         missing = pc.is_null(matches[_FOUND])
         several = pc.greater(matches[_MATCHES], 1)
         rejected = []
@@ -85,7 +74,8 @@ class Enricher(BatchProcessor):
                 self._config.on_multiple,
                 several,
                 "ManyMatches",
-                "several rows of the lookup have the record's key",
+                "several rows of the lookup have the record's key, and they differ. "
+                "To take the first, set onMultiple: First",
             ),
         ):
             if policy == "Error" and (places := matches[PLACE].filter(is_affected)):
@@ -112,8 +102,11 @@ class Enricher(BatchProcessor):
             )
         return [LookedUp(name=name) for name in columns]
 
-    def _matches(self, batch: Batch, fields: list[LookedUp]) -> pa.Table:
-        """A row for each match, and for each record without one, in the order of the records."""
+    def _matches(self, batch: Batch, fields: list[LookedUp], *, distinct: bool = False) -> pa.Table:
+        """A row for each match, and for each record without one, in the order of the records.
+
+        With `distinct`, which costs more, matches that agree in the fields count as one.
+        """
         found = (find_field(each.field, batch.column_names) for each in self._config.matched)
         keys = pa.table(
             {
@@ -137,7 +130,11 @@ class Enricher(BatchProcessor):
             if self._config.on_multiple == "All"
             else f"QUALIFY row_number() OVER ({same} ORDER BY {_FOUND}) = 1"
         )
-        items = ", ".join([f"record.{PLACE}", _FOUND, f"count(*) OVER ({same}) AS {_MATCHES}", *values])
+        taken = ", ".join(["1", *(f"known.{sql.identifier(each.source)}" for each in fields)])
+        counted = f"DISTINCT row({taken})" if distinct else "*"
+        items = ", ".join(
+            [f"record.{PLACE}", _FOUND, f"count({counted}) OVER ({same}) AS {_MATCHES}", *values]
+        )
         source = f"{table_for('keys')} record LEFT JOIN {table_for('rows')} known"
         query = f"SELECT {items} FROM {source} ON {' AND '.join(conditions)} {first_only} ORDER BY 1, 2"
         with (

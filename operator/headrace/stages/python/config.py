@@ -40,6 +40,10 @@ class Python(BaseCodeConfig):
     keep_others: bool = Field(
         default=False, description="Also keep emitted fields that columns does not name."
     )
+    keep_snapshot: bool = Field(
+        default=False,
+        description="Keep the code's snapshot for the next run even if that reads everything again.",
+    )
     required: list[str] = Field(default=[], description="For a join: inputs that must have a key.")
     optional: list[str] = Field(default=[], description="For a join: the other inputs.")
     lookups: dict[str, LookupSource] = Field(default={}, description="Tables for lookups[NAME].get(KEY).")
@@ -96,6 +100,9 @@ class Python(BaseCodeConfig):
 
     def keeps_undeclared(self) -> bool:
         return self.keep_others
+
+    def keeps_snapshot(self) -> bool:
+        return self.keep_snapshot
 
     def required_inputs(self) -> Sequence[str]:
         return self.required

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from headrace.api.model import Json, seconds
+from headrace.api.model import Json
 from headrace.plugin.config import Connections, Dataset, FieldName, Options
 from headrace.plugin.errors import StageError
 from headrace.plugin.fields import find_field
 from headrace.stages.files.config import FilesRead
+from headrace.stages.lookup.cache import Cached
 from headrace.stages.lookup.config import Lookup, LookupKey, LookupTable
 from headrace.stages.timing import TimeLimit
 
@@ -35,6 +35,10 @@ class LookupSource(Options):
         default=None, description="How old the rows may be. By default each engine reads them once."
     )
 
+    on_multiple: Literal["First", "Error"] = Field(
+        default="Error", description="Where the rows with a key differ: raise an error, or give the first."
+    )
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if sum(each is not None for each in (self.file, self.table, self.records)) != 1:
@@ -54,40 +58,40 @@ class LookupSource(Options):
         return Lookup.model_construct(file=self.file, table=self.table, records=self.records, matched=keys)
 
     def open(self, context: Context) -> Mapping[Any, Record]:
-        """The first row with each key."""
         return _Rows(self, context)
+
+
+class ManyMatchesError(Exception):
+    """The rows with a key differ. It is no KeyError, which `get` would take for a key without rows."""
 
 
 class _Rows(Mapping[Any, "Record"]):
     def __init__(self, source: LookupSource, context: Context) -> None:
         self._source = source
         self._context = context
-        self._rows, self._read_at = self._read(), time.monotonic()
+        self._cache = Cached(self._read, source.refresh)
 
     def __getitem__(self, key: Any) -> Record:
-        return deepcopy(self._fresh()[key])
+        if (row := self._cache.fresh()[key]) is None:
+            raise ManyMatchesError
+        return deepcopy(row)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._cache.fresh()
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._fresh())
+        return iter(self._cache.fresh())
 
     def __len__(self) -> int:
-        return len(self._fresh())
+        return len(self._cache.fresh())
 
-    def _fresh(self) -> dict[Any, Record]:
-        if self._source.refresh and time.monotonic() - self._read_at >= seconds(self._source.refresh):
-            try:
-                self._rows = self._read()
-            except (StageError, OSError) as error:
-                self._context.warn(f"a lookup keeps its old rows, since it could not refresh them: {error}")
-            self._read_at = time.monotonic()
-        return self._rows
-
-    def _read(self) -> dict[Any, Record]:
+    def _read(self) -> dict[Any, Record | None]:
+        """None stands for rows that differ."""
         from headrace.plugin.batch import METADATA
         from headrace.plugin.code.values import to_records
 
         configs = {name: each.config for name, each in self._context.connections.items()}
-        rows: dict[Any, Record] = {}
+        rows: dict[Any, Record | None] = {}
         is_empty = True
         for batch in self._context.read_all(self._source.as_stage().origin(configs)):
             names = {name: name for name in batch.column_names if name not in METADATA}
@@ -95,8 +99,16 @@ class _Rows(Mapping[Any, "Record"]):
             for row in to_records(batch, names):
                 is_empty = False
                 # As in SQL, NULL equals nothing.
-                if None not in (key := tuple(map(row.get, columns))):
-                    rows.setdefault(key if len(key) > 1 else key[0], row)
+                if None in (parts := tuple(map(row.get, columns))):
+                    continue
+                first = rows.setdefault(key := parts if len(parts) > 1 else parts[0], row)
+                if self._source.on_multiple == "Error" and first and first is not row and _differ(first, row):
+                    rows[key] = None
         if not (rows or is_empty):
             raise StageError(f"no row of a lookup has {', '.join(self._source.keys)}", reason="UnknownField")
         return rows
+
+
+def _differ(one: Record, other: Record) -> bool:
+    """A column that only one file has is NULL in the other."""
+    return any(one.get(name) != other.get(name) for name in one.keys() | other.keys())

@@ -7,18 +7,19 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field, field_validator
 
-from headrace.plugin.config import ColumnFlow, ProcessorConfig, SqlQuery
+from headrace.plugin.config import ColumnFlow, SqlQuery
 from headrace.plugin.context import Context
 from headrace.plugin.times import TIME
 from headrace.stages.sql.lineage import query_flows
 from headrace.stages.sql.plans import Plain, Plan, Whole, plan_of
 from headrace.stages.sql.query import Query
+from headrace.stages.timing import WindowedConfig
 
 if TYPE_CHECKING:
     from headrace.plugin.processor import Processor
 
 
-class Sql(ProcessorConfig):
+class Sql(WindowedConfig):
     """Runs one SELECT on its inputs: as records come where that gives the same answer, or else at the end."""
 
     query: SqlQuery = Field(description="The SELECT. Its tables are the stage's inputs.")

@@ -5,7 +5,7 @@ no window's edge cuts. Otherwise, and for sessions, it keeps what the query need
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 
 import pyarrow as pa
 
@@ -102,6 +102,11 @@ class WindowAggregator(TimedProcessor):
         yield from self._answer(f"FROM ({windows}) WHERE {ENDS} > {after} AND {ENDS} <= {until}", held)
         spool.forget_before(first_open)
 
+    def close_results(self, after: int, latest: int) -> Generator[Batch, None, int]:
+        yield from self.release_all(after)
+        last_start = latest if self._is_session else latest - (latest - self._window.origin) % self._slide
+        return last_start + self._size
+
     def _first_open(self, watermark: int) -> int:
         """The start of the earliest window that ends after a time."""
         closed = watermark - self._size
@@ -150,10 +155,10 @@ class WindowAggregator(TimedProcessor):
     def snapshot(self) -> bytes | None:
         self._fold()
         held = super().snapshot()
-        return held and self._mark + held
+        return held if held is None or held.startswith(times.CLOSED) else self._mark + held
 
     def restore(self, snapshot: bytes) -> None:
-        if not snapshot.startswith(self._mark):
+        if not snapshot.startswith((self._mark, times.CLOSED)):
             raise StageError(
                 "its open windows have another length than a parameter now gives. Change that back; "
                 "or, to start over, change the Job's resetToken",

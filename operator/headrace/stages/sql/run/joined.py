@@ -4,7 +4,7 @@ A row with a record of every input is final once the watermark has passed the la
 that lacks one is final a span later, when no match can still come.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 
 from headrace.plugin import sql
 from headrace.plugin.batch import Batch
@@ -49,6 +49,17 @@ class IntervalJoin(TimedProcessor):
         for spool in self.spools.values():
             spool.forget_before(until - self._wait - self._span)
 
+    def close_results(self, after: int, latest: int) -> Generator[Batch, None, int]:
+        if self._wait:
+            # A record that has left without a match cannot be given one.
+            yield from self.release_all(after)
+            return latest + self._span + 1
+        tables = {name: spool.table() for name, spool in self.spools.items()}
+        yield from self.workspace.stream(self._query(tables, after, END), tables)
+        for spool in self.spools.values():
+            spool.forget_before(latest - self._span)
+        return latest
+
     def _query(self, tables: Tables, after: int, until: int) -> str:
         aliases = list(map(sql.identifier, self._aliases))
         latest = f"greatest({', '.join(f'{alias}.{TIME}' for alias in aliases)})"
@@ -56,17 +67,21 @@ class IntervalJoin(TimedProcessor):
         if self._wait:
             lacks_one = " OR ".join(f"{alias}.{TIME} IS NULL" for alias in aliases)
             due += f" + CASE WHEN {lacks_one} THEN {self._wait} ELSE 0 END"
+        wanted = f"{due} BETWEEN {after} AND {until - 1}"
+        if self.flushed:
+            places = ", ".join(f"{alias}.{PLACE}" for alias in aliases)
+            wanted += f" AND greatest({places}) >= {self.flushed}"
         order = [due, *(f"{alias}.{PLACE}" for alias in aliases)]
         added = [f"{latest} AS {OUTPUT_TIME}", *(f"{each} AS _hr_order{n}" for n, each in enumerate(order))]
         select = self._statement(tables, self.workspace)
         select = {
             **select,
             "select_list": [*select["select_list"], *map(item, added)],
-            "where_clause": both(select["where_clause"], f"{due} BETWEEN {after} AND {until - 1}"),
+            "where_clause": both(select["where_clause"], wanted),
         }
         by = ", ".join(f"_hr_order{n}" for n in range(len(order)))
-        wanted = f"lambda name: NOT starts_with(name, '{RESERVED}') OR name = '{OUTPUT_TIME}'"
-        return f"SELECT COLUMNS({wanted}) FROM ({runnable(select, self.workspace.measure)}) ORDER BY {by}"
+        columns = f"lambda name: NOT starts_with(name, '{RESERVED}') OR name = '{OUTPUT_TIME}'"
+        return f"SELECT COLUMNS({columns}) FROM ({runnable(select, self.workspace.measure)}) ORDER BY {by}"
 
     def watermark(self, of_input: int) -> int:
-        return END if of_input == END else super().watermark(of_input) - self._wait
+        return END if of_input == END else of_input - self._wait

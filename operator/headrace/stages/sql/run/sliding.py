@@ -1,6 +1,6 @@
 """Runs OVER clauses that look back: each record is emitted once the watermark has passed it."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 
 from headrace.plugin.batch import Batch
 from headrace.plugin.context import Context
@@ -42,10 +42,24 @@ class SlidingWindows(TimedProcessor):
         super().hold(name, with_metadata(records, self._metadata))
 
     def release(self, after: int, until: int) -> Iterator[Batch]:
-        spool, table = self.spools[self._input], table_for(self._input)
-        held = spool.table()
-        if not any_between(held, after, until):
-            return
+        if any_between(self.spools[self._input].table(), after, until):
+            yield from self._answer(after, until)
+            self._forget(until)
+
+    def close_results(self, after: int, latest: int) -> Generator[Batch, None, int]:
+        """It keeps what the records of a later run look back on."""
+        yield from self._answer(after, END)
+        self._forget(latest)
+        return latest
+
+    def withdraw_watermark(self, beyond: int) -> None:
+        if self.reached > beyond:
+            # What it kept to look back on has been emitted.
+            self.spools[self._input].forget_before(self.reached)
+        super().withdraw_watermark(beyond)
+
+    def _answer(self, after: int, until: int) -> Iterator[Batch]:
+        table = table_for(self._input)
         select = {
             **self._select,
             "from_table": relation(
@@ -56,10 +70,14 @@ class SlidingWindows(TimedProcessor):
                 item(f"{TIME} AS {OUTPUT_TIME}"),
                 item(f"{PLACE} AS _hr_order"),
             ],
-            "qualify": both(self._select["qualify"], f"{MOMENT} >= {after}"),
+            "qualify": both(self._select["qualify"], f"{MOMENT} >= {after} AND {PLACE} >= {self.flushed}"),
         }
         query = f"FROM ({render_select(select)}) ORDER BY {OUTPUT_TIME}, _hr_order"
-        yield from self.workspace.stream(query, {self._input: held})
+        return self.workspace.stream(query, {self._input: self.spools[self._input].table()})
+
+    def _forget(self, until: int) -> None:
+        spool, table = self.spools[self._input], table_for(self._input)
+        held = spool.table()
         if not self._plan.counts or until == END:
             spool.forget_before(until - self._range)
             return

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.plugin import sql
-from headrace.plugin.times import TIME
+from headrace.plugin.times import BEGINNING, TIME
 
 MEMORY_BYTES = 32 * 2**20
 _MOST_PIECES = 64
@@ -45,6 +45,9 @@ class Spool:
 
     def earliest(self) -> int | None:
         return min((_span(each)[0] for each in (*self._spilled, *self._recent)), default=None)
+
+    def latest(self) -> int:
+        return max((_span(each)[1] for each in (*self._spilled, *self._recent)), default=BEGINNING)
 
     def replace(self, tables: Iterable[pa.Table]) -> None:
         """The new tables may be made from the old ones as they are asked for."""

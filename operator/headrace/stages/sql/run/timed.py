@@ -2,10 +2,12 @@
 
 Each runs the user's own query over the records that it holds. It only decides which rows of the result
 have become final since the last time, and which records no later row can need.
+
+The end of a run does one of three things, which `headrace.api.plan.AtEnd` lists.
 """
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,7 +17,7 @@ from headrace.plugin.batch import METADATA, Batch, Rejected
 from headrace.plugin.context import Context
 from headrace.plugin.processor import BatchProcessor, Output
 from headrace.plugin.snapshots import Snapshot
-from headrace.plugin.times import BEGINNING, END, TIME
+from headrace.plugin.times import BEGINNING, CLOSED, END, TIME
 from headrace.stages.sql.run.spool import Spool, moments
 from headrace.stages.sql.run.workspace import Workspace, as_records
 from headrace.stages.sql.syntax import RESERVED
@@ -23,6 +25,15 @@ from headrace.stages.sql.windows import PLACE
 
 NO_RECORDS = pa.schema({TIME: pa.timestamp("us"), PLACE: pa.int64()}).empty_table()
 _LATE = "the record is late: this stage has already emitted its results for that time"
+_CLOSED = (
+    "the record is late: the end of an earlier run closed this stage's results for its time. To emit each "
+    "run's results by themselves, set closeAtEnd: true. To keep them open between runs, give the Job a "
+    "schedule and reset it"
+)
+_HOLDS = (
+    "it holds results that the watermark has not closed, and a later run will emit them. "
+    "If each run's input is complete, set closeAtEnd: true"
+)
 
 
 class TimedProcessor(BatchProcessor):
@@ -32,12 +43,23 @@ class TimedProcessor(BatchProcessor):
         self.workspace = Workspace(context, aliases)
         self.spools = {name: Spool(context.scratch) for name in spools}
         # All that was due before this time has been emitted.
-        self._reached = BEGINNING
+        self.reached = BEGINNING
         self._arrived = 0
+        # The records before this place have given their results, at the end of an earlier run.
+        self.flushed = 0
+        # A record before this time would change a result that the end of a run has emitted.
+        self._closed = BEGINNING
+        self._has_ended = False
+        self._at_end = context.feeds.stages[context.stage].at_end
+        self._warn = context.warn
 
     @abstractmethod
     def release(self, after: int, until: int) -> Iterator[Batch]:
         """Yields what became final between two watermarks, and forgets what it then can."""
+
+    @abstractmethod
+    def close_results(self, after: int, latest: int) -> Generator[Batch, None, int]:
+        """Yields all that is left, given the latest time held. Returns the time from which it can go on."""
 
     def hold(self, name: str, records: Batch) -> None:
         self.spools[name].append(records)
@@ -47,46 +69,84 @@ class TimedProcessor(BatchProcessor):
 
     def process_input(self, name: str, batch: Batch) -> Output:
         # An origin's clock has refused its late records. These come from one that had ended, and went on.
-        in_time, rejected = pc.greater_equal(moments(batch), self._reached), []
+        in_time, rejected = pc.greater_equal(moments(batch), max(self.reached, self._closed)), []
         if not pc.all(in_time, min_count=0, skip_nulls=False).as_py():
             in_time = in_time.fill_null(False)
             entered = [
                 each for each in batch.column_names if each in METADATA or not each.startswith(RESERVED)
             ]
-            rejected.append(Rejected(batch.filter(pc.invert(in_time)).select(entered), "Late", _LATE))
+            message = _CLOSED if self._closed >= self.reached else _LATE
+            rejected.append(Rejected(batch.filter(pc.invert(in_time)).select(entered), "Late", message))
             batch = batch.filter(in_time)
+        self._has_ended = False
         places = pa.arange(self._arrived, self._arrived + batch.num_rows)
         self._arrived += batch.num_rows
         self.hold(name, batch.append_column(PLACE, places))
         return Output(rejected=rejected)
 
     def advance(self, watermark: int) -> Iterator[Output]:
-        if watermark > self._reached and any(self.spools.values()):
-            with self.workspace.explaining():
-                for result in self.release(self._reached, watermark):
-                    yield Output({MAIN: as_records(result)})
-        self._reached = max(self._reached, watermark)
         if watermark == END:
-            self._reached = BEGINNING
-            for spool in self.spools.values():
-                spool.replace(())
-
-    def watermark(self, of_input: int) -> int:
-        return END if of_input == END else self._reached
+            yield from self._emit(self._end())
+        elif watermark > self.reached:
+            if any(self.spools.values()):
+                yield from self._emit(self.release(self.reached, watermark))
+            self.reached = watermark
 
     def finish(self) -> Iterator[Output]:
-        return self.advance(END)
+        if self._at_end != "StayOpen":
+            yield from self.advance(END)
+        elif any(self.spools.values()):
+            self._warn(_HOLDS)
+
+    def _end(self) -> Iterator[Batch]:
+        if self._has_ended:
+            return
+        latest = max((each.latest() for each in self.spools.values()), default=BEGINNING)
+        if self._at_end == "Close":
+            self._closed = max(self._closed, self.reached)
+            if latest != BEGINNING:
+                self._closed = max(self._closed, (yield from self.close_results(self.reached, latest)))
+        elif latest != BEGINNING:
+            yield from self.release_all(self.reached)
+        self.reached, self.flushed, self._has_ended = BEGINNING, self._arrived, True
+
+    def release_all(self, after: int) -> Iterator[Batch]:
+        yield from self.release(after, END)
+        for spool in self.spools.values():
+            spool.replace(())
+
+    def _emit(self, results: Iterator[Batch]) -> Iterator[Output]:
+        with self.workspace.explaining():
+            for result in results:
+                yield Output({MAIN: as_records(result)})
+
+    def withdraw_watermark(self, beyond: int) -> None:
+        if self.reached > beyond:
+            self.reached = BEGINNING
 
     def snapshot(self) -> bytes | None:
-        if self._reached == BEGINNING and not any(self.spools.values()):
-            return None
-        facts = {"reached": self._reached, "arrived": self._arrived}
+        if self.reached == BEGINNING and not any(self.spools.values()):
+            return None if self._closed == BEGINNING else CLOSED + str(self._closed).encode()
+        facts = {
+            "reached": self.reached,
+            "arrived": self._arrived,
+            "flushed": self.flushed,
+            "closed": self._closed,
+        }
         return Snapshot(facts, {name: spool.table() for name, spool in self.spools.items()}).encode()
 
     def restore(self, snapshot: bytes) -> None:
+        if snapshot.startswith(CLOSED):
+            self._closed = int(snapshot.removeprefix(CLOSED))
+            return
         stored = Snapshot.decode(snapshot)
-        self._reached, self._arrived = stored.facts["reached"], stored.facts["arrived"]
-        for name, table in stored.tables.items():
+        self.reached, self._arrived = stored.facts["reached"], stored.facts["arrived"]
+        self.flushed = stored.facts.get("flushed", 0)
+        if self._at_end != "Forget":
+            self._closed = stored.facts.get("closed", BEGINNING)
+        # A stage with one input does not mind what that is called.
+        names = stored.tables if stored.tables.keys() <= self.spools.keys() else self.spools
+        for name, table in zip(names, stored.tables.values(), strict=True):
             self.spools[name].append(table)
 
     def close(self) -> None:
