@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from functools import cache
+from itertools import compress
 
 import duckdb
 import pyarrow as pa
@@ -138,6 +139,14 @@ def null_keys(data: bytes, names: Iterable[str]) -> list[str]:
     """Those of these keys that have the value null somewhere in the text."""
     text = as_array(data)
     return [name for name in names if pc.match_substring_regex(text, rf"{_key(name)}\s*:\s*null").true_count]
+
+
+def quoted_in(data: bytes, names: Iterable[str]) -> set[str]:
+    """Those of these names that stand between two quotes in the text, as a key does."""
+    given = list(names)
+    spelled = pa.array([name.encode(errors="surrogatepass") for name in given], pa.binary())
+    found = pc.is_in(spelled, pc.split_pattern(as_array(data), '"').values)
+    return set(compress(given, found.to_pylist()))
 
 
 def _members(kinds: k.Kinds, long_decimals: bool) -> list[tuple[str, str]]:

@@ -14,10 +14,12 @@ from headrace.stages.decoding import json_arrow, json_values
 from headrace.stages.decoding import kinds as k
 from headrace.stages.decoding.declared import Declared
 from headrace.stages.decoding.json_uniform import read_uniform
-from headrace.stages.decoding.problems import MALFORMED, MISFIT, Problem, UnreadableError
+from headrace.stages.decoding.known_fields import MOST_FIELDS, MOST_PADDED, carried, remembered
+from headrace.stages.decoding.problems import MALFORMED, MISFIT, Problem
 
 _WORTH_A_PATTERN = 2000
 _SAMPLE_LINES = 256
+_SAMPLE_BYTES = 32 << 10
 _MOST_CELLS = 4_000_000
 
 
@@ -35,18 +37,27 @@ class JsonRecords:
 
     def decode(self, data: bytes, lines: int, known: k.Kinds) -> tuple[Batch, list[Problem], k.Kinds]:
         """The records of so many lines, the lines that make none, and the fields that are then known."""
-        inferred = {} if self._only_declared else known
+        if self._only_declared:
+            return *self._decode(data, lines, {})[:2], known
+        inferred = _likely_in(data, known)
+        records, problems, kinds = self._decode(data, lines, inferred)
+        # A key with an unusual escape in it was overlooked, and keeps its type all the same.
+        if overlooked := {name: known[name] for name in kinds if name in known and name not in inferred}:
+            records, problems, kinds = self._decode(data, lines, inferred | overlooked)
+        return records, problems, remembered(known, kinds)
+
+    def _decode(self, data: bytes, lines: int, inferred: k.Kinds) -> tuple[Batch, list[Problem], k.Kinds]:
         settled = inferred | self._declared
         _check_size(settled, lines)
         records = read_uniform(data, settled) if lines >= _WORTH_A_PATTERN else None
         if records is None:
             records = json_arrow.read_clean(data, settled, ignore_others=self._only_declared)
         if records is not None and records.num_rows == lines:
-            return _naming_absent(_with_json_types(records, settled), data), [], known
+            return _naming_absent(_with_json_types(records, settled), data), [], inferred
         block = _MixedBlock(data, self._declared, only_declared=self._only_declared)
         kinds, records = block.read(inferred)
         problems = sorted(block.problems, key=lambda each: each.line)
-        return _naming_absent(records, data), problems, known if self._only_declared else kinds
+        return _naming_absent(records, data), problems, kinds
 
 
 class _MixedBlock:
@@ -108,6 +119,9 @@ class _MixedBlock:
             record = json_values.parse(line)
             if isinstance(record, str):
                 self.problems.append(Problem(number, MALFORMED, record, line))
+            elif len(record) > MOST_FIELDS and not self._only_declared:
+                message = f"the record has over {MOST_FIELDS} fields; name those to read in columns"
+                self.problems.append(Problem(number, MALFORMED, message, line))
             else:
                 self._records[number] = record
 
@@ -116,11 +130,9 @@ class _MixedBlock:
             return self._declared
         records = (record for _, record in sorted(self._records.items()))
         kinds = k.settle_fields(settled, records) | self._declared
-        if len(kinds) > k.MOST_FIELDS:
-            raise UnreadableError(
-                f"the records have over {k.MOST_FIELDS} fields; name those to read in columns"
-            )
         _check_size(kinds, len(self._lines))
+        if len(kinds) > MOST_FIELDS + MOST_PADDED and len(self._lines) > 1:
+            raise TooSparseError(len(self._lines) // 2)
         return kinds
 
     def _read_safe(self, kinds: k.Kinds) -> tuple[pa.Array, Batch] | None:
@@ -155,6 +167,15 @@ class _MixedBlock:
         if self._only_declared:
             record = {name: record.get(name) for name in self._declared}
         return record | {name: json_values.as_text(record.get(name)) for name in loose} if loose else record
+
+
+def _likely_in(data: bytes, known: k.Kinds) -> k.Kinds:
+    """The known fields that this block is to have. Its start mostly settles that."""
+    if len(known) <= MOST_PADDED:
+        return known
+    start = carried(known, json_arrow.quoted_in(data[:_SAMPLE_BYTES], known))
+    is_settled = len(start) == len(known) or len(data) <= _SAMPLE_BYTES
+    return start if is_settled else carried(known, json_arrow.quoted_in(data, known))
 
 
 def _naming_absent(records: Batch, data: bytes) -> Batch:

@@ -15,7 +15,6 @@ Kind: TypeAlias = "str | list[Kind] | dict[str, Kind] | None"
 Kinds: TypeAlias = dict[str, Kind]
 
 BIGINT, DOUBLE, BOOLEAN, VARCHAR, JSON = "BIGINT", "DOUBLE", "BOOLEAN", "VARCHAR", "JSON"
-MOST_FIELDS = 2000
 _MOST_NESTED_FIELDS = 200
 _DEEPEST = 12
 _DECIMAL_DIGITS = 38

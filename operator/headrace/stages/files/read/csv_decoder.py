@@ -10,6 +10,7 @@ from headrace.plugin.batch import Batch, with_absent
 from headrace.plugin.expressions import canonical_type
 from headrace.plugin.suggest import did_you_mean
 from headrace.stages.decoding import kinds as k
+from headrace.stages.decoding.known_fields import MOST_FIELDS, carried, remembered
 from headrace.stages.decoding.problems import MISFIT, UnreadableError
 from headrace.stages.files.read import csv_values
 from headrace.stages.files.read.csv_layout import Layout
@@ -48,8 +49,8 @@ class Csv(Decoder):
         missing = [name for name in self._declared if name not in self._names]
         if config.columns and len(missing) == len(config.columns):
             raise UnreadableError("the header has none of the columns; check header, skipRows and delimiter")
-        if len(self._names) > k.MOST_FIELDS:
-            raise UnreadableError(f"the header has over {k.MOST_FIELDS} fields")
+        if len(self._names) > MOST_FIELDS and not config.columns:
+            raise UnreadableError(f"the header has over {MOST_FIELDS} fields; name those to read in columns")
         for name in missing:
             warn(f"a file has no column '{name}', so it is NULL{did_you_mean(name, self._names)}")
         if lines := self._layout.title_lines:
@@ -82,6 +83,8 @@ class Csv(Decoder):
                     keep = pc.and_not(keep, misfits)
         kinds = self._reading.kinds
         kinds.update({name: k.VARCHAR for name in self._declared if name not in kinds})
+        kinds = carried(kinds, {*columns, *self._declared})
+        self._reading.kinds = remembered(self._reading.kinds, kinds)
         records = pa.table(
             {
                 name: columns[name] if name in columns else pa.nulls(len(table), k.arrow_type(kinds[name]))

@@ -14,6 +14,7 @@ from headrace.plugin.batch import Batch, Unparsed, with_absent
 from headrace.plugin.fields import fields_named
 from headrace.plugin.text import Renderer, plain
 from headrace.stages.decoding.declared import distinct_names
+from headrace.stages.decoding.known_fields import carried, remembered
 from headrace.stages.files.paths import printable
 from headrace.stages.files.read.decoding import Reading
 from headrace.stages.files.read.files import UNREADABLE, Block, InputFile
@@ -105,16 +106,16 @@ class ParquetFile(InputFile):
         settled = {field.name: field.type for field in self._reading.parquet or ()}
         known = {name.lower(): name for name in settled}
         declared = {column.name.lower() for column in self._reading.config.declared()}
-        columns = {name: pa.nulls(batch.num_rows, kind) for name, kind in settled.items()}
-        absent = set(columns)
-        for given, column in zip(distinct_names(batch.schema.names), batch.columns, strict=True):
-            name = known.get(given.lower(), given)
-            absent.discard(name)
+        names = [known.get(given.lower(), given) for given in distinct_names(batch.schema.names)]
+        columns = {
+            name: pa.nulls(batch.num_rows, kind) for name, kind in carried(settled, set(names)).items()
+        }
+        for name, column in zip(names, batch.columns, strict=True):
             is_free = name not in settled or name.lower() in declared
             columns[name] = plain(column) if is_free else self._widened(name, plain(column), settled[name])
-        table = pa.table(columns)
-        self._reading.parquet = table.schema
-        return with_absent(table, absent)
+        types = {name: column.type for name, column in columns.items()}
+        self._reading.parquet = pa.schema(remembered(settled, types))
+        return with_absent(pa.table(columns), set(columns).difference(names))
 
     def _widened(self, name: str, column: pa.Array, settled: pa.DataType) -> pa.Array:
         """The column in a type that holds both its own values and those of the settled type."""
