@@ -115,7 +115,7 @@ def report_latency(records: int) -> None:
         return None
 
     port, sent, seeded = free_port(), [], random.Random(1)
-    origin = {"type": "socket.read", "config": {"port": port, "format": "json"}}
+    origin = {"type": "socket.read", "config": {"port": port, "format": "json", "host": "127.0.0.1"}}
     destination = {"type": "http.write", "config": {"connection": "sink"}}
     with (
         receiver() as (url, arrivals),

@@ -27,7 +27,11 @@ async def test_the_service_follows_the_ports_of_the_job(kube, kubernetes):
         assert engine["readinessProbe"]["tcpSocket"] == {"port": 8080}
         assert {"name": "HEADRACE_EXPOSED", "value": "true"} in engine["env"]
 
-        kube.apply(pipeline(origin={"type": "socket.read", "config": {"port": 5514, "protocol": "UDP"}}))
+        kube.apply(
+            pipeline(
+                origin={"type": "socket.read", "config": {"port": 5514, "protocol": "UDP", "anonymous": True}}
+            )
+        )
         await asyncio.to_thread(eventually, lambda: ports() == [("UDP", 5514)])
         assert kube.get("service", status["name"])["spec"]["clusterIP"] == service["spec"]["clusterIP"]
 

@@ -82,7 +82,7 @@ def test_a_whole_import_is_valid_and_states_no_default_and_no_secret(tmp_path):
     assert spec(out / "job-orders-eu.yaml") == {"pipeline": {"name": "orders-eu"}}
     assert spec(out / "connection-shop-db.yaml") == {
         "type": "postgres",
-        "config": {"host": "db", "database": "shop", "user": "etl"},
+        "config": {"host": "db", "database": "shop", "user": "etl", "sslMode": "prefer"},
         "secrets": {"password": {"name": "shop-db", "key": "password"}},
     }
     assert "shop-db/password: --write-secrets would write it" in report

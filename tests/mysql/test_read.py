@@ -120,6 +120,14 @@ def test_a_check_says_what_a_user_lacks_and_never_the_password(pair, mysql, conn
     assert (refused.value.reason, "sesame" in str(refused.value)) == ("AuthenticationFailed", False)
 
 
+def test_a_password_for_another_machine_needs_a_verified_server(connect, authority, monkeypatch):
+    monkeypatch.setattr("headrace.stages.tls.is_loopback", lambda _: False)
+    with pytest.raises(StageError, match=r"CERTIFICATE_VERIFY_FAILED.*caCertificate.*tls: false"):
+        checks(connect())
+    for settled in ({"tls": False}, {"caCertificate": authority.cert_pem.bytes().decode()}):
+        assert checks(connect(**settled))["tls"].detail.startswith("TLS")
+
+
 def test_tls_verifies_the_server_and_shows_it_a_client_certificate(pair, mysql, connect, authority):
     issued = authority.issue_cert("client")
     client = {"clientCertificate": issued.cert_chain_pems[0], "clientKey": issued.private_key_pem}

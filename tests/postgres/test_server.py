@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import pytest
 import trustme
 
+from headrace.stages import tls
 from tests.postgres.harness import LARGE_TEXT, LOGGED, Pair
 from tests.support.postgres import Database, postgres_server
 from tests.support.waiting import eventually
@@ -37,18 +38,38 @@ def configured(server, **settings):
         change(["ALTER SYSTEM RESET ALL"])
 
 
-def test_tls_checks_the_server_and_shows_a_client_certificate(pair, postgres):
-    authority = trustme.CA()
-    served, client = (
-        authority.issue_cert("127.0.0.1"),
-        authority.issue_cert("postgres", common_name="postgres"),
-    )
+def tls_settings(server, authority):
+    served = authority.issue_cert("127.0.0.1")
     files = {"ssl_cert_file": served.cert_chain_pems[0], "ssl_key_file": served.private_key_pem}
     files["ssl_ca_file"] = authority.cert_pem
     for name, pem in files.items():
-        (file := postgres.folder / "data" / name).write_bytes(pem.bytes())
+        (file := server.folder / "data" / name).write_bytes(pem.bytes())
         file.chmod(0o600)
         os.chown(file, file.parent.stat().st_uid, -1)
+    return {"ssl": "on", **{name: name for name in files}}
+
+
+def test_a_password_for_another_machine_needs_a_server_that_the_system_trusts(
+    pair, postgres, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(tls, "is_loopback", lambda _: False)
+    authority = trustme.CA()
+    pair.wire("query: SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()", write="table: seen")
+    assert "sslMode: disable" in pair.failure().message
+    with configured(postgres, **tls_settings(postgres, authority)):
+        assert "caCertificate" in pair.failure().message
+        authority.cert_pem.write_to_path(tmp_path / "trusted.pem")
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "trusted.pem"))
+        pair.run()
+        assert pair.target.value("SELECT * FROM seen") is True
+    for connection in pair.rig.connections.values():
+        connection["config"]["sslMode"] = "disable"
+    pair.run()
+
+
+def test_tls_checks_the_server_and_shows_a_client_certificate(pair, postgres):
+    authority = trustme.CA()
+    client = authority.issue_cert("postgres", common_name="postgres")
     client.cert_chain_pems[0].write_to_path(pair.rig.mounts.secrets / "postgres/certificate")
     client.private_key_pem.write_to_path(pair.rig.mounts.secrets / "postgres/key")
     pair.wire("query: SELECT client_dn FROM pg_stat_ssl WHERE pid = pg_backend_pid()", write="table: seen")
@@ -57,7 +78,7 @@ def test_tls_checks_the_server_and_shows_a_client_certificate(pair, postgres):
     source["secrets"]["clientCertificate"] = {"name": "postgres", "key": "certificate"}
     source["secrets"]["clientKey"] = {"name": "postgres", "key": "key"}
     assert "does not support SSL" in pair.failure().message
-    with configured(postgres, ssl="on", **{name: name for name in files}):
+    with configured(postgres, **tls_settings(postgres, authority)):
         pair.run()
         assert "CN=postgres" in pair.target.value("SELECT * FROM seen")
         source["config"]["caCertificate"] = trustme.CA().cert_pem.bytes().decode()

@@ -108,6 +108,14 @@ def test_nothing_counts_as_written_unless_the_broker_confirms_it(tmp_path, rabbi
     assert flow.totals.out == 0
 
 
+def test_a_password_for_another_machine_is_not_sent_to_a_plain_port(tmp_path, rabbit, queue, monkeypatch):
+    monkeypatch.setattr("headrace.stages.tls.is_loopback", lambda _: False)
+    rabbit.send(queue, numbered(1))
+    flow = reader(tmp_path, rabbit, queue=queue)
+    assert "tls: false" in flow.failure().message
+    assert connected(flow, rabbit, tls=False).run().values() == [0]
+
+
 def test_tls_logins_and_the_check(tmp_path, rabbit, queue, authority, capfd):
     rabbit.send(queue, numbered(1))
     flow = reader(tmp_path, rabbit, queue=queue)

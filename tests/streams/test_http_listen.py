@@ -147,6 +147,8 @@ def test_a_port_that_is_taken(tmp_path):
     flow, port = listener(tmp_path)
     with socket.create_server(("127.0.0.1", port)):
         assert f"cannot listen on port {port} of 127.0.0.1: Address already in use" in flow.failure().message
-    flow.pipeline["stages"].append({"name": "twin", "type": "socket.read", "config": {"port": port}})
+    flow.pipeline["stages"].append(
+        {"name": "twin", "type": "socket.read", "config": {"port": port, "anonymous": True}}
+    )
     with pytest.raises(InvalidError, match=f"listens on TCP port {port} too"):
         flow.grant()

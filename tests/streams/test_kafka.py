@@ -212,6 +212,19 @@ def test_tls_with_a_client_certificate_and_sasl(tmp_path, kafka, authority, capf
     assert "hunter" not in refused + "".join(capfd.readouterr())
 
 
+def test_a_password_for_another_machine_needs_a_broker_that_the_system_trusts(
+    tmp_path, kafka, authority, monkeypatch
+):
+    monkeypatch.setattr("headrace.stages.tls.is_loopback", lambda _: False)
+    with front(kafka, serving_context(authority), ("ada", "hunter2")) as broker:
+        config = {"brokers": [broker], "saslMechanism": "PLAIN", "username": "ada"}
+        flow = reader(tmp_path, kafka).connect("kafka", config, password="hunter2")
+        assert "tls: false" in flow.failure().message
+        (tmp_path / "trusted.pem").write_text(authority.pem)
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "trusted.pem"))
+        assert flow.run().values() == []
+
+
 def test_topics_are_discovered(kafka):
     kafka.create("other")
     config = Kafka(brokers=[kafka.broker])

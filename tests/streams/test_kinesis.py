@@ -162,6 +162,18 @@ def test_records_expire_before_they_are_read(tmp_path, amazon, monkeypatch):
     assert flow.configure(onGap="Skip").run().values() == [0, 2, 3]
 
 
+def test_a_running_reader_is_overtaken_by_the_retention(tmp_path, amazon, monkeypatch):
+    stream = Stream(amazon, 1)
+    stream.send(numbered(1))
+    flow = stream.reader(tmp_path, follow=True, pollInterval="20ms")
+    later = type("Clock", (), {"time": lambda: time.time() + 2 * 86400, "monotonic": time.monotonic})
+    with flow.running("Failed") as report:
+        eventually(lambda: flow.out)
+        del stream.inside.shards[shard(0)].records[1]
+        monkeypatch.setattr(origin, "time", later)
+        assert report.result(60).reason == "DataGap"
+
+
 def test_a_shard_or_the_stream_is_gone(tmp_path, amazon):
     stream = Stream(amazon, 2)
     flow = stream.reader(tmp_path).run()

@@ -19,7 +19,7 @@ TRADITIONAL = b"<34>Oct  1 22:14:15 web-2 su[9]: failed: twice"
 
 
 def test_lines_over_tcp_with_one_too_long_one_bad_and_one_unended(tmp_path):
-    flow = reading(tmp_path, "socket.read", port=(port := free_port()), maxMessageSize="1Ki")
+    flow = reading(tmp_path, "socket.read", anonymous=True, port=(port := free_port()), maxMessageSize="1Ki")
     with flow.running():
         listens(port)
         with socket.create_connection(("127.0.0.1", port)) as sender:
@@ -32,8 +32,15 @@ def test_lines_over_tcp_with_one_too_long_one_bad_and_one_unended(tmp_path):
     assert flow.grant().plan.guarantee == "BestEffort"
 
 
+def test_a_certificate_of_the_server_alone_keeps_no_sender_out(tmp_path, authority):
+    flow = reading(tmp_path, "socket.read", port=free_port()).connect("listener", {}, **authority.serving)
+    assert "anonymous: true" in flow.failure().message
+
+
 def test_a_stop_commits_all_that_was_received(tmp_path):
-    flow = reading(tmp_path, "socket.read", port=(port := free_port()), format="text", rateLimit=500)
+    flow = reading(
+        tmp_path, "socket.read", anonymous=True, port=(port := free_port()), format="text", rateLimit=500
+    )
     with flow.running():
         listens(port)
         with socket.create_connection(("127.0.0.1", port), 60) as sender:
@@ -45,7 +52,7 @@ def test_a_stop_commits_all_that_was_received(tmp_path):
 
 
 def test_syslog_in_both_forms_and_both_framings_over_tls(tmp_path, authority):
-    flow = reading(tmp_path, "socket.read", port=(port := free_port()), format="syslog")
+    flow = reading(tmp_path, "socket.read", anonymous=True, port=(port := free_port()), format="syslog")
     context = ssl.create_default_context(cadata=authority.pem)
     with flow.connect("listener", {}, **authority.serving).running():
         listens(port)
@@ -71,7 +78,7 @@ def test_syslog_in_both_forms_and_both_framings_over_tls(tmp_path, authority):
 
 def test_datagrams(tmp_path):
     options = {"protocol": "UDP", "format": "syslog", "envelope": {"peer": "peer"}}
-    flow = reading(tmp_path, "socket.read", port=(port := free_port()), **options)
+    flow = reading(tmp_path, "socket.read", anonymous=True, port=(port := free_port()), **options)
     with flow.running(), socket.socket(type=socket.SOCK_DGRAM) as sender:
         eventually(lambda: sender.sendto(TRADITIONAL + b"\n", ("127.0.0.1", port)) and flow.out)
     assert (flow.out[0]["message"], flow.out[0]["peer"]) == ("failed: twice", "127.0.0.1")

@@ -87,9 +87,11 @@ def test_the_same_bucket_on_another_server_is_another_system_unless_it_is_an_ali
     def bucket(endpoint, **more):
         return ConnectionSpec(type="s3", config={"bucket": "lake", "endpoint": endpoint}, **more)
 
-    apart = pair("x", "x", bucket("http://one:9000"), bucket("http://two:9000"))
+    apart = pair("x", "x", bucket("https://one:9000"), bucket("https://two:9000"))
     assert systems(apart) == ["s3://lake/x#one:9000", "s3://lake/x#two:9000"]
-    joined = pair("x", "x", bucket("http://one:9000", aliases=["http://two:9000"]), bucket("http://two:9000"))
+    joined = pair(
+        "x", "x", bucket("https://one:9000", aliases=["https://two:9000"]), bucket("https://two:9000")
+    )
     assert is_joined(joined) and systems(joined) == ["s3://lake/x"]
 
 

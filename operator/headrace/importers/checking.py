@@ -9,6 +9,7 @@ from headrace.analysis.folder import check_manifests
 from headrace.analysis.manifests import Problem, load_sources
 from headrace.api.model import Json
 from headrace.api.pipeline import UNSUPPORTED
+from headrace.importers.consents import plain_text_note, state_consents
 from headrace.importers.credentials import Scrubber, holds_credential
 from headrace.importers.draft import Connection, Migration, Note, Source, Stage
 from headrace.importers.manifests import Manifest, connection_manifest, job_manifest, pipeline_manifest
@@ -34,6 +35,7 @@ def check(migration: Migration) -> list[Outcome]:
     scrubber = Scrubber(migration.secret_values())
     for stage in (it for source in migration.sources for each in source.pipelines for it in each.stages):
         _withhold_credential(stage)
+    state_consents(migration)
     return [_outcome(each, migration, scrubber) for each in migration.sources]
 
 
@@ -71,6 +73,7 @@ def _outcome(source: Source, migration: Migration, scrubber: Scrubber) -> Outcom
     ]
     gaps += [_as_note(each) for each in problems if each.severity == "Error"]
     notes = [*source.notes, *(_as_note(each) for each in problems if each.severity == "Warning")]
+    notes += filter(None, map(plain_text_note, connections))
     gaps, notes = (
         [Note(each.place, scrubber.text(each.message)) for each in found] for found in (gaps, notes)
     )

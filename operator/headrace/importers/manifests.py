@@ -14,6 +14,9 @@ from headrace.stages.registry import connection_type, stage_type
 
 Manifest = dict[str, Json]
 
+# Defaults that mean more where they are stated.
+_CONSENTS = (("mode", "Append"), ("read", "New"))
+
 
 def pipeline_manifest(pipeline: Pipeline, scrubber: Scrubber) -> Manifest:
     spec = _without_defaults(pipeline.spec, schema_of(PipelineSpec))
@@ -92,7 +95,11 @@ def _without_defaults(value: Json, schema: Schema) -> Json:
         name: each for choice in alternatives(schema) for name, each in choice.get("properties", {}).items()
     }
     kept = {name: _without_defaults(item, child_schema(schema, name)) for name, item in value.items()}
-    return {name: item for name, item in kept.items() if not options or _says(item, options.get(name, {}))}
+    return {
+        name: item
+        for name, item in kept.items()
+        if not options or (name, item) in _CONSENTS or _says(item, options.get(name, {}))
+    }
 
 
 def _says(value: Json, option: Schema) -> bool:

@@ -45,7 +45,12 @@ def test_a_variable_in_an_address_is_a_gap_until_it_is_asked_for(tmp_path, monke
     assert "--var HOST" in result.said("gaps") and "--var STAGE" in result.said("gaps")
     assert "inner.example.com" not in result.everything and LOGIN["password"] not in result.everything
     config = imported(tmp_path, text, None, "--var", "HOST", "--var", "STAGE=dev").spec("connection-shop")
-    assert config["config"] == {"host": "inner.example.com", "database": "shop", "user": "etl_dev"}
+    assert config["config"] == {
+        "host": "inner.example.com",
+        "database": "shop",
+        "user": "etl_dev",
+        "sslMode": "prefer",
+    }
 
 
 @pytest.mark.parametrize(

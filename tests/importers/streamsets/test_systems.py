@@ -259,7 +259,11 @@ def test_a_credential_in_a_query_or_a_description_is_not_written(tmp_path):
 )
 def test_sockets_listen(tmp_path, kind, options, config):
     origin = stage("in", kind, [], {"ports": ["9995"], **options})
-    assert imported(tmp_path, export(origin, files("out", "in"))).config("in") == {"port": 9995, **config}
+    assert imported(tmp_path, export(origin, files("out", "in"))).config("in") == {
+        "port": 9995,
+        "anonymous": True,
+        **config,
+    }
 
 
 def test_a_token_in_a_header_of_any_name_goes_to_the_secret(tmp_path):

@@ -99,7 +99,8 @@ def _place(foreign: Foreign, columns: Sequence[Column], *, follow: bool) -> dict
     if foreign.kind == "socket":
         port = foreign.need("SERVER_PORT")
         protocol = "TCP" if foreign.flag("IS_TCP") else "UDP"
-        return {"port": int(port) if re.fullmatch("[0-9]{1,5}", port) else port, "protocol": protocol}
+        number = int(port) if re.fullmatch("[0-9]{1,5}", port) else port
+        return {"port": number, "protocol": protocol, "anonymous": True}
     start = foreign.get("STARTING_TIME", "STREAM_INITIAL_POSITION", "INITIAL_POSITION") or "LATEST"
     config: dict[str, Json] = {"startFrom": _STARTS.get(start.upper(), start), "follow": follow}
     if any(each.name == ARRIVAL and each.is_hidden for each in columns):

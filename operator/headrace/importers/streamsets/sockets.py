@@ -65,4 +65,4 @@ def _listen(chain: Chain, config: dict[str, Json]) -> None:
     if len(ports) != 1 or not ports[0].isdecimal() or len(ports[0]) > 5:
         raise GapError("it is translated only for one port; use a socket.read for each")
     chain.setting = replace(chain.setting, starts_over=False)
-    add_origin(chain, "socket.read", {"port": int(ports[0]), **config}, can_follow=False)
+    add_origin(chain, "socket.read", {"port": int(ports[0]), "anonymous": True, **config}, can_follow=False)

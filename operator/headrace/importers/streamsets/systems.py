@@ -53,7 +53,12 @@ def database(chain: Chain) -> tuple[str, jdbc.Database]:
 
 def _encryption(options: Options) -> dict[str, str]:
     """The stage's own options for it, as properties of the driver."""
-    modes = {"DISABLED": "", "REQUIRED": "require", "VERIFY_CA": "verify-ca", "VERIFY_FULL": "verify-full"}
+    modes = {
+        "DISABLED": "disable",
+        "REQUIRED": "require",
+        "VERIFY_CA": "verify-ca",
+        "VERIFY_FULL": "verify-full",
+    }
     if mode := options.choice("sslMode", modes):
         return {"sslmode": mode}
     return {"ssl": "true"} if options.flag("useSsl") else {}

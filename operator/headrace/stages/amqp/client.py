@@ -25,6 +25,8 @@ T = TypeVar("T")
 logging.getLogger("aiormq").setLevel(logging.CRITICAL + 1)
 
 _LOST = "the connection was lost, or the broker cannot be reached; check host, port and tls"
+_TLS_FAILED = "TLS failed; check tls, caCertificate and clientCertificate"
+_SILENT = "no answer came in time; a broker that is short of memory or disk holds publishers up"
 _CAUSES: tuple[tuple[type[BaseException], str], ...] = (
     (exceptions.ProbableAuthenticationError, "the login was refused; check username and password"),
     (exceptions.AuthenticationError, "the broker does not offer this way to log in"),
@@ -34,8 +36,8 @@ _CAUSES: tuple[tuple[type[BaseException], str], ...] = (
     (exceptions.ChannelPreconditionFailed, "the broker's settings for it are in conflict; its log says how"),
     (exceptions.InvalidFrameError, "the broker refused; check virtualHost and the user's access to it"),
     (exceptions.DeliveryError, "the broker did not take a message; a queue may be full"),
-    (ssl.SSLError, "TLS failed; check tls, caCertificate and clientCertificate"),
-    (TimeoutError, "no answer came in time; a broker that is short of memory or disk holds publishers up"),
+    (ssl.SSLError, _TLS_FAILED),
+    (TimeoutError, _SILENT),
 )
 
 
@@ -69,6 +71,8 @@ class Client:
 
     def failure(self, action: str, cause: str = _LOST) -> StageError:
         message = f"cannot {action} (Connection '{self._connection.name}'): {cause}"
+        if self._channel is None and cause in (_LOST, _TLS_FAILED, _SILENT):
+            message += self._config.tls_advice(self._connection.secrets)
         is_unreached = self._channel is None or cause == _LOST
         return StageError(message, reason="ConnectFailed" if is_unreached else "AmqpFailed", retryable=True)
 
@@ -78,7 +82,7 @@ class Client:
 
     async def _connect(self) -> Channel:
         config, secret = self._config, self._connection.secret
-        url = URL(config.endpoint()).with_query(
+        url = URL(config.endpoint(self._connection.secrets)).with_query(
             name="headrace", auth="plain" if config.username else "external"
         )
         if config.username:
@@ -86,7 +90,8 @@ class Client:
             if not (password := (secret("password") or "").rstrip("\r\n")):
                 raise StageError("the secret password is empty", reason="SecretInvalid", retryable=True)
             url = url.with_user(config.username).with_password(password)
-        self.broker = aiormq.Connection(url, context=client_context(config, secret) if config.tls else None)
+        context = client_context(config, secret) if url.scheme == "amqps" else None
+        self.broker = aiormq.Connection(url, context=context)
         self.broker.vhost = config.virtual_host
         await self.broker.connect()
         self._channel = cast(Channel, await self.broker.channel())

@@ -15,7 +15,7 @@ from headrace.plugin.drivers import require_driver
 from headrace.plugin.probe import Check
 from headrace.stages.messages.config import ReadsMessages, Size, WritesMessages
 from headrace.stages.timing import TimeLimit
-from headrace.stages.tls import TlsClient
+from headrace.stages.tls import OptionalTls
 
 if TYPE_CHECKING:
     from headrace.plugin.context import Context, OpenConnection
@@ -27,7 +27,7 @@ Name = Annotated[str, Field(pattern=r"^([-_.:@#,/+ A-Za-z0-9]|\$\{run\.\w+\})+$"
 RoutingKey = Annotated[str, Field(max_length=255)]
 
 
-class Amqp(TlsClient):
+class Amqp(OptionalTls):
     """One virtual host of a RabbitMQ broker."""
 
     secret_options = ("password", "clientCertificate", "clientKey")
@@ -38,15 +38,17 @@ class Amqp(TlsClient):
     username: str | None = Field(
         default=None, min_length=1, description="Left out, the clientCertificate is the login."
     )
-    tls: bool = Field(default=False, description="Whether to connect with TLS.")
     timeout: TimeLimit = Field(default="30s", description="How long the broker may take to answer.")
+
+    def hosts(self) -> list[str]:
+        return [self.host]
 
     def secrets_problem(self, given: Collection[str]) -> str | None:
         if bool(self.username) != ("password" in given):
             return "the option username and the secret password go together"
         if not self.username and "clientCertificate" not in given:
             return "give username and the secret password, or the secret clientCertificate"
-        return self.tls_problem(given, enabled=self.tls)
+        return self.tls_problem(given)
 
     def check(self, connection: OpenConnection) -> Iterable[Check]:
         require_driver("aiormq", "amqp")
@@ -54,12 +56,15 @@ class Amqp(TlsClient):
 
         return [Check(name="connect", detail=describe_broker(connection))]
 
-    def endpoint(self) -> str:
+    def endpoint(self, given: Collection[str]) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host.lower()
-        return f"amqps://{host}:{self.port or 5671}" if self.tls else f"amqp://{host}:{self.port or 5672}"
+        if self.uses_tls(given):
+            return f"amqps://{host}:{self.port or 5671}"
+        return f"amqp://{host}:{self.port or 5672}"
 
     def address(self) -> str:
-        return self.endpoint() + f"/{quote(self.virtual_host, safe='')}" * (self.virtual_host != "/")
+        endpoint = self.endpoint(["password" if self.username else "clientCertificate"])
+        return endpoint + f"/{quote(self.virtual_host, safe='')}" * (self.virtual_host != "/")
 
 
 class _OnAmqp(StageConfig):

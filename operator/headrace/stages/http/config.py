@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, field_validator
 
 from headrace.stages.timing import TimeLimit
-from headrace.stages.tls import TlsClient
+from headrace.stages.tls import AllowPlainHttp, TlsClient, plain_http_problem
 
 _HEADER_NAME = r"^[-!#$%&'*+.^_`|~0-9A-Za-z]+$"
 _CREDENTIAL_HEADER = re.compile(r"authorization|cookie|api-?key|token$|secret", re.IGNORECASE)
@@ -53,6 +53,7 @@ class Http(TlsClient):
     api_key_header: str = Field(
         default="X-API-Key", pattern=_HEADER_NAME, description="The header that carries the secret apiKey."
     )
+    allow_plain_http: AllowPlainHttp = False
     connect_timeout: TimeLimit = Field(default="10s", description="The longest wait for a connection.")
     timeout: TimeLimit = Field(default="30s", description="The longest time for a whole request.")
 
@@ -73,7 +74,8 @@ class Http(TlsClient):
             return "the option username and the secret password go together"
         if "token" in given and "password" in given:
             return "give either the secret token or the secret password"
-        return self.tls_problem(given)
+        is_allowed = self.allow_plain_http or {"token", "password", "apiKey"}.isdisjoint(given)
+        return self.tls_problem(given) or plain_http_problem("url", self.url, is_allowed=is_allowed)
 
     def address(self) -> str:
         parts = urlsplit(self.url or "http://")

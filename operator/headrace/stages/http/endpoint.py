@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from headrace.api.model import seconds
 from headrace.plugin.errors import StageError
 from headrace.stages.http.config import Http, url_problem
-from headrace.stages.tls import Secret, client_context
+from headrace.stages.tls import Secret, client_context, plain_http_problem
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,10 @@ def open_endpoint(config: Http, secret: Secret) -> Endpoint:
     url = config.url or _line(secret, "url") or ""
     if problem := url_problem(url):
         raise StageError(f"the secret url {problem}", reason="SecretInvalid")
+    if problem := plain_http_problem(
+        "the secret url", url, is_allowed=bool(config.url or config.allow_plain_http)
+    ):
+        raise StageError(problem, reason="SecretInvalid")
     headers = dict(config.headers)
     if token := _line(secret, "token"):
         headers["Authorization"] = f"Bearer {token}"

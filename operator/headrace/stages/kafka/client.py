@@ -12,7 +12,7 @@ from headrace.plugin.context import OpenConnection
 from headrace.plugin.errors import StageError
 from headrace.stages.kafka.config import Kafka
 from headrace.stages.timing import StoppedError
-from headrace.stages.tls import client_context
+from headrace.stages.tls import client_context, system_authorities
 
 T = TypeVar("T")
 Handle = TypeVar("Handle", Consumer, Producer)
@@ -90,6 +90,8 @@ class Client:
         cause = _CAUSES.get(error.code(), f"Kafka reports {error.name().lstrip('_')}")
         if error.code() in _SILENCE:
             cause = f"no answer came within {self._config.timeout}; check brokers, tls and the login"
+        if error.code() in (*_SILENCE, KafkaError._SSL):
+            cause += self._config.tls_advice(self._connection.secrets)
         message = f"cannot {action} (Connection '{self._connection.name}'): {cause}"
         is_unreached = error.code() in (*_SILENCE, KafkaError._AUTHENTICATION, KafkaError._SSL)
         return StageError(message, reason="ConnectFailed" if is_unreached else "KafkaFailed", retryable=True)
@@ -100,7 +102,8 @@ class Client:
 
     def _security(self) -> dict[str, Any]:
         config, secret = self._config, self._connection.secret
-        protocol = "sasl_" * bool(config.sasl_mechanism) + ("ssl" if config.tls else "plaintext")
+        uses_tls = config.uses_tls(self._connection.secrets)
+        protocol = "sasl_" * bool(config.sasl_mechanism) + ("ssl" if uses_tls else "plaintext")
         certificate = secret("clientCertificate")
         settings = {
             "security.protocol": protocol,
@@ -108,12 +111,13 @@ class Client:
             "sasl.username": config.username,
             "sasl.password": (secret("password") or "").rstrip("\r\n") or None,
             "ssl.ca.pem": config.ca_certificate,
+            "ssl.ca.location": system_authorities() if uses_tls and not config.ca_certificate else None,
             "ssl.certificate.pem": certificate,
             "ssl.key.pem": secret("clientKey") or certificate,
             "enable.ssl.certificate.verification": config.verify_tls,
             "ssl.endpoint.identification.algorithm": "https" if config.verify_tls else "none",
         }
-        if config.tls:
+        if uses_tls:
             # Only to check the certificates: librdkafka's own complaint does not say which is wrong.
             client_context(config, secret)
         return {name: value for name, value in settings.items() if value is not None}

@@ -16,7 +16,7 @@ from headrace.plugin.probe import Check, Found
 from headrace.stages.messages.config import Size, WritesMessages
 from headrace.stages.messages.logs import ReadsLog
 from headrace.stages.timing import TimeLimit
-from headrace.stages.tls import TlsClient
+from headrace.stages.tls import OptionalTls
 
 if TYPE_CHECKING:
     from headrace.plugin.context import Context, OpenConnection
@@ -28,23 +28,25 @@ Broker = Annotated[str, Field(pattern=r"^([-._A-Za-z0-9]+|\[[0-9A-Fa-f:.]+\])(:[
 Topic = Annotated[str, Field(pattern=r"^([-._A-Za-z0-9]|\$\{run\.\w+\})+$", max_length=249)]
 
 
-class Kafka(TlsClient):
+class Kafka(OptionalTls):
     """A Kafka cluster."""
 
     secret_options = ("password", "clientCertificate", "clientKey")
 
     brokers: list[Broker] = Field(min_length=1, description="Some of its brokers, as host:port.")
-    tls: bool = Field(default=False, description="Whether to connect with TLS.")
     sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = Field(
         default=None, description="How to log in, with username and the secret password."
     )
     username: str | None = Field(default=None, min_length=1, description="For SASL.")
     timeout: TimeLimit = Field(default="30s", description="How long the brokers may stay silent.")
 
+    def hosts(self) -> list[str]:
+        return [re.sub(r":\d+$", "", each) for each in self.brokers]
+
     def secrets_problem(self, given: Collection[str]) -> str | None:
         if len({bool(self.sasl_mechanism), bool(self.username), "password" in given}) > 1:
             return "the options saslMechanism and username and the secret password go together"
-        return self.tls_problem(given, enabled=self.tls)
+        return self.tls_problem(given)
 
     def check(self, connection: OpenConnection) -> Iterable[Check]:
         topics = list(self.discover(connection, None))

@@ -15,7 +15,7 @@ from headrace.plugin.drivers import require_driver
 from headrace.plugin.probe import Check, Found
 from headrace.stages.messages.logs import ReadsLog
 from headrace.stages.timing import TimeLimit
-from headrace.stages.tls import TlsClient
+from headrace.stages.tls import AllowPlainHttp, TlsClient, plain_http_problem
 
 if TYPE_CHECKING:
     from headrace.plugin.context import Context, OpenConnection
@@ -31,11 +31,12 @@ class Kinesis(TlsClient):
     endpoint: str | None = Field(
         default=None, pattern=r"^https?://[^\s@/?#]+/?$", description="A URL in place of the region's own."
     )
+    allow_plain_http: AllowPlainHttp = False
 
     def secrets_problem(self, given: Collection[str]) -> str | None:
         if given and not {"accessKeyId", "secretAccessKey"}.issubset(given):
             return "give both the secrets accessKeyId and secretAccessKey, or none"
-        return None
+        return plain_http_problem("endpoint", self.endpoint, is_allowed=self.allow_plain_http)
 
     def check(self, connection: OpenConnection) -> Iterable[Check]:
         return [Check(name="connect", detail=f"{len(self.discover(connection, None))} streams are visible")]

@@ -44,6 +44,8 @@ class _Reader:
     lag: float | None = None
     # It has all that this run wants of it; with follow, all that it will ever have.
     is_through: bool = False
+    # The `as_of` of the place at which it last looked for a gap.
+    checked: int | None = None
 
 
 class KinesisOrigin(MessageOrigin):
@@ -113,6 +115,10 @@ class KinesisOrigin(MessageOrigin):
     def _poll(self, reader: _Reader) -> Iterator[Emission]:
         name, asked = reader.shard.id, time.time()
         reader.due = time.monotonic() + _PAUSE_SECONDS
+        as_of = self._places[name].as_of
+        if as_of < asked - self._retention and reader.checked != as_of:
+            # An open iterator passes over expired records without a word. Opening it anew looks for them.
+            reader.iterator, reader.checked = None, as_of
         try:
             page = self._client.records(self._config.stream, name, reader.iterator or self._open(name))
         except TryAgainError as error:

@@ -13,7 +13,7 @@ from headrace.stages.database.options import DatabaseConnection, Name
 from headrace.stages.database.read_options import DatabaseRead
 from headrace.stages.database.write_options import DatabaseWrite
 from headrace.stages.timing import TimeLimit
-from headrace.stages.tls import TlsClient
+from headrace.stages.tls import OptionalTls
 
 if TYPE_CHECKING:
     from headrace.plugin.context import Context, OpenConnection
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from headrace.plugin.probe import Check, Found
 
 
-class MySql(TlsClient, DatabaseConnection):
+class MySql(OptionalTls, DatabaseConnection):
     """A MySQL or MariaDB server."""
 
     secret_options = ("password", "clientCertificate", "clientKey")
@@ -31,10 +31,10 @@ class MySql(TlsClient, DatabaseConnection):
     port: int = Field(default=3306, ge=1, le=65535, description="Its port.")
     database: Name = Field(description="Where a table is, if its name does not say.")
     user: Name = Field(description="Whom to log in as.")
-    tls: bool = Field(
-        default=False, description="Insist on TLS. Otherwise it is used where offered, unverified."
-    )
     connect_timeout: TimeLimit = Field(default="10s", description="How long to wait for the server.")
+
+    def hosts(self) -> list[str]:
+        return [self.host]
 
     def address(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
@@ -47,7 +47,7 @@ class MySql(TlsClient, DatabaseConnection):
         return table if "." in table else f"{self.database}.{table}"
 
     def secrets_problem(self, given: Collection[str]) -> str | None:
-        return self.tls_problem(given, enabled=self.tls)
+        return self.tls_problem(given)
 
     def check(self, connection: OpenConnection) -> Iterable[Check]:
         _require_driver()

@@ -44,14 +44,22 @@ class Session:
         self.name = connection.name
         timeout = max(1, round(seconds(config.connect_timeout)))
         self._driver: Any
-        with self._translating(connection.concealed):
+
+        def explained(text: str) -> str:
+            return connection.concealed(text) + (
+                config.tls_advice(connection.secrets) if "SSL" in text else ""
+            )
+
+        with self._translating(explained):
             self._driver = _Driver(
                 host=config.host,
                 port=config.port,
                 user=config.user,
                 password=(connection.secret("password") or "").rstrip("\r\n").encode(),
                 database=config.database,
-                ssl=client_context(config, connection.secret) if config.tls else None,
+                ssl=client_context(config, connection.secret)
+                if config.uses_tls(connection.secrets)
+                else None,
                 connect_timeout=timeout,
                 read_timeout=timeout,
                 autocommit=True,

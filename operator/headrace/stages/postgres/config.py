@@ -13,6 +13,7 @@ from headrace.stages.database.execute_options import DatabaseExecute
 from headrace.stages.database.options import DatabaseConnection, Name
 from headrace.stages.database.read_options import DatabaseRead
 from headrace.stages.database.write_options import DatabaseWrite
+from headrace.stages.tls import is_exposed
 
 if TYPE_CHECKING:
     from headrace.plugin.context import Context, OpenConnection
@@ -39,7 +40,9 @@ class Postgres(DatabaseConnection):
     database: Name = Field(description="The database.")
     user: Name = Field(description="The role to log in as.")
     ssl_mode: Literal["disable", "prefer", "require", "verify-ca", "verify-full"] | None = Field(
-        default=None, description="As in libpq. By default prefer, or verify-full with a caCertificate."
+        default=None,
+        description="As in libpq. By default verify-full with a caCertificate, or if a credential goes to "
+        "another machine, and otherwise prefer.",
     )
     ca_certificate: str | None = Field(
         default=None, pattern="-----BEGIN CERTIFICATE-----", description="The authority to trust, as PEM."
@@ -49,6 +52,10 @@ class Postgres(DatabaseConnection):
     def address(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
         return f"postgres://{host.lower()}:{self.port}"
+
+    def ssl_mode_with(self, given: Collection[str]) -> str:
+        is_verified = self.ca_certificate or is_exposed([self.host], given)
+        return self.ssl_mode or ("verify-full" if is_verified else "prefer")
 
     def qualified(self, table: str) -> str:
         return table if "." in table else f"{DEFAULT_SCHEMA}.{table}"

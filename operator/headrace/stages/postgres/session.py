@@ -1,7 +1,6 @@
 """One connection to PostgreSQL, set up so that values have one spelling and come back exactly."""
 
 import select
-import ssl
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,6 +15,7 @@ from headrace.plugin.errors import StageError
 from headrace.stages.database.segment import short_hash
 from headrace.stages.postgres.config import Postgres
 from headrace.stages.postgres.failures import cause, explaining
+from headrace.stages.tls import implied_tls_advice, system_authorities
 
 _OLDEST_VERSION = 130000
 _SETTINGS = """
@@ -122,6 +122,9 @@ def _connect(connection: OpenConnection, name: str, replication: bool) -> psycop
             driver = psycopg.connect(text, autocommit=True, prepare_threshold=None)
     except psycopg.Error as error:
         reason = connection.concealed(cause(error)).rpartition("failed: ")[2].removeprefix("FATAL: ")
+        is_implied = config.ssl_mode_with(connection.secrets) != "prefer" and not config.ssl_mode
+        if is_implied and not config.ca_certificate and ("SSL" in reason or "certificate" in reason):
+            reason = f"{reason}. {implied_tls_advice('sslMode: disable')}"
         raise StageError(
             f"cannot connect to {place}: {reason}", reason="ConnectFailed", retryable=True
         ) from None
@@ -143,9 +146,9 @@ def _options(config: Postgres, connection: OpenConnection, folder: Path) -> dict
         if pem:
             Path(files[option]).touch(0o600)
             Path(files[option]).write_text(pem)
-    mode = config.ssl_mode or ("verify-full" if config.ca_certificate else "prefer")
+    mode = config.ssl_mode_with(connection.secrets)
     if mode.startswith("verify") and not config.ca_certificate:
-        files["sslrootcert"] = ssl.get_default_verify_paths().cafile or "system"
+        files["sslrootcert"] = system_authorities() or "system"
     return files | {
         "host": config.host,
         "port": config.port,

@@ -15,6 +15,7 @@ from headrace.stages.database.read_options import DatabaseRead
 from headrace.stages.database.write_options import DatabaseWrite
 from headrace.stages.snowflake.names import folded, parts_of
 from headrace.stages.timing import TimeLimit
+from headrace.stages.tls import AllowPlainHttp, plain_http_problem
 
 if TYPE_CHECKING:
     from headrace.plugin.context import Context, OpenConnection
@@ -49,6 +50,7 @@ class Snowflake(DatabaseConnection):
         pattern=r"^https?://[-._A-Za-z0-9]+(:[0-9]{1,5})?/?$",
         description="A URL in place of the account's own, as for a private link.",
     )
+    allow_plain_http: AllowPlainHttp = False
     check_revocation: bool = Field(default=True, description="Whether certificates are checked by OCSP.")
     connect_timeout: TimeLimit = Field(default="30s", description="How long a login may take.")
     timeout: TimeLimit = Field(default="2h", description="How long a statement may take, with its retries.")
@@ -58,7 +60,7 @@ class Snowflake(DatabaseConnection):
             return "give one of the secrets privateKey, password and token"
         if "privateKeyPassphrase" in given and "privateKey" not in given:
             return "the secret privateKeyPassphrase needs the secret privateKey"
-        return None
+        return plain_http_problem("endpoint", self.endpoint, is_allowed=self.allow_plain_http)
 
     def address(self) -> str:
         return f"snowflake://{self.account.lower()}"

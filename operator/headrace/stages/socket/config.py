@@ -11,6 +11,7 @@ from headrace.plugin.config import Connections, Dataset
 from headrace.stages.listening.config import Listens
 from headrace.stages.messages.config import Size
 from headrace.stages.timing import TimeLimit
+from headrace.stages.tls import is_loopback
 
 if TYPE_CHECKING:
     from headrace.plugin.context import Context
@@ -23,6 +24,7 @@ class SocketRead(Listens):
     attributes = {"peer": "VARCHAR", "timestamp": "TIMESTAMPTZ"}
 
     protocol: Literal["TCP", "UDP"] = Field(default="TCP", description="A datagram is one message.")
+    anonymous: bool = Field(default=False, description="Admit senders without a certificate.")
     framing: Literal["Lines", "OctetCounting"] | None = Field(
         default=None, description="TCP: how messages are parted. By default Lines, and for syslog either."
     )
@@ -34,7 +36,18 @@ class SocketRead(Listens):
     def _check_protocol(self) -> Self:
         if self.protocol == "UDP" and (self.connection or self.framing):
             raise ValueError("UDP has neither TLS nor framing, so leave out connection and framing")
+        if not (self.connection or self.admits_anyone()):
+            by_certificate = "name a listener Connection with a clientCaCertificate, or " * (
+                self.protocol == "TCP"
+            )
+            raise ValueError(
+                f"whoever reaches the port could send records; {by_certificate}set anonymous: true"
+            )
         return self
+
+    def admits_anyone(self) -> bool:
+        """Whether its options say so, or keep it to this machine."""
+        return self.anonymous or bool(self.host and is_loopback(self.host))
 
     def guarantee(self) -> Guarantee:
         return "BestEffort"

@@ -7,6 +7,7 @@ from collections.abc import Generator, Iterator
 from headrace.plugin.context import Context
 from headrace.plugin.errors import StageError
 from headrace.plugin.origin import Emission, Position
+from headrace.stages.listening.config import Listener
 from headrace.stages.listening.sockets import bound_socket, serving_tls
 from headrace.stages.messages.background import Background, Inbox
 from headrace.stages.messages.origin import MessageOrigin
@@ -21,6 +22,14 @@ class SocketOrigin(MessageOrigin):
         connection = context.connections[config.connection] if config.connection else None
         if connection and "token" in connection.secrets:
             message = "a socket cannot check a token; to admit only some senders, set clientCaCertificate"
+            raise StageError(message, reason="ConnectionInvalid")
+        listener = connection.config if connection else None
+        if not (
+            config.admits_anyone() or (isinstance(listener, Listener) and listener.client_ca_certificate)
+        ):
+            message = (
+                "its Connection admits any sender; give it a clientCaCertificate, or set anonymous: true"
+            )
             raise StageError(message, reason="ConnectionInvalid")
         self._tls = serving_tls(connection)
         self._inbox = Inbox(context.writer)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Literal
 
@@ -9,6 +10,7 @@ from pydantic import Field
 
 from headrace.plugin.config import ConnectionConfig
 from headrace.plugin.errors import StageError
+from headrace.stages.tls import AllowPlainHttp, plain_http_problem
 
 if TYPE_CHECKING:
     from headrace.plugin.context import OpenConnection
@@ -34,6 +36,11 @@ class S3(ConnectionConfig):
         default=None, pattern="-----BEGIN CERTIFICATE-----", description="The authority to trust, as PEM."
     )
     verify_tls: bool = Field(default=True, description="Whether to check the server's certificate.")
+    allow_plain_http: AllowPlainHttp = False
+
+    def secrets_problem(self, given: Collection[str]) -> str | None:
+        """Without keys, the pod's own credentials would be sent."""
+        return plain_http_problem("endpoint", self.endpoint, is_allowed=self.allow_plain_http)
 
     def address(self) -> str:
         return f"s3://{self.bucket}"
