@@ -170,7 +170,7 @@ def test_output_inherits_metadata_and_table(tmp_path):
     after = "{type: compute, config: {fields: [{name: still, expr: _hr_table || _hr_source}]}}"
     result = transform(tmp_path, given, python(code), after)
     assert result.out == [{"id": 1, "seen": "here", "still": "shop.ordershere"}]
-    assert table_of(CAPTURED["out"][0]) == info.but(types=())
+    assert table_of(CAPTURED["out"][0]) == info.but(types=(), origin="in")
     transform(tmp_path, given, python("def transform(record, emit): pass"))
     assert [(each.num_rows, table_of(each).load) for each in CAPTURED["out"]] == [(0, "1")]
 

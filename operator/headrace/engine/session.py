@@ -176,7 +176,7 @@ class Session:
                 origin = config.open(context)
                 self._cleanup.callback(origin.close)
                 start = offsets.starting_position(stage.name, self._recovered.own, self._recovered.merged)
-                if start.splits and not config.reads_everything():
+                if start.splits and (config.read == "All" or not config.reads_everything()):
                     self._site.feeds.resumed.add(stage.name)
                 self._taps.append(Tap(stage.name, origin, start, config.rate_limit, self._site.plan.sample))
                 if config.event_time or stage.is_timed:
