@@ -59,4 +59,4 @@ def test_kills_among_changes_and_ddl_leave_the_target_equal_to_the_source(pair):
             if type_.startswith("decimal") and name in pair.source.columns(table):
                 pair.source.run(_RETYPE.format(table=table, column=name, type="decimal(40,2)"))
     pair.assert_equal(*workload.tables)
-    assert pair.target.tables == sorted(["_hr_commits", "_hr_segments", *workload.tables])
+    assert pair.target.tables == sorted(["_hr_commits", "_hr_segments", "_hr_writers", *workload.tables])

@@ -57,4 +57,4 @@ def test_kills_among_changes_and_ddl_leave_the_target_equal_to_the_source(pair):
     pair.assert_equal(*workload.tables)
     assert len(pair.slots) == 1
     staging = pair.target.rows("SELECT tablename FROM pg_tables WHERE schemaname = '_headrace'")
-    assert staging == [("commits",)]
+    assert sorted(staging) == [("commits",), ("writers",)]

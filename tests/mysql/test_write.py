@@ -15,7 +15,7 @@ from tests.support.victim import Trap
 
 pytestmark = pytest.mark.server("mysql")
 
-_OWN = ["_hr_commits", "_hr_segments"]
+_OWN = ["_hr_commits", "_hr_segments", "_hr_writers"]
 
 
 def test_records_are_appended_or_with_keys_upserted_and_only_equal_keys_match(pair, send):

@@ -4,6 +4,7 @@ A new field adds a column, and a missing one leaves its column alone. Where a ty
 widened if that loses nothing. Otherwise it is renamed with the time, and a new one takes its place.
 """
 
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -70,3 +71,7 @@ def versioned_name(column: str, taken: Collection[str], now: datetime, longest: 
         if name not in taken:
             break
     return name
+
+
+def is_versioned(column: str) -> bool:
+    return bool(re.search(r"_\d{8}_\d{4}(_\d+)?$", column))

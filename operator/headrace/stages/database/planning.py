@@ -1,38 +1,23 @@
 """Works out where a batch goes, and in what shape."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import Protocol
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.plugin.batch import Batch
+from headrace.plugin.context import Context
 from headrace.plugin.errors import StageError
+from headrace.plugin.fields import find_field
 from headrace.plugin.tables import TableInfo
+from headrace.stages.database.claims import Claim
+from headrace.stages.database.dialect import Dialect
 from headrace.stages.database.drift import EXACT_IN_DOUBLE
-from headrace.stages.database.rows import Claims, keys_to_match
-from headrace.stages.database.segment import Segment
-from headrace.stages.database.target import Existing, Target
+from headrace.stages.database.rows import keys_to_match, with_scope
+from headrace.stages.database.segment import Segment, history_of
+from headrace.stages.database.target import Target
 from headrace.stages.database.write_options import DatabaseWrite, Placement
-
-
-class Dialect(Protocol):
-    """What planning needs to know of a database."""
-
-    @property
-    def default_schema(self) -> str: ...
-
-    def quote(self, *parts: str) -> str: ...
-
-    def look_up(self, schema: str, placement: Placement) -> Existing | None:
-        """Raises whatever would make a commit to that table fail, and can be known now."""
-
-    def types_for(self, fields: pa.Schema, info: TableInfo | None, keys: Collection[str]) -> dict[str, str]:
-        """Of each field that has a type. One that has had no value yet is left out."""
-
-    def widest(self, one: str, other: str, /) -> str | None:
-        """The narrowest type that holds every value of both, or None."""
 
 
 @dataclass(frozen=True)
@@ -41,9 +26,20 @@ class Shape:
     segment: Segment
     # The column of each field that is written, and the columns that this batch lacks.
     fields: dict[str, str]
+    claim: Claim
+    # Which origin and table it is of. The rows of two are never staged together.
+    part: tuple[str, str] = ("", "")
+    # The columns of all its fields, also of those that have had no value yet.
+    named: tuple[str, ...] = ()
+    is_load: bool = False
     absent: tuple[str, ...] = ()
     applies_changes: bool = False
     is_tried: bool = False
+
+    @property
+    def place(self) -> tuple[str, ...]:
+        """The table, and the scope in it."""
+        return self.segment.target, *self.segment.scope.values()
 
     def continues(self, segment: Segment) -> bool:
         names = ("columns", "keys", "absent", "soft")
@@ -51,33 +47,38 @@ class Shape:
 
 
 class Planner:
-    def __init__(self, config: DatabaseWrite, dialect: Dialect, native: str | None) -> None:
+    def __init__(self, config: DatabaseWrite, context: Context, dialect: Dialect, native: str | None) -> None:
+        self._context = context
         self._native = native
         self._config = config
         self._dialect = dialect
-        self._claims = Claims(config)
         self._targets: dict[tuple[str, str], Target] = {}
-        # For each target: the load that it was last emptied for, and the columns that were ever absent.
-        self._loads: dict[str, str] = {}
+        # For each place, the load that it was last emptied for; for each target, the columns ever absent.
+        self._loads: dict[object, str] = {}
         self._absent: dict[str, set[str]] = {}
 
     def shape(self, batch: Batch, info: TableInfo | None) -> Shape:
         placement = self._config.placement(info.name if info else None)
         target = self._target(placement)
-        if info:
-            self._claims.claim(target.name, info)
         fields = target.columns_for(batch.column_names)
         schema = self._as_held(batch, target, info)
         own_key = target.table.primary_key if target.table else ()
         key_fields = keys_to_match(self._config, placement, info, list(fields), own_key)
         keys = tuple(fields[key] for key in key_fields)
-        columns = target.take(self._wanted(target, schema, info, key_fields), keys)
+        wanted = self._wanted(target, schema, info, key_fields)
+        scope = self._scope(placement, fields)
+        # A scope's column keeps its type, since other writers' rows are found by it.
+        columns = target.take(
+            wanted | {name: target.types[name] for name in scope if name in target.types}, keys
+        )
         applies_changes = bool(keys and info and info.changelog)
         lacking = info.absent if info and applies_changes else ()
         absent = tuple(fields[name] for name in lacking if fields.get(name) in columns)
         ever_absent = self._absent.setdefault(target.name, set())
         ever_absent.update(absent)
-        segment = self._segment(placement, target).but(
+        claim = self._claim(placement, info, is_keyed=bool(keys))
+        segment = self._segment(placement, target, claim).but(
+            scope=scope,
             columns=columns,
             keys=keys,
             absent=tuple(name for name in columns if name in ever_absent),
@@ -85,24 +86,40 @@ class Planner:
         )
         written = {name: column for name, column in fields.items() if column in columns}
         is_tried = bool(target.table and target.table.may_refuse(columns, keys))
-        return Shape(segment, written, absent, applies_changes, is_tried)
+        part = (info.origin, info.name) if info else ("", "")
+        is_load = bool(info and info.load)
+        return Shape(
+            segment, written, claim, part, tuple(fields.values()), is_load, absent, applies_changes, is_tried
+        )
 
-    def starts_load(self, shape: Shape, info: TableInfo | None) -> bool:
+    def starts_load(self, shape: Shape, info: TableInfo | None, is_reset: Callable[[Shape], bool]) -> bool:
         """Whether the table must be emptied before this batch."""
-        mode, target = self._config.mode, shape.segment.target
-        load = "run" if mode == "Replace" else info.load if info and mode is None else None
-        if load is None or self._loads.get(target) == load:
+        mode = self._config.mode
+        load = "run" if mode == "Replace" else info.load if info and mode != "Append" else None
+        place = (shape.place, None if mode == "Replace" else shape.part)
+        if load is None or self._loads.get(place) == load:
             return False
-        self._loads[target] = load
-        return True
+        self._loads[place] = load
+        return mode != "Upsert" or is_reset(shape)
 
     def table_to_empty(self) -> Shape | None:
         """A run that is to replace a named table, and has no records, leaves it empty."""
         if self._config.mode != "Replace" or not self._config.table:
             return None
         placement = self._config.placement(None)
-        target = self._target(placement)
-        return Shape(self._segment(placement, target), {}) if target.table else None
+        target, claim = self._target(placement), self._claim(placement, None, is_keyed=False)
+        if target.table is None:
+            return None
+        schema = with_scope(pa.table({}), placement)[0].schema
+        scope = self._scope(placement, target.columns_for(schema.names))
+        new = {
+            name: type_
+            for name, type_ in self._wanted(target, schema, None, ()).items()
+            if name not in target.types
+        }
+        target.take(new, ())
+        columns = {name: target.types[name] for name in scope}
+        return Shape(self._segment(placement, target, claim).but(scope=scope, columns=columns), {}, claim)
 
     def holds_output(self) -> bool | None:
         """Of the tables that are being written. A user's table may hold rows of any origin, or none."""
@@ -154,7 +171,28 @@ class Planner:
             self._targets[place] = Target(".".join(place), table, self._dialect.widest, follows_drift)
         return self._targets[place]
 
-    def _segment(self, placement: Placement, target: Target) -> Segment:
+    def _scope(self, placement: Placement, fields: Mapping[str, str]) -> dict[str, str]:
+        """By column."""
+        found = {find_field(name, fields): str(value) for name, value in placement.scope}
+        if None in found:
+            raise StageError(f"scope: {placement} computes that column itself", reason="InvalidOption")
+        return {fields[name]: value for name, value in found.items() if name}
+
+    def _claim(self, placement: Placement, info: TableInfo | None, *, is_keyed: bool) -> Claim:
+        context = self._context
+        # A run replaces the table once, with all that reaches the stage.
+        own = None if self._config.mode == "Replace" else info
+        origins = (own.origin,) if own and own.origin else context.feeds.origins.get(context.stage, ())
+        return Claim(
+            job=context.owner,
+            stage=context.stage,
+            origins=tuple(sorted(origins)),
+            source=own.name if own else "",
+            scope=placement.claimed_scope,
+            action=self._config.action(placement, info.keys if info else (), is_keyed=is_keyed),
+        )
+
+    def _segment(self, placement: Placement, target: Target, claim: Claim) -> Segment:
         for name in (name for columns in placement.indexes for name in columns):
             if name not in target.types:
                 raise StageError(f"indexes: {target.name} has no column '{name}'", reason="ColumnNotFound")
@@ -163,6 +201,10 @@ class Planner:
             target=self._dialect.quote(schema, placement.table),
             schema_name=schema,
             table=placement.table,
+            existed=target.table is not None,
+            job=claim.job,
+            source=claim.source,
+            history=history_of(self._context, claim.source),
             indexes=placement.indexes,
             grant_select=placement.grant_select,
         )

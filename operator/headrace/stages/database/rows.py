@@ -1,7 +1,8 @@
 """What a batch means to the table that it is written to."""
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from contextlib import suppress
+from datetime import date, datetime
 from typing import Literal
 
 import pyarrow as pa
@@ -11,6 +12,7 @@ from headrace.plugin.batch import Batch, without_metadata
 from headrace.plugin.errors import StageError
 from headrace.plugin.fields import find_field
 from headrace.plugin.tables import OP, TRUNCATE, TableInfo
+from headrace.plugin.text import plain
 from headrace.stages.database.write_options import DatabaseWrite, Placement
 
 DELETED_AT = "_sdc_deleted_at"
@@ -31,6 +33,36 @@ def fields_to_write(batch: Batch, config: DatabaseWrite, now: datetime) -> Batch
     return fields
 
 
+def scope_value(value: str | int) -> pa.Scalar:
+    """With the type that a new column gets for it."""
+    with suppress(ValueError):
+        if isinstance(value, str) and (day := date.fromisoformat(value)).isoformat() == value:
+            return pa.scalar(day)
+    return pa.scalar(value)
+
+
+def with_scope(fields: Batch, placement: Placement) -> tuple[Batch, dict[int, str]]:
+    """With the scope's columns; and why rows are refused that have another value in a field of that name."""
+    reasons: dict[int, str] = {}
+    for name, value in placement.scope:
+        own, constant = find_field(name, fields.column_names), scope_value(value)
+        if own is None:
+            fields = fields.append_column(name, pa.repeat(constant, fields.num_rows))
+            continue
+        if (column := plain(fields[own].combine_chunks())).type != pa.null():
+            try:
+                constant = pa.scalar(str(value)).cast(column.type)
+            except pa.ArrowException:
+                message = (
+                    f"scope: the value for '{name}' does not fit the field of that name, a {column.type}"
+                )
+                raise StageError(message, reason="InvalidOption") from None
+            others = pc.indices_nonzero(pc.not_equal(column, constant)).to_pylist()
+            reasons |= dict.fromkeys(others, f"its '{own}' lies outside the scope")
+        fields = fields.set_column(fields.column_names.index(own), own, pa.repeat(constant, fields.num_rows))
+    return fields, reasons
+
+
 def keys_to_match(
     config: DatabaseWrite,
     placement: Placement,
@@ -48,8 +80,9 @@ def keys_to_match(
     if None in found:
         missing = names[found.index(None)]
         raise StageError(f"the records for {placement} lack the key '{missing}'", reason="NoKey")
-    keys = tuple(filter(None, found))
-    if info and info.changelog and set(keys) != set(info.keys):
+    scope = tuple(find_field(name, fields) or name for name, _ in placement.scope) if names else ()
+    keys = tuple(dict.fromkeys([*scope, *filter(None, found)]))
+    if info and info.changelog and set(keys) != {*scope, *info.keys}:
         message = f"a delete from {info.name} has only its own key, so {placement} cannot have another"
         raise StageError(message, reason="NoKey")
     return keys
@@ -65,21 +98,3 @@ def between_truncates(batch: Batch) -> Iterator[Batch | Literal["truncate"]]:
         start = index + 1
     if start < batch.num_rows:
         yield batch.slice(start)
-
-
-class Claims:
-    """Keeps two source tables from emptying, or overwriting, each other in one target table."""
-
-    def __init__(self, config: DatabaseWrite) -> None:
-        self._mode = config.mode
-        self._sources: dict[str, TableInfo] = {}
-
-    def claim(self, target: str, info: TableInfo) -> None:
-        first = self._sources.setdefault(target, info)
-        may_merge = self._mode == "Append" or (self._mode and not (first.changelog or info.changelog))
-        if first.name != info.name and not may_merge:
-            raise StageError(
-                f"both {first.name} and {info.name} would be written to {target}. Part them with the option "
-                "tables; or, to merge tables that are not LogBased, set a mode",
-                reason="TablesCollide",
-            )

@@ -30,6 +30,20 @@ class Segment(Model):
     # It replaces the table's rows, or follows a truncate.
     clears: bool = False
     soft: bool = False
+    # It clears for good, although deletes are soft.
+    purges: bool = False
+    # The columns that bound what it clears, and their values.
+    scope: dict[str, str] = {}
+    # On the last segment of a load that replaces the table: the columns of that load.
+    keeps: tuple[str, ...] = ()
+    # Whether the table was there when the rows were staged.
+    existed: bool = False
+    # The Job, its source's table if it has just one, and which offsets of that the rows follow.
+    job: str = ""
+    source: str = ""
+    history: str = ""
+    # A statement that notes the history in the table of writers, to be run along with the rows.
+    receipt: str | None = None
     has_deletes: bool = False
     # False if its rows are all inserts, or those of a load that replaces the table.
     has_updates: bool = False
@@ -40,6 +54,21 @@ class Segment(Model):
     @property
     def name(self) -> str:
         return f"{self.schema_name}.{self.table}"
+
+    @property
+    def empties(self) -> bool:
+        return self.clears and (self.purges or not self.soft)
+
+    @property
+    def reset_command(self) -> str:
+        return f"headrace reset {self.job.rpartition('/')[2]}" + f" --table {self.source}" * bool(self.source)
+
+
+def history_of(context: Context, source: str) -> str:
+    """It changes whenever the source is read again from its start."""
+    return (
+        f"{context.writer.checkpoint_id}/{context.feeds.reset_epoch}/{context.reset_tables.get(source, '')}"
+    )
 
 
 class Commit(Model):
@@ -76,9 +105,13 @@ class Commit(Model):
     def numbers(self) -> range:
         return range(self.first, self.last + 1)
 
+    @property
+    def prefix(self) -> str:
+        """How the names of all staging tables of its Job and stage begin."""
+        return f"s{short_hash(self.checkpoint_id)}_{short_hash(self.stage)}_"
+
     def table(self, number: int) -> str:
-        owner = f"{short_hash(self.checkpoint_id)}_{short_hash(self.stage)}"
-        return f"s{owner}_{self.instance}_{self.epoch}_{number}"
+        return f"{self.prefix}{self.instance}_{self.epoch}_{number}"
 
 
 def is_abandoned(table: str, writer: Writer) -> bool:

@@ -14,13 +14,17 @@ import pyarrow.compute as pc
 
 from headrace.api.model import Json
 from headrace.plugin.batch import Batch, Rejected
+from headrace.plugin.context import Context
 from headrace.plugin.destination import Destination
+from headrace.plugin.errors import StageError
 from headrace.plugin.steps import Fields, Step, refusing_odd_values
 from headrace.plugin.tables import DELETE, INSERT, OP, table_of
+from headrace.stages.database.dialect import Dialect
 from headrace.stages.database.latest import REMOVES, SEQUENCE, absent_flag
-from headrace.stages.database.planning import Dialect, Planner, Shape
+from headrace.stages.database.ownership import Ownership
+from headrace.stages.database.planning import Planner, Shape
 from headrace.stages.database.refusals import as_rejected
-from headrace.stages.database.rows import between_truncates, fields_to_write
+from headrace.stages.database.rows import between_truncates, fields_to_write, with_scope
 from headrace.stages.database.segment import Segment
 from headrace.stages.database.write_options import DatabaseWrite
 
@@ -29,22 +33,30 @@ class StagedDestination(Destination):
     # The source system whose own types it has.
     native: ClassVar[str | None] = None
 
-    def __init__(self, config: DatabaseWrite, dialect: Dialect) -> None:
+    def __init__(self, config: DatabaseWrite, context: Context, dialect: Dialect) -> None:
         self._options = config
-        self._planner = Planner(config, dialect, self.native)
-        # Those written since the last `prepare`.
+        self._database = dialect
+        self._planner = Planner(config, context, dialect, self.native)
+        self.ownership = Ownership(config, context, dialect)
+        # Those written since the last `prepare`, and the shape that each was begun with.
         self.segments: list[Segment] = []
-        # The target that was written last, and the place of each target's last segment.
+        self._shapes: list[Shape] = []
+        # The target that was written last, and where in `segments` each place's and part's last one is.
         self._last: str | None = None
-        self._open: dict[str, int] = {}
+        self._open: dict[object, int] = {}
+        # By place: the columns that have arrived since it was emptied.
+        self._loaded: dict[tuple[str, ...], set[str]] = {}
 
     @abstractmethod
-    def create(self, segment: Segment, *, is_tried: bool) -> Segment:
+    def create(self, segment: Segment) -> Segment:
         """Makes a staging table, and returns the segment with its name."""
 
     @abstractmethod
     def load(self, segment: Segment, columns: Mapping[str, pa.Array]) -> dict[int, str]:
         """Adds rows to the staging table. Returns why it refused any, by their place in `columns`."""
+
+    @abstractmethod
+    def begin_trial(self, segment: Segment) -> None: ...
 
     @abstractmethod
     def try_out(self, segment: Segment, rows: range) -> dict[int, str]:
@@ -57,16 +69,28 @@ class StagedDestination(Destination):
     def seal(self, segments: Sequence[Segment]) -> Json:
         """Makes them durable, and returns what `commit` is to be given."""
 
+    def flushed(self, segments: Sequence[Segment]) -> Sequence[Segment]:
+        """The segments once all their rows are in their staging tables, with the columns' names there."""
+        return segments
+
     def steps(self, fields: Fields) -> Sequence[Step]:
         is_native = fields.table and fields.table.dialect == self.native
         return () if is_native else refusing_odd_values(fields)
 
     def write(self, batch: Batch) -> Sequence[Rejected]:
         info = table_of(batch)
-        shape = self._planner.shape(self._fields(batch), info)
+        fields, outside = self._fields(batch)
+        shape = self._planner.shape(fields, info)
+        rejected = as_rejected(
+            batch, {row: f"{shape.segment.name} refuses the row: {why}" for row, why in outside.items()}
+        )
+        if outside:
+            batch = batch.take(
+                pa.array([row for row in range(batch.num_rows) if row not in outside], pa.int64())
+            )
         if not shape.applies_changes:
-            return self._stage(batch, shape, clears=self._planner.starts_load(shape, info))
-        rejected = []
+            clears = self._planner.starts_load(shape, info, self.ownership.is_reset)
+            return rejected + self._stage(batch, shape, clears=clears)
         for part in between_truncates(batch):
             is_truncate = isinstance(part, str)
             rejected += self._stage(batch.slice(0, 0) if is_truncate else part, shape, clears=is_truncate)
@@ -79,24 +103,42 @@ class StagedDestination(Destination):
         if not self.segments and (emptied := self._planner.table_to_empty()):
             self._begin(emptied, clears=True)
         self.end_trial()
+        self.ownership.confirm()
+        self._require_distinct_keys()
         self._planner.forget()
-        segments, self.segments, self._open = self.segments, [], {}
-        return self.seal(segments) if segments else None
+        segments = self._with_new_shapes()
+        sealed = self.seal(segments) if segments else None
+        self.segments, self._shapes, self._open, self._loaded = [], [], {}, {}
+        return sealed
 
-    def _fields(self, batch: Batch) -> Batch:
-        return fields_to_write(batch, self._options, datetime.now(UTC))
+    def _fields(self, batch: Batch) -> tuple[Batch, dict[int, str]]:
+        info = table_of(batch)
+        fields = fields_to_write(batch, self._options, datetime.now(UTC))
+        return with_scope(fields, self._options.placement(info.name if info else None))
 
     def _stage(self, batch: Batch, shape: Shape, *, clears: bool) -> list[Rejected]:
         if not shape.segment.columns:
+            if clears and shape.segment.existed:
+                self._begin(shape, clears=True)
             return as_rejected(
                 batch, dict.fromkeys(range(batch.num_rows), "the record has no value to write")
             )
-        place = self._open.get(shape.segment.target)
+        place = self._open.get((shape.place, shape.part))
         # Foreign keys need the order between tables kept too.
         is_interrupted = shape.is_tried and self._last != shape.segment.target
-        if place is None or clears or is_interrupted or not shape.continues(self.segments[place]):
+        # Where the last record for a key wins, so does the order between sources.
+        is_overtaken = shape.claim.action == "Merge" and self._open.get(shape.place) != place
+        if (
+            place is None
+            or clears
+            or is_interrupted
+            or is_overtaken
+            or not shape.continues(self.segments[place])
+        ):
             place = self._begin(shape, clears=clears)
         self._last = shape.segment.target
+        if shape.place in self._loaded and (batch.num_rows or shape.applies_changes):
+            self._loaded[shape.place].update(shape.named)
         if not batch.num_rows:
             return []
         before = self.segments[place]
@@ -114,13 +156,54 @@ class StagedDestination(Destination):
         return as_rejected(batch, reasons)
 
     def _begin(self, shape: Shape, *, clears: bool) -> int:
-        segment = self.create(shape.segment.but(clears=clears), is_tried=shape.is_tried)
-        self._open[segment.target] = len(self.segments)
-        self.segments.append(segment)
-        return self._open[segment.target]
+        place = self._open[shape.place, shape.part] = self._open[shape.place] = len(self.segments)
+        # Listed at once, so that its staging table is dropped if it is refused.
+        self.segments.append(self.create(shape.segment.but(clears=clears)))
+        self._shapes.append(shape)
+        segment = self.segments[place] = self.ownership.admit(self.segments[place], shape)
+        if segment.empties:
+            self._loaded[shape.place] = set()
+        if shape.is_tried:
+            self.begin_trial(segment)
+        return place
+
+    def _with_new_shapes(self) -> list[Segment]:
+        """The last segment of each load says which columns are to remain."""
+        segments = list(self.segments)
+        for place, columns in self._loaded.items() if self._options.drift == "Follow" else ():
+            last = self._open[place]
+            segments[last] = segments[last].but(keeps=tuple(sorted(columns)))
+        return segments
+
+    def _require_distinct_keys(self) -> None:
+        """Several source tables may replace one table together, unless one would overwrite another's rows."""
+        parts: dict[object, list[tuple[tuple[str, str], Segment]]] = {}
+        for shape, segment in zip(self._shapes, self.segments, strict=True):
+            if self._options.mode == "Replace" and segment.keys and segment.rows and shape.part[1]:
+                parts.setdefault((shape.place, segment.keys), []).append((shape.part, segment))
+        for group in parts.values():
+            sources = list(dict.fromkeys(part for part, _ in group))
+            if len(sources) > 1 and self._share_a_key([(sources.index(part), each) for part, each in group]):
+                names = ", ".join(f"{table} from '{origin}'" for origin, table in sources[:3])
+                raise StageError(
+                    f"the tables that replace {group[0][1].name} ({names}) have keys in common, and would "
+                    "overwrite each other's rows. Give each a destination or an entry of tables with a "
+                    "scope, such as scope: [{name: region, value: eu}]",
+                    reason="TablesCollide",
+                )
+
+    def _share_a_key(self, numbered: Sequence[tuple[int, Segment]]) -> bool:
+        segments = self.flushed([each for _, each in numbered])
+        keys = ", ".join(map(self._database.statements.quote, segments[0].keys))
+        rows = " UNION ALL ".join(
+            f"SELECT {keys}, {number} AS hr_source FROM {each.staging}"
+            for (number, _), each in zip(numbered, segments, strict=True)
+        )
+        shared = f"SELECT 1 FROM ({rows}) s GROUP BY {keys} HAVING min(hr_source) < max(hr_source) LIMIT 1"
+        return bool(self._database.rows(shared))
 
     def _columns(self, batch: Batch, shape: Shape, segment: Segment) -> dict[str, pa.Array]:
-        fields, rows = self._fields(batch), batch.num_rows
+        fields, rows = self._fields(batch)[0], batch.num_rows
         columns = {column: fields[name].combine_chunks() for name, column in shape.fields.items()}
         columns[SEQUENCE] = pa.arange(segment.rows, segment.rows + rows)
         if shape.applies_changes and (deletes := pc.equal(batch[OP].combine_chunks(), DELETE)).true_count:

@@ -1,5 +1,6 @@
 """Decides, before anything is staged, what a table will be like once what is staged so far is published."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -9,6 +10,10 @@ from headrace.stages.database.drift import Drift, Widest, plan_drift, refusal
 
 # A table whose comment starts so follows its source's types and keys. Any other only gains columns.
 OWN_COMMENT = "Written by Headrace"
+
+
+def own_comment(job: str) -> str:
+    return f"{OWN_COMMENT} for the Job {job}" if job else OWN_COMMENT
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,12 @@ class Existing:
     @property
     def is_own(self) -> bool:
         return self.comment.startswith(OWN_COMMENT)
+
+    @property
+    def maker(self) -> str | None:
+        """The Job that made it, if its comment says so."""
+        found = re.match(rf"{OWN_COMMENT} for the Job (\S+/\S+)", self.comment)
+        return found[1] if found else None
 
     def is_unique(self, keys: Sequence[str]) -> bool:
         return frozenset(keys) in self.unique

@@ -5,15 +5,29 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, StrictInt, model_validator
 
-from headrace.plugin.config import ColumnFlow, Connections, Dataset, DestinationConfig, Options, WriteMode
+from headrace.plugin.config import (
+    ColumnFlow,
+    Connections,
+    Dataset,
+    DestinationConfig,
+    Options,
+    WriteMode,
+    require_distinct,
+)
 from headrace.plugin.errors import StageError
 from headrace.plugin.metadata import MetadataField
 from headrace.plugin.tables import TableInfo
+from headrace.stages.database.claims import Action
 from headrace.stages.database.options import DatabaseStage, Name
 
 Mode = Literal["Append", "Upsert", "Replace"]
+
+
+class ScopeColumn(Options):
+    name: Name = Field(description="The column.")
+    value: Name | StrictInt = Field(description="Its value in each row: text, a whole number or a date.")
 
 
 class _Placing(Options):
@@ -24,6 +38,10 @@ class _Placing(Options):
     )
     table: Name | None = Field(default=None, description="The table to write. By default the source's name.")
     keys: list[Name] = Field(default=[], description="What identifies a row. By default the source's key.")
+    scope: list[ScopeColumn] = Field(
+        default=[],
+        description="Constant columns that join the key, and bound all that is replaced or deleted.",
+    )
     indexes: list[list[Name]] = Field(default=[], description="The columns of each index to make.")
     grant_select: list[Name] = Field(default=[], description="Roles that may read what is written.")
 
@@ -40,6 +58,11 @@ class Placement:
     keys: tuple[str, ...]
     indexes: tuple[tuple[str, ...], ...]
     grant_select: tuple[str, ...]
+    scope: tuple[tuple[str, str | int], ...] = ()
+
+    @property
+    def claimed_scope(self) -> dict[str, str]:
+        return {name.lower(): str(value) for name, value in self.scope}
 
     def __str__(self) -> str:
         return f"{self.schema}.{self.table}" if self.schema else self.table
@@ -63,12 +86,17 @@ class DatabaseWrite(_Placing, DatabaseStage, DestinationConfig):
     drift: Literal["Follow", "Fail"] = Field(
         default="Follow", description="Whether a new or retyped field changes the table, or fails the run."
     )
+    take_over_from: list[Name] = Field(
+        default=[], description="Jobs whose output this one takes over, as after a rename."
+    )
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         placings: list[_Placing] = [self, *self.tables]
         if any(not columns for each in placings for columns in each.indexes):
             raise ValueError("an index needs at least one column")
+        for each in placings:
+            require_distinct(column.name for column in each.scope)
         if self.deletes == "Soft" and self.mode in ("Append", "Replace"):
             raise ValueError(f"mode {self.mode} applies no deletes, so it cannot go with deletes: Soft")
         return self
@@ -88,6 +116,7 @@ class DatabaseWrite(_Placing, DatabaseStage, DestinationConfig):
             tuple(mapping.keys or self.keys),
             tuple(map(tuple, mapping.indexes or self.indexes)),
             tuple(mapping.grant_select or self.grant_select),
+            tuple((each.name, each.value) for each in mapping.scope or self.scope),
         )
 
     def datasets(self, connections: Connections) -> list[Dataset]:
@@ -105,7 +134,16 @@ class DatabaseWrite(_Placing, DatabaseStage, DestinationConfig):
         return [each.source for each in self.tables]
 
     def column_flow(self) -> ColumnFlow:
-        return ColumnFlow(used=frozenset(self.keys))
+        added = {each.name: frozenset[str]() for each in self.scope}
+        return ColumnFlow(assigned=added, used=frozenset(self.keys).difference(added))
+
+    def action(self, placement: Placement, source_keys: Sequence[str], *, is_keyed: bool) -> Action:
+        """How it writes rows that it does not clear first. See `claims`."""
+        if not is_keyed:
+            return "Append"
+        stated = {name.lower() for name in placement.keys}
+        is_own_key = not source_keys or (stated and stated != {name.lower() for name in source_keys})
+        return "Merge" if self.mode == "Upsert" and is_own_key else "Upsert"
 
     def needs_whole_run(self) -> bool:
         return self.mode == "Replace"

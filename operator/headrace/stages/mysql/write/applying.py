@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from functools import partial
 
-from headrace.stages.database.latest import REMOVES, SEQUENCE, Staged
+from headrace.stages.database.applying import Statements
+from headrace.stages.database.latest import SEQUENCE, Staged
 from headrace.stages.database.refusals import refused_in
-from headrace.stages.database.rows import DELETED_AT
 from headrace.stages.database.segment import Segment
 from headrace.stages.database.target import Existing
-from headrace.stages.mysql.quoting import listed, quote
+from headrace.stages.mysql.quoting import listed, literal, quote
 from headrace.stages.mysql.session import Session
 
 # A subquery with a limit is read before the statement changes anything, so it may read the target.
@@ -24,12 +24,53 @@ class _Grouped(Staged):
         return f"(SELECT s.*, 1 AS hr_rank FROM ({newest}) n JOIN {self.rows} s ON {SEQUENCE} = hr_last)"
 
 
-def clear(session: Session, segment: Segment) -> None:
-    """TRUNCATE would end the transaction."""
-    if segment.soft:
-        session.run(f"UPDATE {segment.target} SET {DELETED_AT} = now(6) WHERE {DELETED_AT} IS NULL")
-    else:
-        session.run(f"DELETE FROM {segment.target}")
+class MySqlStatements(Statements):
+    """Its joins name the staged rows first, or the server may scan the target."""
+
+    now = "now(6)"
+    staged = _Grouped
+
+    def __init__(self, table: Existing | None = None) -> None:
+        self._table = table
+
+    def quote(self, name: str) -> str:
+        return quote(name)
+
+    def literal(self, text: str) -> str:
+        return literal(text)
+
+    def append(self, segment: Segment, rows: str) -> str:
+        return f"{super().append(segment, rows)} ORDER BY {SEQUENCE}"
+
+    def _delete(self, target: str, staged: Staged) -> str:
+        return (
+            f"DELETE {target} FROM {staged.rows} s STRAIGHT_JOIN {target} ON {self._removes(staged, target)}"
+        )
+
+    def _mark_deleted(self, target: str, staged: Staged, column: str) -> str:
+        joined = f"{staged.last()} s STRAIGHT_JOIN {target} t ON {self._removes(staged)}"
+        return f"UPDATE {joined} SET t.{column} = {self.now}"
+
+    def _upsert(self, segment: Segment, staged: Staged, surviving: str) -> Iterator[str]:
+        target, key = segment.target, quote(segment.keys[0])
+        # ON DUPLICATE KEY would also overwrite a row that matches in another unique index.
+        is_plain = self._table and not self._table.may_refuse(segment.columns, segment.keys)
+        if is_plain and not (segment.has_deletes or segment.absent):
+            changes = self._changes(segment, f"{target}.", "s.") or f"{target}.{key} = s.{key}"
+            yield f"{self.append(segment, staged.rows)} ON DUPLICATE KEY UPDATE {changes}"
+            return
+        rows, match = f"({surviving} {_READ_FIRST}) s", staged.same_key("t", "s")
+        if changes := self._changes(segment, "t.", "s."):
+            yield f"UPDATE {rows} STRAIGHT_JOIN {target} t ON {match} SET {changes}"
+        values = self._listed(segment.columns, "s.")
+        new = f"{rows} LEFT JOIN {target} t ON {match} WHERE t.{key} IS NULL"
+        yield f"{self._insert(segment)} SELECT {values} FROM {new}"
+
+
+def clear(session: Session, segment: Segment, table: Existing) -> None:
+    """A table that lacks a scope's column has no rows in that scope."""
+    if segment.scope.keys() <= table.types.keys():
+        session.run(MySqlStatements().clear(segment))
 
 
 def apply(session: Session, segment: Segment, table: Existing, rows: range) -> Iterator[tuple[int, str]]:
@@ -40,41 +81,8 @@ def apply(session: Session, segment: Segment, table: Existing, rows: range) -> I
 def _attempt(session: Session, segment: Segment, table: Existing, rows: range) -> str | None:
     staged = f"(SELECT * FROM {segment.staging} WHERE {SEQUENCE} BETWEEN {rows[0]} AND {rows[-1]})"
     session.run("SAVEPOINT attempt")
-    for statement in _statements(segment, table, staged):
+    for statement in MySqlStatements(table).apply(segment, staged):
         if reason := session.refusal(statement):
             session.run("ROLLBACK TO attempt")
             return f"{segment.name} refuses the row: {reason}"
     return None
-
-
-def _statements(segment: Segment, table: Existing, rows: str) -> Iterator[str]:
-    target, columns = segment.target, listed(segment.columns)
-    insert = f"INSERT INTO {target} ({columns}) SELECT {columns} FROM"
-    others = [quote(name) for name in segment.columns if name not in segment.keys]
-    if not segment.keys:
-        yield f"{insert} {rows} s ORDER BY {SEQUENCE}"
-        return
-    # ON DUPLICATE KEY would also overwrite a row that matches in another unique index.
-    if not (segment.has_deletes or segment.absent or table.may_refuse(segment.columns, segment.keys)):
-        updates = ", ".join(f"{target}.{name} = s.{name}" for name in others or [quote(segment.keys[0])])
-        yield f"{insert} {rows} s ORDER BY {SEQUENCE} ON DUPLICATE KEY UPDATE {updates}"
-        return
-    staged = _Grouped(quote, rows, list(segment.columns), segment.keys, segment.absent)
-    match = staged.same_key("t", "s")
-    if segment.has_deletes and not segment.soft:
-        on = staged.same_key(target, "s")
-        yield f"DELETE {target} FROM {rows} s STRAIGHT_JOIN {target} ON {on} WHERE s.{REMOVES}"
-    surviving = f"({staged.surviving(target, soft=segment.soft)} {_READ_FIRST}) s"
-    if others:
-        updates = ", ".join(f"t.{name} = s.{name}" for name in others)
-        yield f"UPDATE {surviving} STRAIGHT_JOIN {target} t ON {match} SET {updates}"
-    values = ", ".join(f"s.{quote(name)}" for name in segment.columns)
-    yield (
-        f"INSERT INTO {target} ({columns}) SELECT {values} FROM {surviving} LEFT JOIN {target} t ON {match} "
-        f"WHERE t.{quote(segment.keys[0])} IS NULL"
-    )
-    if segment.has_deletes and segment.soft:
-        yield (
-            f"UPDATE {staged.last()} s STRAIGHT_JOIN {target} t ON {match} "
-            f"SET t.{DELETED_AT} = now(6) WHERE s.{REMOVES}"
-        )

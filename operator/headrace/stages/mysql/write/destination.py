@@ -32,21 +32,22 @@ class MySqlDestination(StagedDestination):
         self._dialect = MySqlDialect(self._session)
         self._staging = Staging(self._session, context)
         self._loader = Loader(self._session)
-        self._publisher = Publisher(self._session, self._staging)
+        self._publisher = Publisher(self._session, self._staging, self._dialect, context)
         self._trial: Trial | None = None
-        super().__init__(config, self._dialect)
+        super().__init__(config, context, self._dialect)
 
     def discard_abandoned(self) -> None:
         self._staging.set_up()
+        self.ownership.has_committed = self._staging.has_committed()
 
-    def create(self, segment: Segment, *, is_tried: bool) -> Segment:
+    def create(self, segment: Segment) -> Segment:
         table = self._dialect.seen.get(segment.target)
         if table and table.is_rekeyed_by(segment.keys):
             segment = segment.but(columns=with_keys_fitted(segment.columns, segment.keys))
-        segment = self._staging.create(segment)
-        if table and is_tried:
-            self._open_trial().begin(segment, table)
-        return segment
+        return self._staging.create(segment)
+
+    def begin_trial(self, segment: Segment) -> None:
+        self._open_trial().begin(segment, self._dialect.seen[segment.target])
 
     def load(self, segment: Segment, columns: Mapping[str, pa.Array]) -> dict[int, str]:
         return self._loader.load(segment, columns)

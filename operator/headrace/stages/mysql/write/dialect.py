@@ -1,6 +1,7 @@
-"""What the planner asks about MySQL."""
+"""What the shared code of table destinations needs of MySQL."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from typing import Any
 
 import pyarrow as pa
 
@@ -8,15 +9,18 @@ from headrace.plugin.errors import StageError
 from headrace.plugin.tables import TableInfo
 from headrace.stages.database.target import Existing
 from headrace.stages.database.write_options import Placement
-from headrace.stages.mysql.catalog import Relation
+from headrace.stages.mysql.catalog import OWN_PREFIX, Relation
 from headrace.stages.mysql.errors import ServerError
 from headrace.stages.mysql.quoting import account, literal, quote
 from headrace.stages.mysql.session import Session
 from headrace.stages.mysql.write import tables, types
-from headrace.stages.mysql.write.staging import COMMITS
+from headrace.stages.mysql.write.applying import MySqlStatements
+from headrace.stages.mysql.write.staging import COMMITS, WRITERS
 
 
 class MySqlDialect:
+    statements = MySqlStatements()
+    writers_table = WRITERS
     quote = staticmethod(quote)
     widest = staticmethod(types.widest)
 
@@ -39,6 +43,29 @@ class MySqlDialect:
         for role in set(placement.grant_select) - self._accounts:
             self._require_account(role)
         return table
+
+    def run(self, statement: str) -> None:
+        self._session.run(statement)
+
+    def rows(self, query: str) -> Sequence[Sequence[Any]]:
+        return self._session.run(query)
+
+    def find(self, schema: str, table: str) -> Existing | None:
+        relation = Relation(schema, table)
+        if found := tables.find(self._session, relation):
+            self.seen[relation.sql] = found
+        return found
+
+    def has_table(self, schema: str, table: str) -> bool:
+        return bool(
+            self.rows(f"SELECT 1 FROM information_schema.TABLES WHERE {Relation(schema, table).where()}")
+        )
+
+    def is_staging(self, prefix: str) -> bool:
+        return any(name.startswith(OWN_PREFIX + prefix) for (name,) in self.rows("SHOW TABLES"))
+
+    def add_column(self, target: str, name: str, type_: str) -> None:
+        self.run(f"ALTER TABLE {target} ADD {tables.definition(name, type_, ())}")
 
     def types_for(self, fields: pa.Schema, info: TableInfo | None, keys: Collection[str]) -> dict[str, str]:
         return types.types_for(fields, info, keys, is_mariadb=self._session.is_mariadb)

@@ -7,16 +7,20 @@ also records which segments it applied.
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
+from headrace.plugin.context import Context
 from headrace.plugin.errors import StageError
 from headrace.stages.database.drift import plan_drift
+from headrace.stages.database.ownership import require_target
+from headrace.stages.database.reshaping import is_in_view, stale_columns
 from headrace.stages.database.segment import Commit, Segment, short_hash
 from headrace.stages.database.target import Existing
 from headrace.stages.mysql.catalog import Relation, indexes
 from headrace.stages.mysql.errors import ServerError
-from headrace.stages.mysql.quoting import account, literal
+from headrace.stages.mysql.quoting import account, literal, quote
 from headrace.stages.mysql.session import Session
 from headrace.stages.mysql.write import tables
 from headrace.stages.mysql.write.applying import apply, clear
+from headrace.stages.mysql.write.dialect import MySqlDialect
 from headrace.stages.mysql.write.staging import Staging
 from headrace.stages.mysql.write.types import widest
 
@@ -27,7 +31,9 @@ _TRIES_IF_DEADLOCKED = 5
 
 
 class Publisher:
-    def __init__(self, session: Session, staging: Staging) -> None:
+    def __init__(self, session: Session, staging: Staging, dialect: MySqlDialect, context: Context) -> None:
+        self._dialect = dialect
+        self._context = context
         self._session = session
         self._staging = staging
         self._granted: set[tuple[str, str]] = set()
@@ -37,7 +43,9 @@ class Publisher:
             self._session.ended_if_idle(_LONGEST_PAUSE_SECONDS),
             self._alone(commit.checkpoint_id, commit.stage, str(commit.instance)),
         ):
-            for group in groups(self._staging.pending(commit)):
+            pending = self._staging.pending(commit)
+            require_target(list(pending.values()), self._context, self._dialect)
+            for group in groups(pending):
                 shaped = {each.target: self._shape(each) for each in group.values()}
                 for tries_left in reversed(range(_TRIES_IF_DEADLOCKED)):
                     try:
@@ -46,13 +54,17 @@ class Publisher:
                     except ServerError as error:
                         if not (error.is_deadlock and tries_left):
                             raise
+            for segment in pending.values():
+                self._drop_stale_columns(segment)
         self._staging.remove(commit)
 
     def _apply(self, commit: Commit, group: Mapping[int, Segment], shaped: Mapping[str, Existing]) -> None:
         with self._session.transaction():
             for segment in group.values():
+                if segment.receipt:
+                    self._session.run(segment.receipt)
                 if segment.clears:
-                    clear(self._session, segment)
+                    clear(self._session, segment, shaped[segment.target])
                 for _, reason in apply(self._session, segment, shaped[segment.target], range(segment.rows)):
                     raise StageError(
                         f"{reason}, although it took the row when that was staged. Mend the table, and the "
@@ -62,15 +74,27 @@ class Publisher:
                     )
             self._staging.advance(commit, max(group))
 
+    def _drop_stale_columns(self, segment: Segment) -> None:
+        """One that a view, a key or a check needs stays, with no values."""
+        if stale := stale_columns(self._dialect, segment):
+            views = [
+                view for (view,) in self._session.run("SELECT VIEW_DEFINITION FROM information_schema.VIEWS")
+            ]
+            for column in (
+                each for each in stale if not is_in_view(segment.table, each, filter(None, views))
+            ):
+                with suppress(ServerError):
+                    self._session.run(f"ALTER TABLE {segment.target} DROP COLUMN {quote(column)}")
+
     def _shape(self, segment: Segment) -> Existing:
         session, relation = self._session, Relation(segment.schema_name, segment.table)
         # Another instance or stage may be about to make the same change.
         with self._alone(segment.target):
             table = tables.find(session, relation)
             if statement := tables.reshaping(session, segment, table):
-                if table and segment.clears and not segment.soft and _changes_key(table, segment):
+                if table and segment.empties and _changes_key(table, segment):
                     # The rows that are about to go might not fit the new key.
-                    clear(session, segment)
+                    clear(session, segment, table)
                 session.run(statement)
                 table = tables.find(session, relation)
             assert table

@@ -7,19 +7,21 @@ from headrace.plugin.context import Context
 from headrace.plugin.errors import StageError
 from headrace.stages.database.latest import REMOVES, SEQUENCE, absent_flag
 from headrace.stages.database.segment import Commit, Segment, is_abandoned, short_hash
+from headrace.stages.database.writers import WRITERS_COLUMNS
 from headrace.stages.mysql.catalog import OWN_PREFIX
 from headrace.stages.mysql.errors import ServerError
 from headrace.stages.mysql.quoting import literal, quote
 from headrace.stages.mysql.session import Session
 from headrace.stages.mysql.write.tables import definition, index_parts, table_options
 
-COMMITS, _SEGMENTS = f"{OWN_PREFIX}commits", f"{OWN_PREFIX}segments"
+COMMITS, WRITERS, _SEGMENTS = f"{OWN_PREFIX}commits", f"{OWN_PREFIX}writers", f"{OWN_PREFIX}segments"
 _OWN_TABLES = {
     COMMITS: (
         "checkpoint_id varchar(255), stage varchar(255), instance int, epoch bigint NOT NULL, "
         "sequence bigint NOT NULL, committed_at datetime NOT NULL, "
         "PRIMARY KEY (checkpoint_id, stage, instance)"
     ),
+    WRITERS: WRITERS_COLUMNS.format("longtext"),
     _SEGMENTS: "staging varchar(64) PRIMARY KEY, segment longtext NOT NULL",
 }
 
@@ -46,7 +48,7 @@ class Staging:
         self._indexable: set[str] = set()
 
     def set_up(self) -> None:
-        """Makes the two lasting tables if need be, and drops what this instance's earlier engines left."""
+        """Makes the lasting tables if need be, and drops what this instance's earlier engines left."""
         tables = [name for (name,) in self._session.run("SHOW TABLES") if name.startswith(OWN_PREFIX)]
         for name in _OWN_TABLES.keys() - tables:
             self._session.run(
@@ -65,6 +67,10 @@ class Staging:
                     self._session.run(f"KILL {holder}")
         self._remove(left)
         self._session.run(f"SELECT GET_LOCK({_mark('staging', _name(self._next, 0))}, 0)")
+
+    def has_committed(self) -> bool:
+        own = literal(self._next.checkpoint_id)
+        return bool(self._session.run(f"SELECT 1 FROM {COMMITS} WHERE checkpoint_id = {own} LIMIT 1"))
 
     def mark_trial(self, trial: Session) -> None:
         trial.run(f"SELECT GET_LOCK({_mark('trial', _name(self._next, 0))}, 60)")
@@ -91,6 +97,9 @@ class Staging:
                 self._indexable.add(parts)
 
     def seal(self, segments: Sequence[Segment]) -> Commit:
+        # Fails if one has been dropped, while its rows can still be read again.
+        for segment in segments:
+            self._session.run(f"SELECT 1 FROM {segment.staging} LIMIT 0")
         sealed, self._next = self._next, self._next.but(first=self._next.last + 1)
         with self._session.transaction():
             for number, segment in zip(sealed.numbers, segments, strict=True):

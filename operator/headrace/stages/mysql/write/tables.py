@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from headrace.plugin.errors import StageError
 from headrace.stages.database.drift import sparing_whole_numbers, versioned_name
 from headrace.stages.database.segment import Segment
-from headrace.stages.database.target import OWN_COMMENT, Existing
+from headrace.stages.database.target import Existing, own_comment
 from headrace.stages.mysql.catalog import Relation, describe
 from headrace.stages.mysql.columns import BLOBS, TEXTS, Column
 from headrace.stages.mysql.quoting import LONGEST_NAME, listed, quote
@@ -75,7 +75,7 @@ def reshaping(session: Session, segment: Segment, table: Existing | None) -> str
     if table is None:
         parts = [definition(name, type_, keys) for name, type_ in segment.columns.items()]
         parts += [f"PRIMARY KEY ({listed(keys)})"] if keys else []
-        options = f"{table_options(session)} COMMENT='{OWN_COMMENT}'"
+        options = f"{table_options(session)} COMMENT='{own_comment(segment.job)}'"
         return f"CREATE TABLE {segment.target} ({', '.join(parts)}) {options}"
     clauses = list(_alterations(session, segment, table))
     return f"ALTER TABLE {segment.target} {', '.join(clauses)}" if clauses else None

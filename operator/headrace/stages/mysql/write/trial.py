@@ -18,7 +18,7 @@ class Trial:
 
     def begin(self, segment: Segment, table: Existing) -> None:
         if segment.clears:
-            clear(self.session, _as_it_is(segment, table))
+            clear(self.session, _as_it_is(segment, table), table)
 
     def apply(self, segment: Segment, table: Existing, rows: range) -> dict[int, str]:
         tried = _as_it_is(segment, table)

@@ -12,6 +12,7 @@ from headrace.plugin.context import Context
 from headrace.plugin.tables import table_of
 from headrace.plugin.text import content
 from headrace.stages.database.latest import SEQUENCE
+from headrace.stages.database.ownership import require_target
 from headrace.stages.database.refusals import refused_in
 from headrace.stages.database.segment import Commit, Segment
 from headrace.stages.database.staged import StagedDestination
@@ -37,12 +38,14 @@ class PostgresDestination(StagedDestination):
         self._speller = Speller()
         self._trial: Session | None = None
         self._is_replica = False
-        super().__init__(config, PostgresDialect(self._session))
+        self._dialect = PostgresDialect(self._session, config.staging_schema)
+        super().__init__(config, context, self._dialect)
 
     def discard_abandoned(self) -> None:
         with explaining(f"set up the staging schema {self._config.staging_schema}"):
             self._session.run("SET synchronous_commit = off")
             self._staging.set_up()
+            self.ownership.has_committed = self._staging.has_committed()
 
     def write(self, batch: Batch) -> Sequence[Rejected]:
         info = table_of(batch)
@@ -55,10 +58,12 @@ class PostgresDestination(StagedDestination):
             return super().prepare()
 
     def commit(self, staged: Json) -> None:
-        publisher = Publisher(self._session)
+        publisher = Publisher(self._session, self._config.staging_schema)
         with explaining("commit"):
             self._session.run("BEGIN; SET LOCAL synchronous_commit = on; SET LOCAL work_mem = '64MB'")
-            for segment in self._staging.claim(Commit.model_validate(staged)):
+            segments = self._staging.claim(Commit.model_validate(staged))
+            require_target(segments, self._context, self._dialect)
+            for segment in segments:
                 with explaining(f"write {segment.name}"):
                     publisher.publish(segment)
             self._session.run("COMMIT")
@@ -72,12 +77,12 @@ class PostgresDestination(StagedDestination):
                 self._session.run(f"DROP TABLE IF EXISTS {segment.staging}")
         self._session.close()
 
-    def create(self, segment: Segment, *, is_tried: bool) -> Segment:
-        segment = self._staging.create(segment)
-        if is_tried:
-            self._session.run(f"CREATE INDEX ON {segment.staging} ({SEQUENCE})")
-            self._trier().make_ready(segment)
-        return segment
+    def create(self, segment: Segment) -> Segment:
+        return self._staging.create(segment)
+
+    def begin_trial(self, segment: Segment) -> None:
+        self._session.run(f"CREATE INDEX ON {segment.staging} ({SEQUENCE})")
+        self._trier().make_ready(segment)
 
     def load(self, segment: Segment, columns: Mapping[str, pa.Array]) -> dict[int, str]:
         refuses = f"{segment.name} refuses the row"
@@ -132,4 +137,4 @@ class PostgresDestination(StagedDestination):
             # Only a database's tables can be trusted to fit together by the time of the commit.
             if not self._is_replica:
                 self._trial.run("SET CONSTRAINTS ALL IMMEDIATE")
-        return Publisher(self._trial)
+        return Publisher(self._trial, self._config.staging_schema)

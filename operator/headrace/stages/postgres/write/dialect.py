@@ -1,31 +1,75 @@
-"""What the planner asks about PostgreSQL."""
+"""What the shared code of table destinations needs of PostgreSQL."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
 import pyarrow as pa
 
 from headrace.plugin.errors import StageError
 from headrace.plugin.tables import TableInfo
+from headrace.stages.database.applying import Statements
+from headrace.stages.database.latest import Staged
+from headrace.stages.database.segment import Segment
 from headrace.stages.database.target import Existing
 from headrace.stages.database.write_options import Placement
 from headrace.stages.postgres.catalog import Catalog
 from headrace.stages.postgres.config import DEFAULT_SCHEMA
-from headrace.stages.postgres.names import quote
+from headrace.stages.postgres.names import literal, quote
 from headrace.stages.postgres.read.table import DIALECT
 from headrace.stages.postgres.session import Session
 from headrace.stages.postgres.write.shaping import existing
-from headrace.stages.postgres.write.staging import ensure_schema
+from headrace.stages.postgres.write.staging import WRITERS, ensure_schema
 from headrace.stages.postgres.write.types import type_for, widest
 
 
+class _Statements(Statements):
+    def quote(self, name: str) -> str:
+        return quote(name)
+
+    def literal(self, text: str) -> str:
+        return literal(text)
+
+    def _insert(self, segment: Segment) -> str:
+        return f"{super()._insert(segment)} OVERRIDING SYSTEM VALUE"
+
+    def _upsert(self, segment: Segment, staged: Staged, surviving: str) -> Iterator[str]:
+        """MERGE needs version 15, and fails where another session inserts the same key."""
+        changes = self._changes(segment, "", "excluded.")
+        action = f"UPDATE SET {changes}" if changes else "NOTHING"
+        yield f"{self._insert(segment)} {surviving} ON CONFLICT ({self._listed(segment.keys)}) DO {action}"
+
+
 class PostgresDialect:
+    statements = _Statements()
     default_schema = DEFAULT_SCHEMA
     quote = staticmethod(quote)
     widest = staticmethod(widest)
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, staging_schema: str) -> None:
+        self.writers_table = quote(staging_schema, WRITERS)
+        self._staging_schema = staging_schema
         self._session = session
         self._catalog = Catalog(session)
+
+    def run(self, statement: str) -> None:
+        self._session.run(statement)
+
+    def rows(self, query: str) -> Sequence[Sequence[Any]]:
+        return self._session.rows(query)
+
+    def find(self, schema: str, table: str) -> Existing | None:
+        found = self._catalog.find(schema, table)
+        return found and existing(found)
+
+    def has_table(self, schema: str, table: str) -> bool:
+        return self._session.value("SELECT to_regclass(%s)::oid", quote(schema, table)) is not None
+
+    def is_staging(self, prefix: str) -> bool:
+        query = "SELECT true FROM pg_tables WHERE schemaname = %s AND starts_with(tablename, %s) LIMIT 1"
+        return bool(self._session.value(query, self._staging_schema, prefix))
+
+    def add_column(self, target: str, name: str, type_: str) -> None:
+        self._session.run(f"ALTER TABLE {target} ADD IF NOT EXISTS {quote(name)} {type_}")
 
     def look_up(self, schema: str, placement: Placement) -> Existing | None:
         quote(schema, placement.table)

@@ -4,17 +4,19 @@ from collections.abc import Iterator
 from functools import partial
 
 import psycopg
+from psycopg import errors
 
 from headrace.plugin.errors import StageError
-from headrace.stages.database.latest import REMOVES, SEQUENCE, Staged
+from headrace.stages.database.latest import REMOVES, SEQUENCE
 from headrace.stages.database.refusals import refused_in
-from headrace.stages.database.rows import DELETED_AT
+from headrace.stages.database.reshaping import stale_columns
 from headrace.stages.database.segment import Segment
 from headrace.stages.postgres.catalog import Catalog, Table
 from headrace.stages.postgres.failures import blames_the_row, discreet_cause
 from headrace.stages.postgres.names import listed, quote
 from headrace.stages.postgres.session import Session
 from headrace.stages.postgres.write import shaping
+from headrace.stages.postgres.write.dialect import PostgresDialect
 
 # A table that is moved into a schema gets none of its default privileges, and subscribers miss its rows.
 _MAY_MOVE_IN = """
@@ -24,12 +26,16 @@ _MAY_MOVE_IN = """
 
 
 class Publisher:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, staging_schema: str) -> None:
+        self._dialect = PostgresDialect(session, staging_schema)
+        self._sql = self._dialect.statements
         self._session = session
         self._catalog = Catalog(session)
 
     def publish(self, segment: Segment) -> None:
         """Uses up the staging table."""
+        if segment.receipt:
+            self._session.run(segment.receipt)
         table = self._find(segment)
         if table is None and self._moves_in(segment):
             self._furnish(segment)
@@ -44,19 +50,19 @@ class Publisher:
                 reason="CommitRefused",
                 retryable=True,
             )
+        self._drop_stale_columns(segment)
         self._furnish(segment)
         self._session.run(f"DROP TABLE {segment.staging}")
 
     def make_ready(self, segment: Segment) -> None:
         table = self._find(segment)
-        if table and segment.clears and not segment.soft:
-            # TRUNCATE would hold readers up, and show an empty table to those with an older snapshot.
-            self._session.run(f"DELETE FROM {segment.target}")
+        if table and segment.empties and segment.scope.keys() <= table.columns.keys():
+            self._session.run(self._sql.clear(segment))
         if any(shaping.alterations(self._session, segment, table)):
             for statement in shaping.alterations(self._session, segment, self._find_alone(segment)):
                 self._session.run(statement)
-        if segment.clears and segment.soft:
-            self._session.run(f"UPDATE {segment.target} SET {DELETED_AT} = now() WHERE {DELETED_AT} IS NULL")
+        if segment.clears and not segment.empties:
+            self._session.run(self._sql.clear(segment))
 
     def apply(self, segment: Segment, rows: range) -> Iterator[tuple[int, str]]:
         """Each row that the table refuses. Changes that fail as one may yet succeed in their order."""
@@ -69,6 +75,16 @@ class Publisher:
         """Another instance or stage may be about to make the same change."""
         self._session.rows("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", segment.target)
         return self._find(segment)
+
+    def _drop_stale_columns(self, segment: Segment) -> None:
+        """One that a view needs stays, with no values. So does any while a trigger has yet to fire."""
+        for column in stale_columns(self._dialect, segment):
+            try:
+                self._session.run(
+                    f"SAVEPOINT tidy; ALTER TABLE {segment.target} DROP {quote(column)}; RELEASE tidy"
+                )
+            except (errors.DependentObjectsStillExist, errors.ObjectInUse, errors.InsufficientPrivilege):
+                self._session.run("ROLLBACK TO tidy; RELEASE tidy")
 
     def _furnish(self, segment: Segment) -> None:
         if (segment.indexes or segment.grant_select) and (table := self._find(segment)):
@@ -96,9 +112,13 @@ class Publisher:
         staged = f"(SELECT * FROM {segment.staging} WHERE {SEQUENCE} BETWEEN {rows[0]} AND {rows[-1]})"
         staged = segment.staging if len(rows) == segment.rows else staged
         # Rows that are most likely new cost half as much without the upsert.
-        if segment.keys and not segment.has_updates and not self._failure([_append(segment, staged)]):
+        if (
+            segment.keys
+            and not segment.has_updates
+            and not self._failure([self._sql.append(segment, staged)])
+        ):
             return None
-        error = self._failure(list(_upsert(segment, staged)) if segment.keys else [_append(segment, staged)])
+        error = self._failure(list(self._sql.apply(segment, staged)))
         return f"{segment.name} refuses the row: {discreet_cause(error)}" if error else None
 
     def _failure(self, statements: list[str]) -> psycopg.Error | None:
@@ -110,28 +130,3 @@ class Publisher:
             self._session.run("ROLLBACK TO attempt; RELEASE attempt")
             return error
         return None
-
-
-def _insert(segment: Segment) -> str:
-    return f"INSERT INTO {segment.target} ({listed(segment.columns)}) OVERRIDING SYSTEM VALUE"
-
-
-def _append(segment: Segment, rows: str) -> str:
-    return f"{_insert(segment)} SELECT {listed(segment.columns)} FROM {rows} s"
-
-
-def _upsert(segment: Segment, rows: str) -> Iterator[str]:
-    staged, target = Staged(quote, rows, list(segment.columns), segment.keys, segment.absent), segment.target
-    if segment.has_deletes and not segment.soft:
-        yield f"DELETE FROM {target} t USING {rows} s WHERE s.{REMOVES} AND {staged.same_key('t', 's')}"
-    others = [quote(name) for name in segment.columns if name not in segment.keys]
-    action = (
-        f"UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in others)}" if others else "NOTHING"
-    )
-    surviving = staged.surviving(target, soft=segment.soft)
-    yield f"{_insert(segment)} {surviving} ON CONFLICT ({listed(segment.keys)}) DO {action}"
-    if segment.has_deletes and segment.soft:
-        yield (
-            f"UPDATE {target} t SET {DELETED_AT} = now() FROM {staged.last()} s "
-            f"WHERE s.{REMOVES} AND {staged.same_key('t', 's')}"
-        )

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from headrace.stages.database.drift import Drift, sparing_whole_numbers, versioned_name
 from headrace.stages.database.segment import Segment
-from headrace.stages.database.target import OWN_COMMENT, Existing
+from headrace.stages.database.target import Existing, own_comment
 from headrace.stages.postgres.catalog import Table
 from headrace.stages.postgres.names import LONGEST_NAME, listed, literal, quote
 from headrace.stages.postgres.session import Session
@@ -35,7 +35,7 @@ def definitions(segment: Segment) -> list[str]:
 
 
 def marking(segment: Segment) -> str:
-    return f"COMMENT ON TABLE {segment.target} IS {literal(OWN_COMMENT)}"
+    return f"COMMENT ON TABLE {segment.target} IS {literal(own_comment(segment.job))}"
 
 
 def keying(segment: Segment) -> list[str]:
@@ -54,6 +54,10 @@ def alterations(session: Session, segment: Segment, table: Table | None) -> Iter
         yield from (f"{alter} ALTER {quote(name)} DROP NOT NULL" for name in table.primary_key)
     for change in _drift(session, segment, existing(table)):
         column = quote(change.column)
+        if change.action == "Version" and segment.empties and not segment.scope:
+            # The table is empty. Its indexes and grants stay, and no view is left with a column of NULLs.
+            yield f"{alter} ALTER {column} TYPE {change.type} USING NULL"
+            continue
         if change.action == "Version":
             taken.add(old := versioned_name(change.column, taken, datetime.now(UTC), LONGEST_NAME))
             yield f"{alter} RENAME {column} TO {quote(old)}"

@@ -7,6 +7,7 @@ from headrace.plugin.context import Context
 from headrace.plugin.errors import StageError
 from headrace.stages.database.latest import REMOVES, SEQUENCE, absent_flag
 from headrace.stages.database.segment import Commit, Segment, is_abandoned
+from headrace.stages.database.writers import WRITERS_COLUMNS
 from headrace.stages.postgres.names import literal, quote
 from headrace.stages.postgres.session import Session
 from headrace.stages.postgres.write.shaping import definitions
@@ -16,6 +17,12 @@ _COMMITS = """
         checkpoint_id text, stage text, instance integer, epoch bigint NOT NULL, sequence bigint NOT NULL,
         committed_at timestamptz NOT NULL DEFAULT now(), PRIMARY KEY (checkpoint_id, stage, instance)
     )
+"""
+WRITERS = "writers"
+# Roles that share the schema have been granted the record of commits, and need the table of writers too.
+_SHARERS = """
+    SELECT DISTINCT CASE WHEN grantee = 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
+    FROM pg_class, aclexplode(relacl) WHERE oid = to_regclass(%s) AND privilege_type = 'INSERT'
 """
 _ADVANCE = """
     INSERT INTO {} AS c VALUES ({}) ON CONFLICT (checkpoint_id, stage, instance) DO UPDATE
@@ -54,6 +61,15 @@ class Staging:
         ]
         if "commits" not in tables:
             ensure_schema(self._session, self._schema, _COMMITS.format(self._commits))
+        if WRITERS not in tables:
+            writers = quote(self._schema, WRITERS)
+            sharers = self._session.rows(_SHARERS, self._commits)
+            ensure_schema(
+                self._session,
+                self._schema,
+                f"CREATE TABLE IF NOT EXISTS {writers} ({WRITERS_COLUMNS.format('text')})",
+                *(f"GRANT SELECT, INSERT, UPDATE, DELETE ON {writers} TO {role}" for (role,) in sharers),
+            )
         own = self._next
         latest = f"SELECT epoch FROM {self._commits} WHERE checkpoint_id = {literal(own.checkpoint_id)}"
         own.require_newer_than(
@@ -62,6 +78,12 @@ class Staging:
         for name in tables:
             if is_abandoned(name, self._writer):
                 self._session.run(f"DROP TABLE IF EXISTS {quote(self._schema, name)}")
+
+    def has_committed(self) -> bool:
+        own = literal(self._next.checkpoint_id)
+        return bool(
+            self._session.value(f"SELECT true FROM {self._commits} WHERE checkpoint_id = {own} LIMIT 1")
+        )
 
     def create(self, segment: Segment) -> Segment:
         """The checks name SEQUENCE, so that they go with it if the table becomes the target."""

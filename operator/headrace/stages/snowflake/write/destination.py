@@ -34,10 +34,10 @@ class SnowflakeDestination(StagedDestination):
         self._config = config
         self._context = context
         self._session = Session(context.connections[config.connection])
-        self._tables = Tables(self._session)
-        super().__init__(config, self._tables)
         self._schema = folded(config.staging_schema)
-        self._ledger = Ledger(self._session, self._schema, context)
+        self._tables = Tables(self._session, self._schema)
+        super().__init__(config, context, self._tables)
+        self._ledger = Ledger(self._session, self._schema, self._tables, context)
         self._loader = Loader(self._session, config, context)
         self._speller = Speller()
         self._commit = Commit.empty(context)
@@ -46,7 +46,7 @@ class SnowflakeDestination(StagedDestination):
 
     def discard_abandoned(self) -> None:
         with self._session.explaining(f"set up the staging schema {self._schema}"):
-            self._ledger.set_up()
+            self.ownership.has_committed = self._ledger.set_up()
 
     def write(self, batch: Batch) -> Sequence[Rejected]:
         info = table_of(batch)
@@ -74,7 +74,7 @@ class SnowflakeDestination(StagedDestination):
                 self._ledger.remove()
         self._session.close()
 
-    def create(self, segment: Segment, *, is_tried: bool) -> Segment:
+    def create(self, segment: Segment) -> Segment:
         self._commit = self._commit.but(last=self._commit.last + 1)
         name = self._commit.table(self._commit.last)
         table, names = quote(self._session.database, self._schema, name), self._tables.column_names(segment)
@@ -104,6 +104,9 @@ class SnowflakeDestination(StagedDestination):
             self._loader.load(spool)
         return reasons
 
+    def begin_trial(self, segment: Segment) -> None:
+        pass
+
     def try_out(self, segment: Segment, rows: range) -> dict[int, str]:
         """No table here has demands that `load` does not check."""
         return {}
@@ -111,10 +114,13 @@ class SnowflakeDestination(StagedDestination):
     def end_trial(self) -> None:
         pass
 
-    def seal(self, segments: Sequence[Segment]) -> Json:
-        sealed = [_renamed(each, self._tables.column_names(each)) for each in segments]
-        for segment in sealed:
+    def flushed(self, segments: Sequence[Segment]) -> Sequence[Segment]:
+        for segment in segments:
             self._loader.load(self._spools[segment.staging])
+        return [_renamed(each, self._tables.column_names(each)) for each in segments]
+
+    def seal(self, segments: Sequence[Segment]) -> Json:
+        sealed = list(self.flushed(segments))
         for place, segment in enumerate(sealed):
             if set_aside := self._tables.make_ready(segment):
                 sealed[:place] = [self._follow(each, segment.target, set_aside) for each in sealed[:place]]
@@ -138,6 +144,7 @@ def _renamed(segment: Segment, names: Mapping[str, str]) -> Segment:
     return segment.but(
         columns={names.get(name, name): type_ for name, type_ in segment.columns.items()},
         keys=tuple(names.get(name, name) for name in segment.keys),
+        scope={names.get(name, name): value for name, value in segment.scope.items()},
         absent=tuple(names.get(name, name) for name in segment.absent),
     )
 

@@ -2,15 +2,18 @@
 
 from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
+from typing import Any
 
 import pyarrow as pa
 
 from headrace.plugin.errors import StageError
 from headrace.plugin.fields import find_field
 from headrace.plugin.tables import TableInfo
+from headrace.stages.database.applying import Statements
 from headrace.stages.database.drift import versioned_name
+from headrace.stages.database.reshaping import is_in_view, stale_columns
 from headrace.stages.database.segment import Segment
-from headrace.stages.database.target import OWN_COMMENT, Existing
+from headrace.stages.database.target import Existing, own_comment
 from headrace.stages.database.write_options import Placement
 from headrace.stages.snowflake.catalog import Catalog
 from headrace.stages.snowflake.names import folded, listed, literal, quote
@@ -30,10 +33,24 @@ class _Unconstrained(Existing):
         return False
 
 
+class _Statements(Statements):
+    now = "CURRENT_TIMESTAMP()"
+
+    def quote(self, name: str) -> str:
+        return quote(name)
+
+    def literal(self, text: str) -> str:
+        return literal(text)
+
+
 class Tables:
     """A `Dialect`. A look at a table takes three queries, so it holds until a checkpoint writes there."""
 
-    def __init__(self, session: Session) -> None:
+    statements = _Statements()
+
+    def __init__(self, session: Session, staging_schema: str) -> None:
+        self._staging_schema = staging_schema
+        self.writers_table = quote(session.database, staging_schema, "writers")
         self.default_schema = session.config.schema_name
         self._session = session
         self._catalog = Catalog(session)
@@ -45,6 +62,36 @@ class Tables:
 
     def look_up(self, schema: str, placement: Placement) -> Existing | None:
         return self._find(schema, placement.table)
+
+    def run(self, statement: str) -> None:
+        self._session.execute(statement)
+
+    def rows(self, query: str) -> Sequence[Sequence[Any]]:
+        return [tuple(row) for row in self._session.execute(query).fetchall()]
+
+    def find(self, schema: str, table: str) -> Existing | None:
+        """What planning has seen stays as it is, since staged columns are named by that."""
+        return self._describe(folded(schema), folded(table))
+
+    def has_table(self, schema: str, table: str) -> bool:
+        return bool(self._catalog.tables(folded(schema), folded(table)))
+
+    def is_staging(self, prefix: str) -> bool:
+        return any(each.table.startswith(prefix) for each in self._catalog.tables(self._staging_schema))
+
+    def add_column(self, target: str, name: str, type_: str) -> None:
+        self.run(f"ALTER TABLE {target} ADD COLUMN {quote(name.upper())} {type_}")
+
+    def drop_stale_columns(self, segment: Segment) -> None:
+        """One that a view needs stays, with no values."""
+        if stale := stale_columns(self, segment):
+            self._known.pop((folded(segment.schema_name), folded(segment.table)), None)
+            views = self.rows(
+                f"SELECT VIEW_DEFINITION FROM {self._catalog.quoted()}.INFORMATION_SCHEMA.VIEWS"
+            )
+            for column in stale:
+                if not is_in_view(folded(segment.table), column, (view or "" for (view,) in views)):
+                    self.run(f"ALTER TABLE {segment.target} DROP COLUMN {quote(column)}")
 
     def types_for(self, fields: pa.Schema, info: TableInfo | None, keys: Collection[str]) -> dict[str, str]:
         return {each.name: type_for(each.type) for each in fields if not pa.types.is_null(each.type)}
@@ -88,7 +135,7 @@ class Tables:
         parts = [f"{quote(name)} {type_}" for name, type_ in segment.columns.items()]
         parts += [f"PRIMARY KEY ({listed(segment.keys)})"] if segment.keys else []
         self._catalog.ensure_schema(folded(segment.schema_name))
-        definition = f"({', '.join(parts)}) COMMENT = {literal(OWN_COMMENT)}"
+        definition = f"({', '.join(parts)}) COMMENT = {literal(own_comment(segment.job))}"
         self._session.execute(f"CREATE TABLE IF NOT EXISTS {segment.target} {definition}")
 
     def _alter(self, segment: Segment, table: Existing) -> dict[str, str]:
