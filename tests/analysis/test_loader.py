@@ -172,11 +172,14 @@ def test_a_manifest_saved_from_a_cluster_loses_what_the_server_added():
     assert entry.resource.status.phase == "Pending"
 
 
-@pytest.mark.parametrize(("written", "value"), [("NO", False), ("0123", 83), ("1.10", 1.1), ("9" * 25, 1e25)])
-def test_a_value_that_may_surprise_gets_a_warning(written, value):
+@pytest.mark.parametrize(
+    ("written", "severity"), [("NO", "Error"), ("0123", "Error"), ("9" * 25, "Error"), ("1.10", "Warning")]
+)
+def test_a_parameter_that_yaml_turns_into_another_value_must_be_quoted(written, severity):
     loaded = load(job_text(f"{{a: {written}}}"))
-    assert loaded.resources[0].spec.parameters == {"a": value}
-    assert [(each.severity, each.line) for each in loaded.problems] == [("Warning", 5)]
+    assert [(each.severity, each.line) for each in loaded.problems] == [(severity, 5)]
+    quoted = load(job_text(f"{{a: '{written}'}}"))
+    assert (quoted.problems, quoted.resources[0].spec.parameters) == ([], {"a": written})
 
 
 LAUGHS = ", ".join(["a0: &a0 []", *(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]" for n in range(30))])

@@ -107,6 +107,15 @@ def test_new_partitions_replace_nothing_and_are_let_through(tmp_path):
     assert ids(rig.run()) == [1, 2]
 
 
+def test_the_offsets_of_another_instance_do_not_make_a_first_run_a_later_one(tmp_path):
+    for number in range(8):
+        deliver(tmp_path, f"in/{number}.jsonl", number)
+    by_id = {"groupBy": ["id"], "fields": [{"name": "n", "expr": "count(*)"}]}
+    spec = pipeline({"type": "aggregate", "config": by_id})
+    spec["stages"][0]["config"]["partitionedBy"] = ["id"]
+    assert ids(Rig(tmp_path, spec).run(instances=2)) == [*range(8)]
+
+
 def test_a_reset_reads_all_and_so_may_replace(tmp_path):
     deliver(tmp_path, "in/a.jsonl", 1)
     rig = Rig(tmp_path, pipeline(mode="Replace")).run()

@@ -186,3 +186,17 @@ def test_tls_with_a_client_certificate(tmp_path, authority):
         assert "its certificate is not trusted" in flow.failure().message
         trusting = {"url": url, "caCertificate": authority.pem}
         assert flow.connect("http", trusting, **authority.client).run().out == ALL
+
+
+def test_a_poll_without_a_cursor_is_a_full_load_unless_a_stage_remembers_it(tmp_path):
+    with service(lambda _: [{"n": 1}]) as (url, _):
+        flow = reading(tmp_path, "http.poll").connect("http", {"url": url}).run()
+        assert flow.failure().reason == "RepeatedRecords"
+
+        stages = flow.pipeline["stages"]
+        stages[1]["config"]["mode"] = "Replace"
+        assert flow.run().run().values() == [1]
+
+        stages.append({"name": "once", "type": "dedupe", "inputs": ["it"], "config": {"keys": ["n"]}})
+        stages[1]["inputs"] = ["once"]
+        assert (flow.run().failure().reason, flow.values()) == ("OnlyNewRecords", [1])

@@ -41,9 +41,7 @@ class RunGuard:
             {stage.name: config_of(stage) for stage in stages}, {stage.name: stage.inputs for stage in stages}
         )
         self._destinations = self._coverage.destinations()
-        self._first_epoch = recovered.first_epoch
-        self._has_run_before = recovered.has_run_before
-        self._is_resumed = recovered.state.run_id == site.run_id
+        self._recovered = recovered
         self._taps = {tap.stage: tap for tap in taps}
         self._outlets = {outlet.stage.name: outlet for outlet in outlets}
         self._tally = tally
@@ -135,7 +133,7 @@ class RunGuard:
         # Without a state folder, only the output can tell of an earlier run.
         if (
             self._may_hold_output(name)
-            if self._has_run_before
+            if self._recovered.has_run_before
             else plan.ephemeral and self._holds_output(name)
         ):
             what = f"all records of '{origins[0]}'" if origins else f"the rows of {table and table.name}"
@@ -147,19 +145,29 @@ class RunGuard:
         if table.is_repeat is not None or table.load is None:
             return bool(table.is_repeat)
         first = self._first_loads.setdefault((name, table.name), table.load)
-        return self._has_run_before or first != table.load
+        return self._recovered.has_run_before or first != table.load
 
     def _takes_data(self, name: str) -> bool:
         return any(lane.carries_data for lane in self._stages[name].inputs)
 
     def _is_partial(self, origin: str, moved: Position) -> bool:
-        config, start = self._coverage.configs[origin], self._taps[origin].start
+        config, recovered = self._coverage.configs[origin], self._recovered
         assert isinstance(config, OriginConfig)
-        if config.delivers_everything():
+        offsets = recovered.merged[origin].splits.values() if origin in recovered.merged else ()
+        is_earlier = [each.epoch < recovered.first_epoch for each in offsets]
+        if recovered.state.run_id == self._site.run_id and not all(is_earlier):
             # An earlier version of the pipeline, which could checkpoint, has read a part of this run.
-            return self._is_resumed and bool(start.splits)
-        # A queue keeps no offsets, and yet gives each record once.
-        return bool(start.splits) or (self._has_run_before and not moved.splits)
+            return True
+        if config.reads_everything():
+            return False
+        # Such as dedupe, which lets only the new through whatever the origin delivers.
+        if any(origin in self._coverage.origins(name) for name in recovered.held if name in self._stages):
+            return True
+        if config.delivers_everything():
+            return False
+        # Later offsets are those of this run's other instances. A queue keeps none, and yet gives the new.
+        is_queue = recovered.has_run_before and not (offsets or moved.splits)
+        return is_queue or any(is_earlier)
 
     def _is_silent(self, origin: str) -> bool:
         """An empty load has no record, and yet says something."""
@@ -182,7 +190,7 @@ class RunGuard:
         for name, config in self._coverage.origins(stage).items():
             if name not in self._partial:
                 continue
-            if config.delivers_everything():
+            if config.reads_everything():
                 problem = (
                     f"an earlier version has read a part of '{name}' in this run, so it would get only the "
                     "rest. To read it all, change the Job's resetToken"
@@ -218,7 +226,7 @@ class RunGuard:
 
     def _holds_output(self, name: str) -> bool | None:
         outlet = self._outlets[name]
-        return outlet.call(lambda: outlet.destination.holds_output(self._first_epoch)).result()
+        return outlet.call(lambda: outlet.destination.holds_output(self._recovered.first_epoch)).result()
 
     def _may_hold_output(self, name: str) -> bool:
         return self._holds_output(name) is not False

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from headrace.analysis.issues import Steps, issue
 from headrace.analysis.manifests.problems import UnreadableError
-from headrace.analysis.manifests.scalars import Scalar, key_text, plain_value, surprise
+from headrace.analysis.manifests.scalars import Scalar, key_text, lost_zero, plain_value, surprise
 from headrace.analysis.manifests.syntax import Event
 from headrace.api.model import Json
 from headrace.api.pipeline import Issue
@@ -139,7 +139,11 @@ class DocumentBuilder:
         if isinstance(value, float) and not math.isfinite(value):
             self._remark(event, steps, "Kubernetes cannot store infinity or NaN; put it in quotes")
             return event.text
-        if doubt := surprise(event.text, value, is_parameter="parameters" in steps):
+        if doubt := surprise(event.text, value):
+            # Elsewhere the field's type shows a mistake. These take any type, and it would end up as data.
+            is_data = steps[:2] == ("spec", "parameters") or ("config" in steps and "records" in steps)
+            self._remark(event, steps, doubt, warning=not is_data)
+        elif "parameters" in steps and (doubt := lost_zero(event.text, value)):
             self._remark(event, steps, doubt, warning=True)
         return value
 

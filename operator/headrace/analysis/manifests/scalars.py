@@ -53,14 +53,19 @@ def key_text(value: Scalar) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def surprise(text: str, value: Scalar, *, is_parameter: bool) -> str | None:
-    """How the value may differ from what its author meant. `1.10` is a fine price, but a lost version."""
+def surprise(text: str, value: Scalar) -> str | None:
+    """How the value may differ from what its author meant."""
     if isinstance(value, bool) and text.lower() not in ("true", "false"):
         return f"YAML reads {text} as {key_text(value)}; write that, or put it in quotes for the text"
     if isinstance(value, int | float) and re.match(r"[-+]?0[0-9]", text):
         return "YAML reads digits with a leading zero as a number, in octal if it can; put them in quotes"
     if isinstance(value, float) and text.lstrip("+-").isdecimal():
         return "this number does not fit in 64 bits and loses digits; put it in quotes"
-    if is_parameter and isinstance(value, int | float) and re.fullmatch(r"[0-9]+\.[0-9]+0", text):
+    return None
+
+
+def lost_zero(text: str, value: Scalar) -> str | None:
+    """`1.10` is a fine price, but a lost version."""
+    if isinstance(value, int | float) and re.fullmatch(r"[0-9]+\.[0-9]+0", text):
         return f"YAML reads {text} as the number {value}; write that, or put it in quotes for the text"
     return None
