@@ -10,12 +10,13 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from headrace.analysis.compile import check_job
-from headrace.analysis.connections import check_use, connection_uses
+from headrace.analysis.connections import check_use, connection_uses, resolve_connection
 from headrace.analysis.git_rules import check_git_source
 from headrace.analysis.graph import build_graph, sort_with_cycles
 from headrace.analysis.issues import Steps, errors_in, issue, path_text
 from headrace.analysis.manifests import Manifest, Manifests, Problem
 from headrace.analysis.parameters import ANY_RUN, all_values, check_given
+from headrace.analysis.table_rules import TableWriter, first_rival, table_writers
 from headrace.analysis.template_rules import check_pod_template
 from headrace.analysis.topology_rules import check_sla, check_topology
 from headrace.analysis.validate import validate_connection, validate_job, validate_pipeline
@@ -26,6 +27,7 @@ from headrace.api.pipeline import Issue, Pipeline
 from headrace.api.resource import Resource
 from headrace.api.sla import DataSLA
 from headrace.api.topology import Topology
+from headrace.stages.database.claims import collision
 
 # complete: always an error. partial: never. files: if the set has a name much like it.
 # folders: also if they look like a whole namespace, with Pipelines, Jobs, and others of the missing kind.
@@ -47,7 +49,7 @@ def check_manifests(manifests: Manifests, extent: Extent = "files") -> list[Prob
         issues = namespaces[entry.key.namespace].check(entry.resource) if entry.resource else []
         problems += [entry.place.problem(each) for each in issues if not _follows_from_refusal(each, entry)]
     for namespace in namespaces.values():
-        problems += namespace.check_after_cycles()
+        problems += [*namespace.check_after_cycles(), *namespace.check_shared_tables()]
     refused = {(each.file, each.line) for each in problems if each.severity == "Error"}
     return sorted(
         {each for each in problems if each.code != "AmbiguousValue" or (each.file, each.line) not in refused}
@@ -104,6 +106,31 @@ class _Namespace:
                 f"these Jobs wait for each other, so none would start: {' after '.join(reversed(cycle))}"
             )
             yield jobs[cycle[0]].place.problem(issue("AfterCycle", ("spec", "after"), message))
+
+    def check_shared_tables(self) -> Iterator[Problem]:
+        earlier: dict[str, list[TableWriter]] = {}
+        for entry in self.entries.get("Job", {}).values():
+            for writer in self._table_writers(entry.resource) if isinstance(entry.resource, Job) else ():
+                others = earlier.setdefault(writer.place, [])
+                if rival := first_rival(
+                    writer, [each for each in others if each.claim.job != writer.claim.job]
+                ):
+                    message = (
+                        f"stage '{writer.node.name}': {collision(writer.table, writer.claim, rival.claim)}"
+                    )
+                    yield entry.place.problem(issue("TablesCollide", ("spec", "pipeline"), message))
+                others.append(writer)
+
+    def _table_writers(self, job: Job) -> list[TableWriter]:
+        pipeline, spec = self._sound("Pipeline", job.spec.pipeline.name), job.spec
+        if not isinstance(pipeline, Pipeline) or spec.pipeline.version is not None or spec.state != "Running":
+            return []
+        if not any("connection" in stage.config and stage.inputs for stage in pipeline.spec.stages):
+            return []
+        graph = build_graph(pipeline.spec, all_values(pipeline.spec, spec.parameters, ANY_RUN))
+        specs = self._connections([use.name for use in connection_uses(graph, None)])
+        known = {name: config for name, each in specs.items() if (config := resolve_connection(each).model)}
+        return table_writers(graph, f"{job.metadata.namespace}/{job.parent or job.name}", known)
 
     def _sound(self, kind: str, name: str) -> Resource | None:
         entry = self.entries.get(kind, {}).get(name)

@@ -1,5 +1,6 @@
 """Derives the pipeline that feeds a stage's stored error records back in at that stage."""
 
+import json
 import re
 from collections.abc import Mapping
 
@@ -60,6 +61,11 @@ def _stored_at(graph: Graph, stage: str) -> dict[str, Json]:
 
 def _require_appending(node: Node) -> None:
     config = node.config
+    if "${run." in json.dumps(node.stage.config.get("scope")):
+        raise CannotReplayError(
+            f"'{node.name}' has a scope for each run, and would write the records into today's. "
+            "Run their dates again instead, with `headrace backfill`"
+        )
     if config and (
         config.needs_whole_run() or (isinstance(config, ProcessorConfig) and config.keys() is not None)
     ):

@@ -17,6 +17,7 @@ from headrace.analysis.parameters import ANY_RUN, all_values, check_declarations
 from headrace.analysis.ports import check_ports
 from headrace.analysis.run_rules import check_whole_runs
 from headrace.analysis.state_rules import check_named_inputs, check_times
+from headrace.analysis.table_rules import check_table_writers
 from headrace.api.connection import ConnectionSpec
 from headrace.api.cron import schedule_problem
 from headrace.api.job import Job, JobSpec, Schedule
@@ -48,6 +49,7 @@ def check_graph(graph: Graph) -> Iterator[Issue]:
     yield from check_named_inputs(graph)
     yield from check_times(graph)
     yield from check_changelogs(graph)
+    yield from check_table_writers(graph)
     yield from check_events(graph)
     yield from check_fixed_names(graph)
 

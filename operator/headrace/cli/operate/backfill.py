@@ -13,8 +13,10 @@ from zoneinfo import ZoneInfo
 import typer
 
 from headrace.analysis.compile import compile_plan, connection_names
+from headrace.analysis.graph import build_graph
 from headrace.analysis.issues import InvalidError
-from headrace.analysis.parameters import SOME_RUN
+from headrace.analysis.parameters import ANY_RUN, SOME_RUN, all_values
+from headrace.analysis.table_rules import replacing_stages
 from headrace.api.connection import Connection
 from headrace.api.cron import next_tick
 from headrace.api.job import Backfill, Job, PipelineRef, Schedule
@@ -62,6 +64,11 @@ async def _require_fit(target: Target, job: Job, pipeline: PipelineSpec) -> None
         raise CommandError(
             "the pipeline uses neither ${run.date} nor ${run.scheduledTime}, so each date would write the "
             "same records again. To read everything again, use `headrace reset`"
+        )
+    for node in replacing_stages(build_graph(pipeline, all_values(pipeline, job.spec.parameters, ANY_RUN))):
+        raise CommandError(
+            f"the stage '{node.name}' replaces its table, so each date would wipe out the one before. "
+            "Give it scope: [{name: day, value: '${run.date}'}]"
         )
     written = {stage.name: stage.config for stage in pipeline.stages}
     for stage in plan.stages:

@@ -93,5 +93,6 @@ def collision(table: str, own: Claim, other: Claim) -> str:
         )
     else:
         advice = f"Give each of the two a scope of its own, {example}"
+        advice += ", and let the one that has written it run first" if other.job != own.job else ""
     successor = f". If this Job succeeds it, add takeOverFrom: [{other.job_name(own)}]"
     return f"{problem}. {advice}{successor if other.job != own.job else ''}"

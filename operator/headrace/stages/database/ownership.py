@@ -208,11 +208,10 @@ class Ownership:
         for rival in self._rivals(request, entries):
             # In this order, since a commit turns staged rows into the table's.
             is_staging = bool(rival.claim.staging) and self._dialect.is_staging(rival.claim.staging)
-            if is_staging or self._has_rows(segment, rival.claim.scope | claim.scope):
+            if is_staging or self._has_rows(segment, rival.claim.scope):
                 message = collision(segment.name, claim, rival.claim)
                 raise StageError(message, reason="TablesCollide", retryable=True)
-            if claim.scope.keys() <= rival.claim.scope.keys():
-                self._writers.remove([rival])
+            self._writers.remove([rival])
 
     def _shares(
         self, request: _Request, table: Existing, entries: Sequence[Entry], earlier: Sequence[Entry]
