@@ -46,6 +46,7 @@ ERRORS = [
     ),
     ([source(), where("a", "in")], "UnreadLane", "[1]", "its records would vanish"),
     ([source(), ROUTE, sink("r.default")], "UnreadLane", "[1]", "no stage reads 'r.big'"),
+    ([source(), ROUTE, sink("r.big")], "UnreadLane", "[1]", "match no lane are dropped"),
     ([source() | {"onError": "Route"}, sink("in")], "UnreadErrors", "[0].onError", "reads 'in.errors'"),
     ([where("a", "c"), where("b", "a"), where("c", "b")], "Cycle", "[0].inputs", "a -> b -> c -> a"),
     ([source(), sink("in", "out.errors")], "Cycle", "[1].inputs", "out -> out"),
@@ -108,7 +109,6 @@ ERRORS = [
 WARNINGS = [
     ([source(), aggregate("a", "in"), sink("a", mode="Replace")], "OnlyNewRecords", "[1]", "set read: All"),
     ([source(), sink("in", mode="Replace")], "OnlyNewRecords", "[1]", "replace its output"),
-    ([source(), ROUTE, sink("r.big")], "UnreadLane", "[1]", "match no lane are dropped"),
     (
         [source() | {"onError": "Fail"}, sink("in", "in.errors")],
         "EmptyInput",

@@ -90,13 +90,13 @@ def test_nothing_vanishes_unasked(tmp_path, on_error, outcome, errors):
     assert "canary" not in report.message
 
 
-def test_an_absent_field_is_null_and_one_that_never_comes_is_reported(tmp_path):
+def test_an_absent_field_is_null_and_one_that_never_comes_fails_the_run(tmp_path):
     fields = [{"name": "since", "expr": "year(day)"}, {"name": "typo", "expr": "upper(statsu)"}]
     batches = [pa.table({"status": ["a"]}), pa.table({"status": ["b"], "day": pa.array([0], pa.date32())})]
-    result = transform(tmp_path, batches, {"type": "compute", "config": {"fields": fields}})
+    result = transform(tmp_path, batches, {"type": "compute", "config": {"fields": fields[:1]}})
     assert [record["since"] for record in result.out] == [None, 1970]
-    (warning,) = result.rig.ledger.specs[0].state.warnings
-    assert "'statsu'" in warning and "did you mean 'status'" in warning
+    report = transform(tmp_path, batches, {"type": "compute", "config": {"fields": fields}}).report
+    assert "'statsu'" in report.message and "did you mean 'status'" in report.message
 
 
 def test_a_type_mistake_names_the_stage_and_the_types(tmp_path):

@@ -36,13 +36,12 @@ def test_a_member_that_comes_late_is_null_until_then(tmp_path, expression, befor
     assert result.rig.ledger.specs[0].state.warnings == []
 
 
-def test_a_member_that_never_comes_is_reported(tmp_path):
-    result = computed(tmp_path, [FULL], "a.zpi")
-    assert result.rig.ledger.specs[0].state.warnings == [
-        "stage 's0': no record had the field 'a.zpi', so it was NULL"
-    ]
+def test_a_member_that_never_comes_fails_the_run(tmp_path):
+    report = computed(tmp_path, [FULL], "a.zpi").report
+    assert (report.reason, "no record has the field 'a.zpi'" in report.message) == ("UnknownField", True)
 
 
 def test_absent_fields_may_need_different_types(tmp_path):
-    result = computed(tmp_path, [{"id": 1}], "strftime(day, '%Y') || upper(note) || (year(day) + extra)")
-    assert result.out == [{"id": 1, "v": None}]
+    record = {"day": None, "note": None, "extra": None}
+    result = computed(tmp_path, [record], "strftime(day, '%Y') || upper(note) || (year(day) + extra)")
+    assert result.out == [{**record, "v": None}]

@@ -39,7 +39,9 @@ def test_route(tmp_path, match, expected):
 def test_first_match_does_not_evaluate_later_conditions(tmp_path):
     lanes = [{"name": "word", "where": "s = 'x'"}, {"name": "big", "where": "CAST(s AS INT) > 1"}]
     stage = {"type": "route", "config": {"lanes": lanes, "match": "First"}}
-    result = transform(tmp_path, [{"s": "x"}, {"s": "2"}], stage, reads={"out": ["s0.word", "s0.big"]})
+    result = transform(
+        tmp_path, [{"s": "x"}, {"s": "2"}], stage, reads={"out": ["s0.word", "s0.big", "s0.default"]}
+    )
     assert (result.out, result.errors) == ([{"s": "x"}, {"s": "2"}], [])
 
 

@@ -88,7 +88,7 @@ class Trial:
             "errors": "*.errors",
             **{each: f"it.{each}" for each in self.lanes},
         }.items():
-            config = {"path": name, "format": "jsonl" if name == "errors" else "parquet"}
+            config = {"path": name, "format": "jsonl" if name == "errors" else "parquet", "mode": "Append"}
             stages.append({"name": name, "type": "files.write", "inputs": [lane], "config": config})
         self.rig.pipeline = {"stages": stages, "batch": {"linger": "0s"}, **self.spec}
 

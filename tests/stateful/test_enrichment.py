@@ -5,7 +5,7 @@ import itertools
 import pyarrow as pa
 import pytest
 
-from headrace.stages.lookup import processor
+from headrace.stages.lookup import cache, processor
 from tests.plan import builders as plan
 from tests.stateful.harness import STOP, Trial, at, timed
 from tests.support.engine import transform
@@ -58,7 +58,8 @@ def test_a_match_does_not_wait_for_the_interval_to_pass_but_a_miss_does(tmp_path
 @pytest.mark.parametrize(
     ("options", "depots", "errors"),
     [
-        ({}, [(1, "east"), (2, None), (3, "north"), (4, None)], []),
+        ({}, [(2, None), (3, "north"), (4, None)], [("ManyMatches", 1)]),
+        ({"onMultiple": "First"}, [(1, "east"), (2, None), (3, "north"), (4, None)], []),
         ({"onMissing": "Discard", "onMultiple": "All"}, [(1, "east"), (1, "west"), (3, "north")], []),
         (
             {"onMissing": "Error", "onMultiple": "Error"},
@@ -66,7 +67,7 @@ def test_a_match_does_not_wait_for_the_interval_to_pass_but_a_miss_does(tmp_path
             [("ManyMatches", 1), ("NoMatch", 2), ("NoMatch", 4)],
         ),
         (
-            {"fields": [{"name": "depot", "default": "it's lost"}]},
+            {"fields": [{"name": "depot", "default": "it's lost"}], "onMultiple": "First"},
             [(1, "east"), (2, "it's lost"), (3, "north"), (4, "it's lost")],
             [],
         ),
@@ -76,6 +77,31 @@ def test_a_lookup_decides_on_missing_and_several_rows(options, depots, errors, t
     result = transform(tmp_path, REPORTS, lookup(records=BUSES, **options))
     assert [(row["n"], row["depot"]) for row in result.out] == depots
     assert sorted((each["code"], each["record"]["n"]) for each in result.errors) == errors
+
+
+def test_rows_that_agree_in_the_fields_taken_are_one_match(tmp_path):
+    rows = [{"id": 8, "depot": "east", "seats": None, "since": each} for each in (1, 2)]
+    result = transform(
+        tmp_path, REPORTS[:1], lookup(records=rows, fields=[{"name": "depot"}, {"name": "seats"}])
+    )
+    assert (result.out, result.errors) == ([{"n": 1, "bus": 8, "depot": "east", "seats": None}], [])
+
+
+@pytest.mark.parametrize(
+    ("options", "numbers", "errors"), [({}, [3], 1), ({"onMultiple": "First"}, [1, 3], 0)]
+)
+def test_code_is_not_given_one_of_several_rows_that_differ(options, numbers, errors, tmp_path):
+    code = "def transform(record, emit):\n    if lookups['buses'].get(record['bus']):\n        emit(record)"
+    lookups = {"buses": {"records": [*BUSES, BUSES[0]], "keys": ["id"], **options}}
+    result = transform(tmp_path, REPORTS, {"type": "python", "config": {"code": code, "lookups": lookups}})
+    assert ([row["n"] for row in result.out], len(result.errors)) == (numbers, errors)
+
+
+@pytest.mark.parametrize(("name", "reason"), [("depots.csv", "LookupFindsNoFile"), ("buses.csv", None)])
+def test_a_lookup_needs_a_file_which_may_have_no_rows(name, reason, tmp_path):
+    (tmp_path / name).write_text("id,depot\n")
+    result = transform(tmp_path, REPORTS, lookup(file={"path": "buses*.csv"}, onMissing="Discard"))
+    assert result.report.reason == reason
 
 
 def test_a_lookup_reads_a_file_as_files_read_does_and_matches_numbers_with_text(tmp_path):
@@ -100,11 +126,11 @@ def test_a_lookup_does_not_go_on_with_wrong_rows(content, reason, tmp_path):
     assert reason in result.report.message
 
 
-def test_a_lookup_refreshes_and_outlives_a_failed_refresh(tmp_path, monkeypatch):
+def test_a_lookup_refreshes_and_never_uses_rows_that_are_too_old(tmp_path, monkeypatch):
     file, contents = tmp_path / "buses.jsonl", iter(['{"id": 7, "depot": "new"}\n', "{broken\n"])
     file.write_text('{"id": 7, "depot": "old"}\n')
     # Each reading of the clock is a second later, so the rows are due at every third batch.
-    monkeypatch.setattr(processor, "monotonic", itertools.count().__next__)
+    monkeypatch.setattr(cache, "monotonic", itertools.count().__next__)
     matches = processor.Enricher._matches
 
     def match_and_edit(self, batch, fields):
@@ -115,8 +141,8 @@ def test_a_lookup_refreshes_and_outlives_a_failed_refresh(tmp_path, monkeypatch)
     monkeypatch.setattr(processor.Enricher, "_matches", match_and_edit)
     records = pa.table({"n": range(7), "bus": [7] * 7})
     result = transform(tmp_path, records, lookup(file={"path": file.name}, refresh="3s"), batch={"size": 1})
-    assert [row["depot"] for row in result.out] == ["old"] * 2 + ["new"] * 5
-    assert "goes on with its old rows" in result.rig.store.load(0).spec.state.warnings[0]
+    assert [row["depot"] for row in result.out][:3] == ["old", "new", "new"]
+    assert (result.report.reason, result.report.retryable) == ("LookupStale", True)
 
 
 WINDOW = {"type": "Tumbling", "size": "1m"}
@@ -148,7 +174,7 @@ KEYS = [{"name": "s0", "keys": ["id"]}, {"name": "s1", "keys": ["id"]}]
 )
 def test_plan_knows_which_columns_a_stage_needs(stages):
     stages = [{**each, "inputs": []} if each["type"] == "files.read" else each for each in stages]
-    reader = plan.job("reader", plan.read("orders"), *stages, plan.write("report"))
+    reader = plan.job("reader", plan.read("orders", eventTime={}), *stages, plan.write("report"))
 
     def writer(*names):
         columns = plan.columns(**dict.fromkeys(names, "BIGINT"))

@@ -212,3 +212,15 @@ def test_a_window_keeps_its_state_when_its_input_is_renamed(tmp_path):
     trial.change(sql(query.format("passed")) | {"inputs": ["passed"]})
     trial.rig.pipeline["stages"].append({"name": "passed", "inputs": ["a"], **sql("FROM a")})
     assert deliver(trial, a=timed((2, "p", 2), (60, "p", 3))).values("n") == [(2,)]
+
+
+@pytest.mark.parametrize(("options", "counts"), [({}, [1, 1]), ({"keepSnapshot": True}, [1, 2])])
+def test_code_behind_read_all_keeps_its_snapshot_only_if_it_asks_to(options, counts, tmp_path):
+    code = """seen = []
+def transform(record, emit): seen.append(1); emit({"count": len(seen)})
+def snapshot(): return seen
+def restore(snapshot): seen.extend(snapshot)"""
+    trial = trial_of(
+        tmp_path, {"type": "python", "config": {"code": code, **options}}, origin={"read": "All"}
+    )
+    assert deliver(deliver(trial, a=timed((1,)))).values("count") == [(each,) for each in counts]

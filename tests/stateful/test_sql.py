@@ -133,8 +133,8 @@ def test_a_mistake_is_found_before_any_run(query, reason):
 @pytest.mark.parametrize("source", ['"in"', '(FROM "in")'])
 def test_a_record_that_the_query_fails_on_is_an_error_record(source, tmp_path):
     records = [{"id": 1, "qty": "2"}, {"id": 2, "qty": "many"}, {"id": 3, "qty": "4"}]
-    result = transform(tmp_path, records, sql(f"SELECT id, qty::INT AS qty, absent AS absent FROM {source}"))
-    assert result.out == [{"id": 1, "qty": 2, "absent": None}, {"id": 3, "qty": 4, "absent": None}]
+    result = transform(tmp_path, records, sql(f"SELECT id, qty::INT AS qty FROM {source}"))
+    assert result.out == [{"id": 1, "qty": 2}, {"id": 3, "qty": 4}]
     assert [(each["code"], each["record"]) for each in result.errors] == [("ExpressionFailed", records[1])]
 
 

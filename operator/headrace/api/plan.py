@@ -96,6 +96,8 @@ class Plan(Model):
     ephemeral: bool = False
     # For a preview: each origin ends after this many records, and is never acknowledged.
     sample: int | None = None
+    # For a preview or a test, whose few records may lack a field that real ones have.
+    is_trial: bool = False
     # Its Checkpoints are on a local disk and may have any size, as under `headrace run`.
     roomy: bool = False
     guarantee: Guarantee = "ExactlyOnce"

@@ -15,7 +15,6 @@ from headrace.plugin.casts import NULL_TYPE
 from headrace.plugin.errors import StageError
 from headrace.plugin.fields import find_field
 from headrace.plugin.steps import Assign, Attempt, Branch, Failure, Keep, Project, Require, Step
-from headrace.plugin.suggest import did_you_mean
 from headrace.plugin.tables import TableInfo
 
 # A field without a value so far has no type, and `year(NULL)` is ambiguous. Any type that binds will do.
@@ -74,9 +73,13 @@ class Program:
     closed: frozenset[str] = frozenset()
     # The table that its output is of, if the input was of one.
     table: TableInfo | None = None
-    # Fields that it reads: those that the input has, and a hint for each that it lacks.
+    # Fields that it reads: those that the input has, and those that it lacks.
     found: set[str] = field(default_factory=set)
-    absent: dict[str, str] = field(default_factory=dict)
+    absent: set[str] = field(default_factory=set)
+    # The members of structs that it reads, such as `address.zip`, which are in one of those too.
+    members: set[str] = field(default_factory=set)
+    # Each field that enters it, and its type.
+    input: tuple[tuple[str, str], ...] = ()
 
 
 class Binder:
@@ -91,7 +94,7 @@ class Binder:
         return dict(zip(schema.names, map(str, self._connection.from_arrow(empty).types), strict=True))
 
     def bind(self, stage: str, steps: Iterable[Step], fields: Mapping[str, str]) -> Program:
-        program = Program(stage, output=dict(fields))
+        program = Program(stage, output=dict(fields), input=tuple(fields.items()))
         for step in steps:
             for simple in _branch_as_assignments(step, program) if isinstance(step, Branch) else [step]:
                 program.operations.append(self._operation(simple, program))
@@ -189,10 +192,8 @@ def _guesses(count: int) -> Iterable[tuple[str | None, ...]]:
 
 def _note_members(members: Members, program: Program) -> None:
     for path, is_present in members.paths.items():
-        if is_present:
-            program.found.add(path)
-        else:
-            program.absent[path] = ""
+        (program.found if is_present else program.absent).add(path)
+        program.members.add(path)
 
 
 def _is_true(condition: str) -> str:
@@ -204,7 +205,7 @@ def _look_up(name: str, program: Program) -> str | None:
     if found:
         program.found.add(found)
     elif name not in METADATA:
-        program.absent[name] = did_you_mean(name, program.output.keys() - METADATA)
+        program.absent.add(name)
     return found
 
 

@@ -1,7 +1,7 @@
 """Evaluates adjacent stages on a batch, as one query."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -47,8 +47,6 @@ class Chain:
         # Guards cost a sixth of a query, so by default they wait until a record has failed.
         self._guards = guards
         self._compiled = lru_cache(maxsize=256)(self._compile)
-        self._found: set[tuple[str, str]] = set()
-        self._absent: dict[tuple[str, str], str] = {}
 
     def evaluate(self, batch: Batch, peek: Callable[[str, Batch], None] | None = None) -> Result:
         """`peek` is shown the main output of each stage but the last."""
@@ -57,17 +55,19 @@ class Chain:
             return self._evaluate(self._links, batch)
         # A filter turns updates into deletes, which the next stage must see. So these are not fused.
         rejected, dropped = list[tuple[str, Rejected]](), Counter[str]()
+        entered: list[tuple[Program, frozenset[str]]] = []
         for link in self._links:
             if refused := self._refused_as_odd(link, batch):
-                return Result({}, [*rejected, (link.stage, refused)], dropped)
+                return Result({}, [*rejected, (link.stage, refused)], dropped, entered)
             result = self._unless_superseded(link, batch)
             rejected += result.rejected
             dropped += result.dropped
+            entered += result.entered
             if (batch := result.lanes.get(MAIN)) is None:
                 break
             if peek and link is not self._links[-1]:
                 peek(link.stage, batch)
-        return Result(result.lanes, rejected, dropped)
+        return Result(result.lanes, rejected, dropped, entered)
 
     def _unless_superseded(self, link: Link, batch: Batch) -> Result:
         """A replica can do without a change that lacks a value, if a later one brings the whole row."""
@@ -97,7 +97,12 @@ class Chain:
         # Which fields are absent can differ in each batch, and must not cost a new query.
         absent, batch = absent_in(batch), with_absent(batch, ())
         result = self._run(links, batch)
+        rows = batch.num_rows
         for program in self._compiled(links, batch.schema, table_of(batch))[0]:
+            if rows:
+                result.entered.append((program, absent))
+            refused = sum(each.records.num_rows for stage, each in result.rejected if stage == program.stage)
+            rows -= refused + result.dropped[program.stage]
             absent = _absent_after(program, absent)
         return replace(result, lanes={lane: with_absent(each, absent) for lane, each in result.lanes.items()})
 
@@ -113,12 +118,6 @@ class Chain:
                     return self._run(links, batch)
                 log.debug("evaluating a batch stepwise", stage=links[0].stage, cause=type(error).__name__)
         return evaluate_stepwise(self._connection, programs, batch)
-
-    def warnings(self) -> Iterator[str]:
-        """An absent field is NULL, since it may yet appear. One that never did may be misspelt."""
-        for (stage, name), hint in self._absent.items():
-            if (stage, name.lower()) not in self._found:
-                yield f"stage '{stage}': no record had the field '{name}', so it was NULL{hint}"
 
     def _compile(
         self, links: tuple[Link, ...], schema: pa.Schema, table: TableInfo | None
@@ -140,8 +139,6 @@ class Chain:
                 )
                 program.table = table = table and table_after(table, program)
                 program.closed = closed
-            self._found |= {(link.stage, name.lower()) for name in program.found}
-            self._absent |= {(link.stage, name): hint for name, hint in program.absent.items()}
             programs.append(program)
             fields = program.output
             if MAIN in closed:

@@ -11,6 +11,8 @@ from headrace.engine.chain import Chain, Link
 from headrace.engine.clock import Clock, stamped
 from headrace.engine.error_records import ErrorRecords
 from headrace.engine.events import event_records
+from headrace.engine.field_use import FieldUse
+from headrace.engine.holdings import FIELDS
 from headrace.engine.outlet import Outlet
 from headrace.engine.parcels import Parcel, union
 from headrace.engine.tail import Watchers
@@ -26,7 +28,7 @@ from headrace.plugin.events import Event
 from headrace.plugin.origin import Origin
 from headrace.plugin.processor import BatchProcessor, Output, Processor
 from headrace.plugin.steps import Failure, Fields, Require, Step, as_written
-from headrace.plugin.tables import TABLE, says_something, table_of, with_table
+from headrace.plugin.tables import TABLE, Catalog, says_something, table_of, with_table
 from headrace.stages.registry import config_of
 
 Running = Origin | Processor | Outlet
@@ -41,10 +43,18 @@ class _Node:
 
 
 class Flow:
-    def __init__(self, plan: Plan, running: Mapping[str, Running], *, fused: bool = True) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        running: Mapping[str, Running],
+        *,
+        fused: bool = True,
+        catalog: Catalog | None = None,
+    ) -> None:
         self.counted = Records()
         self.tally = Tally()
         self.watchers = Watchers()
+        self.fields = FieldUse(plan.stages, catalog or Catalog(), only_warns=plan.is_trial)
         self._stages = {stage.name: stage for stage in plan.stages}
         self._running = running
         self._text_numbers: set[str] = set()
@@ -87,6 +97,7 @@ class Flow:
             return
         if table := table_of(records):
             records = with_table(records, table.but(origin=origin))
+        self.fields.read(origin, records)
         for start in range(0, max(rows, 1), self._batch_size):
             self._evaluate(node, Parcel(numbered(records.slice(start, self._batch_size))))
             self._advance()
@@ -118,7 +129,7 @@ class Flow:
             self._release(stage, outputs)
 
     def snapshots(self) -> dict[str, bytes | None]:
-        taken = {}
+        taken = {FIELDS: self.fields.snapshot()}
         for name, processor in self._holders.items():
             with blaming(name):
                 taken[name] = processor.snapshot()
@@ -139,10 +150,10 @@ class Flow:
             for output in outputs:
                 self._put(stage, output, from_errors=self._follows_errors_only(stage))
                 self._advance()
+        self.fields.miss(stage.name, self._holders[stage.name].missing_fields())
 
     def warnings(self) -> Iterator[str]:
-        for node in self._nodes:
-            yield from node.chain.warnings()
+        yield from self.fields.warnings()
         yield from sorted(self._text_numbers)
 
     def _link(self, stage: PlannedStage) -> Link:
@@ -182,8 +193,11 @@ class Flow:
 
     def _evaluate(self, node: _Node, parcel: Parcel) -> None:
         result = node.chain.evaluate(parcel.batch, self._peek if self.watchers else None)
+        table = table_of(parcel.batch)
+        for program, absent in result.entered:
+            self.fields.enter(program, absent, table.name if table else "", parcel.input or "")
         holder = node.last.name if node.last.name in self._holders else None
-        self.tally.follow(node.names, parcel.batch.num_rows, result, holder, table_of(parcel.batch))
+        self.tally.follow(node.names, parcel.batch.num_rows, result, holder, table)
         for stage, rejected in result.rejected:
             self._reject(self._stages[stage], rejected)
         running = self._running[node.last.name]
@@ -202,6 +216,7 @@ class Flow:
             with blaming(node.last.name):
                 output = running.process_input(name, batch) if name else running.process(batch)
                 self._put(node.last, output, from_errors=parcel.from_errors)
+            self.fields.miss(node.last.name, running.missing_fields())
 
     def _put(self, stage: PlannedStage, output: Output, *, from_errors: bool) -> None:
         for rejected in output.rejected:

@@ -12,6 +12,9 @@ from headrace.api.plan import Plan
 from headrace.engine.offsets import Stored
 from headrace.plugin.times import CLOSED
 
+# Stored among the stages' state, under a name that no stage can have: which fields their records have had.
+FIELDS = ".fields"
+
 
 def valid_state(plan: Plan, grant: CheckpointSpec, stored: Stored) -> dict[str, Stamped]:
     """What one Checkpoint holds for the plan's stages, under their present names."""
@@ -25,6 +28,8 @@ def valid_state(plan: Plan, grant: CheckpointSpec, stored: Stored) -> dict[str, 
             fits = stage.at_end != "Forget"
         if name in held and fits and held[name].epoch >= floor:
             found[stage.name] = held[name]
+    if FIELDS in held and held[FIELDS].epoch >= grant.reset.epoch:
+        found[FIELDS] = held[FIELDS]
     return found
 
 
@@ -51,7 +56,7 @@ def updated(
 
 def outliving_the_run(plan: Plan, held: Mapping[str, Stamped]) -> dict[str, Stamped]:
     lasting = {stage.name for stage in plan.stages if not stage.state_ends_with_run}
-    return {name: each for name, each in held.items() if name in lasting}
+    return {name: each for name, each in held.items() if name in lasting or name == FIELDS}
 
 
 def layouts_of(plan: Plan, held: Mapping[str, Stamped]) -> dict[str, Stamped]:

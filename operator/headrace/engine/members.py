@@ -35,7 +35,10 @@ class _Part:
         if self.type is not None and self.type.id != "struct":
             return None
         found = None if self.type is None else _children(self.type).get(name.lower())
-        return _Part(f"{self.path}.{name}", _known(found), is_absent=found is None, is_member=True)
+        # Of a struct that has always been NULL, no member can be missed.
+        is_absent = found is None and self.type is not None
+        path = self.path if self.is_absent else f"{self.path}.{name}"
+        return _Part(path, _known(found), is_absent=is_absent or self.is_absent, is_member=True)
 
 
 # What each name means, in lower case. None is a value that is not looked into.

@@ -23,6 +23,8 @@ class Result:
     rejected: list[tuple[str, Rejected]] = field(default_factory=list)
     # How many records each stage filtered out.
     dropped: Counter[str] = field(default_factory=Counter)
+    # Each stage that records reached, with the columns that only padded them.
+    entered: list[tuple[Program, frozenset[str]]] = field(default_factory=list)
 
 
 def into_lanes(program: Program, batch: Batch, alive: pa.ChunkedArray | None = None) -> dict[str, Batch]:

@@ -42,6 +42,7 @@ class Session:
         self._taps: list[Tap] = []
         self._outlets: list[Outlet] = []
         self._commits_once = False
+        self._follows = False
         self._is_urgent = False
         self._pace = Pace()
         # The origins that are in the middle of something which no checkpoint may cut.
@@ -49,7 +50,10 @@ class Session:
         self._moves: dict[str, Position] = {}
         self._lags: dict[str, float] = {}
         stages = data_stages(site.stages)
-        self._flow = Flow(site.plan.but(stages=stages), {stage.name: self._open(stage) for stage in stages})
+        running = {stage.name: self._open(stage) for stage in stages}
+        self._flow = Flow(site.plan.but(stages=stages), running, catalog=site.catalog)
+        if known := recovered.held.get(holdings.FIELDS):
+            self._flow.fields.restore(holdings.snapshot_in(known))
         self._flow.watchers = site.watchers
         self._guard = RunGuard(site, stages, recovered, self._taps, self._outlets, self._flow.tally)
         self._vitals = vitals = site.vitals
@@ -94,7 +98,9 @@ class Session:
 
     @property
     def _may_checkpoint(self) -> bool:
-        return not (self._commits_once or self._unfinished)
+        # Where the input ends, a field that no record has had so far is given until then to come.
+        awaits_field = not self._follows and self._flow.fields.is_in_doubt
+        return not (self._commits_once or self._unfinished or awaits_field)
 
     def _move(self, intake: Intake) -> None:
         for delivery in intake.take(_LOOK_FOR_STOP_SECONDS):
@@ -120,6 +126,7 @@ class Session:
                 message="it was stopped where it cannot checkpoint, and will read that part again",
             )
         if exhausted:
+            self._flow.fields.judge(ended=True)
             self._flow.finish(idle=self._guard.judge_input(self._moves))
             self._flow.collect(wait=True)
             idle = self._guard.judge_output()
@@ -138,6 +145,7 @@ class Session:
     def _checkpoint(self, *, ended: bool = False) -> None:
         self._is_urgent = False
         self._flow.collect(wait=True)
+        self._flow.fields.judge(ended=ended)
         self._guard.judge_loads()
         with self._vitals.checkpointing():
             self._tell(self._checkpointer.checkpoint(self._outlets, self._standing(), ended=ended))
@@ -173,6 +181,7 @@ class Session:
             context = self._site.context(stage, config)
             self._commits_once |= config.needs_whole_run()
             if isinstance(config, OriginConfig):
+                self._follows |= config.continuous()
                 origin = config.open(context)
                 self._cleanup.callback(origin.close)
                 start = offsets.starting_position(stage.name, self._recovered.own, self._recovered.merged)

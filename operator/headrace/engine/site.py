@@ -52,7 +52,7 @@ class Site:
         self.stages = stages_that_run(self.plan)
         self.feeds = Feeds.among(self.stages)
         # Shared by all stages, whose threads read and fill it.
-        self._catalog = Catalog(
+        self.catalog = Catalog(
             stage.name
             for stage in data_stages(self.stages)
             if issubclass(stage_type(stage.type), OriginConfig)
@@ -75,7 +75,7 @@ class Site:
             filtered=is_filtered(self.stages, stage.name),
             stopping=self.stopping,
             finishing=self.finishing,
-            catalog=self._catalog,
+            catalog=self.catalog,
             feeds=self.feeds,
             warn=lambda message: self.warn(f"stage '{stage.name}': {message}"),
             metrics=self.metrics.setdefault(stage.name, Metrics()),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -52,6 +52,10 @@ class BatchProcessor(Processor, ABC):
     def watermark(self, of_input: int) -> int:
         """No record that it has yet to emit is earlier than this."""
         return of_input
+
+    def missing_fields(self) -> Collection[str]:
+        """The fields that it has read as NULL, as its records lacked them. Its steps' are known already."""
+        return ()
 
     def withdraw_watermark(self, beyond: int) -> None:
         """Called before any record: a restored watermark later than this came from a misdated record."""

@@ -116,9 +116,7 @@ class _Tracer:
             self._project(projection, scope, result)
         for clause in _clauses(node):
             self._value(clause, scope, result.named)
-        for name in (
-            each.name for join in node.args.get("joins", ()) for each in join.args.get("using") or ()
-        ):
+        for name in (each.name for join in _joins(node) for each in join.args.get("using") or ()):
             found = (each.find(name) for each in self._inputs(scope).values())
             self.used.update(*(each.sources for each in found if each))
         return result
@@ -193,9 +191,14 @@ def _clauses(select: exp.Select) -> Iterator[exp.Expr]:
     for name in ("where", "having", "qualify"):
         if clause := select.args.get(name):
             yield clause.this
-    yield from (join.args["on"] for join in select.args.get("joins", ()) if join.args.get("on"))
+    yield from (join.args["on"] for join in _joins(select) if join.args.get("on"))
     yield from (clause for name in ("group", "order", "distinct") if (clause := select.args.get(name)))
     yield from select.args.get("windows") or ()
+
+
+def _joins(select: exp.Select) -> list[exp.Join]:
+    """Those in parentheses too, which is how DuckDB prints them."""
+    return [join for join in select.find_all(exp.Join) if join.parent_select is select]
 
 
 def _outwards(scope: Scope) -> Iterator[Scope]:

@@ -49,7 +49,7 @@ def run_trial(
                 for stage in plan.stages
                 for each in _watched(_fed(stage, given), Path(name), folders, read, route=given is None)
             ]
-            return plan.but(stages=changed, sample=sample, state_store=None)
+            return plan.but(stages=changed, sample=sample, is_trial=True, state_store=None)
 
         state = Path(name) / "state"
         state.mkdir()

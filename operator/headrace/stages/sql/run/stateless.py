@@ -115,5 +115,8 @@ class PerBatchQuery(BatchProcessor):
         else:
             yield result
 
+    def missing_fields(self) -> set[str]:
+        return self._workspace.missing
+
     def close(self) -> None:
         self._workspace.close()

@@ -149,6 +149,9 @@ class TimedProcessor(BatchProcessor):
         for name, table in zip(names, stored.tables.values(), strict=True):
             self.spools[name].append(table)
 
+    def missing_fields(self) -> set[str]:
+        return self.workspace.missing
+
     def close(self) -> None:
         self.workspace.close()
 

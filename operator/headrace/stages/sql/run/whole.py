@@ -51,5 +51,8 @@ class WholeRunQuery(BatchProcessor):
         table = spool.table()
         return table if table.num_columns else NO_RECORDS.select([PLACE, *self._metadata & {TIME}])
 
+    def missing_fields(self) -> set[str]:
+        return self._workspace.missing
+
     def close(self) -> None:
         self._workspace.close()

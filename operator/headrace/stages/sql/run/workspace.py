@@ -14,7 +14,6 @@ from headrace.plugin.context import Context
 from headrace.plugin.errors import StageError
 from headrace.plugin.expressions import InvalidSqlError
 from headrace.plugin.fields import fields_named
-from headrace.plugin.suggest import did_you_mean
 from headrace.plugin.times import TIME
 from headrace.stages.sql.query import table_name
 from headrace.stages.sql.syntax import RESERVED
@@ -36,6 +35,8 @@ class Workspace:
         self._context = context
         self._aliases = aliases or {}
         self._connection = sql.connect(context.parameters, context.scratch / "spill")
+        # The fields that a query named and its records lacked.
+        self.missing: set[str] = set()
         self.measure = cache(self._measure)
 
     def _measure(self, length: str) -> int:
@@ -59,7 +60,6 @@ class Workspace:
 
     def _bind(self, query: str, tables: dict[str, pa.Table]) -> duckdb.DuckDBPyRelation:
         """A field that no record has had is NULL. Only DuckDB can tell which names are meant as fields."""
-        warnings = []
         while True:
             for name, table in tables.items():
                 self._connection.register(table_name(name), table)
@@ -71,13 +71,8 @@ class Workspace:
                     raise
             name, field = absent
             if tables[name].num_rows:
-                hint = did_you_mean(
-                    field, [each for each in tables[name].column_names if RESERVED not in each]
-                )
-                warnings.append(f"no record so far had the field '{field}', so it was NULL{hint}")
+                self.missing.add(field)
             tables[name] = tables[name].append_column(field, pa.nulls(tables[name].num_rows))
-        for warning in warnings:
-            self._context.warn(warning)
         return relation
 
     def _absent(self, error: Exception, tables: Tables) -> tuple[str, str] | None:

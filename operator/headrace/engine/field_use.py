@@ -1,0 +1,288 @@
+"""Stops a run before it commits the output of a stage that reads a field which is not there.
+
+Such a field is NULL, so a filter would drop every record and the offsets would move past them. But JSON
+leaves out what it has no value for, and tables differ, so only two things count:
+
+- No record has ever had the field. It is misspelt, or has yet to be declared.
+- The input had it and has lost it: a table, a file with a header, or JSON in which every record had it
+  until a new field came in its place.
+
+What the records have had is checkpointed, so that a later run knows it. Names are stored as checksums,
+since a file without a header has values where the names should be.
+"""
+
+import json
+import zlib
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from headrace.api.model import digest
+from headrace.api.plan import PlannedStage
+from headrace.engine.binding import Program
+from headrace.plugin.batch import METADATA, SOURCE, Batch, absent_in
+from headrace.plugin.config import (
+    ColumnFlow,
+    OriginConfig,
+    ProcessorConfig,
+    StageConfig,
+    fields_in,
+    input_name,
+)
+from headrace.plugin.errors import StageError
+from headrace.plugin.expressions import walk
+from headrace.plugin.suggest import did_you_mean
+from headrace.plugin.tables import Catalog, table_of
+from headrace.stages.files.config import FilesRead
+from headrace.stages.files.paths import format_of
+from headrace.stages.registry import config_of
+from headrace.stages.sql.config import Sql
+from headrace.stages.sql.query import Query
+
+_WITH_HEADER = ("csv", "parquet", "avro", "xlsx")
+# These stages only pass on the NULL of a column that a file lacks. Others decide by it.
+_ONLY_COPYING = ("compute", "convert", "select")
+# A stream may mix kinds of messages, so its first few do not show which fields all have.
+_MESSAGES_TO_TRUST = 1000
+_MOST_REMEMBERED = 4000
+_DECLARE = "if records may lack it, declare it in the origin's columnTypes or in an earlier convert stage"
+
+
+@dataclass
+class _Input:
+    """What an origin has delivered."""
+
+    # For each field, whether it has always been there.
+    always: dict[str, bool] = field(default_factory=dict)
+    tables: set[str] = field(default_factory=set)
+    records: int = 0
+
+
+@dataclass(frozen=True)
+class _Loss:
+    """What the batch that is on its way lacks, of the fields that its origin has always had."""
+
+    source: str = ""
+    fields: frozenset[str] = frozenset()
+    # The batch's other fields, which are not lost.
+    others: frozenset[str] = frozenset()
+    is_rename: bool = False
+
+    def covers(self, name: str) -> bool:
+        """A name that the origin does not have is what a stage has renamed one of its fields to."""
+        return bool(self.fields) and _sum(name) not in self.others
+
+
+@dataclass(frozen=True)
+class _Read:
+    stage: str
+    # Set where the stage needs the field of just this input.
+    input: str
+    name: str
+
+
+class FieldUse:
+    def __init__(self, stages: Sequence[PlannedStage], catalog: Catalog, *, only_warns: bool = False) -> None:
+        self._stages = {stage.name: stage for stage in stages}
+        self._configs = {stage.name: config_of(stage) for stage in stages}
+        self._catalog = catalog
+        self._only_warns = only_warns
+        self._inputs: defaultdict[str, _Input] = defaultdict(_Input)
+        # An edit of a stage, or of one above it, voids what it has had.
+        self._editions: dict[str, str] = {}
+        for stage in stages:
+            above = [self._editions.get(lane.stage) for lane in stage.inputs]
+            self._editions[stage.name] = digest([stage.type, stage.config, above] if above else stage.source)[
+                -8:
+            ]
+        # The fields that stages have found, in this engine and in earlier ones.
+        self._had: set[str] = set()
+        self._had_before: set[str] = set()
+        # With a hint for each.
+        self._missing: dict[_Read, str] = {}
+        self._needs = lru_cache(maxsize=None)(self._find_needs)
+        self._noted: set[tuple[object, ...]] = set()
+        # For a stage that tells its inputs apart, those from which it has had records.
+        self._entered: defaultdict[str, set[str]] = defaultdict(set)
+        self._loss = _Loss()
+
+    def read(self, origin: str, batch: Batch) -> None:
+        """Notes a batch that an origin delivers, before any stage has it."""
+        known, config, table = self._inputs[origin], self._configs[origin], table_of(batch)
+        assert isinstance(config, OriginConfig)
+        source = str(batch[SOURCE][0].as_py()) if batch.num_rows and SOURCE in batch.column_names else origin
+        has_header = isinstance(config, FilesRead) and (config.format or format_of(source)) in _WITH_HEADER
+        absent = {_sum(name) for name in absent_in(batch)}
+        complete = {
+            _sum(name): not column.null_count or has_header
+            for name, column in zip(batch.column_names, batch.columns, strict=True)
+            if name not in METADATA
+        }
+        is_trusted = (
+            isinstance(config, FilesRead) or not config.continuous() or known.records >= _MESSAGES_TO_TRUST
+        )
+        is_rename = is_trusted and bool(complete.keys() - absent - known.always.keys()) and bool(known.always)
+        lost = frozenset(each for each in absent if has_header or (is_rename and known.always.get(each)))
+        self._loss = _Loss(source, lost, frozenset(complete.keys() - lost), is_rename)
+        for name, is_complete in complete.items():
+            if name in known.always or len(known.always) < _MOST_REMEMBERED:
+                was = known.always.get(name, not known.records)
+                known.always[name] = was and is_complete and name not in absent and not table
+        known.records = min(known.records + batch.num_rows, _MESSAGES_TO_TRUST)
+        known.tables.update([_sum(table.name)] if table else ())
+
+    def enter(self, program: Program, absent: Collection[str], table: str, input_: str) -> None:
+        """Notes that records have reached a stage. `absent` are the columns that only pad them."""
+        stage = self._stages[program.stage]
+        if absent and stage.inputs and not self._only_warns:
+            self._refuse_lost(stage, input_, {name.lower() for name in absent})
+        if (key := (program.stage, table, input_, program.input)) in self._noted:
+            return
+        self._noted.add(key)
+        self._entered[stage.name].update([input_] if input_ else ())
+        fields = {name.lower() for name, _ in program.input} | {name.lower() for name in program.found}
+        needs = {name: _Read(stage.name, "", name) for name in (*program.absent, *program.members)}
+        for name, read in (needs | self._needs(stage.name, input_)).items():
+            if name.lower() in fields and name not in program.absent:
+                self._had |= {self._mark(read), self._mark(read, table)}
+            elif self._is_excused(stage, name) or (self._is_untraced(stage.name) and name not in needs):
+                continue
+            elif table and any(self._mark(read, table) in each for each in (self._had, self._had_before)):
+                raise _lost(stage.name, name, f"the table '{table}'")
+            else:
+                hint = did_you_mean(name, [each for each, _ in program.input if each not in METADATA])
+                self._missing[read] = hint or self._missing.get(read, "")
+
+    def miss(self, stage: str, names: Collection[str]) -> None:
+        """Only the running query can tell which of its names are fields, where no flow does."""
+        for name in names if self._is_untraced(stage) else ():
+            self._missing.setdefault(_Read(stage, "", name), "")
+
+    def _is_untraced(self, stage: str) -> bool:
+        config = self._configs[stage]
+        return isinstance(config, Sql) and config.input_flows(config.named_inputs()) is None
+
+    def _refuse_lost(self, stage: PlannedStage, input_: str, absent: Collection[str]) -> None:
+        # A mask has a rule of its own, by which a field may be optional.
+        if stage.type == "mask" or (stage.type in _ONLY_COPYING and not self._loss.is_rename):
+            return
+        for name in self._needs(stage.name, input_):
+            if name.lower() in absent and self._loss.covers(name) and not _is_required(stage, name):
+                raise _lost(stage.name, name, self._loss.source)
+
+    def _is_excused(self, stage: PlannedStage, name: str) -> bool:
+        """`convert` is how a field is declared after the origin."""
+        flow = (
+            self._configs[stage.name].column_flow() if stage.type == "convert" or not stage.inputs else None
+        )
+        return _is_required(stage, name) or name.lower() in map(str.lower, flow.assigned if flow else ())
+
+    def _find_needs(self, stage: str, input_: str) -> dict[str, _Read]:
+        planned, config = self._stages[stage], self._configs[stage]
+        if self._is_untraced(stage):
+            names = {part for path in _column_paths(config) for part in path} - METADATA
+            return {name: _Read(stage, "", name) for name in sorted(names)}
+        own = _input_flow(planned, config, input_)
+        flow = own or (config.column_flow() if planned.inputs and planned.type != "mask" else None)
+        # A name that a query does not qualify may be meant for any of its inputs.
+        bare = {path[0] for path in _column_paths(config)}
+        of_one = {name.lower() for name in own.used} - bare if own else set()
+        return {
+            name: _Read(stage, input_ if name.lower() in of_one else "", name)
+            for name in sorted(fields_in(*planned.preconditions).union(flow.used if flow else ()))
+            if name.lower() not in METADATA
+        }
+
+    def _mark(self, read: _Read, table: str = "") -> str:
+        return f"{self._editions[read.stage]}:{_sum(f'{read.input}/{read.name}/{table}')}"
+
+    def _unknown(self) -> Iterator[tuple[_Read, str]]:
+        self._missing = {
+            read: hint for read, hint in self._missing.items() if self._mark(read) not in self._had
+        }
+        if not self._missing:
+            return
+        always = {name for each in self._inputs.values() for name, is_so in each.always.items() if is_so}
+        of_tables = {name for each in self._inputs.values() if len(each.tables) > 1 for name in each.always}
+        for read, hint in self._missing.items():
+            was_sparse = self._mark(read) in self._had_before and _sum(read.name) not in always
+            # The input that has the field may have had no record yet.
+            is_early = not read.input and 0 < len(self._entered[read.stage]) < len(
+                self._stages[read.stage].inputs
+            )
+            if not (was_sparse or is_early or _sum(read.name) in of_tables):
+                yield read, hint
+
+    @property
+    def is_in_doubt(self) -> bool:
+        return not self._only_warns and any(self._unknown())
+
+    def judge(self, *, ended: bool) -> None:
+        for problem in () if self._only_warns else self._problems(ended=ended):
+            raise problem
+
+    def warnings(self) -> Iterator[str]:
+        for problem in self._problems(ended=True):
+            yield f"stage '{problem.stage}': {problem}"
+
+    def _problems(self, *, ended: bool) -> Iterator[StageError]:
+        """Before the input has `ended`, a table that has yet to come may be the one with the field."""
+        seen = {table for each in self._inputs.values() for table in each.tables}
+        announced = {table for name in self._stages for table in self._catalog.tables_of(name) or ()}
+        for read, hint in self._unknown():
+            if ended or hint or seen.issuperset(map(_sum, announced)):
+                whose = (
+                    f" of '{read.input}'" if read.input and len(self._stages[read.stage].inputs) > 1 else ""
+                )
+                message = f"no record{whose} has the field '{read.name}'{hint}"
+                stop = "" if message.endswith("?") else "."
+                yield StageError(
+                    f"{message}{stop} Correct the name; or, {_DECLARE}", reason="UnknownField"
+                ).at(read.stage)
+
+    def snapshot(self) -> bytes | None:
+        if not (had := self._had | self._had_before):
+            return None
+        inputs = {
+            self._editions[name] + name: [each.always, sorted(each.tables), each.records]
+            for name, each in self._inputs.items()
+        }
+        return zlib.compress(json.dumps({"had": sorted(had), "inputs": inputs}).encode())
+
+    def restore(self, snapshot: bytes) -> None:
+        stored, editions = json.loads(zlib.decompress(snapshot)), set(self._editions.values())
+        self._had_before = {each for each in stored["had"] if each.partition(":")[0] in editions}
+        for name, edition in self._editions.items():
+            if known := stored["inputs"].get(edition + name):
+                self._inputs[name] = _Input(known[0], set(known[1]), known[2])
+
+
+def _input_flow(stage: PlannedStage, config: StageConfig, input_: str) -> ColumnFlow | None:
+    if not (input_ and isinstance(config, ProcessorConfig)):
+        return None
+    flows = config.input_flows([str(lane) for lane in stage.inputs]) or {}
+    return next((flow for lane, flow in flows.items() if input_name(lane) == input_), None)
+
+
+def _column_paths(config: StageConfig) -> list[list[str]]:
+    nodes = walk(Query.of(config.query).tree) if isinstance(config, Sql) else ()
+    return [list(map(str.lower, each["column_names"])) for each in nodes if each.get("class") == "COLUMN_REF"]
+
+
+def _is_required(stage: PlannedStage, name: str) -> bool:
+    """A record that lacks such a field is an error record, which is no loss unless it is discarded."""
+    return stage.on_error != "Discard" and name.lower() in map(str.lower, stage.required_fields)
+
+
+def _lost(stage: str, name: str, where: str) -> StageError:
+    message = (
+        f"{where} lacks the field '{name}', which earlier input had. If it was renamed, correct the input "
+        f"or the pipeline; or, {_DECLARE}"
+    )
+    return StageError(message, reason="UnknownField").at(stage)
+
+
+@lru_cache(maxsize=8192)
+def _sum(name: str) -> str:
+    return f"{zlib.crc32(name.lower().encode(errors='replace')):x}"

@@ -1,0 +1,167 @@
+"""A stage that reads a field which is not there fails before the offsets move."""
+
+import json
+import threading
+
+import pyarrow as pa
+import pytest
+import yaml
+
+from headrace.analysis.validate import validate_pipeline
+from headrace.plugin.tables import TABLE, TableInfo, with_table
+from tests.analysis import builders
+from tests.support.engine import Rig, transform
+
+READERS = {
+    "filter": "{type: filter, config: {where: \"NAME = 'paid'\"}}",
+    "route": "{type: route, config: {lanes: [{name: all, where: NAME > ''}, {name: rest, where: 'true'}]}}",
+    "precondition": "{type: sql, preconditions: [NAME > ''], onError: Discard, config: {query: FROM a}}",
+    "required": "{type: sql, requiredFields: [NAME], onError: Discard, config: {query: FROM a}}",
+    "compute": "{type: compute, config: {fields: [{name: v, expr: upper(NAME)}]}}",
+    "select": "{type: select, config: {keep: [id, NAME]}}",
+    "dedupe": "{type: dedupe, config: {keys: [id, NAME]}}",
+    "lookup": "{type: lookup, config: {records: [{k: paid}], keys: [{field: NAME, column: k}]}}",
+    "nested": "{type: sql, config: {query: \"FROM (FROM a) WHERE NAME = 'paid'\"}}",
+    "unnest": "{type: sql, config: {query: \"SELECT id FROM a, unnest([1]) t(u) WHERE NAME = 'paid'\"}}",
+    "window": "{type: aggregate, config: {window: {type: Tumbling, size: 1ms}, groupBy: [id, NAME], "
+    "closeAtEnd: true, fields: [{name: total, expr: count(*)}]}}",
+    "join": "{type: join, inputs: [a, b], config: {within: 1h, closeAtEnd: true, "
+    "inputs: [{name: a, keys: [id, NAME]}, {name: b, keys: [id, status]}]}}",
+    "query": '{type: sql, inputs: [a, b], config: {closeAtEnd: true, query: "SELECT a.id FROM a JOIN b ON '
+    'a.id = b.id AND a.NAME = b.status AND a._hr_time = b._hr_time"}}',
+}
+
+
+def pipeline(kind, name="status", **origin):
+    stage = {"name": "it", "inputs": ["a"], **yaml.safe_load(READERS[kind].replace("NAME", name))}
+    stages = [{"name": "a", "type": "files.read", "config": {"path": "in", "eventTime": {}, **origin}}, stage]
+    if "b" in stage["inputs"]:
+        copied = [{"name": "status", "expr": "'paid'"}]
+        stages.append({"name": "b", "type": "compute", "inputs": ["a"], "config": {"fields": copied}})
+    if kind == "route":
+        stages.append({"name": "rest", "type": "discard", "inputs": ["it.rest"]})
+    lane = "it.all" if kind == "route" else "it"
+    writing = {"path": "out", "mode": "Append"}
+    return {"stages": [*stages, {"name": "out", "type": "files.write", "inputs": [lane], "config": writing}]}
+
+
+def land(rig, name, *records):
+    (folder := rig.folder / "in").mkdir(exist_ok=True)
+    rows = [records[0], *(each.values() for each in records)]
+    lines = [",".join(map(str, row)) for row in rows] if name.endswith("csv") else map(json.dumps, records)
+    (folder / name).write_text("".join(f"{line}\n" for line in lines))
+    return rig
+
+
+def attempt(rig):
+    rig.arrange(new_run=True)
+    return rig.engine()
+
+
+def ids(rig):
+    return sorted(each["id"] for each in rig.lines("out"))
+
+
+@pytest.mark.parametrize("kind", READERS)
+def test_a_misspelt_field_fails_and_its_correction_loses_nothing(kind, tmp_path):
+    rig = land(Rig(tmp_path, pipeline(kind)), "1.csv", {"id": 1, "status": "paid"})
+    # Another key would not fit what `dedupe` holds.
+    before = [] if kind == "dedupe" else ids(rig.run())
+    land(rig, "2.csv", {"id": 2, "status": "paid"}).pipeline = pipeline(kind, "stauts")
+    report = attempt(rig)
+    assert (report.reason, report.stage, ids(rig)) == ("UnknownField", "it", before)
+    assert "'stauts'" in report.message
+    rig.pipeline = pipeline(kind)
+    assert ids(rig.run()) == [1, 2]
+
+
+@pytest.mark.parametrize("extension", ["csv", "jsonl"])
+@pytest.mark.parametrize("kind", ["filter", "compute", "dedupe", "join"])
+def test_a_field_that_a_later_file_renames_fails(kind, extension, tmp_path):
+    rig = land(Rig(tmp_path, pipeline(kind)), f"1.{extension}", {"id": 1, "status": "paid"}).run()
+    report = attempt(land(rig, f"2.{extension}", {"id": 2, "state": "paid"}))
+    assert (report.reason, f"2.{extension}" in report.message, ids(rig)) == ("UnknownField", True, [1])
+    assert ids(land(rig, f"2.{extension}", {"id": 2, "status": "paid"}).run()) == [1, 2]
+
+
+def test_a_field_that_all_files_rename_fails_where_each_run_reads_them_all(tmp_path):
+    rig = land(Rig(tmp_path, pipeline("filter", read="All")), "1.csv", {"id": 1, "status": "paid"}).run()
+    assert attempt(land(rig, "1.csv", {"id": 1, "state": "paid"})).reason == "UnknownField"
+
+
+@pytest.mark.parametrize("later", [{"id": 2}, {"id": 2, "state": "paid"}])
+def test_a_declared_field_may_be_lacking(later, tmp_path):
+    rig = land(Rig(tmp_path, pipeline("dedupe")), "1.csv", {"id": 1, "status": "paid"}).run()
+    assert attempt(land(rig, "2.csv", later, later)).reason == "UnknownField"
+    rig.pipeline = pipeline("dedupe", columnTypes=[{"name": "status", "type": "VARCHAR"}])
+    assert ids(rig.run()) == [1, 2, 2]
+
+
+@pytest.mark.parametrize("read", ["New", "All"])
+def test_sparse_json_and_idle_runs_pass(read, tmp_path):
+    rig = Rig(tmp_path, pipeline("compute", read=read))
+    land(rig, "1.jsonl", {"id": 1, "status": "paid"}, {"id": 2}).run()
+    (tmp_path / "in/1.jsonl").unlink()
+    rig.run()
+    assert ids(land(rig, "2.jsonl", {"id": 3, "note": "new"}).run()) == [1, 2, 3]
+
+
+def test_a_continuous_job_fails_at_its_first_checkpoint(tmp_path):
+    rig = land(Rig(tmp_path, pipeline("filter", "stauts", follow=True)), "1.csv", {"id": 1, "status": "paid"})
+    deadline = threading.Timer(60, (stop := threading.Event()).set)
+    deadline.start()
+    report = rig.engine(stop=stop)
+    deadline.cancel()
+    assert (report.reason, stop.is_set(), rig.totals.in_) == ("UnknownField", False, 0)
+
+
+def test_a_misspelt_partition_fails(tmp_path):
+    rig = land(Rig(tmp_path, pipeline("compute")), "1.csv", {"id": 1, "status": "paid"})
+    rig.pipeline["stages"][-1]["config"]["partitionBy"] = ["stauts"]
+    assert (attempt(rig).reason, list(tmp_path.glob("out/*/[!.]*"))) == ("UnknownField", [])
+
+
+def rows(table, **values):
+    return with_table(pa.Table.from_pylist([{**values, TABLE: table}]), TableInfo(name=table))
+
+
+@pytest.mark.parametrize(
+    ("tables", "reason"),
+    [
+        ([rows("staff", id=1), rows("orders", id=2, total=3)], None),
+        ([rows("staff", id=1), rows("orders", id=2, amount=3)], "UnknownField"),
+        (
+            [rows("staff", id=1), rows("orders", id=2, total=3), rows("orders", id=3, amount=3)],
+            "UnknownField",
+        ),
+    ],
+    ids=["in one table", "in none", "renamed"],
+)
+def test_one_of_many_tables_must_have_the_field_and_keep_it(tables, reason, tmp_path):
+    stage = "{type: filter, config: {where: total IS DISTINCT FROM 0}}"
+    assert transform(tmp_path, tables, stage).report.reason == reason
+
+
+def test_a_stage_that_no_record_reaches_needs_no_field(tmp_path):
+    stages = ["{type: filter, config: {where: id > 5}}", "{type: filter, config: {where: refund > 0}}"]
+    assert transform(tmp_path, [{"id": 1}], *stages).report.outcome == "Succeeded"
+
+
+@pytest.mark.parametrize(
+    ("conditions", "is_valid"),
+    [
+        (["a > 1", "TRUE"], True),
+        (["a IS NOT NULL", "a is null"], True),
+        (["a > 1", "(a>1) IS NOT TRUE"], True),
+        (["a > 1", "a <= 1"], False),
+        (["a > 1", "NOT (a > 1)"], False),
+    ],
+)
+def test_a_default_lane_needs_a_reader_unless_no_record_can_reach_it(conditions, is_valid):
+    lanes = [{"name": name, "where": each} for name, each in zip("pq", conditions, strict=True)]
+    spec = builders.pipeline(
+        builders.source(),
+        builders.stage("r", "route", "in", config={"lanes": lanes}),
+        builders.sink("r.p", "r.q"),
+    )
+    assert [each.code for each in validate_pipeline(spec)] == ([] if is_valid else ["UnreadLane"])
