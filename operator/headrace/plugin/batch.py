@@ -16,6 +16,9 @@ Batch: TypeAlias = pa.Table
 # A record's place in what its origin read. It keeps a union of lanes in order, and is the engine's own.
 ROW = "_hr_row"
 METADATA = METADATA_FIELDS | {ROW}
+# Above a mask or a drop, an origin of JSON adds each record's text, if that may tell a null from a missing
+# key. The engine takes it off before any stage sees it.
+LINE = "_hr_line"
 
 _ABSENT = b"headrace.absent"
 

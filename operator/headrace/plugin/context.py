@@ -89,6 +89,8 @@ class Context:
     batch_size: int = 32768
     # Whether a mask lies downstream, so that messages must quote no values.
     redacting: bool = False
+    # For an origin: whether a mask or a drop lies downstream, whatever error records may hold.
+    feeds_mask: bool = False
     # Whether a filter or route lies downstream, behind which an update may be the first word of its row.
     filtered: bool = False
     # Set when origins are to stop. An idle origin waits on it.

@@ -20,10 +20,22 @@ def fields_named(name: str, fields: Collection[str]) -> list[str]:
     return [field for field in fields if field.lower() == name.lower()]
 
 
-def spellings(name: str, fields: Collection[str]) -> list[str]:
-    """Also the `Email_2` that an origin makes of `Email` beside `email`. But `email_2` is another field."""
-    found = fields_named(name, fields)
-    numbered = (re.fullmatch(r"(.*)_\d+", field) for field in (fields if found else ()))
+def spellings(name: str, fields: Collection[str], repeats: Collection[str] = ()) -> list[str]:
+    """Also its repeats, and the `Email_2` made of `Email` beside `email`. But `email_2` may be another."""
+    found, repeated = fields_named(name, fields), repeats_of(name, fields, repeats)
     return found + [
-        each[0] for each in numbered if each and each[1].lower() == name.lower() and each[1] not in found
+        field
+        for field, base in numbered_after(name, fields).items()
+        if field in repeated or (found and base not in found)
     ]
+
+
+def repeats_of(name: str, fields: Collection[str], repeats: Collection[str]) -> list[str]:
+    """`repeats` has, in lower case, the names that origins gave to fields whose own name was taken."""
+    return [field for field in numbered_after(name, fields) if field.lower() in repeats]
+
+
+def numbered_after(name: str, fields: Collection[str]) -> dict[str, str]:
+    """The fields that are this name and a number, each with its spelling of the name."""
+    numbered = (re.fullmatch(r"(.*)_\d+", field) for field in fields if field[-1:].isdigit())
+    return {each[0]: each[1] for each in numbered if each and each[1].lower() == name.lower()}

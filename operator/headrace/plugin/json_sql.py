@@ -39,5 +39,9 @@ def key_pointer(key: str) -> str:
 
 def text_at(document: str, path: str) -> str:
     """A part of an opened document: a string's content, the JSON text of anything else, or NULL."""
-    part = f"({document} ->> {pointer(path)})"
+    return text_at_pointer(document, pointer(path))
+
+
+def text_at_pointer(document: str, at: str) -> str:
+    part = f"({document} ->> {at})"
     return f"regexp_replace({closed(part)}, '^{_MARK}', '')"

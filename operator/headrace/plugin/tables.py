@@ -68,6 +68,11 @@ class Catalog:
 
     def __init__(self, origins: Iterable[str] = ()) -> None:
         self._tables: dict[str, frozenset[str] | None] = dict.fromkeys(origins)
+        # Each table's columns, which origins give before they announce it, if they can and it is wanted.
+        self.wants_columns = False
+        self.columns: dict[str, list[str]] = {}
+        # In lower case, the numbered names that origins have given to fields whose own name was taken.
+        self.repeats: set[str] = set()
 
     def announce(self, origin: str, tables: Iterable[str]) -> None:
         """An origin of tables says so before its first emission, and again when it finds more."""

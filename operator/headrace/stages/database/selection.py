@@ -1,6 +1,6 @@
 """Which of a database's tables and columns a stage reads."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from headrace.plugin.batch import METADATA
 from headrace.plugin.context import Context
@@ -40,8 +40,13 @@ def select_tables(
     return chosen
 
 
-def announce(tables: Collection[str], context: Context) -> None:
+def announce(
+    tables: Mapping[str, SourceTable], context: Context, columns_of: Callable[[str], Iterable[str]]
+) -> None:
     """Call it before the first emission, and whenever the tables are chosen anew."""
+    for name, entry in tables.items() if context.catalog.wants_columns else ():
+        if not entry.query and name not in context.catalog.columns:
+            context.catalog.columns[name] = list(columns_of(name))
     context.catalog.announce(context.stage, tables)
     for name in context.reset_tables:
         if name not in tables and name not in (context.catalog.tables() or [name]):

@@ -54,8 +54,11 @@ def conversion(column: Column, fields: Fields, *, pattern: str | None = None, ad
     return Assign(name, sql, Failure("ConversionFailed", message), keeps_values=True)
 
 
-def distinct_names(names: Iterable[str]) -> list[str]:
-    """In SQL case does not matter, so a name that repeats in any case gets a number: `a`, `a_2`."""
+def distinct_names(names: Iterable[str], repeats: set[str] | None = None) -> list[str]:
+    """In SQL case does not matter, so a name that repeats in any case gets a number: `a`, `a_2`.
+
+    Such names are added to `repeats`, so that a mask or a drop can cover them too.
+    """
     given = list(names)
     reserved = {name.lower() for name in given}
     chosen: dict[str, str] = {}
@@ -66,6 +69,8 @@ def distinct_names(names: Iterable[str]) -> list[str]:
             number += 1
             name = f"{base}_{number}"
         chosen[name.lower()] = name
+        if number > 1 and repeats is not None:
+            repeats.add(name.lower())
     return list(chosen.values())
 
 

@@ -8,8 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.plugin import casts
-from headrace.plugin.batch import Batch, with_absent
+from headrace.plugin.batch import LINE, Batch, with_absent
 from headrace.plugin.expressions import canonical_type
+from headrace.plugin.fields import fields_named
 from headrace.stages.decoding import json_arrow, json_values
 from headrace.stages.decoding import kinds as k
 from headrace.stages.decoding.declared import Declared
@@ -31,7 +32,8 @@ class TooSparseError(Exception):
 
 
 class JsonRecords:
-    def __init__(self, declared: Declared) -> None:
+    def __init__(self, declared: Declared, *, with_lines: bool = False) -> None:
+        self._with_lines = with_lines
         self._declared = {column.name: _likely_kind(column.type) for column in declared.columns}
         self._only_declared = declared.exclusive
 
@@ -44,6 +46,8 @@ class JsonRecords:
         # A key with an unusual escape in it was overlooked, and keeps its type all the same.
         if overlooked := {name: known[name] for name in kinds if name in known and name not in inferred}:
             records, problems, kinds = self._decode(data, lines, inferred | overlooked)
+        if self._with_lines:
+            records = _with_lines(records, data, problems)
         return records, problems, remembered(known, kinds)
 
     def _decode(self, data: bytes, lines: int, inferred: k.Kinds) -> tuple[Batch, list[Problem], k.Kinds]:
@@ -183,6 +187,21 @@ def _naming_absent(records: Batch, data: bytes) -> Batch:
     empty = [name for name in records.column_names if records[name].null_count == records.num_rows]
     nulls = json_arrow.null_keys(data, empty) if empty and b"null" in data else ()
     return with_absent(records, set(empty).difference(nulls))
+
+
+def _with_lines(records: Batch, data: bytes, problems: Sequence[Problem]) -> Batch:
+    records = records.drop_columns(fields_named(LINE, records.column_names))
+    if not records.num_columns:
+        return records
+    if not (any(each.null_count or each.type.num_fields for each in records.columns) and b"null" in data):
+        return records.append_column(LINE, pa.nulls(records.num_rows, pa.binary()))
+    lines = pc.split_pattern(json_arrow.as_array(data.removesuffix(b"\n")), "\n").values
+    if len(lines) != records.num_rows:
+        is_refused = pc.is_in(pa.arange(0, len(lines)), _indices([each.line for each in problems]))
+        lines = lines.filter(pc.and_not(pc.match_substring(lines, "{"), is_refused))
+    # Text that does not line up tells nothing, and a null then counts as a missing key.
+    fits = len(lines) == records.num_rows
+    return records.append_column(LINE, lines if fits else pa.nulls(records.num_rows, pa.binary()))
 
 
 def _check_size(kinds: k.Kinds, records: int) -> None:

@@ -34,8 +34,8 @@ def json_problem(body: bytes) -> str | None:
 
 
 class JsonBodies:
-    def __init__(self, declared: Declared) -> None:
-        self._records = JsonRecords(declared)
+    def __init__(self, declared: Declared, *, with_lines: bool = False) -> None:
+        self._records = JsonRecords(declared, with_lines=with_lines)
         self.kinds: Kinds = {}
 
     def parse(self, bodies: Sequence[bytes | None]) -> Parsed:

@@ -47,7 +47,7 @@ class MessageOrigin(Origin):
         self._context = context
         self._envelope = config.envelope_columns()
         self._declared = Declared.of(config)
-        self._json = bodies.JsonBodies(self._declared)
+        self._json = bodies.JsonBodies(self._declared, with_lines=context.feeds_mask)
         self._parser = _PARSERS.get(config.format, self._json.parse)
         # What the origin itself keeps in the Checkpoint, beside the inferred schema.
         self._notes: Mapping[str, Json] = {}
@@ -123,7 +123,7 @@ class MessageOrigin(Origin):
             for name, column in self._envelope.items()
         }
         # A body's field gives way to the envelope's by taking a number, so that neither is lost.
-        names = distinct_names([*added, *records.column_names])[len(added) :]
+        names = distinct_names([*added, *records.column_names], self._context.catalog.repeats)[len(added) :]
         columns = dict(zip(names, records.columns, strict=True))
         columns.pop(ROW, None)
         given = present_names(records, columns)

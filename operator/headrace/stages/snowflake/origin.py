@@ -1,6 +1,6 @@
 """Reads each of a stage's tables by its method: once, or round after round with `follow`."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 
 from headrace.api.model import Json, seconds
 from headrace.plugin.context import Context
@@ -29,7 +29,7 @@ class SnowflakeOrigin(Origin):
                 found = {each.name: each for each in self._catalog.tables()}
             views = {name for name, each in found.items() if each.is_view}
             chosen = select_tables(config, self._session.config.qualified, found.keys() - views, views)
-            announce(chosen, self._context)
+            self._announce(chosen, found)
             for name, entry in chosen.items():
                 table = None if entry.query else found[name]
                 for emission in self._copy(name, entry, table, position.splits.get(name)):
@@ -52,3 +52,11 @@ class SnowflakeOrigin(Origin):
                 relation = self._catalog.quoted(table.schema, table.table) if table else ""
                 rows = Rows(self._session, context, info, relation, entry)
                 yield from copy_table(rows, rows.entry, stored, self._config, context)
+
+    def _announce(self, chosen: Mapping[str, SourceTable], found: Mapping[str, Table]) -> None:
+        with self._session.explaining("list the columns"):
+            announce(
+                chosen,
+                self._context,
+                lambda name: [each["name"] for each in self._catalog.columns(found[name])],
+            )

@@ -30,6 +30,7 @@ class Csv(Decoder):
         known = {name.lower(): name for name in [*reading.kinds, *self._declared]}
         self._names = [known.get(name.lower(), name) for name in layout.names]
         self.start = layout.start
+        reading.repeats.update(layout.repeats)
         self._review_layout()
 
     def take(self, buffer: bytes, *, final: bool) -> Decoded:

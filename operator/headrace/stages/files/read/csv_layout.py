@@ -34,6 +34,7 @@ class Layout:
     decimal: str | None = None
     # Whether a space follows each delimiter.
     spaced: bool = False
+    repeats: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ def find_layout(head: bytes, config: FilesRead, *, is_whole: bool) -> Layout | N
     title = _title_rows(rows, config)
     first = rows[title]
     cells = [" ".join(cell.split()) for cell in first.cells] if config.header else _given_names(first, config)
-    names = distinct_names(cells)
+    names = distinct_names(cells, repeats := set[str]())
     return Layout(
         delimiter,
         names,
@@ -79,6 +80,7 @@ def find_layout(head: bytes, config: FilesRead, *, is_whole: bool) -> Layout | N
         title_lines=title and rows[title - 1].lines,
         decimal=config.decimal_separator or _decimal_mark(rows[title:], delimiter),
         spaced=len(cells) > 1 and all(cell.startswith(" ") for cell in first.cells[1:]),
+        repeats=frozenset(repeats),
     )
 
 

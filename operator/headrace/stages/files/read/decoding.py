@@ -23,6 +23,9 @@ class Reading:
     kinds: Kinds = field(default_factory=dict)
     parquet: pa.Schema | None = None
     tails: Tails = field(default_factory=Tails)
+    # The Catalog's `repeats`, and the Context's `feeds_mask`.
+    repeats: set[str] = field(default_factory=set)
+    feeds_mask: bool = False
 
 
 @dataclass(frozen=True)

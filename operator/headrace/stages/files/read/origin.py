@@ -38,7 +38,9 @@ class FilesOrigin(Origin):
         self._config = config
         self._context = context
         connection = context.connections[config.connection] if config.connection else None
-        self._reading = Reading(config, context.warn)
+        self._reading = Reading(
+            config, context.warn, repeats=context.catalog.repeats, feeds_mask=context.feeds_mask
+        )
         self._source = Source(open_storage(connection, context.mounts), self._reading)
         self._offsets = Offsets(Position(), context.writer)
         self._memory: Json = None
@@ -150,7 +152,7 @@ class FilesOrigin(Origin):
             yield block.after, None, unparsed
             return
         partition = self._source.partition_values(file.path)
-        records = shaped(block.records, self._config, paths.printable(file.path), partition)
+        records = shaped(block.records, self._reading, paths.printable(file.path), partition)
         # Batches of equal size, as a small one costs as much as a large one to evaluate.
         left = records.num_rows - skip
         size = -(-left // -(-left // self._context.batch_size))

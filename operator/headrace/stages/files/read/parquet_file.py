@@ -106,7 +106,8 @@ class ParquetFile(InputFile):
         settled = {field.name: field.type for field in self._reading.parquet or ()}
         known = {name.lower(): name for name in settled}
         declared = {column.name.lower() for column in self._reading.config.declared()}
-        names = [known.get(given.lower(), given) for given in distinct_names(batch.schema.names)]
+        given = distinct_names(batch.schema.names, self._reading.repeats)
+        names = [known.get(name.lower(), name) for name in given]
         columns = {
             name: pa.nulls(batch.num_rows, kind) for name, kind in carried(settled, set(names)).items()
         }

@@ -13,11 +13,12 @@ from headrace.plugin.steps import Assign, Fields
 from headrace.stages.decoding import declared
 from headrace.stages.decoding.declared import Declared, distinct_names, present_names
 from headrace.stages.files.config import FilesRead
+from headrace.stages.files.read.decoding import Reading
 
 
-def shaped(records: Batch, config: FilesRead, source: str, partition: Mapping[str, str | None]) -> Batch:
-    rows = records.num_rows
-    columns = dict(zip(distinct_names(records.column_names), records.columns, strict=True))
+def shaped(records: Batch, reading: Reading, source: str, partition: Mapping[str, str | None]) -> Batch:
+    config, rows = reading.config, records.num_rows
+    columns = dict(zip(distinct_names(records.column_names, reading.repeats), records.columns, strict=True))
     columns.pop(ROW, None)
     given = present_names(records, columns).union(map(str.lower, partition))
     for key, value in partition.items():

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from headrace.plugin.context import Context
 from headrace.stages.database.read_options import DatabaseRead, SourceTable
 from headrace.stages.database.selection import announce, select_tables
-from headrace.stages.mysql.catalog import Listed, list_tables
+from headrace.stages.mysql.catalog import Listed, describe, list_tables
 from headrace.stages.mysql.session import Session
 
 
@@ -20,5 +20,9 @@ def choose(session: Session, config: DatabaseRead, context: Context) -> dict[str
     listed = list_tables(session)
     tables = {name for name, each in listed.items() if each.fits_patterns}
     entries = select_tables(config, session.config.qualified, tables, listed.keys() - tables)
-    announce(entries, context)
+    announce(
+        entries,
+        context,
+        lambda name: [each.name for each in describe(session, listed[name].relation).columns],
+    )
     return {name: Chosen(entry, None if entry.query else listed[name]) for name, entry in entries.items()}

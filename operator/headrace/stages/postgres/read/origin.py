@@ -61,7 +61,7 @@ class PostgresOrigin(Origin):
         while not stopping.is_set():
             with explaining("list the tables"):
                 relations = reader.catalog.relations()
-            chosen = self._choose(relations)
+            chosen = self._choose(reader, relations)
             if self._log:
                 logged = {relations[name]: each for name, each in chosen.items() if each.method == "LogBased"}
                 yield from self._log.prepare(logged)
@@ -74,10 +74,11 @@ class PostgresOrigin(Origin):
                 return
             stopping.wait(max(0, next_round - time.monotonic()))
 
-    def _choose(self, relations: dict[str, Relation]) -> dict[str, SourceTable]:
+    def _choose(self, reader: Reader, relations: dict[str, Relation]) -> dict[str, SourceTable]:
         tables = {name for name, each in relations.items() if each.kind in "rp" and not each.is_partition}
         chosen = select_tables(self._config, self._database.qualified, tables, relations.keys() - tables)
-        announce(chosen, self._context)
+        with explaining("list the columns"):
+            announce(chosen, self._context, lambda name: reader.catalog.describe(relations[name]).columns)
         return chosen
 
     def _copy(
