@@ -501,9 +501,13 @@ spec:
               accepted:
                 type: array
                 description: The digests of the versions that it has taken, oldest first. Going back to one is a
-                  rollback, which is never held up as breaking.
+                  rollback, which is held up only if it unmasks a column.
                 items:
                   type: string
+              acceptedParameters:
+                type: object
+                description: The parameters that it has taken, with which new ones are compared.
+                x-kubernetes-preserve-unknown-fields: true
               initialTokens:
                 type: array
                 items:

@@ -29,7 +29,7 @@ from headrace.api.checkpoint import Run
 from headrace.api.connection import ConnectionSpec
 from headrace.api.job import Guarantee, Job
 from headrace.api.model import Json, digest, seconds
-from headrace.api.pipeline import Issue, PipelineSpec
+from headrace.api.pipeline import Issue, PipelineSpec, Stage
 from headrace.api.plan import Plan, PlannedStage
 from headrace.plugin.config import Connections, OriginConfig, ProcessorConfig
 from headrace.stages.lifecycle import Lifecycle
@@ -120,6 +120,13 @@ def restart_hash(job: Job, pipeline: PipelineSpec, connections: Mapping[str, Con
             **({"resetTables": spec.reset_tables} if spec.reset_tables else {}),
         }
     )
+
+
+def stage_digest(stage: Stage, values: Mapping[str, Json]) -> str:
+    """Changes with a stage's type, its options and the parameters in them, but not from run to run."""
+    text = json.dumps(stage.config)
+    used = {name: value for name, value in values.items() if f"${{{name}}}" in text and name not in ANY_RUN}
+    return digest([stage.type, stage.config, used])[-16:]
 
 
 def _job_issues(job: Job, bound: _Bound, connections: Mapping[str, ConnectionSpec]) -> list[Issue]:

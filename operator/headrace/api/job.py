@@ -197,7 +197,10 @@ class JobStatus(Status):
     accepted: list[str] = Field(
         default=[],
         description="The digests of the versions that it has taken, oldest first. "
-        "Going back to one is a rollback, which is never held up as breaking.",
+        "Going back to one is a rollback, which is held up only if it unmasks a column.",
+    )
+    accepted_parameters: dict[str, Json] | None = Field(
+        default=None, description="The parameters that it has taken, with which new ones are compared."
     )
     initial_tokens: list[str] | None = Field(
         default=None, description="Until the first run: the runToken and resetToken that the Job began with."
@@ -225,6 +228,13 @@ class Job(Resource):
     kind: Literal["Job"] = "Job"
     spec: JobSpec
     status: JobStatus = JobStatus()
+
+    def as_accepted(self) -> "Job":
+        """With the parameters that it runs with, which are earlier ones while new ones are held up."""
+        taken = self.status.accepted_parameters
+        return (
+            self if taken in (None, self.spec.parameters) else self.but(spec=self.spec.but(parameters=taken))
+        )
 
     def references(self) -> list[tuple[str, str]]:
         return [("Pipeline", self.spec.pipeline.name)]

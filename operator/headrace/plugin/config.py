@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 from pydantic import ConfigDict, Field, model_validator
 
 from headrace.api.job import Guarantee, Port
-from headrace.api.model import Duration, Model
+from headrace.api.model import Duration, Json, Model
 from headrace.api.plan import EVENTS, MAIN
+from headrace.plugin.covers import Cover
 from headrace.plugin.processor import Processor, StepsProcessor
 from headrace.plugin.steps import Fields, Step
 
@@ -33,6 +34,8 @@ AggregateExpression = Annotated[str, Field(min_length=1, json_schema_extra={"for
 SqlQuery = Annotated[str, Field(min_length=1, json_schema_extra={"format": "sql-query"})]
 SqlType = Annotated[str, Field(min_length=1, json_schema_extra={"format": "sql-type"})]
 FieldName = Annotated[str, Field(min_length=1)]
+# Stored state suffices for a number that has not risen, a set that has not grown, and the same SQL.
+StateTerm = float | frozenset[str] | str
 # Replace: a run's records take the place of the output. Load: those of one table's load do. Unstated: it
 # appends, though its options could say otherwise and do not.
 WriteMode = Literal["Replace", "Load", "Upsert", "Append", "Unstated"]
@@ -148,6 +151,15 @@ class ColumnFlow:
     reads_any: bool = False
     # Which types survive in what a destination writes: all, those that JSON has, or none.
     keeps_types: Literal["All", "Json", "None"] = "All"
+    # How much of each masked field is hidden, in order, if it says more than `partly_masked` does.
+    covers: Sequence[Cover] = ()
+
+    def covers_in(self, table: str | None) -> list[Cover]:
+        """Those that apply to the records of a table, or of none."""
+        plain = (
+            Cover(name, when="some" if name in self.partly_masked else None) for name in sorted(self.masked)
+        )
+        return [each for each in self.covers or plain if each.applies_to(table)]
 
     @classmethod
     def in_place(cls, fields: Iterable[str]) -> ColumnFlow:
@@ -266,6 +278,25 @@ class OriginConfig(StageConfig):
         columns = self.declared_columns()
         return ColumnFlow.declaring(columns or (), keeps_others=columns is None)
 
+    def table_names(self) -> list[str]:
+        """The names or patterns of the tables that it reads, if its options list them."""
+        return []
+
+    def may_read(self, table: str | None) -> bool:
+        return True
+
+    def table_flow(self, table: str | None) -> ColumnFlow | None:
+        """The `column_flow` of one table."""
+        return self.column_flow()
+
+    def table_query(self, table: str | None) -> str | None:
+        """For a table without a flow: the text that decides its fields. None stands for all the options."""
+        return None
+
+    def loads_in_each_run(self, table: str) -> bool:
+        """Whether each run brings a load that replaces the table."""
+        return False
+
     def source(self, connections: Connections) -> str:
         """What its offsets refer to. When this changes, they are orphaned."""
         return " ".join(sorted(dataset.id for dataset in self.datasets(connections)))
@@ -304,6 +335,14 @@ class ProcessorConfig(StageConfig):
 
     def state_layout(self) -> str | None:
         """A few words on what its snapshots depend on, if it has any. A change orphans those."""
+        return None
+
+    def state_terms(self, parameters: Mapping[str, Json]) -> Mapping[str, StateTerm]:
+        """What else decides which records its snapshots hold, each under a few words for a message."""
+        return {}
+
+    def remembered_fields(self) -> Sequence[str] | None:
+        """If its snapshots hold no records, the fields that they are made from. An empty list is all."""
         return None
 
     @abstractmethod

@@ -126,7 +126,53 @@ class DatabaseRead(_Reading, DatabaseStage, OriginConfig):
             return None
         if len(entries) > 1:
             return ColumnFlow()
-        (entry,) = entries
+        return self._flow(entries[0])
+
+    def table_names(self) -> list[str]:
+        return [each.name for each in self.tables] or ["query"]
+
+    def may_read(self, table: str | None) -> bool:
+        return self._entry_for(table) is not None
+
+    def table_flow(self, table: str | None) -> ColumnFlow | None:
+        if (entry := self._entry_for(table)) is None:
+            return ColumnFlow(keeps_others=False)
+        return None if entry.query else self._flow(entry)
+
+    def table_query(self, table: str | None) -> str | None:
+        from headrace.stages.database.statements import without_row_choice
+
+        entry = self._entry_for(table)
+        return without_row_choice(entry.query, self.connection_type) if entry and entry.query else None
+
+    def loads_in_each_run(self, table: str) -> bool:
+        entry = self._entry_for(table)
+        return bool(entry and entry.method == "FullTable" and (self.reload_interval or not self.follow))
+
+    def _entry_for(self, table: str | None) -> SourceTable | None:
+        """Without the Connection, a name that lacks a schema may be in any."""
+        if table is None:
+            return None
+
+        def names(pattern: str) -> bool:
+            both = (
+                (pattern, table)
+                if "." in pattern and "." in table
+                else (pattern.split(".")[-1], table.split(".")[-1])
+            )
+            return matches(*map(str.lower, both))
+
+        entries = self.tables or [SourceTable(name="query", query=self.query)]
+        found = sorted(
+            (each for each in entries if names(each.name)),
+            key=lambda each: (each.is_pattern, each.name != table),
+        )
+        if not found or (found[0].is_pattern and any(map(names, self.exclude_tables))):
+            return None
+        return self._completed(found[0])
+
+    @staticmethod
+    def _flow(entry: SourceTable) -> ColumnFlow:
         used = frozenset(filter(None, [*entry.columns, *entry.keys, entry.replication_key]))
         return ColumnFlow(
             assigned={name: frozenset({name}) for name in entry.columns},

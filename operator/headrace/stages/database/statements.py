@@ -56,3 +56,16 @@ def tables_named(query: str, dialect: str) -> list[str]:
     own = {each.alias for each in tree.find_all(exp.CTE)}
     tables = (each for each in tree.find_all(exp.Table) if each.name and (each.db or each.name not in own))
     return list(dict.fromkeys(".".join(filter(None, [each.db, each.name])) for each in tables))
+
+
+def without_row_choice(query: str, dialect: str) -> str:
+    """The query without the outermost clauses that only choose or order its rows."""
+    import sqlglot
+
+    try:
+        tree = sqlglot.parse_one(query, read=dialect)
+    except sqlglot.errors.SqlglotError:
+        return query
+    for clause in ("where", "having", "order", "limit", "offset"):
+        tree.set(clause, None)
+    return tree.sql(comments=False)

@@ -1,0 +1,248 @@
+"""Follows the values of one column through a pipeline, to tell whether one version shows more than another.
+
+A stage that declares no flow may put them into any field. So a mask behind it is only as good as its code,
+and other code counts as another way out.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from headrace.api.plan import ERRORS, Lane
+from headrace.edits.outline import Outline, OutlinedStage
+from headrace.plugin.config import ColumnFlow, DestinationConfig
+from headrace.plugin.covers import Cover
+
+# In place of a field's name.
+ANYWHERE, NOWHERE = "*", ""
+# Stands for every column that no stage names.
+UNNAMED = "?"
+# Routes that part and meet again double the ways. Beyond this many, their conditions are not told apart.
+_MOST_WAYS = 512
+
+
+class Subject(NamedTuple):
+    """A column whose values are followed. Names are in lower case."""
+
+    name: str
+    # Whether a stage makes it, as opposed to an origin finding it.
+    is_made: bool = False
+
+
+class Source(NamedTuple):
+    """A column that goes into a field."""
+
+    subject: Subject
+    # Whether the field is that column, as opposed to being computed from it.
+    is_itself: bool
+    is_formula: bool = False
+
+
+@dataclass(frozen=True)
+class Exposure:
+    """One way by which a column's values get into a field."""
+
+    # The origin that found them, or nothing if a stage made them.
+    origin: str
+    field: str
+    covers: frozenset[Cover] = frozenset()
+    # The formulas and code that they went through. With none, the field holds them as they were.
+    via: frozenset[str] = frozenset()
+    # What a record must meet to come this way.
+    conditions: frozenset[str] = frozenset()
+
+    @property
+    def shows(self) -> bool:
+        return self.field != NOWHERE and not any(each.hides_all for each in self.covers)
+
+    def is_column(self, subject: Subject) -> bool:
+        return not self.via or self.field == subject.name
+
+
+class Hiding(NamedTuple):
+    stage: str
+    field: str
+    is_mask: bool
+
+
+def hidings(outline: Outline, table: str | None) -> Iterator[Hiding]:
+    """The fields that are masked, or dropped by name."""
+    for stage in outline.values():
+        for flow in (flow for _, flow in stage.flows(table) if flow):
+            masked = {each.field.lower() for each in flow.covers_in(table)}
+            dropped = lowered(flow.dropped) - lowered(flow.used)
+            yield from (Hiding(stage.name, name, name in masked) for name in sorted(masked | dropped))
+
+
+def sources(outline: Outline, stage: str, field: str, table: str | None) -> set[Source]:
+    """What goes into a field that enters a stage."""
+    found: set[Source] = set()
+    wanted: dict[str, set[tuple[str, bool]]] = {lane.stage: {(field, True)} for lane in outline[stage].inputs}
+    if not wanted:
+        return {Source(Subject(field), is_itself=True)}
+    for each in reversed(list(outline.values())):
+        for name, is_itself in wanted.pop(each.name, ()):
+            for lane, flow in each.flows(table):
+                own = assigned_in(flow).get(name) if flow else None
+                is_copy = bool(flow and name in lowered(flow.copied))
+                if _makes(flow, name):
+                    is_formula = bool(flow and name in lowered(dict(flow.formulas)))
+                    found.add(Source(Subject(name, is_made=True), is_itself, is_formula))
+                if own is None:
+                    own = frozenset({name} if flow is None or passes(flow, name) else ())
+                elif each.looks_up:
+                    continue
+                earlier = {(one, is_itself and (is_copy or one == name)) for one in own}
+                if lane is None:
+                    found.update(Source(Subject(one), is_same) for one, is_same in earlier)
+                elif lane.carries_data:
+                    wanted.setdefault(lane.stage, set()).update(earlier)
+    return found
+
+
+def follow(outline: Outline, subject: Subject, table: str | None) -> dict[str, set[Exposure]]:
+    """What leaves each stage. For a destination, that is what it writes."""
+    entering: dict[str, set[Exposure]] = {}
+    leaving: dict[str, set[Exposure]] = {}
+
+    def carried(lane: Lane) -> set[Exposure]:
+        if lane.stage not in leaving or not (lane.carries_data or lane.name == ERRORS):
+            return set()
+        stage = outline[lane.stage]
+        if lane.name == ERRORS:
+            return set(_in_error_records(stage, entering[lane.stage]))
+        return _admitted(stage, lane, leaving[lane.stage], table)
+
+    for name, stage in outline.items():
+        entering[name], leaving[name] = set(), set()
+        found = set() if subject.is_made else {Exposure(name, subject.name)}
+        for lane, flow in stage.flows(table):
+            given = carried(lane) if lane else found
+            entering[name] |= given if lane else set()
+            leaving[name].update(way for each in given for way in _through(stage, flow, each, table))
+            is_new = all(each.field != subject.name for each in given)
+            if subject.is_made and _makes(flow, subject.name) and is_new:
+                leaving[name].add(Exposure("", subject.name))
+        if stage.run_if:
+            met = {stage.meaning(stage.run_if)}
+            leaving[name] = {replace(each, conditions=each.conditions | met) for each in leaving[name]}
+        if len(leaving[name]) > _MOST_WAYS:
+            leaving[name] = {replace(each, conditions=frozenset()) for each in leaving[name]}
+    return leaving
+
+
+def beyond(
+    shown: Iterable[Exposure],
+    allowed: Collection[Exposure],
+    *,
+    among: Collection[Exposure] = (),
+    is_strict: bool = True,
+) -> list[Exposure]:
+    """Those that show what none of the allowed ones does.
+
+    Where some of `among` are hidden and some are not, the conditions that choose between them count too.
+    If it is not strict, one formula is as good as another, and an optional mask as good as any.
+    """
+    is_mixed = len({(each.covers, each.field == NOWHERE) for each in among if not each.via}) > 1
+    common = frozenset.intersection(*(each.conditions for each in among)) if is_mixed else None
+    origins = {each.origin for each in allowed}
+
+    def permits(old: Exposure, new: Exposure) -> bool:
+        if old.field == NOWHERE or (new.origin in origins and new.origin != old.origin):
+            return False
+        if old.covers:
+            return all(
+                any(one.includes(each, is_strict=is_strict) for one in new.covers) for each in old.covers
+            )
+        is_chosen = common is None or bool(new.covers) or old.conditions - common <= new.conditions
+        return is_chosen and (old.via <= new.via or (not is_strict and bool(new.via)) or _is_masked(new))
+
+    return [new for new in shown if new.shows and not any(permits(old, new) for old in allowed)]
+
+
+def _is_masked(exposure: Exposure) -> bool:
+    return bool(exposure.via and exposure.covers)
+
+
+def _through(
+    stage: OutlinedStage, flow: ColumnFlow | None, entering: Exposure, table: str | None
+) -> Iterator[Exposure]:
+    def derived(field: str, how: str) -> Exposure:
+        return replace(entering, field=field, via=entering.via | {how})
+
+    name = entering.field
+    if name == NOWHERE:
+        yield entering
+    elif flow is None:
+        yield from (entering, derived(ANYWHERE, stage.code(table)))
+    elif flow.masked:
+        yield from _masked(stage, flow.covers_in(table), entering)
+    else:
+        formulas, is_kept = dict(flow.formulas), name == ANYWHERE or passes(flow, name)
+        ways = [entering] if is_kept and flow.keeps_others else []
+        for field, read in flow.assigned.items():
+            if stage.looks_up or not (flow.reads_any or (read and name in {*lowered(read), ANYWHERE})):
+                continue
+            is_same = field in flow.copied or (field.lower() == name and field not in formulas)
+            how = (
+                stage.meaning(formulas[field]) if field in formulas else _unknown_formula(stage, flow, table)
+            )
+            ways.append(replace(entering, field=field.lower()) if is_same else derived(field.lower(), how))
+        if flow.unpacked and not stage.looks_up and name in {*lowered(flow.unpacked), ANYWHERE}:
+            ways.append(derived(ANYWHERE, _unknown_formula(stage, flow, table)))
+        if isinstance(stage.config, DestinationConfig) and not ways and name in lowered(flow.used):
+            ways.append(derived(name, stage.digest))
+        yield from ways or [replace(entering, field=NOWHERE)]
+
+
+def _unknown_formula(stage: OutlinedStage, flow: ColumnFlow, table: str | None) -> str:
+    """A stage that passes the other fields on takes one apart, whatever its options. Others run code."""
+    return type(stage.config).__name__ if flow.keeps_others and not flow.reads_any else stage.code(table)
+
+
+def _masked(stage: OutlinedStage, covers: Iterable[Cover], entering: Exposure) -> set[Exposure]:
+    ways = {entering}
+    for cover in covers:
+        field = cover.field.lower()
+        own = cover.settled(stage.meaning)
+        copies = {
+            replace(each, field=field, via=each.via | {own.method})
+            for each in ways
+            if each.field != field and each.field in lowered(cover.reads)
+        }
+        ways = {replace(each, covers=each.covers | {own}) if each.field == field else each for each in ways}
+        ways |= copies
+    return ways
+
+
+def _admitted(stage: OutlinedStage, lane: Lane, leaving: set[Exposure], table: str | None) -> set[Exposure]:
+    flows = (flow for _, flow in stage.flows(table) if flow and not flow.masked)
+    met = {f"{lane.name}: {stage.meaning(each)}" for flow in flows for each in flow.conditions}
+    return {replace(each, conditions=each.conditions | met) for each in leaving} if met else leaving
+
+
+def _in_error_records(stage: OutlinedStage, entering: Iterable[Exposure]) -> Iterator[Exposure]:
+    for each in (each for each in entering if each.field != NOWHERE):
+        if stage.redact is None:
+            yield replace(each, field="record", conditions=frozenset())
+        elif each.field != ANYWHERE and each.field not in stage.redact:
+            yield replace(each, field="record", via=each.via | {ERRORS}, conditions=frozenset())
+
+
+def _makes(flow: ColumnFlow | None, name: str) -> bool:
+    if flow is None:
+        return True
+    read = assigned_in(flow).get(name)
+    return bool(flow.unpacked) if read is None else name not in read and name not in lowered(flow.copied)
+
+
+def passes(flow: ColumnFlow, name: str) -> bool:
+    return flow.keeps_others and name not in lowered([*flow.dropped, *flow.assigned])
+
+
+def assigned_in(flow: ColumnFlow) -> Mapping[str, frozenset[str]]:
+    return {name.lower(): lowered(read) for name, read in flow.assigned.items()}
+
+
+def lowered(names: Iterable[str]) -> frozenset[str]:
+    return frozenset(name.lower() for name in names)

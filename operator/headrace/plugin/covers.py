@@ -1,0 +1,58 @@
+"""How much of a field a mask hides, so that two masks can be compared."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from fnmatch import fnmatchcase
+
+
+class Strength(IntEnum):
+    # Some of each value is left, or it cannot be known how much.
+    PARTIAL = 0
+    # A list of likely values reverses it.
+    HASHED = 1
+    # Only that two values are equal can be told.
+    KEYED = 2
+    CONSTANT = 3
+
+
+@dataclass(frozen=True)
+class Cover:
+    field: str
+    strength: Strength = Strength.PARTIAL
+    # What tells partial masks apart, and how many characters this one leaves.
+    method: str = ""
+    keep: int = 0
+    # Each of these narrows it: to a table or pattern, to a part of a document, to some records.
+    table: str | None = None
+    path: str | None = None
+    when: str | None = None
+    optional: bool = False
+    # The fields that go into the masked value.
+    reads: frozenset[str] = frozenset()
+
+    @property
+    def hides_all(self) -> bool:
+        return self.strength == Strength.CONSTANT and not (self.path or self.when or self.optional)
+
+    def applies_to(self, table: str | None) -> bool:
+        # Only * and ? are special, since a table's name may have brackets in it.
+        pattern = self.table and self.table.lower().replace("[", "[[]")
+        return pattern is None or (table is not None and fnmatchcase(table.lower(), pattern))
+
+    def settled(self, meaning: Callable[[str], str]) -> "Cover":
+        """Once it is known to apply, its field and table no longer matter."""
+        when = self.when and meaning(self.when)
+        return replace(self, field="", table=None, method=meaning(self.method), when=when, reads=frozenset())
+
+    def includes(self, other: "Cover", *, is_strict: bool = True) -> bool:
+        """Whether it hides all that the other does."""
+        is_alike = self.strength != Strength.PARTIAL or (
+            self.method == other.method and self.keep <= other.keep
+        )
+        return (
+            (self.strength > other.strength or (self.strength == other.strength and is_alike))
+            and (self.path is None or f"{other.path}/".startswith(f"{self.path}/"))
+            and self.when in (None, other.when)
+            and (other.optional or not self.optional or not is_strict)
+        )
