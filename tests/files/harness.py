@@ -52,7 +52,15 @@ class Lake:
         mounts = Mounts(root / "volumes", root / "secrets", root)
         self.connection = OpenConnection("lake", config or Volume(claim_name="lake"), secrets or {}, mounts)
         self.context = Context(
-            "stage", Writer("job"), "run", mounts, root, {"lake": self.connection}, warn=self.warnings.append
+            "stage",
+            Writer("job"),
+            "run",
+            mounts,
+            root,
+            {"lake": self.connection},
+            warn=self.warnings.append,
+            job="job",
+            owner="default/job",
         )
 
     def put(self, name, content, mode="wb"):
@@ -116,6 +124,7 @@ class Lake:
                 assert not destination.write(pa.table(batch))
             if staged := json.loads(json.dumps(destination.prepare())):
                 destination.commit(staged)
+            destination.forget_commits()
         return staged
 
     def files(self, folder="out"):

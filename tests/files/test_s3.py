@@ -15,6 +15,7 @@ from headrace.plugin.errors import StageError
 from headrace.stages.files.s3.config import S3
 from headrace.stages.files.storage import open_storage
 from tests.files.harness import Lake, lines
+from tests.files.test_what_is_new import ROWS, large_parquet
 from tests.support.servers import Package, free_port, program, serving
 from tests.support.waiting import eventually
 
@@ -98,14 +99,36 @@ def test_the_two_phases_hold(lake, storage):
     assert lake.read("out").column("n") == [0]
     writer.commit(staged)
     writer.commit(staged)
-    (published,) = storage.list("out", hidden=True)
+    (published,) = storage.list("out")
     assert storage.read(published.path) == b'{"n":1}\n'
     storage.delete(published.path)
     writer.commit(staged)
+    writer.forget_commits()
     writer.write(pa.table({"n": [2]}))
     writer.prepare()
     lake.destination(context={"writer": Writer("job", epoch=2)}).discard_abandoned()
     assert storage.list("out", hidden=True) == []
+
+
+@pytest.mark.parametrize("mode", ["Append", "Replace"])
+def test_a_staged_object_that_is_removed_fails_the_commit(lake, storage, mode):
+    lake.write({"n": [0]})
+    writer = lake.destination(mode=mode)
+    writer.write(pa.table({"n": [1]}))
+    staged = writer.prepare()
+    storage.delete(storage.list("out", hidden=True)[0].path)
+    with pytest.raises(StageError, match="something removed"):
+        writer.commit(staged)
+    assert lake.read("out").column("n") == [0]
+
+
+def test_parquet_is_read_anew_only_if_a_byte_of_it_differs(lake, storage):
+    read, counts = None, []
+    for middle in (1, 1, 2):
+        storage.write("a.parquet", large_parquet(middle))
+        read = lake.read("a.parquet", read)
+        counts.append(sum(map(len, read.batches)))
+    assert counts == [ROWS, 0, ROWS]
 
 
 def test_follow_sees_new_and_replaced_objects_and_not_a_longer_prefix(lake, storage):

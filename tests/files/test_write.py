@@ -88,8 +88,9 @@ def test_staged_output_is_hidden_and_a_repeated_commit_changes_nothing(lake):
     successor.commit(staged)
     writer.commit(staged)
     assert lake.text() == '{"n":1}\n'
-    lake.files()[0].unlink()
+    next(lake.root.glob("out/part-*")).unlink()
     writer.commit(staged)
+    writer.forget_commits()
     assert lake.files() == []
 
 
@@ -109,7 +110,10 @@ def test_only_our_own_earlier_epochs_are_discarded(lake):
         staged.append(destination.prepare())
     successor = lake.destination(context={"writer": Writer("job", 0, 2, 5)})
     successor.discard_abandoned()
-    for each in staged:
+    for each in staged[:2]:
+        with pytest.raises(StageError, match="something removed"):
+            successor.commit(each)
+    for each in staged[2:]:
         successor.commit(each)
     assert lake.read("out").column("n") == [2, 3, 4, 5]
 
@@ -151,7 +155,7 @@ def test_partition_values_stay_text_and_inside(lake):
 def test_a_commit_of_many_files_is_described_briefly(lake):
     staged = lake.write({"k": range(120), "n": range(120)}, partitionBy=["k"])
     lake.destination().commit(staged)
-    assert len(json.dumps(staged)) < 200 and len(lake.files()) == 120
+    assert len(json.dumps(staged)) < 250 and len(lake.files()) == 120
 
 
 @pytest.mark.parametrize("format_", ["jsonl", "parquet"])

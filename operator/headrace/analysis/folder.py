@@ -12,9 +12,10 @@ from typing import Literal
 from headrace.analysis.compile import check_job
 from headrace.analysis.connections import check_use, connection_uses, resolve_connection
 from headrace.analysis.git_rules import check_git_source
-from headrace.analysis.graph import build_graph, sort_with_cycles
+from headrace.analysis.graph import Graph, build_graph, sort_with_cycles
 from headrace.analysis.issues import Steps, errors_in, issue, path_text
 from headrace.analysis.manifests import Manifest, Manifests, Problem
+from headrace.analysis.output_rules import check_jobs_files
 from headrace.analysis.parameters import ANY_RUN, all_values, check_given
 from headrace.analysis.table_rules import TableWriter, first_rival, table_writers
 from headrace.analysis.template_rules import check_pod_template
@@ -27,6 +28,7 @@ from headrace.api.pipeline import Issue, Pipeline
 from headrace.api.resource import Resource
 from headrace.api.sla import DataSLA
 from headrace.api.topology import Topology
+from headrace.plugin.config import Connections
 from headrace.stages.database.claims import collision
 
 # complete: always an error. partial: never. files: if the set has a name much like it.
@@ -48,8 +50,8 @@ def check_manifests(manifests: Manifests, extent: Extent = "files") -> list[Prob
     for entry in manifests.entries:
         issues = namespaces[entry.key.namespace].check(entry.resource) if entry.resource else []
         problems += [entry.place.problem(each) for each in issues if not _follows_from_refusal(each, entry)]
-    for namespace in namespaces.values():
-        problems += [*namespace.check_after_cycles(), *namespace.check_shared_tables()]
+    for name, namespace in namespaces.items():
+        problems += [*namespace.check_after_cycles(), *namespace.check_shared_outputs(name)]
     refused = {(each.file, each.line) for each in problems if each.severity == "Error"}
     return sorted(
         {each for each in problems if each.code != "AmbiguousValue" or (each.file, each.line) not in refused}
@@ -107,10 +109,21 @@ class _Namespace:
             )
             yield jobs[cycle[0]].place.problem(issue("AfterCycle", ("spec", "after"), message))
 
-    def check_shared_tables(self) -> Iterator[Problem]:
+    def check_shared_outputs(self, namespace: str) -> Iterator[Problem]:
+        jobs = self.entries.get("Job", {})
+        found = {name: self._writing_graph(entry.resource) for name, entry in jobs.items()}
+        graphs = {name: graph for name, graph in found.items() if graph}
+        specs = self._connections(list(self.entries.get("Connection", {}))) if graphs else {}
+        known = {name: config for name, each in specs.items() if (config := resolve_connection(each).model)}
+        for name, each in (*self._shared_tables(graphs, known), *check_jobs_files(namespace, graphs, known)):
+            yield jobs[name].place.problem(each)
+
+    def _shared_tables(self, graphs: dict[str, Graph], known: Connections) -> Iterator[tuple[str, Issue]]:
         earlier: dict[str, list[TableWriter]] = {}
-        for entry in self.entries.get("Job", {}).values():
-            for writer in self._table_writers(entry.resource) if isinstance(entry.resource, Job) else ():
+        for name, graph in graphs.items():
+            job = self.entries["Job"][name].resource
+            assert isinstance(job, Job)
+            for writer in table_writers(graph, f"{job.metadata.namespace}/{job.parent or job.name}", known):
                 others = earlier.setdefault(writer.place, [])
                 if rival := first_rival(
                     writer, [each for each in others if each.claim.job != writer.claim.job]
@@ -118,19 +131,21 @@ class _Namespace:
                     message = (
                         f"stage '{writer.node.name}': {collision(writer.table, writer.claim, rival.claim)}"
                     )
-                    yield entry.place.problem(issue("TablesCollide", ("spec", "pipeline"), message))
+                    yield name, issue("TablesCollide", ("spec", "pipeline"), message)
                 others.append(writer)
 
-    def _table_writers(self, job: Job) -> list[TableWriter]:
+    def _writing_graph(self, job: Resource | None) -> Graph | None:
+        """That of a Job which is to run a Pipeline of this set, and may write through a Connection."""
+        if not isinstance(job, Job):
+            return None
         pipeline, spec = self._sound("Pipeline", job.spec.pipeline.name), job.spec
         if not isinstance(pipeline, Pipeline) or spec.pipeline.version is not None or spec.state != "Running":
-            return []
+            return None
         if not any("connection" in stage.config and stage.inputs for stage in pipeline.spec.stages):
-            return []
-        graph = build_graph(pipeline.spec, all_values(pipeline.spec, spec.parameters, ANY_RUN))
-        specs = self._connections([use.name for use in connection_uses(graph, None)])
-        known = {name: config for name, each in specs.items() if (config := resolve_connection(each).model)}
-        return table_writers(graph, f"{job.metadata.namespace}/{job.parent or job.name}", known)
+            return None
+        # No two Jobs have one run.
+        of_run = {**ANY_RUN, "run.id": job.name}
+        return build_graph(pipeline.spec, all_values(pipeline.spec, spec.parameters, of_run))
 
     def _sound(self, kind: str, name: str) -> Resource | None:
         entry = self.entries.get(kind, {}).get(name)

@@ -13,6 +13,7 @@ from headrace.analysis.event_rules import check_events
 from headrace.analysis.graph import Graph, build_graph
 from headrace.analysis.issues import issue, limited
 from headrace.analysis.lane_rules import check_lanes
+from headrace.analysis.output_rules import check_replaced_files
 from headrace.analysis.parameters import ANY_RUN, all_values, check_declarations
 from headrace.analysis.ports import check_ports
 from headrace.analysis.run_rules import check_whole_runs
@@ -52,6 +53,7 @@ def check_graph(graph: Graph) -> Iterator[Issue]:
     yield from check_table_writers(graph)
     yield from check_events(graph)
     yield from check_fixed_names(graph)
+    yield from check_replaced_files(graph)
 
 
 def validate_connection(spec: ConnectionSpec) -> list[Issue]:

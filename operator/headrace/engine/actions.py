@@ -40,6 +40,7 @@ def _act(site: Site, lanes: Sequence[str], event: Event) -> None:
         for outlet in (each for each in running.values() if isinstance(each, Outlet)):
             if (staged := outlet.call(outlet.destination.prepare).result()) is not None:
                 outlet.commit(staged).result()
+                outlet.call(outlet.destination.forget_commits)
 
 
 def _open(site: Site, stage: PlannedStage, occasion: str, cleanup: ExitStack) -> Running:

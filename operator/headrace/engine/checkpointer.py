@@ -43,11 +43,13 @@ class Checkpointer:
         self._state = recovered.state
         self._meter = Meter((stage.name for stage in plan.stages), datetime.now(UTC))
         self._stored: tuple[Standing, Progress] | None = None
+        self._outlets: set[Outlet] = set()
 
     def checkpoint(
         self, outlets: Sequence[Outlet], standing: Standing, *, ended: bool = False
     ) -> dict[str, Sequence[Event]]:
         """Returns what each destination has to tell of its commit."""
+        self._outlets.update(outlets)
         prepared = [(outlet, outlet.call(outlet.destination.prepare)) for outlet in outlets]
         staged = [(outlet, future.result()) for outlet, future in prepared if future.result() is not None]
         pending = [
@@ -84,6 +86,9 @@ class Checkpointer:
         if self._archive:
             self._archive.put_head(self._ledger.spec)
         self._state, self._stored = state, (standing, progress)
+        # This only tidies up, so nothing waits for it, or fails with it.
+        for outlet in self._outlets:
+            outlet.call(outlet.destination.forget_commits)
 
     def _next_state(self, standing: Standing) -> EngineState:
         grant, start, last = self._ledger.spec, self._recovered.state, self._state

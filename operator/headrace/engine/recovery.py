@@ -13,6 +13,7 @@ from headrace.engine.offsets import Stored
 from headrace.engine.outlet import commit_and_tell
 from headrace.engine.payload import pack, unpack
 from headrace.engine.site import Site
+from headrace.plugin.destination import OUTPUT_LOST
 from headrace.plugin.errors import StageError, blaming
 from headrace.plugin.events import Event
 
@@ -150,7 +151,12 @@ def _finish_commits(
             blaming(pending.stage),
             closing(site.destination(pending.stage, pending.type, pending.config)) as destination,
         ):
-            events[pending.stage] = commit_and_tell(destination, pending.staged)
+            try:
+                events[pending.stage] = commit_and_tell(destination, pending.staged)
+            except StageError as error:
+                # After a reset the input is read again, which makes up for it.
+                if error.reason != OUTPUT_LOST or grant.reset.epoch <= stored.state.epoch:
+                    raise
     return events
 
 

@@ -17,6 +17,9 @@ from headrace.plugin.steps import Fields, Step
 if TYPE_CHECKING:
     from headrace.plugin.batch import Batch, Rejected
 
+# The reason of a StageError from `commit`: what was staged is gone, so only a reset gets past it.
+OUTPUT_LOST = "StagedOutputLost"
+
 
 class Destination(ABC):
     def steps(self, fields: Fields) -> Sequence[Step]:
@@ -50,6 +53,9 @@ class Destination(ABC):
         It may be repeated at any later time, by several engines at once and by one of another
         instance or epoch, and must then change nothing. So `staged` says all that it needs.
         """
+
+    def forget_commits(self) -> None:  # noqa: B027
+        """Told that the checkpoint lists no earlier commit. Only a replaced engine may yet repeat one."""
 
     def events(self, staged: Json) -> Sequence[Event]:
         """What to tell once `staged` is committed. Asked just before `commit`."""

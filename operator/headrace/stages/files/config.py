@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import codecs
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import AfterValidator, AwareDatetime, Field, ValidationInfo, field_validator, model_validator
@@ -23,7 +24,7 @@ from headrace.plugin.config import (
     WriteMode,
     require_distinct,
 )
-from headrace.stages.files import paths
+from headrace.stages.files import partitions, paths
 
 if TYPE_CHECKING:
     from headrace.plugin.context import Context
@@ -187,6 +188,11 @@ class FilesRead(_Located, OriginConfig):
         return FilesOrigin(self, context)
 
 
+def _table_folders(table: str) -> str:
+    """An origin may name its tables by a pattern, which stays one."""
+    return partitions.visible_name(table).replace("%2A", "*").replace("%3F", "?")
+
+
 class FilesWrite(_Located, DestinationConfig):
     """Writes files of any format that files.read takes into a folder, each record exactly once."""
 
@@ -202,6 +208,10 @@ class FilesWrite(_Located, DestinationConfig):
     )
     partition_by: list[FieldName] = Field(
         default=[], description="Fields that become folders, such as country=DE, instead of columns."
+    )
+    per_table: bool = Field(default=False, description="Give each table the folder PATH/SCHEMA.TABLE.")
+    take_over_from: list[Annotated[str, Field(min_length=1)]] = Field(
+        default=[], description="Jobs whose output this one takes over, as after a rename."
     )
     max_file_size: str = Field(
         default="256Mi", pattern=_SIZE, description="A new file starts at about this size, in Ki, Mi or Gi."
@@ -240,6 +250,15 @@ class FilesWrite(_Located, DestinationConfig):
 
     def datasets(self, connections: Connections) -> list[Dataset]:
         return [self._dataset(connections, self.folder(), f"*.{self.extension()}")]
+
+    def datasets_fed(self, connections: Connections, tables: Sequence[str | None]) -> list[Dataset]:
+        (whole,) = self.datasets(connections)
+        if not self.per_table:
+            return [whole]
+        return [
+            replace(whole, id=f"{whole.id}/{_table_folders(table)}", table=table) if table else whole
+            for table in tables or [None]
+        ]
 
     def column_flow(self) -> ColumnFlow:
         return ColumnFlow(used=frozenset(self.partition_by), keeps_types=_TYPES_KEPT.get(self.format, "Json"))

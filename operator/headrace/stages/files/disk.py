@@ -109,7 +109,7 @@ class Disk(Storage):
             upload.abort()
             raise
 
-    def publish(self, staged: str, path: str) -> None:
+    def publish(self, staged: str, path: str) -> bool:
         # A rename, not a link: with a link, a crash would leave the staged name behind, and a repeated
         # commit would bring back a file that a consumer had since removed.
         source, target = self._locate(staged), self._locate(path)
@@ -117,12 +117,15 @@ class Disk(Storage):
             if os.path.lexists(target) and source.exists():
                 raise StageError(f"cannot publish '{path}': another file has that name", reason="FileExists")
             # Another engine may move the file at the same moment, or prune the new folder.
+            is_moved = False
             while source.exists():
                 with suppress(FileNotFoundError):
                     _make_folder(target.parent)
                     source.rename(target)
+                    is_moved = True
             with suppress(FileNotFoundError):
                 _sync_folder(target.parent)
+            return is_moved or target.exists()
 
     def delete(self, path: str) -> None:
         folder, _, name = path.rpartition("/")

@@ -3,19 +3,29 @@
 import re
 from urllib.parse import unquote
 
+from headrace.plugin.tables import TABLE
+
 NULL = "__HIVE_DEFAULT_PARTITION__"
 _UNSAFE = re.compile(r"""[\x00-\x1f\x7f"#%'*/:<=>?\\\[\]^{|}]|[ .]\Z""")
 
 
+def key_of(field: str) -> str:
+    """Metadata goes without its underscore, as not every reader undoes an escape in a key."""
+    return visible_name(field[1:].lower() if field.lower().startswith("_hr_") else field)
+
+
+def visible_name(text: str) -> str:
+    """One name in a path. If it started with a dot or an underscore, it would be hidden."""
+    return re.sub("^[._]", _percent, _UNSAFE.sub(_percent, text))
+
+
 def folder_name(field: str, value: str | None) -> str:
-    # A name that starts with a dot or an underscore would be hidden.
-    key = re.sub("^[._]", _percent, _UNSAFE.sub(_percent, field))
     if value is None:
-        return f"{key}={NULL}"
-    return f"{key}={'%5F' + value[1:] if value == NULL else _UNSAFE.sub(_percent, value)}"
+        return f"{key_of(field)}={NULL}"
+    return f"{key_of(field)}={'%5F' + value[1:] if value == NULL else _UNSAFE.sub(_percent, value)}"
 
 
-def values_in(relative: str) -> dict[str, str | None]:
+def fields_in(relative: str) -> dict[str, str | None]:
     """The fields that the folders of a file's path give."""
     pairs = (folder.partition("=") for folder in relative.split("/")[:-1])
     return {
@@ -23,6 +33,12 @@ def values_in(relative: str) -> dict[str, str | None]:
         for key, equals, value in pairs
         if key and equals
     }
+
+
+def values_in(relative: str) -> dict[str, str | None]:
+    """Those fields, and the table that a record had when it was written."""
+    values = fields_in(relative)
+    return values | {TABLE: values[key]} if (key := TABLE[1:]) in values else values
 
 
 def _percent(found: re.Match[str]) -> str:

@@ -66,8 +66,8 @@ class Storage(ABC):
         """Stores a whole file durably. A reader sees the old content or the new."""
 
     @abstractmethod
-    def publish(self, staged: str, path: str) -> None:
-        """Moves a file durably and overwrites nothing. Once `staged` is gone, it does nothing."""
+    def publish(self, staged: str, path: str) -> bool:
+        """Moves a file durably and overwrites nothing. False if the file is under neither name."""
 
     @abstractmethod
     def delete(self, path: str) -> None:

@@ -71,11 +71,16 @@ class Bucket(Storage):
         with self._client.to("write", path) as s3:
             s3.put_object(Bucket=self._name, Key=path, Body=data)
 
-    def publish(self, staged: str, path: str) -> None:
+    def publish(self, staged: str, path: str) -> bool:
         if self.stat(path) is None:
-            with suppress(FileNotFoundError), self._client.to("publish", path) as s3:
-                s3.copy({"Bucket": self._name, "Key": staged}, self._name, path)
+            try:
+                with self._client.to("publish", path) as s3:
+                    s3.copy({"Bucket": self._name, "Key": staged}, self._name, path)
+            except FileNotFoundError:
+                # Another engine may have moved it meanwhile.
+                return self.stat(path) is not None
         self.delete(staged)
+        return True
 
     def delete(self, path: str) -> None:
         with suppress(FileNotFoundError), self._client.to("remove", path) as s3:

@@ -1,117 +1,116 @@
-"""The names of output files, and the commit that makes staged ones visible."""
+"""The commit that makes staged files visible, and removes those that they replace.
 
-import hashlib
+A file that is neither staged nor published has either been taken by a consumer, or been lost. A receipt
+tells which: it is written once all files are seen to be there, and stays while the commit may be repeated.
+"""
+
 import json
-import re
-import time
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from itertools import count
 
 from headrace.api.model import Json
-from headrace.plugin.context import Writer
+from headrace.plugin.destination import OUTPUT_LOST
+from headrace.plugin.errors import StageError
 from headrace.stages.files import paths
-from headrace.stages.files.storage import Storage, StoredFile
+from headrace.stages.files.storage import Storage
+from headrace.stages.files.write.names import Names
 
+STAGED, RECEIPT = "staged", "receipt"
 # A commit that names more files than this is kept in a file, as a Checkpoint is small.
 _MOST_INLINE = 100
-_PUBLISHED = re.compile(r"part-\d{8}T\d{12}-[0-9a-f]{12}-\d+-\d+\.[a-z.]+")
-
-
-class Names:
-    """Names that no other stage, Job, instance or epoch uses."""
-
-    def __init__(self, writer: Writer, stage: str) -> None:
-        self._writer = writer
-        self._tag = hashlib.sha256(f"{writer.checkpoint_id}/{stage}".encode()).hexdigest()[:12]
-        self._own = f"{self._tag}-{writer.instance}-{writer.epoch}"
-        self._numbers = count()
-        self._microsecond = 0
-
-    def staged(self) -> str:
-        return f".headrace-{self._own}-{next(self._numbers)}-staged"
-
-    def published(self, extension: str) -> str:
-        """Sorts after all that this writer named before, even if the clock is set back."""
-        self._microsecond = max(time.time_ns() // 1000, self._microsecond + 1)
-        second, fraction = divmod(self._microsecond, 1_000_000)
-        return (
-            f"part-{datetime.fromtimestamp(second, UTC):%Y%m%dT%H%M%S}{fraction:06}-{self._own}.{extension}"
-        )
-
-    def is_earlier(self, path: str, first_epoch: int) -> bool:
-        """Whether Headrace published the file, other than by this stage in the run that began then."""
-        name = path.rpartition("/")[2]
-        own = re.search(rf"-{self._tag}-\d+-(\d+)\.", name)
-        return bool(_PUBLISHED.fullmatch(name)) and not (own and int(own[1]) >= first_epoch)
-
-    def is_abandoned(self, name: str) -> bool:
-        found = re.fullmatch(rf"\.headrace-{self._tag}-(\d+)-(\d+)-\d+-staged", name)
-        return bool(found and self._writer.owns(int(found[1])) and int(found[2]) < self._writer.epoch)
 
 
 @dataclass(frozen=True)
 class Commit:
     """Paths are relative to the folder."""
 
+    storage: Storage
     folder: str
     # Each staged name, and the path that it is published as.
     publish: list[tuple[str, str]]
     # Each file to remove, and its version if someone might use its name again.
     remove: list[tuple[str, str | None]]
+    # Empty where no later engine could repeat the commit. None if release 0.1.0 prepared it.
+    receipt: str | None
 
-    def describe(self, storage: Storage, names: Names) -> Json:
+    def describe(self, names: Names) -> Json:
+        if not all(self._exists(staged) for staged, _ in self.publish):
+            message = f"{self._loss()}. Nothing of it is published, and the next try writes it again"
+            raise StageError(message, reason=OUTPUT_LOST, retryable=True)
+        brief = {"folder": self.folder, "receipt": self.receipt}
         whole = {"publish": [*map(list, self.publish)], "remove": [*map(list, self.remove)]}
         if len(self.publish) + len(self.remove) <= _MOST_INLINE:
-            return {"folder": self.folder, **whole}
-        listing = names.staged()
-        upload = storage.create(paths.join(self.folder, listing))
+            return brief | whole
+        listing = names.hidden(STAGED)
+        upload = self.storage.create(self._path(listing))
         upload.write(json.dumps(whole).encode())
         upload.finish()
-        return {"folder": self.folder, "listing": listing}
+        return brief | {"listing": listing, "last": [name for _, name in self.publish[-1:]]}
 
-    def apply(self, storage: Storage) -> None:
+    def apply(self) -> None:
+        if not self._has_receipt():
+            waiting = {name for staged, name in self.publish if self._exists(staged)}
+            if not all(name in waiting or self._exists(name) for _, name in self.publish):
+                self._require_done()
+            elif waiting and self.receipt:
+                self.storage.write(self._path(self.receipt), b"")
         # New files come first, so that a reader never finds the data missing.
         for staged, name in self.publish:
-            storage.publish(paths.join(self.folder, staged), paths.join(self.folder, name))
+            if not self.storage.publish(self._path(staged), self._path(name)):
+                self._require_done()
         for name, version in self.remove:
-            path = paths.join(self.folder, name)
-            if version is None or ((file := storage.stat(path)) and file.version == version):
-                storage.delete(path)
+            if version is None or self._exists(name, version):
+                self.storage.delete(self._path(name))
             while name := name.rpartition("/")[0]:
-                storage.prune(paths.join(self.folder, name))
+                self.storage.prune(self._path(name))
+
+    def _require_done(self) -> None:
+        """A file is missing, which is right only if it was published before."""
+        # Old files go last, so a commit that has left none of them was finished.
+        is_done = (
+            not any(self._exists(*each) for each in self.remove) if self.remove else self.receipt is None
+        )
+        if not (is_done or self._has_receipt()):
+            message = (
+                f"{self._loss()}, after the offsets had moved. No old file is removed. "
+                "To read the input again, change the Job's resetToken"
+            )
+            raise StageError(message, reason=OUTPUT_LOST, retryable=True)
+
+    def _loss(self) -> str:
+        return f"something removed output that was staged in '{self.folder or '.'}' as .headrace-*"
+
+    def _has_receipt(self) -> bool:
+        return bool(self.receipt and self._exists(self.receipt))
+
+    def _exists(self, name: str, version: str | None = None) -> bool:
+        file = self.storage.stat(self._path(name))
+        return file is not None and version in (None, file.version)
+
+    def _path(self, name: str) -> str:
+        return paths.join(self.folder, name)
 
 
 def commit(storage: Storage, described: Json) -> None:
-    _read(storage, described).apply(storage)
+    _read(storage, described).apply()
     if "listing" in described:
         storage.delete(paths.join(described["folder"], described["listing"]))
 
 
 def published(storage: Storage, described: Json) -> list[str]:
-    return [paths.join(described["folder"], name) for _, name in _read(storage, described).publish]
+    publish = _read(storage, described).publish
+    return [
+        paths.join(described["folder"], name)
+        for staged, name in publish
+        if staged != described.get("listing")
+    ]
 
 
 def _read(storage: Storage, described: Json) -> Commit:
     folder, whole = described["folder"], described
-    if "listing" in described:
+    if listing := described.get("listing"):
         try:
-            whole = json.loads(storage.read(paths.join(folder, described["listing"])))
+            whole = json.loads(storage.read(paths.join(folder, listing)))
         except FileNotFoundError:
-            # It is removed last, so all was done.
-            return Commit(folder, [], [])
-    return Commit(folder, whole["publish"], whole["remove"])
-
-
-def replaced(files: list[StoredFile], folder: str, format_: str) -> list[tuple[str, str | None]]:
-    """The data files among these: ours, or of this format, at the top or in partition folders."""
-    found = []
-    for file in files:
-        relative = paths.relative(file.path, folder)
-        *folders, name = relative.split("/")
-        ours = _PUBLISHED.fullmatch(name)
-        if all("=" in each for each in folders) and (
-            ours or name.removesuffix(".gz").endswith(f".{format_}")
-        ):
-            found.append((relative, None if ours else file.version))
-    return found
+            # It is removed last. All that is left to do is to see that the last file was published.
+            whole = {"publish": [(listing, name) for name in described.get("last", ())], "remove": []}
+    return Commit(storage, folder, whole["publish"], whole["remove"], described.get("receipt"))

@@ -1,7 +1,8 @@
 """Writes batches into staged files, and hands them to the two-phase commit."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -12,19 +13,22 @@ from headrace.plugin.destination import Destination
 from headrace.plugin.errors import StageError
 from headrace.plugin.events import Event
 from headrace.plugin.steps import Fields, Step, refusing_odd_values
+from headrace.plugin.tables import TABLE, table_of
 from headrace.plugin.text import Renderer
+from headrace.stages.decoding.known_fields import carried
 from headrace.stages.files import paths
 from headrace.stages.files.config import FilesWrite
-from headrace.stages.files.storage import open_storage
-from headrace.stages.files.write.commit import Commit, Names, commit, published, replaced
+from headrace.stages.files.storage import StoredFile, open_storage
+from headrace.stages.files.write.commit import RECEIPT, STAGED, Commit, commit, published
 from headrace.stages.files.write.encoders import Csv, Encoder, JsonArray, JsonLines, Parquet, Sink
-from headrace.stages.files.write.partitioning import by_folder
+from headrace.stages.files.write.names import Names
+from headrace.stages.files.write.partitioning import LONGEST_NAME, Partitioner
+from headrace.stages.files.write.replacing import Replacing
 from headrace.stages.files.write.row_encoders import Avro, Excel, Text, Xml
 
 _MOST_OPEN_FILES = 512
 _MOST_BUFFERED_BYTES = 64 << 20
 _MOST_BYTES_AT_ONCE = 8 << 20
-_LONGEST_FOLDER_NAME = 255
 
 ENCODERS: dict[str, Callable[[Sink, pa.Schema, FilesWrite, Renderer], Encoder]] = {
     "jsonl": JsonLines,
@@ -38,6 +42,13 @@ ENCODERS: dict[str, Callable[[Sink, pa.Schema, FilesWrite, Renderer], Encoder]] 
 }
 
 
+class _Place(NamedTuple):
+    """What shares a file. Where a file has one set of columns, that is only records of one table."""
+
+    folder: str
+    table: str = ""
+
+
 class FilesDestination(Destination):
     def __init__(self, config: FilesWrite, context: Context) -> None:
         self._config = config
@@ -45,30 +56,40 @@ class FilesDestination(Destination):
         connection = context.connections[config.connection] if config.connection else None
         self._storage = open_storage(connection, context.mounts)
         self._folder = config.folder()
-        self._names = Names(context.writer, context.stage)
+        self._is_recoverable = not context.ephemeral
+        self._names = Names(context)
         self._renderer = Renderer()
-        # Every field so far, with its latest type.
-        self._fields: dict[str, pa.DataType] = {}
-        # By partition, the longest unused first.
-        self._open: dict[str, Encoder] = {}
+        self._partitioner = Partitioner(config, self._storage, self._renderer)
+        self._replacing = Replacing(config, context, self._names.tag)
+        # For each table, its fields so far with their latest types.
+        self._fields: dict[str, dict[str, pa.DataType]] = {}
+        # The longest unused first.
+        self._open: dict[_Place, Encoder] = {}
         self._staged: list[tuple[str, str]] = []
+        # Folders that were given a batch without records, and its table.
+        self._emptied: dict[str, str] = {}
+        self._receipts: list[str] = []
 
     def steps(self, fields: Fields) -> Sequence[Step]:
         return refusing_odd_values(fields) if self._config.format in ("parquet", "avro") else ()
 
     def write(self, batch: Batch) -> Sequence[Rejected]:
-        self._note_fields(batch)
         if not batch.num_rows:
+            if (folder := self._partitioner.emptied_by(batch)) is not None:
+                self._emptied[folder] = self._note_fields(batch)
             return []
-        if not self._fields and self._config.format not in ("jsonl", "json"):
-            return [Rejected(batch, "NoFields", "the record has no field left to write into a file")]
         rejected = []
-        for partition, records in by_folder(batch, self._config.partition_by, self._renderer):
-            if any(len(name.encode()) > _LONGEST_FOLDER_NAME for name in partition.split("/")):
+        for folder, records in self._partitioner.split(batch):
+            table = self._note_fields(records)
+            is_json = self._config.format in ("jsonl", "json")
+            if not (self._fields[table] or is_json):
+                return [Rejected(batch, "NoFields", "the record has no field left to write into a file")]
+            if any(len(name.encode()) > LONGEST_NAME for name in folder.split("/")):
                 rejected.append(Rejected(records, "PartitionTooLong", "a value is too long to name a folder"))
                 continue
-            for piece in self._pieces(self._shaped(records)):
-                self._append(partition, piece)
+            # JSON keeps the changes of all tables in their order.
+            for piece in self._pieces(_shaped(records, self._fields[table])):
+                self._append(_Place(folder, "" if is_json else table), piece)
         if sum(encoder.buffered for encoder in self._open.values()) > _MOST_BUFFERED_BYTES:
             for encoder in self._open.values():
                 encoder.flush()
@@ -76,38 +97,46 @@ class FilesDestination(Destination):
 
     def holds_output(self, first_epoch: int) -> bool:
         if self._config.mode != "Append":
-            return bool(self._outdated())
+            return any(self._replacing.is_data(file.path) for file in self._replaced())
         return any(
             self._names.is_earlier(file.path, first_epoch) for file in self._storage.list(self._folder)
         )
 
     def prepare(self) -> Json:
-        if (
-            self._config.mode == "Replace"
-            and self._fields
-            and not (self._staged or self._config.partition_by)
-        ):
+        if self._config.mode == "Replace" and not self._config.partition_by:
             # An empty result still tells its readers what the fields are.
-            self._start("", pa.schema(self._fields))
-        for partition in list(self._open):
-            self._finish(partition)
-        remove = self._outdated()
+            for folder in sorted(self._emptied.keys() - self._written()):
+                if fields := self._fields[self._emptied[folder]]:
+                    self._start(_Place(folder), pa.schema(fields))
+        for place in list(self._open):
+            self._finish(place)
+        remove = [] if self._config.mode == "Append" else list(self._replacing.removals(self._replaced()))
         if not self._staged and not remove:
             return None
-        described = Commit(self._folder, self._staged, remove).describe(self._storage, self._names)
-        self._staged = []
+        receipt = self._names.hidden(RECEIPT) if self._is_recoverable else ""
+        described = Commit(self._storage, self._folder, self._staged, remove, receipt).describe(self._names)
+        self._staged, self._emptied = [], {}
         return described
 
     def commit(self, staged: Json) -> None:
         commit(self._storage, staged)
+        if receipt := staged.get("receipt"):
+            self._receipts.append(paths.join(staged["folder"], receipt))
+
+    def forget_commits(self) -> None:
+        while self._receipts:
+            self._storage.delete(self._receipts.pop())
 
     def events(self, staged: Json) -> Sequence[Event]:
         return [Event("file-closed", paths.printable(path)) for path in published(self._storage, staged)]
 
     def discard_abandoned(self) -> None:
         for file in self._storage.list(self._folder, depth=0, hidden=True):
-            if self._names.is_abandoned(paths.relative(file.path, self._folder)):
+            name = paths.relative(file.path, self._folder)
+            if self._names.is_left_over(name, STAGED):
                 self._storage.delete(file.path)
+            elif self._names.is_left_over(name, RECEIPT):
+                self._receipts.append(file.path)
 
     def close(self) -> None:
         for encoder in self._open.values():
@@ -118,28 +147,27 @@ class FilesDestination(Destination):
                 self._storage.delete(paths.join(self._folder, staged))
         self._open, self._staged = {}, []
 
-    def _note_fields(self, batch: Batch) -> None:
-        keys = {name.lower(): name for name in self._config.partition_by}
+    def _note_fields(self, batch: Batch) -> str:
+        """Returns the table. Its fields stay, or one that comes and goes would start a file each time."""
+        info, keys = table_of(batch), {name.lower(): name for name in self._config.partition_by}
+        table = info.name if info else ""
+        if (
+            not info
+            and (self._config.per_table or TABLE in keys)
+            and batch.num_rows
+            and TABLE in batch.column_names
+        ):
+            table = str(batch[TABLE][0].as_py())
         unwanted = METADATA.difference(self._config.include_metadata)
+        fields = self._fields[table] = carried(self._fields.get(table, {}), set(batch.column_names))
         for field in batch.schema:
             if keys.pop(field.name.lower(), None) or field.name in unwanted:
                 continue
-            if field.type != pa.null() or field.name not in self._fields:
-                self._fields[field.name] = field.type
+            if field.type != pa.null() or field.name not in fields:
+                fields[field.name] = field.type
         for name in keys.values() if batch.num_rows else ():
             self._warn(f"some records have no field '{name}' to partition by, and count as NULL")
-
-    def _shaped(self, batch: Batch) -> Batch:
-        """With every field so far, so that one which comes and goes does not start a file each time."""
-        if not self._fields:
-            return batch.select([])
-        present = {field.name for field in batch.schema if field.type != pa.null()}
-        return pa.table(
-            {
-                name: batch[name] if name in present else pa.nulls(batch.num_rows, kind)
-                for name, kind in self._fields.items()
-            }
-        )
+        return table
 
     def _pieces(self, batch: Batch) -> Iterator[Batch]:
         """Slices that are small beside a file, as the size is checked between them."""
@@ -150,39 +178,47 @@ class FilesDestination(Destination):
         else:
             yield from (batch.slice(start, rows) for start in range(0, batch.num_rows, rows))
 
-    def _append(self, partition: str, batch: Batch) -> None:
-        if partition in self._open and not self._open[partition].accepts(batch.schema):
-            self._finish(partition)
-        if partition not in self._open:
-            self._start(partition, batch.schema)
-        encoder = self._open[partition] = self._open.pop(partition)
+    def _append(self, place: _Place, batch: Batch) -> None:
+        if place in self._open and not self._open[place].accepts(batch.schema):
+            self._finish(place)
+        if place not in self._open:
+            self._start(place, batch.schema)
+        encoder = self._open[place] = self._open.pop(place)
         encoder.write(batch)
         if encoder.sink.size >= self._config.max_file_bytes():
-            self._finish(partition)
+            self._finish(place)
 
-    def _start(self, partition: str, schema: pa.Schema) -> None:
+    def _start(self, place: _Place, schema: pa.Schema) -> None:
         if len(self._open) >= _MOST_OPEN_FILES:
             self._finish(next(iter(self._open)))
-        staged, extension = self._names.staged(), self._config.extension()
-        self._staged.append((staged, paths.join(partition, self._names.published(extension))))
+        staged, extension = self._names.hidden(STAGED), self._config.extension()
+        self._staged.append((staged, paths.join(place.folder, self._names.published(extension))))
         sink = Sink(self._storage.create(paths.join(self._folder, staged)), gzip=extension.endswith(".gz"))
         try:
-            self._open[partition] = ENCODERS[self._config.format](sink, schema, self._config, self._renderer)
+            self._open[place] = ENCODERS[self._config.format](sink, schema, self._config, self._renderer)
         except StageError:
             sink.abort()
             raise
 
-    def _finish(self, partition: str) -> None:
-        self._open[partition].end()
-        self._open[partition].sink.finish()
-        del self._open[partition]
+    def _finish(self, place: _Place) -> None:
+        self._open[place].end()
+        self._open[place].sink.finish()
+        del self._open[place]
 
-    def _outdated(self) -> list[tuple[str, str | None]]:
-        if self._config.mode == "Append":
-            return []
-        folders = {""}
-        if self._config.mode == "ReplacePartitions":
-            folders = {name.rpartition("/")[0] for _, name in self._staged}
-        tops = [paths.normalise(paths.join(self._folder, folder)) for folder in sorted(folders)]
-        files = [file for top in tops for file in self._storage.list(top)]
-        return replaced(files, self._folder, self._config.format)
+    def _written(self) -> set[str]:
+        return {name.rpartition("/")[0] for _, name in self._staged}
+
+    def _replaced(self) -> list[StoredFile]:
+        return self._partitioner.replaced(self._written().union(self._emptied))
+
+
+def _shaped(batch: Batch, fields: Mapping[str, pa.DataType]) -> Batch:
+    if not fields:
+        return batch.select([])
+    present = {field.name for field in batch.schema if field.type != pa.null()}
+    return pa.table(
+        {
+            name: batch[name] if name in present else pa.nulls(batch.num_rows, kind)
+            for name, kind in fields.items()
+        }
+    )

@@ -1,0 +1,67 @@
+"""The names of output files. A published one says whose it is, so that no other Job removes it."""
+
+import hashlib
+import re
+import time
+from datetime import UTC, datetime
+from itertools import count
+from typing import NamedTuple
+
+from headrace.plugin.context import Context
+
+# Release 0.1.0 wrote no owner.
+_PUBLISHED = re.compile(
+    r"part-\d{8}T\d{12}-([0-9a-f]{12})-\d+-(\d+)(?:-([^_]*)_([^_]*?))?"
+    r"\.(jsonl|json|csv|parquet|avro|xml|xlsx|txt)(?:\.gz)?"
+)
+
+
+class Author(NamedTuple):
+    """What the name of a published file tells."""
+
+    # Stands for a Checkpoint and a stage.
+    tag: str
+    epoch: int
+    owner: str | None
+    format: str
+
+
+def author_of(path: str) -> Author | None:
+    """None unless Headrace published the file."""
+    if not (found := _PUBLISHED.fullmatch(path.rpartition("/")[2])):
+        return None
+    tag, epoch, namespace, job, extension = found.groups()
+    return Author(tag, int(epoch), job and f"{namespace}/{job}", extension.replace("txt", "text"))
+
+
+class Names:
+    """Names that no other stage, Job, instance or epoch uses."""
+
+    def __init__(self, context: Context) -> None:
+        self._writer = writer = context.writer
+        self.tag = hashlib.sha256(f"{writer.checkpoint_id}/{context.stage}".encode()).hexdigest()[:12]
+        self._own = f"{self.tag}-{writer.instance}-{writer.epoch}"
+        # The name of a namespace or a Job has no underscore.
+        self._owner = context.owner and "-" + context.owner.replace("/", "_")
+        self._numbers = count()
+        self._microsecond = 0
+
+    def hidden(self, kind: str) -> str:
+        return f".headrace-{self._own}-{next(self._numbers)}-{kind}"
+
+    def published(self, extension: str) -> str:
+        """Sorts after all that this writer named before, even if the clock is set back."""
+        self._microsecond = max(time.time_ns() // 1000, self._microsecond + 1)
+        second, fraction = divmod(self._microsecond, 1_000_000)
+        moment = f"{datetime.fromtimestamp(second, UTC):%Y%m%dT%H%M%S}{fraction:06}"
+        return f"part-{moment}-{self._own}{self._owner}.{extension}"
+
+    def is_earlier(self, path: str, first_epoch: int) -> bool:
+        """Whether Headrace published the file, other than by this stage in the run that began then."""
+        author = author_of(path)
+        return author is not None and not (author.tag == self.tag and author.epoch >= first_epoch)
+
+    def is_left_over(self, name: str, kind: str) -> bool:
+        """Whether it is a hidden file of this kind that an earlier engine left to this one."""
+        found = re.fullmatch(rf"\.headrace-{self.tag}-(\d+)-(\d+)-\d+-{kind}", name)
+        return bool(found and self._writer.owns(int(found[1])) and int(found[2]) < self._writer.epoch)
