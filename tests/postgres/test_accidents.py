@@ -210,11 +210,16 @@ def test_a_masks_odd_condition_never_lets_the_value_reach_the_target(pair, when,
         "CREATE TABLE t (id int PRIMARY KEY, email text, n int, flag bool, word text, nothing int)"
     )
     mask = {"type": "mask", "config": {"fields": [{"name": "email", "method": "Hidden", "when": when}]}}
+    # A snapshot of which every row is rejected would fail the run.
+    pair.source.run("INSERT INTO t (id, word) VALUES (0, '0')")
     pair.wire(LOGGED, mask)
     for number in (1, 2):
         pair.source.run(f"INSERT INTO t VALUES ({number}, 'ann@example.com', 0, false, '')")
         pair.run()
-    assert (pair.target.rows("SELECT email FROM t"), len(pair.errors)) == ([("hidden",)] * rows, errors)
+    assert (pair.target.rows("SELECT email FROM t WHERE id > 0"), len(pair.errors)) == (
+        [("hidden",)] * rows,
+        errors,
+    )
     written = str(
         pair.target.rows("SELECT data FROM pg_logical_slot_get_changes(current_database(), NULL, NULL)")
     )

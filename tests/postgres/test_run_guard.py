@@ -70,6 +70,16 @@ def test_a_result_without_keys_is_not_appended_a_second_time(pair):
     assert (pair.failure().reason, ids(pair, "counts")) == ("RepeatedRecords", [0])
 
 
+@pytest.mark.parametrize("columns", [None, "id bigint, n bigint", "id bigint, n bigint CHECK (n > 0)"])
+def test_a_table_that_was_emptied_may_be_filled_again(pair, columns):
+    if columns:
+        pair.target.run(f"CREATE TABLE counts ({columns})")
+    pair.wire("tables: [{name: t}]", COUNT, write="table: counts").run()
+    pair.target.run("TRUNCATE counts")
+    pair.run()
+    assert ids(pair, "counts") == [0]
+
+
 @pytest.mark.parametrize("method", ["method: FullTable", "replicationKey: id", "method: LogBased"])
 def test_a_table_is_copied_again_into_files_only_once_mode_is_stated(pair, method):
     read, config = f"tables: [{{name: t, {method}}}]", {"path": "out", "includeMetadata": ["_hr_op"]}

@@ -37,6 +37,8 @@ class Recovered:
     # The epoch that this run began with, and whether an earlier run has read anything.
     first_epoch: int
     has_run_before: bool
+    # Nothing has been stored since a reset.
+    starts_over: bool
 
 
 def recover(site: Site, ledger: Ledger, archive: Archive | None) -> Recovered:
@@ -66,6 +68,7 @@ def recover(site: Site, ledger: Ledger, archive: Archive | None) -> Recovered:
         holdings.valid_state(site.plan, grant, own),
         grant.run.first_epoch,
         any(_has_read_before(each.state, grant.run.id) for each in everyone),
+        all(each.state.epoch < grant.reset.epoch for each in everyone),
     )
 
 

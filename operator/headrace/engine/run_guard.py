@@ -166,7 +166,7 @@ class RunGuard:
         if config.delivers_everything():
             return False
         # Later offsets are those of this run's other instances. A queue keeps none, and yet gives the new.
-        is_queue = recovered.has_run_before and not (offsets or moved.splits)
+        is_queue = recovered.has_run_before and not (recovered.starts_over or offsets or moved.splits)
         return is_queue or any(is_earlier)
 
     def _is_silent(self, origin: str) -> bool:

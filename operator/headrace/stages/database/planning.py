@@ -12,11 +12,11 @@ from headrace.plugin.errors import StageError
 from headrace.plugin.fields import find_field
 from headrace.plugin.tables import TableInfo
 from headrace.stages.database.claims import Claim
-from headrace.stages.database.dialect import Dialect
+from headrace.stages.database.dialect import Dialect, has_row
 from headrace.stages.database.drift import EXACT_IN_DOUBLE
 from headrace.stages.database.rows import keys_to_match, with_scope
 from headrace.stages.database.segment import Segment, history_of
-from headrace.stages.database.target import Target
+from headrace.stages.database.target import Existing, Target
 from headrace.stages.database.write_options import DatabaseWrite, Placement
 
 
@@ -122,11 +122,20 @@ class Planner:
         return Shape(self._segment(placement, target, claim).but(scope=scope, columns=columns), {}, claim)
 
     def holds_output(self) -> bool | None:
-        """Of the tables that are being written. A user's table may hold rows of any origin, or none."""
-        existing = [target.table for target in self._targets.values() if target.table]
-        if self._targets and not existing:
+        """Of the tables that are being written. The rows in a user's table may be of any origin."""
+        filled = [
+            target.table
+            for place, target in self._targets.items()
+            if target.table and not self._is_empty(place, target.table)
+        ]
+        if self._targets and not filled:
             return False
-        return any(table.is_own for table in existing) or None
+        return any(table.is_own for table in filled) or None
+
+    def _is_empty(self, place: tuple[str, str], table: Existing) -> bool:
+        # A run without state is never refused over a user's table, so it needs no right to read one.
+        is_asked = table.is_own or not self._context.ephemeral
+        return is_asked and not has_row(self._dialect, self._dialect.quote(*place), "1 = 1")
 
     def forget(self) -> None:
         """Others may change a table between checkpoints."""
