@@ -168,3 +168,35 @@ def test_grants_are_asked_for(snow, monkeypatch):
         f'GRANT USAGE ON SCHEMA {schema} TO ROLE "ANALYST"',
         f'GRANT SELECT ON TABLE {schema}."T" TO ROLE "ANALYST"',
     ]
+
+
+@pytest.mark.usefixtures("_merging")
+def test_a_scope_is_added_to_earlier_rows_and_bounds_deletes_and_truncates(snow):
+    flow = snow.writer(changes(("insert", 1, "a"), ("insert", 2, "a")), changes=True).run()
+    flow.pipeline["stages"][1]["config"]["scope"] = [{"name": "region", "value": "eu"}]
+    flow.run()
+    snow.run("INSERT INTO shop.orders VALUES (7, 'b', 'us')")
+    more(changes(("delete", 1, None), ("delete", 7, None)))
+    flow.run()
+    assert snow.run(ORDERS) == [(2, "a", "eu"), (7, "b", "us")]
+    more(changes(("truncate", None, None), ("insert", 3, "c")))
+    flow.run()
+    assert snow.run(ORDERS) == [(3, "c", "eu"), (7, "b", "us")]
+
+
+def test_a_load_spares_rows_of_unknown_origin(snow):
+    snow.run(
+        "CREATE SCHEMA shop", "CREATE TABLE shop.orders (id NUMBER)", "INSERT INTO shop.orders VALUES (9)"
+    )
+    flow = snow.writer(batch({"id": 1}, load="first"))
+    for _ in range(2):
+        flow.arrange(new_run=True)
+        assert flow.engine().reason == "TablesCollide"
+    assert snow.run(ORDERS) == [(9,)]
+
+
+def test_a_load_leaves_only_its_own_shape(snow):
+    flow = snow.writer(batch({"id": 1, "turns": 2, "goes": 3}, load="first")).run()
+    more(batch({"id": 1, "turns": "two"}, load="second"))
+    flow.run()
+    assert snow.run(ORDERS) == [(1, "two")]

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from headrace.plugin.tables import TableInfo
 from headrace.stages.database.applying import Statements
+from headrace.stages.database.exactness import Limit
 from headrace.stages.database.target import Existing
 from headrace.stages.database.write_options import Placement
 
@@ -44,6 +45,9 @@ class Dialect(Protocol):
 
     def types_for(self, fields: pa.Schema, info: TableInfo | None, keys: Collection[str]) -> dict[str, str]:
         """Of each field that has a type. One that has had no value yet is left out."""
+
+    def limit_of(self, type_: str, /) -> Limit | None:
+        """None for a type that keeps all of any value which it takes."""
 
     def widest(self, one: str, other: str, /) -> str | None:
         """The narrowest type that holds every value of both, or None."""

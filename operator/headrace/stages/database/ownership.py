@@ -52,6 +52,10 @@ class Ownership:
             self._start()
             request = self._request(segment, shape)
             self._judge_in_engine(request)
+            if not segment.clears and (segment.target, request.claim) in (
+                (each.segment.target, each.claim) for each in self._admitted
+            ):
+                return segment
             entries = self._writers.of_table(segment.target)
             own = next((each for each in entries if each.claim.but(shares=False) == request.claim), None)
             is_known = own and own.history == segment.history and segment.existed and not segment.clears
@@ -231,6 +235,9 @@ class Ownership:
         is_all_ours = table.is_own or is_handed_over or (known and not any(each.shares for each in known))
         if not segment.clears and any(each.claim.shares for each in earlier):
             return True
+        # Appending needs no right to read the table.
+        if not (segment.clears or segment.keys or claim.scope):
+            return not is_all_ours
         # A scope whose value its column cannot hold must fail here, and not in the commit.
         if (is_all_ours and not claim.scope) or not self._has_rows(segment, claim.scope) or is_all_ours:
             return False

@@ -22,6 +22,7 @@ class MySqlDialect:
     statements = MySqlStatements()
     writers_table = WRITERS
     quote = staticmethod(quote)
+    limit_of = staticmethod(types.limit_of)
     widest = staticmethod(types.widest)
 
     def __init__(self, session: Session) -> None:

@@ -50,7 +50,7 @@ def find(session: Session, relation: Relation) -> Existing | None:
         raise StageError(message, reason="NotTransactional", retryable=True)
     columns = session.run(
         "SELECT COLUMN_NAME, COLUMN_TYPE, COLLATION_NAME, IS_NULLABLE = 'NO', GENERATION_EXPRESSION <> '', "
-        "COLUMN_DEFAULT IS NOT NULL OR EXTRA LIKE '%auto_increment%' "
+        "COLUMN_DEFAULT <> 'NULL' OR EXTRA LIKE '%auto_increment%' "
         f"FROM information_schema.COLUMNS WHERE {relation.where()} ORDER BY ORDINAL_POSITION"
     )
     described = describe(session, relation)

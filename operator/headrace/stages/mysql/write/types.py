@@ -1,5 +1,6 @@
 """The column type for a field, and the one that holds two others."""
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
@@ -7,6 +8,7 @@ import pyarrow as pa
 from pyarrow import types
 
 from headrace.plugin.tables import TableInfo
+from headrace.stages.database.exactness import Limit
 from headrace.stages.mysql.columns import BLOBS, DIALECT, INTEGER_BYTES, TEXTS, Column
 
 _PLAIN = {
@@ -54,6 +56,24 @@ def widest(one: str, other: str) -> str | None:
     both = first if first == second else _widest_number(first, second) or _widest_sized(first, second)
     # `one` may have more to it, such as a collation, which it then keeps.
     return one if both == first else both.type if both else None
+
+
+def limit_of(type_: str) -> Limit | None:
+    column = Column.parsed("", type_)
+    if rounding := re.match(r"(?:float|double)\(\d+,(\d+)\)", type_):
+        return Limit("Decimal", int(rounding[1]))
+    if column.kind in (*INTEGER_BYTES, "decimal", "bit", "year"):
+        return Limit("Decimal", column.scale)
+    limits = {
+        "float": Limit("Float", 32),
+        "double": Limit("Float", 64),
+        "date": Limit("Date"),
+        "time": Limit("Time", column.size),
+        # MySQL applies an offset, and MariaDB refuses one.
+        **dict.fromkeys(["datetime", "timestamp"], Limit("Instant", column.size)),
+        **dict.fromkeys(["char", "varchar"], Limit("Text", column.size)),
+    }
+    return limits.get(column.kind)
 
 
 def is_binary(kind: pa.DataType) -> bool:

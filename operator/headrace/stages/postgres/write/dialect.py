@@ -19,7 +19,7 @@ from headrace.stages.postgres.read.table import DIALECT
 from headrace.stages.postgres.session import Session
 from headrace.stages.postgres.write.shaping import existing
 from headrace.stages.postgres.write.staging import WRITERS, ensure_schema
-from headrace.stages.postgres.write.types import type_for, widest
+from headrace.stages.postgres.write.types import limit_of, type_for, widest
 
 
 class _Statements(Statements):
@@ -43,6 +43,7 @@ class PostgresDialect:
     statements = _Statements()
     default_schema = DEFAULT_SCHEMA
     quote = staticmethod(quote)
+    limit_of = staticmethod(limit_of)
     widest = staticmethod(widest)
 
     def __init__(self, session: Session, staging_schema: str) -> None:

@@ -5,6 +5,8 @@ import re
 import pyarrow as pa
 from pyarrow import types
 
+from headrace.stages.database.exactness import Limit
+
 _PLAIN = {
     pa.bool_(): "boolean",
     pa.int8(): "smallint",
@@ -28,6 +30,16 @@ _PLAIN = {
 _WHOLE_DIGITS = {"smallint": 5, "integer": 10, "bigint": 19}
 _FLOATS = {"real", "double precision"}
 _MOST_DIGITS = 1000
+_SECOND_DIGITS = 6
+# The types of whole numbers refuse a fraction by themselves.
+_LIMITS = {
+    "real": Limit("Float", 32),
+    "double precision": Limit("Float", 64),
+    "money": Limit("Decimal", 2),
+    "date": Limit("Date"),
+    "name": Limit("Text", 63),
+    '"char"': Limit("Text", 1),
+}
 
 
 def type_for(kind: pa.DataType) -> str | None:
@@ -53,6 +65,20 @@ def type_for(kind: pa.DataType) -> str | None:
 
 def is_list(kind: pa.DataType) -> bool:
     return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
+
+
+def limit_of(type_: str) -> Limit | None:
+    """Of an array, that of its elements."""
+    type_ = type_.removesuffix("[]")
+    sizes = [int(each) for each in re.findall(r"-?\d+", type_)]
+    if type_.startswith(("numeric(", "character varying(", "character(")):
+        return Limit("Decimal" if type_.startswith("numeric") else "Text", sizes[-1])
+    digits = sizes[0] if sizes else _SECOND_DIGITS
+    if type_.startswith("timestamp"):
+        return Limit("Timestamp" if "without" in type_ else "Instant", digits)
+    if type_.startswith(("time", "interval")):
+        return Limit("Time" if "without" in type_ else "Interval", digits)
+    return _LIMITS.get(type_)
 
 
 def widest(one: str, other: str) -> str | None:

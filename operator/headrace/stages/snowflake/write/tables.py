@@ -11,6 +11,7 @@ from headrace.plugin.fields import find_field
 from headrace.plugin.tables import TableInfo
 from headrace.stages.database.applying import Statements
 from headrace.stages.database.drift import versioned_name
+from headrace.stages.database.exactness import Limit
 from headrace.stages.database.reshaping import is_in_view, stale_columns
 from headrace.stages.database.segment import Segment
 from headrace.stages.database.target import Existing, own_comment
@@ -18,7 +19,7 @@ from headrace.stages.database.write_options import Placement
 from headrace.stages.snowflake.catalog import Catalog
 from headrace.stages.snowflake.names import folded, listed, literal, quote
 from headrace.stages.snowflake.session import Session
-from headrace.stages.snowflake.write.types import type_for, widest
+from headrace.stages.snowflake.write.types import Type, type_for, widest
 
 _LONGEST_NAME = 255
 
@@ -95,6 +96,12 @@ class Tables:
 
     def types_for(self, fields: pa.Schema, info: TableInfo | None, keys: Collection[str]) -> dict[str, str]:
         return {each.name: type_for(each.type) for each in fields if not pa.types.is_null(each.type)}
+
+    def limit_of(self, type_: str, /) -> Limit | None:
+        """Only the digits of a second, since `values` judges all else."""
+        parsed = Type.of(type_)
+        is_time = parsed.family.startswith("TIME") and parsed.size is not None
+        return Limit("Instant", parsed.size or 0) if is_time else None
 
     def widest(self, one: str, other: str, /) -> str | None:
         return widest(one, other)
