@@ -1,7 +1,6 @@
 """Many logged changes are decoded a column at a time. They must come out as they do one by one."""
 
 import struct
-from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
@@ -10,6 +9,7 @@ from hypothesis import strategies as st
 
 from headrace.plugin.errors import StageError
 from headrace.plugin.tables import TableInfo
+from headrace.stages.database.changelog import Demand, Marker
 from headrace.stages.postgres.read import changes
 from headrace.stages.postgres.read.columnar import Cells, is_plain
 from tests.postgres.harness import LOGGED
@@ -29,9 +29,9 @@ def message(head, *values):
 
 
 def drained(messages, many):
-    gathered = changes.Changes(INFO, NAMES, None, SimpleNamespace(filtered=False))
-    for each in messages:
-        gathered.take(each)
+    gathered = changes.Changes(INFO, NAMES, None, Marker(Demand(position=True)), filtered=False)
+    for number, each in enumerate(messages):
+        gathered.take(each, (7, 2 * number, 0))
     with patch.object(changes, "MANY", many):
         return [(batch.schema.metadata, batch.to_pylist()) for batch in gathered.drain()]
 

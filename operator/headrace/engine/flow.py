@@ -8,6 +8,7 @@ from headrace.api.job import Records
 from headrace.api.plan import ERRORS, MAIN, Lane, Plan, PlannedStage
 from headrace.engine.alignment import Alignment
 from headrace.engine.chain import Chain, Link
+from headrace.engine.changes import for_destination
 from headrace.engine.clock import Clock, stamped
 from headrace.engine.error_records import ErrorRecords
 from headrace.engine.events import event_records
@@ -15,6 +16,7 @@ from headrace.engine.field_use import FieldUse
 from headrace.engine.holdings import FIELDS
 from headrace.engine.outlet import Outlet
 from headrace.engine.parcels import Parcel, union
+from headrace.engine.retractions import Retractions
 from headrace.engine.tail import Watchers
 from headrace.engine.tally import Tally
 from headrace.engine.text_numbers import text_number_warnings
@@ -22,7 +24,7 @@ from headrace.engine.watermarks import Watermarks
 from headrace.engine.wiring import chains
 from headrace.plugin import sql, times
 from headrace.plugin.batch import ROW, SOURCE, Batch, Rejected, Unparsed, numbered
-from headrace.plugin.config import ProcessorConfig, input_name
+from headrace.plugin.config import DestinationConfig, ProcessorConfig, input_name
 from headrace.plugin.errors import StageError, blaming
 from headrace.plugin.events import Event
 from headrace.plugin.origin import Origin
@@ -72,8 +74,13 @@ class Flow:
             for group in chains(plan.stages, fusable if fused else ())
         ]
         self._holders = {name: each for name, each in running.items() if isinstance(each, BatchProcessor)}
-        configs = {name: config_of(self._stages[name]) for name in self._holders}
-        processors = {name: each for name, each in configs.items() if isinstance(each, ProcessorConfig)}
+        configs = {name: config_of(stage) for name, stage in self._stages.items()}
+        processors = {
+            name: each for name in self._holders if isinstance(each := configs[name], ProcessorConfig)
+        }
+        self._writers = {name: each for name, each in configs.items() if isinstance(each, DestinationConfig)}
+        groups = [(node.first, node.last, node.chain) for node in self._nodes]
+        self._retractions = Retractions(groups, plan.stages, configs, running)
         self._timed = {name for name, each in processors.items() if each.uses_time()}
         self._naming = {name for name, each in processors.items() if each.named_inputs() is not None}
         self._clocks = {name: each for name, each in self._holders.items() if isinstance(each, Clock)}
@@ -84,9 +91,11 @@ class Flow:
 
     def feed(self, origin: str, records: Batch | None, unparsed: Sequence[Unparsed]) -> None:
         stage, rows = self._stages[origin], 0 if records is None else records.num_rows
-        self.counted += Records.of(read=rows + len(unparsed), errors=len(unparsed))
+        table = None if records is None else table_of(records)
+        read = 0 if table and table.retracts else rows
+        self.counted += Records.of(read=read + len(unparsed), errors=len(unparsed))
         if unparsed:
-            self.tally.fail_unparsed(origin, unparsed, None if records is None else table_of(records))
+            self.tally.fail_unparsed(origin, unparsed, table)
         if unparsed and self._routes_errors(stage, f"{unparsed[0].position}: {unparsed[0].message}"):
             self._lanes[Lane(origin, ERRORS)].append(
                 Parcel(self._error_records.of_unparsed(stage, unparsed), True)
@@ -95,12 +104,16 @@ class Flow:
         node = next(node for node in self._nodes if node.first is stage)
         if records is None or not says_something(records):
             return
-        if table := table_of(records):
+        if table:
             records = with_table(records, table.but(origin=origin))
         self.fields.read(origin, records)
         for start in range(0, max(rows, 1), self._batch_size):
-            self._evaluate(node, Parcel(numbered(records.slice(start, self._batch_size))))
-            self._advance()
+            batch = numbered(records.slice(start, self._batch_size))
+            self._retractions.watch(Lane(origin), batch)
+            if not (table and table.retracts):
+                self._evaluate(node, Parcel(batch))
+                self._advance()
+            self._retractions.send()
         self.alignment.note(origin, rows)
 
     def tell(self, lane: Lane, events: Sequence[Event]) -> None:
@@ -154,6 +167,7 @@ class Flow:
 
     def warnings(self) -> Iterator[str]:
         yield from self.fields.warnings()
+        yield from sorted(self._retractions.warnings)
         yield from sorted(self._text_numbers)
 
     def _link(self, stage: PlannedStage) -> Link:
@@ -207,8 +221,12 @@ class Flow:
             return
         elif isinstance(running, Outlet):
             self._peek(node.last.name, batch)
+            self._retractions.settle(node.last.name, batch)
+            with blaming(node.last.name):
+                batch = for_destination(batch, self._writers[node.last.name])
             running.write(batch, from_errors=parcel.from_errors)
         else:
+            self._retractions.hold(node.last.name, batch)
             if node.last.name in self._timed and times.TIME not in batch.column_names:
                 batch = stamped(batch, times.now())
             # Where the stage is fused with those before it, it has only the one input.
@@ -227,9 +245,12 @@ class Flow:
             if says_something(batch):
                 parcel = Parcel(batch if ROW in batch.column_names else numbered(batch), from_errors)
                 self._lanes[Lane(stage.name, lane)].append(parcel)
+                if stage.name in self._holders:
+                    self._retractions.release(Lane(stage.name, lane), parcel.batch)
 
     def _reject(self, stage: PlannedStage, rejected: Rejected) -> None:
         records = rejected.records
+        self._retractions.settle(stage.name, records)
         self.counted += Records.of(errors=records.num_rows)
         table = records[TABLE][0].as_py() if records.num_rows and TABLE in records.column_names else None
         self.tally.fail(stage.name, records.num_rows, rejected.code, rejected.message, table)

@@ -15,16 +15,15 @@ import pyarrow.compute as pc
 
 from headrace.api.plan import MAIN, Lane, PlannedStage
 from headrace.engine.chain import Chain
-from headrace.engine.changes import keys_only, last_of_each
+from headrace.engine.changes import for_destination, keys_only, last_of_each
 from headrace.engine.outlet import Outlet
 from headrace.plugin.batch import METADATA, ROW, Batch, with_fields
-from headrace.plugin.config import DestinationConfig, ProcessorConfig
+from headrace.plugin.config import DestinationConfig, ProcessorConfig, StageConfig
 from headrace.plugin.errors import StageError, blaming
 from headrace.plugin.fields import fields_named
 from headrace.plugin.metadata import OP, TABLE
 from headrace.plugin.processor import BatchProcessor, Output
 from headrace.plugin.tables import DELETE, TableInfo, table_of, with_table
-from headrace.stages.registry import config_of
 
 # Stages that are evaluated together: the first, the last, and their steps.
 Group = tuple[PlannedStage, PlannedStage, Chain]
@@ -42,12 +41,16 @@ class _Watch:
 
 class Retractions:
     def __init__(
-        self, groups: Sequence[Group], stages: Sequence[PlannedStage], running: Mapping[str, object]
-    ):
+        self,
+        groups: Sequence[Group],
+        stages: Sequence[PlannedStage],
+        configs: Mapping[str, StageConfig],
+        running: Mapping[str, object],
+    ) -> None:
         self.warnings: set[str] = set()
         self._groups = groups
         self._running = running
-        self._configs = {stage.name: config_of(stage) for stage in stages}
+        self._configs = configs
         self._upserting = {
             name: config
             for name, config in self._configs.items()
@@ -130,6 +133,7 @@ class Retractions:
     def _deliver(self, stage: str, deletes: Batch) -> None:
         outlet, table = self._running[stage], table_of(deletes)
         if deletes.num_rows and isinstance(outlet, Outlet) and self._upserting[stage].upserts(table):
+            deletes = for_destination(deletes, self._upserting[stage])
             outlet.write(deletes, from_errors=True)
 
     def _keeps(self, stage: str, keys: Iterable[str]) -> bool:

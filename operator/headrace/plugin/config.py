@@ -18,6 +18,7 @@ from headrace.api.job import Guarantee, Port
 from headrace.api.model import Duration, Json, Model
 from headrace.api.plan import EVENTS, MAIN
 from headrace.plugin.covers import Cover
+from headrace.plugin.metadata import METADATA_FIELDS
 from headrace.plugin.processor import Processor, StepsProcessor
 from headrace.plugin.steps import Fields, Step
 
@@ -245,6 +246,10 @@ class OriginConfig(StageConfig):
     )
     event_time: EventTime | None = Field(default=None, description="Sets _hr_time, which windows go by.")
 
+    def metadata_given(self) -> frozenset[str]:
+        """The record metadata that it can give, besides what `eventTime` adds. By default any."""
+        return METADATA_FIELDS
+
     def changelog(self) -> bool:
         """Whether it emits updates and deletes."""
         return False
@@ -329,6 +334,10 @@ class ProcessorConfig(StageConfig):
         """The inputs that its options name, if it tells them apart. They must be exactly its inputs."""
         return None
 
+    def metadata_kept(self, entering: frozenset[str]) -> frozenset[str]:
+        """Which of its input's record metadata its output can have."""
+        return entering
+
     def uses_time(self) -> bool:
         """Whether it needs `_hr_time` on each record, and watermarks."""
         return False
@@ -373,6 +382,14 @@ class DestinationConfig(StageConfig):
     def write_mode(self, table: TableInfo | None) -> WriteMode:
         """What it does with the records of this table, or of none. The engine judges each run by this."""
         return "Replace" if self.needs_whole_run() else "Append"
+
+    def upserts(self, table: TableInfo | None = None) -> bool:
+        """Whether it keeps one row for each of this table's keys; with None, whether it may.
+
+        Such a destination keeps the values that a batch says are `absent`, and is given deletes for the
+        rows that stop matching a filter.
+        """
+        return False
 
     def acts_after_run(self) -> bool:
         """Whether it has a `Destination.after_run`."""

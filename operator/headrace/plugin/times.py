@@ -6,8 +6,8 @@ A lane's watermark is a promise that no later record on it has an earlier time.
 import time
 
 from headrace.api.model import seconds
+from headrace.plugin.metadata import TIME as TIME
 
-TIME = "_hr_time"
 # The watermarks of a lane that promises nothing yet, and of one that has ended.
 BEGINNING = -(2**62)
 END = 2**62

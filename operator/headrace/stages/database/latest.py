@@ -7,6 +7,8 @@ fields, a staging table has SEQUENCE, REMOVES, and a flag for each field that th
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from headrace.plugin.metadata import UNCHANGED
+
 SEQUENCE = "_hr_sequence"
 REMOVES = "_hr_removes"
 
@@ -38,21 +40,25 @@ class Staged:
     def surviving(self, target: str, *, soft: bool) -> str:
         """A query for the rows to upsert, once hard deletes are done. With `soft`, deleted rows too.
 
-        A field that was left out has the last value staged for it, or else the one in the target.
+        A field that was left out has the last value staged for it, or else the one in the target. With
+        neither, the row waits: an origin leaves a value out only if a later change replaces the row.
         """
         removes = self.quote(REMOVES)
         among = f"{removes} IS NULL" if soft else "TRUE"
-        values, joins = [], []
+        values, joins, tests = [], [], [f"c.{removes} IS NULL"]
         for position, name in enumerate(self.columns):
             column, known = self.quote(name), f"k{position}"
             if name in self.absent:
                 has_it = f"{among} AND {self.quote(absent_flag(position))} IS NULL"
                 joins.append(f"LEFT JOIN {self.last(has_it)} {known} ON {self.same_key(known, 'c')}")
                 value = f"CASE WHEN {known}.hr_rank = 1 THEN {known}.{column} ELSE t.{column} END"
+                if UNCHANGED not in map(str.lower, self.columns):
+                    is_staged = f"{known}.hr_rank = 1 AND {known}.{removes} IS NULL"
+                    tests.append(f"({is_staged} OR t.{self.quote(self.keys[0])} IS NOT NULL)")
             else:
                 value = f"c.{column}"
             values.append(f"{value} AS {column}")
         if joins:
             joins.append(f"LEFT JOIN {target} t ON {self.same_key('t', 'c')}")
         rows = f"{self.last(among)} c {' '.join(joins)}"
-        return f"SELECT {', '.join(values)} FROM {rows} WHERE c.{removes} IS NULL"
+        return f"SELECT {', '.join(values)} FROM {rows} WHERE {' AND '.join(tests)}"

@@ -44,6 +44,15 @@ class Statement:
 
 
 @dataclass(frozen=True, slots=True)
+class Beginning:
+    """Of a transaction. The log has them in the order of their commits."""
+
+    place: int
+    # Microseconds since 1970.
+    committed_at: int
+
+
+@dataclass(frozen=True, slots=True)
 class Boundary:
     """Between transactions."""
 
@@ -52,6 +61,14 @@ class Boundary:
 
 class Gap:
     """The server says that it changed something which it could not log."""
+
+
+def commit_time(kind: int, body: bytes, seconds: int) -> int:
+    """MySQL says when it first committed, also on a replica. Otherwise there is the second of the event."""
+    if kind not in (GTID, ANONYMOUS_GTID) or len(body) < 49:
+        return seconds * 10**6
+    here = int.from_bytes(body[42:49], "little")
+    return int.from_bytes(body[49:56], "little") if here >> 55 else here
 
 
 def parse_rows(kind: int, body: bytes, tables: Mapping[bytes, TableMap]) -> Rows:

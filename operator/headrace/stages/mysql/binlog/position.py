@@ -28,9 +28,19 @@ class LogPosition(Model):
     # Which server began the file, and when. A name alone recurs on other servers, and after a reset.
     stamp: str | None = None
 
+    def continues(self, earlier: "LogPosition") -> bool:
+        """Whether it is in the same server's log, and in no earlier file."""
+        servers = {each.stamp.partition("@")[0] for each in (self, earlier) if each.stamp}
+        return len(servers) < 2 and order(self.file, 0) >= order(earlier.file, 0)
+
 
 def order(file: str, offset: int) -> tuple[int, int]:
     return int(file.rpartition(".")[2] or 0), offset
+
+
+def place_of(file: str, offset: int) -> int:
+    """One number with the same order."""
+    return order(file, offset)[0] * 10**10 + offset
 
 
 def require_row_log(session: Session, *, gtid: bool = False) -> None:

@@ -11,14 +11,14 @@ from pymysql.constants import COMMAND
 from headrace.plugin.context import OpenConnection
 from headrace.plugin.errors import StageError
 from headrace.stages.mysql.binlog import events
-from headrace.stages.mysql.binlog.events import HEADER, Boundary, Gap, Rows, Statement
+from headrace.stages.mysql.binlog.events import HEADER, Beginning, Boundary, Gap, Rows, Statement
 from headrace.stages.mysql.binlog.gtids import MariaDbGtids, MySqlGtids
-from headrace.stages.mysql.binlog.position import LogPosition, order
+from headrace.stages.mysql.binlog.position import LogPosition, order, place_of
 from headrace.stages.mysql.binlog.table_map import TableMap
 from headrace.stages.mysql.errors import ServerError
 from headrace.stages.mysql.session import Session
 
-Event = Rows | Statement | Boundary | Gap
+Event = Rows | Statement | Beginning | Boundary | Gap
 
 # A heartbeat says where the server is when it has passed over transactions that we have.
 _HEARTBEAT_NANOSECONDS = 500_000_000
@@ -106,6 +106,7 @@ class Stream:
             )
             return
         if kind in _BEGINNINGS:
+            yield Beginning(place_of(self._file, end), events.commit_time(kind, body, when))
             yield from self._begin(kind, server, body)
         for inner, part in events.payload_events(body) if kind == events.PAYLOAD else [(kind, body)]:
             yield from self._decode(inner, part)

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from headrace.plugin.batch import Batch
 from headrace.plugin.tables import DELETE, INSERT, TRUNCATE, UPDATE
+from headrace.stages.database.changelog import Mark, Marker
 from headrace.stages.database.read_options import SourceTable
 from headrace.stages.database.source import labelled
 from headrace.stages.mysql.binlog.events import Rows
@@ -35,7 +36,9 @@ class Followed:
 
 
 class Changes:
-    def __init__(self, followed: Followed, table: TableMap, logged: Sequence[Logged]) -> None:
+    def __init__(self, followed: Followed, table: TableMap, logged: Sequence[Logged], marker: Marker) -> None:
+        self._marker = marker
+        self._marks: list[Mark] = []
         self._followed = followed
         self._definition = table.definition
         self._decoders = [each.decode for each in logged]
@@ -52,15 +55,19 @@ class Changes:
             followed is self._followed or followed == self._followed
         )
 
-    def add(self, event: Rows) -> int:
-        """Returns how many changes that made."""
+    def add(self, event: Rows, first: Mark) -> int:
+        """Returns how many changes that made. They are numbered from `first` on."""
         before = len(self._ops)
         for op, row in self._changes(event):
             self._ops.append(op)
             self._rows.append(row)
-        return len(self._ops) - before
+        count, (place, number, moment) = len(self._ops) - before, first
+        if self._marker.demand.marks:
+            self._marks += ((place, number + each, moment) for each in range(count))
+        return count
 
-    def truncate(self) -> None:
+    def truncate(self, mark: Mark) -> None:
+        self._marks.append(mark)
         self._ops.append(TRUNCATE)
         self._rows.append([None] * len(self._decoders))
 
@@ -73,8 +80,8 @@ class Changes:
             for index, column in self._read.items()
         ]
         batch = typed_batch(self._info.name, list(self._read.values()), arrays)
-        ops, self._rows, self._ops = self._ops, [], []
-        return [labelled(batch, self._info, pa.array(ops))]
+        ops, marks, self._rows, self._ops, self._marks = self._ops, self._marks, [], [], []
+        return [self._marker.changes(labelled(batch, self._info, pa.array(ops)), marks)]
 
     def _changes(self, event: Rows) -> Iterator[tuple[str, list[Any]]]:
         images = decode_rows(event.data, self._decoders)

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from headrace.plugin.batch import Batch
 from headrace.plugin.context import Context
+from headrace.stages.database.changelog import Mark, Marker
 from headrace.stages.mysql.binlog.charsets import Charsets
-from headrace.stages.mysql.binlog.events import Boundary, Gap, Rows, Statement
+from headrace.stages.mysql.binlog.events import Beginning, Boundary, Gap, Rows, Statement
 from headrace.stages.mysql.binlog.position import LogPosition
 from headrace.stages.mysql.binlog.statements import Effect, parse_statement
 from headrace.stages.mysql.binlog.stream import Stream
@@ -28,7 +29,9 @@ class Reached:
 
 
 class Follower:
-    def __init__(self, session: Session, tables: dict[str, TableProgress], context: Context) -> None:
+    def __init__(
+        self, session: Session, tables: dict[str, TableProgress], context: Context, marker: Marker
+    ) -> None:
         """It changes `tables` as it goes."""
         self.saw_ddl = False
         self._session = session
@@ -41,6 +44,9 @@ class Follower:
         self._rows = self._bytes = 0
         self._in_transaction: set[str] = set()
         self._is_xa = False
+        self._marker = marker
+        # The transaction that is being read, and how many of its changes were.
+        self._beginning, self._count = Beginning(0, 0), 0
 
     def watch(self, tables: Sequence[Followed]) -> None:
         self._followed = {each.relation.name: each for each in tables}
@@ -54,6 +60,8 @@ class Follower:
                 self._add(event)
                 if self._is_full(2):
                     yield self._take(), None
+            elif isinstance(event, Beginning):
+                self._beginning, self._count = event, 0
             elif isinstance(event, Boundary):
                 self._in_transaction.clear()
                 self._is_xa = False
@@ -85,8 +93,13 @@ class Follower:
         self._in_transaction.add(name)
         if self._is_xa:
             self._tables[name] = self._tables[name].but(uses_xa=True)
-        self._rows += changes.add(event)
+        added = changes.add(event, self._mark())
+        self._rows += added
+        self._count += added
         self._bytes += len(event.data)
+
+    def _mark(self) -> Mark:
+        return self._beginning.place, self._count, self._beginning.committed_at
 
     def _changes(self, table: TableMap) -> Changes | None:
         followed, known = self._followed[table.name], self._open.get(table.name)
@@ -96,7 +109,7 @@ class Follower:
         columns = parse_columns(table, self._charsets, describe(self._session, followed.relation).columns)
         if not set(followed.keys) <= {each.column.name for each in columns}:
             return None
-        self._open[table.name] = Changes(followed, table, columns)
+        self._open[table.name] = Changes(followed, table, columns, self._marker)
         return self._open[table.name]
 
     def _close(self, name: str) -> None:
@@ -136,9 +149,10 @@ class Follower:
 
     def _truncate(self, name: str) -> None:
         if known := self._open.get(name):
-            known.truncate()
+            known.truncate(self._mark())
         else:
-            self._ready.append(self._followed[name].truncation)
+            self._ready.append(self._marker.changes(self._followed[name].truncation, [self._mark()]))
+        self._count += 1
 
     def _repair(self, names: Sequence[str], what: str) -> None:
         for name in names:

@@ -46,4 +46,6 @@ class TableProgress(Model):
 
 class Progress(Model):
     position: LogPosition | None = None
+    # When reading began in this server's log, in milliseconds. `_hr_position` starts with it.
+    era: int = 0
     tables: dict[str, TableProgress] = {}

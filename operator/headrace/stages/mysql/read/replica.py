@@ -4,7 +4,7 @@ All tables share one position. To copy any, it opens a snapshot, follows the log
 place, and copies. So a first load, a resumed one, a table added later and a repair after DDL are one case.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import pyarrow as pa
 
@@ -14,8 +14,15 @@ from headrace.plugin.context import Context
 from headrace.plugin.errors import StageError
 from headrace.plugin.origin import Emission, Position
 from headrace.plugin.tables import INSERT, TRUNCATE, UPDATE, with_table
+from headrace.stages.database.changelog import Demand, Marker
 from headrace.stages.database.source import labelled, table_finished
-from headrace.stages.mysql.binlog.position import LogPosition, log_end, require_in_log, require_row_log
+from headrace.stages.mysql.binlog.position import (
+    LogPosition,
+    log_end,
+    place_of,
+    require_in_log,
+    require_row_log,
+)
 from headrace.stages.mysql.binlog.stream import Stream
 from headrace.stages.mysql.catalog import Listed, Relation, cascades
 from headrace.stages.mysql.config import MySqlRead
@@ -42,7 +49,8 @@ class Replica:
         progress = Progress.model_validate(stored or {})
         self._position = progress.position
         self._tables = dict(progress.tables)
-        self._follower = Follower(session, self._tables, context)
+        self._marker = Marker(Demand.of(context), progress.era)
+        self._follower = Follower(session, self._tables, context, self._marker)
         self._chosen: dict[str, Chosen] = {}
         self._stream: Stream | None = None
 
@@ -112,20 +120,25 @@ class Replica:
 
     def _copy_together(self, names: list[str]) -> Iterator[Emission]:
         with Session(self._connection) as viewer:
+            moment = self._now()
             place = begin_snapshot_in_log(viewer, self._connection, map(self._relation, names))
             if all(table.needs == "Reload" for table in self._tables.values()):
                 self.close()
                 self._stream = Stream(self._connection, place)
                 self._position = self._stream.position
+                self._begin_era()
             yield from self._follow(place)
             # A copy can take hours, in which the server would be waiting to send us more.
             self.close()
             # What was just followed may have changed keys, or which tables there are.
             if self._follower.saw_ddl:
                 self._choose()
+            marked = self._marker.copy(
+                place_of(place.file, place.offset), moment, is_exact=not viewer.is_mariadb
+            )
             for name in (each for each in names if each in self._tables):
                 try:
-                    yield from self._copy(viewer, name)
+                    yield from self._copy(viewer, name, marked)
                 except ServerError as error:
                     if not error.is_table_changed:
                         raise
@@ -135,7 +148,7 @@ class Replica:
         assert found
         return found.relation
 
-    def _copy(self, viewer: Session, name: str) -> Iterator[Emission]:
+    def _copy(self, viewer: Session, name: str, marked: Callable[[Batch], Batch]) -> Iterator[Emission]:
         chosen, table = self._chosen[name], self._tables[name]
         source = Source(viewer, chosen.found, chosen.entry, self._context)
         if list(source.info.keys) != table.keys:
@@ -146,28 +159,39 @@ class Replica:
         fetched = next(batches, None)
         if table.needs == "Reload":
             opening = source.info.but(starts_snapshot=True, is_repeat=table.is_repeat)
-            yield Emission(with_table(_truncation(source), opening), unfinished=True)
+            yield Emission(marked(with_table(_truncation(source), opening)), unfinished=True)
             table = table.but(needs="Fill")
         op = INSERT if table.needs == "Fill" else UPDATE
         while fetched:
             batch, mark = fetched
             self._tables[name] = table.but(mark=mark)
-            yield Emission(labelled(batch, source.info, op), position=self._stored(), unfinished=mark is None)
+            rows = marked(labelled(batch, source.info, op))
+            yield Emission(rows, position=self._stored(), unfinished=mark is None)
             fetched = next(batches, None)
         self._tables[name] = table.but(needs=None, mark=None)
         yield Emission(position=self._stored(), events=[table_finished(name)])
 
     def _follow(self, until: LogPosition) -> Iterator[Emission]:
         assert self._position
-        self._stream = self._stream or Stream(self._connection, self._position, by_gtid=self._config.use_gtid)
+        if self._stream is None:
+            self._stream = Stream(self._connection, self._position, by_gtid=self._config.use_gtid)
+            if not self._stream.position.continues(self._position):
+                self._begin_era()
         for batches, boundary in self._follower.follow(self._stream, until):
             yield from (Emission(batch, unfinished=True) for batch in batches)
             if boundary:
                 self._position = boundary.position
                 yield Emission(position=self._stored(), lag_seconds=boundary.lag_seconds)
 
+    def _begin_era(self) -> None:
+        """The places in this log say nothing of how its changes compare with those delivered so far."""
+        self._marker.era = max(self._marker.era + 1, self._now() // 1000)
+
+    def _now(self) -> int:
+        return int(self._session.value("SELECT UNIX_TIMESTAMP(NOW(6)) * 1000000"))
+
     def _stored(self) -> Position:
-        progress = Progress(position=self._position, tables=dict(self._tables))
+        progress = Progress(position=self._position, era=self._marker.era, tables=dict(self._tables))
         return Position({SPLIT: progress.model_dump(mode="json", exclude_defaults=True)})
 
 

@@ -1,22 +1,26 @@
 """The LogBased tables of a stage: copies each once, and keeps track of its columns afterwards."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from headrace.api.model import Json
 from headrace.plugin.errors import StageError
 from headrace.plugin.origin import Emission, Position
 from headrace.plugin.tables import INSERT, TableInfo
+from headrace.stages.database.changelog import Marker
 from headrace.stages.database.copying import resumed
 from headrace.stages.database.read_options import SourceTable
 from headrace.stages.database.source import as_one, labelled, table_finished
 from headrace.stages.postgres.catalog import Relation, Table
 from headrace.stages.postgres.read.changes import Changes, truncation
-from headrace.stages.postgres.read.look_up import LookUp
+from headrace.stages.postgres.read.look_up import LatestValues, PastValues
 from headrace.stages.postgres.read.pgoutput import LoggedColumn
 from headrace.stages.postgres.read.replica import Replica, Snapshot, numbered
 from headrace.stages.postgres.read.setup import outwait_writers
 from headrace.stages.postgres.read.table import DIALECT, Reader, Rows, table_info
+
+_NOW = "SELECT (extract(epoch FROM now()) * 1000000)::bigint"
 
 
 def log_info(table: Table, entry: SourceTable) -> TableInfo:
@@ -39,6 +43,10 @@ def is_handed_over(state: Mapping[str, Json], slot: str) -> bool:
     return state.get("handedOver") == slot
 
 
+def _snapshot(replica: Replica) -> Snapshot:
+    return Snapshot(replica.snapshot, replica.snapshot_lsn)
+
+
 @dataclass
 class Followed:
     reader: Reader
@@ -46,6 +54,7 @@ class Followed:
     entry: SourceTable
     slot: str
     membership: int | None
+    marker: Marker
     # None: it must be copied, and what the log says of it meanwhile does not count.
     replica: Replica | None = None
     snapshot: Snapshot | None = None
@@ -62,7 +71,7 @@ class Followed:
         self._was_copied = bool(stored and ("slot" in stored or "handedOver" in stored))
         if (state.get("slot"), state.get("membership")) == (self.slot, self.membership):
             self.replica = Replica.model_validate(state)
-            self.snapshot = Snapshot(self.replica)
+            self.snapshot = _snapshot(self.replica)
 
     def changed_state(self) -> dict[str, Json]:
         """Its split, unless that is as it was last emitted."""
@@ -76,12 +85,12 @@ class Followed:
         info = log_info(table, self.entry)
         if self._is_handed_over:
             self.replica = self._begin(table, info).but(copied=True, snapshot_lsn="0/0")
-            self.snapshot, self._is_handed_over = Snapshot(self.replica), False
+            self.snapshot, self._is_handed_over = _snapshot(self.replica), False
         self.replica = self.replica and self.replica.brought_up_to(table, info)
         return info
 
-    def copy(self) -> Iterator[Emission]:
-        """From its start, or from the last key that was checkpointed.
+    def copy(self, lsn: int) -> Iterator[Emission]:
+        """From its start, or from the last key that was checkpointed. The log was read up to `lsn`.
 
         A copy that is resumed sees a later snapshot. The log is still applied from the first one on, which
         repeats some changes, and ends in the same rows.
@@ -92,17 +101,19 @@ class Followed:
         with reader.snapshot(name, self.relation) as table:
             assert table is not None
             info = self.review(table)
+            # The next commit may begin at `lsn` itself.
+            marked = self.marker.copy(lsn - 1, reader.session.value(_NOW))
             if self.replica is None:
                 self.replica = self._begin(table, info)
-                self.snapshot = Snapshot(self.replica)
+                self.snapshot = _snapshot(self.replica)
                 opening = info.but(starts_snapshot=True, is_repeat=self._was_copied)
                 self._was_copied = True
-                yield Emission(truncation(opening), unfinished=True)
+                yield Emission(marked(truncation(opening)), unfinished=True)
             only = "" if self.relation.kind == "p" else "ONLY "
             rows = Rows(reader, info, self.entry, only + self.relation.quoted)
             for raw in rows.rows_after(self.replica.after):
                 self.replica = self.replica.but(after=[raw[key][-1].as_py() for key in info.keys])
-                batches = (labelled(batch, info, INSERT) for batch in rows.records(raw))
+                batches = (marked(labelled(batch, info, INSERT)) for batch in rows.records(raw))
                 yield from as_one(batches, Position(self.changed_state()))
             self.replica = self.replica.but(after=None, copied=True)
         yield Emission(position=Position(self.changed_state()), events=[table_finished(name)])
@@ -128,7 +139,7 @@ class Followed:
             resync=self.resync,
         )
 
-    def changes_of(self, logged: Sequence[LoggedColumn], transaction: Callable[[], int]) -> Changes | None:
+    def changes_of(self, logged: Sequence[LoggedColumn], source: LatestValues | PastValues) -> Changes | None:
         """A place for changes with these columns. None, and a copy is due, if they do not fit the replica."""
         entry, catalog = self.entry, self.reader.catalog
         types = {
@@ -148,8 +159,9 @@ class Followed:
             dialect=DIALECT,
             types=tuple(types.items()),
         )
-        look_up = LookUp(self.reader, self.relation, info.keys, transaction)
-        return Changes(info, [each.name for each in logged], look_up, self.reader.context)
+        look_up = partial(source.find, self.relation, info.keys)
+        names, filtered = [each.name for each in logged], self.reader.context.filtered
+        return Changes(info, names, look_up, self.marker, filtered=filtered)
 
     def _fits(self, types: Mapping[str, str]) -> bool:
         if self.replica is None or not types.keys() >= set(self.replica.keys):

@@ -7,6 +7,7 @@ from contextlib import closing, suppress
 from headrace.api.model import Json
 from headrace.plugin.errors import StageError
 from headrace.plugin.origin import Emission, Position
+from headrace.stages.database.changelog import Demand, Marker
 from headrace.stages.database.copying import resumed
 from headrace.stages.database.read_options import SourceTable
 from headrace.stages.postgres import slots
@@ -22,6 +23,12 @@ from headrace.stages.postgres.session import Session
 
 # The split of the log itself. No table has this name, since each has a schema.
 SPLIT = "(log)"
+# When the cluster was made, in seconds, and then its timeline. A restore raises one of them.
+_ERA = """
+    SELECT (system_identifier >> 32 & 4294967295) * 1000
+           + ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::bigint
+    FROM pg_control_system()
+"""
 
 
 class Log:
@@ -35,6 +42,7 @@ class Log:
         self._stream: Stream | None = None
         self._slot: str | None = None
         self._lsn = self._acknowledged = 0
+        self._marker = Marker(Demand.of(reader.context))
 
     def prepare(self, tables: Mapping[Relation, SourceTable]) -> Iterator[Emission]:
         """Brings the slot, the publication and the tables' states up to date."""
@@ -53,7 +61,7 @@ class Log:
             self._tables = {}
             for relation, table in described.items():
                 followed = Followed(
-                    self._reader, relation, tables[relation], self._name, members[relation.oid]
+                    self._reader, relation, tables[relation], self._name, members[relation.oid], self._marker
                 )
                 followed.restore(self._splits.get(relation.name))
                 followed.review(table)
@@ -69,7 +77,7 @@ class Log:
             with explaining("read the log"):
                 for table in self._tables.values():
                     if not (table.replica and table.replica.copied):
-                        yield from table.copy()
+                        yield from table.copy(self._read_up_to)
                 if self._context.stopping.is_set():
                     return
                 if until is None and end is None:
@@ -115,6 +123,10 @@ class Log:
         return self._slot
 
     @property
+    def _read_up_to(self) -> int:
+        return self._stream.lsn if self._stream else self._lsn
+
+    @property
     def _publication(self) -> str:
         return self._config.publication or self._name
 
@@ -123,6 +135,7 @@ class Log:
 
     def _open(self, stored: Mapping[str, Json]) -> None:
         session = self._reader.session
+        self._marker.era = session.value(_ERA) if self._marker.demand.position else 0
         # The log before a publication was made cannot be read through it, so another one means another slot.
         name = stored.get("slot") if stored.get("publication") == self._config.publication else None
         if name:
@@ -145,8 +158,8 @@ class Log:
 
     def _stream_until(self, end: int | None, until: float | None) -> Iterator[Emission]:
         if self._stream is None:
-            session = Session.of(self._context, self._config.connection, replication=True)
-            self._stream = Stream(session, self._context, self._name, self._publication, self._lsn)
+            self._stream = Stream(self._reader, self._config.connection, self._marker, self._lsn)
+            self._stream.start(self._name, self._publication)
             self._stream.acknowledged = self._acknowledged
         stream, stopping = self._stream, self._context.stopping
 
@@ -161,7 +174,7 @@ class Log:
 
     def _position(self) -> Position:
         """What has changed since the last emission."""
-        lsn = slots.lsn_text(self._stream.lsn if self._stream else self._lsn)
+        lsn = slots.lsn_text(self._read_up_to)
         splits = {SPLIT: {"slot": self._slot, "publication": self._config.publication, "lsn": lsn}}
         for table in self._tables.values():
             splits |= table.changed_state()

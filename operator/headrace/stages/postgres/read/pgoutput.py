@@ -7,6 +7,8 @@ from headrace.plugin.errors import StageError
 
 BEGIN, COMMIT, RELATION, INSERT, UPDATE, DELETE, TRUNCATE = b"BCRIUDT"
 _NULL, _TEXT, _UNCHANGED, _NEW, _WHOLE = b"ntuNO"
+_KEEPALIVE = ord("k")
+_HEADER_BYTES = 25
 _DAMAGE = (struct.error, IndexError, ValueError)
 _OID = struct.Struct(">I").unpack_from
 _COUNT = struct.Struct(">H").unpack_from
@@ -31,10 +33,19 @@ def oid_of(message: bytes) -> int:
     return oid
 
 
-def begin(message: bytes) -> tuple[int, int]:
-    """Where the transaction's commit is, and its id."""
-    lsn, _, xid = _numbers(">QqI", message, 1)
-    return lsn, xid
+def keepalive(framed: memoryview) -> int | None:
+    """How far the server has read the log, if that is what it says."""
+    return struct.unpack_from(">Q", framed, 1)[0] if framed[0] == _KEEPALIVE else None
+
+
+def unframed(framed: memoryview) -> bytes:
+    return bytes(framed[_HEADER_BYTES:])
+
+
+def begin(message: bytes) -> tuple[int, int, int]:
+    """Where the transaction's commit is, its id, and its time in microseconds since 2000."""
+    lsn, time, xid = _numbers(">QqI", message, 1)
+    return lsn, xid, time
 
 
 def commit(message: bytes) -> tuple[int, int]:

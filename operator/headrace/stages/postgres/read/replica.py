@@ -49,11 +49,11 @@ class Replica(Model):
 
 
 class Snapshot:
-    def __init__(self, replica: Replica) -> None:
-        _, limit, running = replica.snapshot.split(":")
+    def __init__(self, taken: str, lsn: str) -> None:
+        _, limit, running = taken.split(":")
         self._limit = int(limit)
         self._running = {int(xid) % _XIDS for xid in running.split(",") if xid}
-        self._lsn = lsn_number(replica.snapshot_lsn)
+        self._lsn = lsn_number(lsn)
 
     def includes(self, commit_lsn: int, xid: int) -> bool:
         """The log has only the low 32 bits of a transaction's id, which wrap around."""

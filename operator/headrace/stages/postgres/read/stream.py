@@ -2,23 +2,24 @@
 
 import struct
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from headrace.plugin.batch import Batch
-from headrace.plugin.context import Context
 from headrace.plugin.errors import StageError
 from headrace.plugin.origin import Emission, Position
+from headrace.stages.database.changelog import Mark, Marker
 from headrace.stages.database.source import as_one
 from headrace.stages.postgres.names import quote
 from headrace.stages.postgres.read import pgoutput
 from headrace.stages.postgres.read.changes import Changes, truncation
 from headrace.stages.postgres.read.copy_out import LARGEST_BATCH_BYTES
 from headrace.stages.postgres.read.followed import Followed
+from headrace.stages.postgres.read.look_up import LatestValues, PastValues
+from headrace.stages.postgres.read.lookahead import Lookahead, Place, Transaction
+from headrace.stages.postgres.read.table import Reader
 from headrace.stages.postgres.session import Session
 from headrace.stages.postgres.slots import lsn_text
 
-_KEEPALIVE = ord("k")
-_HEADER_BYTES = 25
 _YEAR_2000 = 946_684_800
 _QUIET_SECONDS = 0.05
 _LONGEST_GATHERING = 0.5
@@ -26,13 +27,15 @@ _ROWS = (pgoutput.INSERT, pgoutput.UPDATE, pgoutput.DELETE)
 
 
 class Stream:
-    def __init__(self, session: Session, context: Context, slot: str, publication: str, lsn: int) -> None:
+    def __init__(self, reader: Reader, connection: str, marker: Marker, lsn: int) -> None:
         # All that committed before `lsn` has been gathered.
         self.lsn = lsn
         self.acknowledged = 0
         self.needs_copy = False
-        self._session = session
-        self._context = context
+        self._context = context = reader.context
+        self._session = Session.of(context, connection, replication=True)
+        self._marker = marker
+        self._is_marking = marker.demand.marks
         self._tables: Mapping[int, Followed] = {}
         self._logged: dict[int, list[pgoutput.LoggedColumn]] = {}
         self._changes: dict[int, Changes] = {}
@@ -40,15 +43,25 @@ class Stream:
         self._routes: dict[int, Changes | None] = {}
         self._ready: list[Batch] = []
         self._rows = self._bytes = 0
-        # The position of its commit, and its id.
-        self._transaction: tuple[int, int] | None = None
+        self._transaction: Transaction | None = None
+        # Its time, and the number of its next change. Each has two numbers, since a change of key is two.
+        self._moment = self._number = 0
         self._committed_at: float | None = None
+        self._messages = self._session.receive(_QUIET_SECONDS)
+        self._source: LatestValues | PastValues = LatestValues(reader, self._current)
+        if not marker.demand.latest_only:
+            ahead = Lookahead(self._messages, self._place, self._keys_of, context)
+            self._source = PastValues(reader, self._current, ahead, lambda: Session.of(context, connection))
+            self._messages = ahead.messages()
+
+    def start(self, slot: str, publication: str) -> None:
         # The engine reads nothing while a destination or a copy holds it up, for however long.
-        session.run("SET wal_sender_timeout = 0")
+        self._session.run("SET wal_sender_timeout = 0")
         names = quote(publication).replace("'", "''")
         options = f"proto_version '1', publication_names '{names}'"
-        session.start_copy(f"START_REPLICATION SLOT {quote(slot)} LOGICAL {lsn_text(lsn)} ({options})")
-        self._messages = session.receive(_QUIET_SECONDS)
+        self._session.start_copy(
+            f"START_REPLICATION SLOT {quote(slot)} LOGICAL {lsn_text(self.lsn)} ({options})"
+        )
 
     def read(
         self, tables: Mapping[int, Followed], position: Callable[[], Position], is_over: Callable[[], bool]
@@ -74,6 +87,7 @@ class Stream:
 
     def close(self) -> None:
         self._session.close()
+        self._source.close()
 
     def _lag(self, *, quiet: bool) -> float:
         committed_at, self._committed_at = self._committed_at, None
@@ -87,25 +101,29 @@ class Stream:
         )
 
     def _take(self, framed: memoryview) -> None:
-        if framed[0] == _KEEPALIVE:
+        if (sent := pgoutput.keepalive(framed)) is not None:
             if not self._transaction:
-                self.lsn = max(self.lsn, struct.unpack_from(">Q", framed, 1)[0])
+                self.lsn = max(self.lsn, sent)
             return
-        message = bytes(framed[_HEADER_BYTES:])
+        message = pgoutput.unframed(framed)
         kind = message[0]
         if kind in _ROWS:
             self._take_row(message)
         elif kind == pgoutput.BEGIN:
-            self._transaction, self._routes = pgoutput.begin(message), {}
+            lsn, xid, micros = pgoutput.begin(message)
+            self._transaction, self._routes = Transaction(lsn, xid), {}
+            self._moment, self._number = micros + _YEAR_2000 * 10**6, 0
         elif kind == pgoutput.COMMIT:
             self.lsn, micros = pgoutput.commit(message)
             self._transaction, self._committed_at = None, _YEAR_2000 + micros / 1e6
         elif kind == pgoutput.RELATION:
             self._take_relation(pgoutput.oid_of(message), pgoutput.columns(message))
         elif kind == pgoutput.TRUNCATE:
-            for changes in filter(None, map(self._changes_of, pgoutput.truncated(message))):
-                self._set_aside()
-                self._ready.append(truncation(changes.info))
+            for oid in pgoutput.truncated(message):
+                mark = self._mark()
+                if changes := self._changes_of(oid):
+                    self._set_aside()
+                    self._ready.append(self._marker.changes(truncation(changes.info), [mark]))
 
     def _take_relation(self, oid: int, columns: list[pgoutput.LoggedColumn]) -> None:
         if self._logged.get(oid) != columns:
@@ -115,13 +133,17 @@ class Stream:
             self._logged[oid] = columns
 
     def _take_row(self, message: bytes) -> None:
+        mark = self._mark() if self._is_marking else None
         if (oid := pgoutput.oid_of(message)) not in self._routes:
             self._routes[oid] = self._changes_of(oid)
         if (changes := self._routes[oid]) is None:
             return
         self._rows += 1
-        self._bytes += len(message)
-        changes.take(message)
+        self._bytes += len(message) + changes.take(message, mark)
+
+    def _mark(self) -> Mark:
+        self._number += 2
+        return self._current().commit_lsn, self._number - 2, self._moment
 
     def _changes_of(self, oid: int) -> Changes | None:
         """None if the table is not followed, or if its copy has this transaction already."""
@@ -130,19 +152,27 @@ class Stream:
             return None
         if table.snapshot.includes(*self._transaction):
             return None
-        if oid not in self._changes and (changes := table.changes_of(self._logged[oid], self._xid)):
+        if oid not in self._changes and (changes := table.changes_of(self._logged[oid], self._source)):
             self._changes[oid] = changes
         self.needs_copy |= table.replica is None
         return self._changes.get(oid)
 
-    def _xid(self) -> int:
+    def _current(self) -> Transaction:
         assert self._transaction
-        return self._transaction[1]
+        return self._transaction
+
+    def _place(self) -> Place:
+        return Place(self.lsn, self._transaction, self._logged)
+
+    def _keys_of(self, oid: int) -> Sequence[str]:
+        table = self._tables.get(oid)
+        return table.replica.keys if table and table.replica else ()
 
     def _set_aside(self) -> None:
         self._ready += [batch for changes in self._changes.values() for batch in changes.drain()]
 
     def _drain(self) -> list[Batch]:
         self._set_aside()
+        self._source.rest()
         ready, self._ready, self._rows, self._bytes = self._ready, [], 0, 0
         return ready

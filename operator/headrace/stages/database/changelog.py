@@ -1,0 +1,99 @@
+"""What the readers of a log share: what the stages below ask of them, and each change's position.
+
+A position is three numbers of fixed width, so that it sorts as text in any collation. The era rises whenever
+the log may have started over, as on another server. Then come the transaction's place in the log, and the
+change's number in it. A copy has the place up to which the log was read before it, so it sorts after the
+changes that were delivered and before those to come.
+"""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from headrace.plugin.batch import Batch
+from headrace.plugin.config import DestinationConfig
+from headrace.plugin.context import Context
+from headrace.plugin.metadata import COMMITTED_AT, POSITION, UNCHANGED, metadata_asked
+from headrace.stages.registry import config_of
+
+# A change's place, its number, and the time of its commit in microseconds since 1970.
+Mark = tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What the stages below an origin ask for. Nothing else is worked out."""
+
+    position: bool = False
+    committed_at: bool = False
+    # Every destination upserts, so only the last version of a row counts.
+    latest_only: bool = False
+    # Every destination names the values that the log left out.
+    names_unchanged: bool = False
+
+    @classmethod
+    def of(cls, context: Context) -> Self:
+        feeds = context.feeds
+        below = [stage for name, stage in feeds.stages.items() if context.stage in feeds.origins[name]]
+        text = json.dumps([[stage.config, stage.preconditions, stage.required_fields] for stage in below])
+        configs = (each for each in map(config_of, below) if isinstance(each, DestinationConfig))
+        writers = [
+            each for each in configs if not (flow := each.column_flow()) or flow.keeps_others or flow.used
+        ]
+        return cls(
+            position=POSITION in text.lower(),
+            committed_at=COMMITTED_AT in text.lower(),
+            latest_only=all(each.upserts() for each in writers),
+            names_unchanged=bool(writers) and all(UNCHANGED in metadata_asked(each) for each in writers),
+        )
+
+    @property
+    def marks(self) -> bool:
+        return self.position or self.committed_at
+
+
+@dataclass
+class Marker:
+    """Adds `_hr_position` and `_hr_committed_at`, where they are asked for."""
+
+    demand: Demand
+    era: int = 0
+
+    def changes(self, batch: Batch, marks: Sequence[Mark]) -> Batch:
+        if not self.demand.marks:
+            return batch
+        return self._marked(
+            batch, *(pa.array([mark[part] for mark in marks], pa.int64()) for part in range(3))
+        )
+
+    def copy(self, place: int, moment: int, *, is_exact: bool = True) -> Callable[[Batch], Batch]:
+        """For the batches of a copy that begins at that moment, by the server's clock in microseconds.
+
+        Where the log has only whole seconds, so has the copy, or a later change could seem to be earlier.
+        """
+        # No row is read in a nanosecond, so a later copy at the same place has higher numbers.
+        number, moment = moment * 1000, moment if is_exact else moment - moment % 10**6
+
+        def marked(batch: Batch) -> Batch:
+            nonlocal number
+            if not self.demand.marks:
+                return batch
+            rows = batch.num_rows
+            numbers, number = pc.add(pa.arange(0, rows), number), number + rows
+            return self._marked(batch, pa.repeat(place, rows), numbers, pa.repeat(moment, rows))
+
+        return marked
+
+    def _marked(self, batch: Batch, places: pa.Array, numbers: pa.Array, moments: pa.Array) -> Batch:
+        if self.demand.position:
+            digits = (pc.ascii_lpad(each.cast(pa.string()), 19, "0") for each in (places, numbers))
+            batch = batch.append_column(
+                POSITION, pc.binary_join_element_wise(f"{self.era:013}", *digits, "-")
+            )
+        if self.demand.committed_at:
+            batch = batch.append_column(COMMITTED_AT, moments.cast(pa.timestamp("us", "UTC")))
+        return batch
