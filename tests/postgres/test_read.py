@@ -130,7 +130,6 @@ def test_a_late_row_among_thousands_with_one_key_is_delivered_alone(pair, lookba
 def test_rows_with_a_null_or_infinite_key_are_loaded_first_and_hide_no_later_row(pair):
     pair.source.run("CREATE TABLE t (at date); INSERT INTO t VALUES (NULL), ('infinity'), ('2026-01-01')")
     pair.wire("tables: [{name: t, replicationKey: at}]").run()
-    assert "NULL or infinite" in pair.warnings[0]
     pair.source.run("INSERT INTO t VALUES ('2026-01-02')")
     assert pair.run() == 1
     pair.assert_equal("t")

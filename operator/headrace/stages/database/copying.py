@@ -20,15 +20,25 @@ def resumed(table: str, stored: Json, context: Context) -> dict[str, Json]:
 
 
 def copy_table(
-    source: TableSource, entry: SourceTable, stored: Json, config: DatabaseRead, context: Context
+    source: TableSource,
+    entry: SourceTable,
+    stored: Json,
+    config: DatabaseRead,
+    context: Context,
+    outwaited: set[str],
 ) -> Iterator[Emission]:
-    """One pass over a table that is not LogBased. It ends with a finished emission, if it has any."""
+    """One pass over a table that is not LogBased. It ends with a finished emission, if it has any.
+
+    An origin keeps one `outwaited` for all its passes: the transactions that are not worth waiting for again.
+    """
     name = source.info.name
     state = resumed(name, stored, context)
     if entry.method == "Incremental":
-        emissions = IncrementalPass(source, entry, state, context.warn).emissions()
+        emissions = IncrementalPass(source, entry, state, context).emissions(outwaited)
         # Only a load takes the rows that were deleted meanwhile out of the target.
-        emissions = _as_load(emissions, source, stored) if stored and state is not stored else emissions
+        emissions = (
+            _as_load(emissions, source, stored) if stored and "replicationKey" not in state else emissions
+        )
     elif is_due(name, entry, stored, config, context):
         done = {"run": context.run_id, "loadedAt": int(time.time()), "resync": state.get("resync")}
         emissions = _as_load(_everything(source, Position({name: done})), source, stored)
@@ -54,7 +64,7 @@ def is_due(table: str, entry: SourceTable, stored: Json, config: DatabaseRead, c
 
 
 def _everything(source: TableSource, position: Position) -> Iterator[Emission]:
-    for raw in source.all_rows():
+    for raw in source.select(source.where):
         yield from (Emission(labelled(batch, source.info)) for batch in source.records(raw))
     yield Emission(position=position)
 

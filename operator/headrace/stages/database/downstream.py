@@ -16,19 +16,23 @@ from headrace.stages.registry import config_of
 
 @dataclass(frozen=True)
 class Downstream:
-    """Each holds only if it is proved for every way that the table's records take."""
-
+    # These two hold only if they are proved for every way that the table's records take.
     # A row that is delivered again takes the place of the earlier one.
     upserts: bool = False
     # A delete that has only the table's keys removes the row.
     takes_deletes: bool = False
+    # Whether any destination may have a use for such a delete.
+    wants_deletes: bool = False
 
     @classmethod
     def of(cls, context: Context, table: TableInfo) -> Self:
         ends = list(_ends(context.feeds.stages, context.stage, table.name, table.keys))
+        below = (name for name, origins in context.feeds.origins.items() if context.stage in origins)
+        configs = (config_of(context.feeds.stages[name]) for name in below)
         return cls(
+            wants_deletes=bool(table.keys) and any(map(_may_upsert, configs)),
             upserts=all(each.upserts for each in ends),
-            takes_deletes=bool(ends) and all(each.takes_deletes for each in ends),
+            takes_deletes=all(each.takes_deletes for each in ends),
         )
 
 
@@ -42,15 +46,17 @@ def _ends(
         if isinstance(config, DatabaseWrite):
             yield _at_table(config, table, keys)
         elif isinstance(config, ProcessorConfig) and _treats_records_alone(config):
-            passes_deletes = config.refuses_changelog() is None
-            for end in _ends(stages, stage.name, table, _keys_after(config, keys)):
-                yield Downstream(end.upserts, end.takes_deletes and passes_deletes)
+            yield from _ends(stages, stage.name, table, _keys_after(config, keys))
         elif not isinstance(config, Discard):
             yield Downstream()
 
 
+def _may_upsert(config: StageConfig) -> bool:
+    return isinstance(config, DatabaseWrite) and config.mode in (None, "Upsert")
+
+
 def _at_table(config: DatabaseWrite, table: str, keys: tuple[str, ...]) -> Downstream:
-    if config.mode not in (None, "Upsert"):
+    if not _may_upsert(config):
         return Downstream()
     matched = config.placement(table).keys or keys
     is_same = {name.lower() for name in matched} == {name.lower() for name in keys}

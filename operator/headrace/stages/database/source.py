@@ -3,53 +3,111 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import pyarrow as pa
 
+from headrace.api.model import Json
 from headrace.plugin.batch import Batch
 from headrace.plugin.events import Event
 from headrace.plugin.origin import Emission, Position
 from headrace.plugin.tables import OP, TABLE, TableInfo, with_table
 
 _ODD = b"headrace.odd"
+FLAG = "_hr_flag"
+# Among open transactions: all those that the database does not show.
+UNSEEN = "unseen"
+# Begins the name of a prepared transaction, which had another name before it was prepared.
+PREPARED = "prepared "
 
 
-@dataclass(frozen=True)
-class KeyRange:
-    """Rows by their replication key, in its order. Bounds are text that the database can read as a key."""
+class TableSource(ABC):
+    """Rows come as the driver has them: of one schema, the same for the same row, at least one a batch.
 
-    at_least: str | None = None
-    above: str | None = None
-    at_most: str | None = None
+    Conditions are in the database's own SQL. Queries see one snapshot, where the database has such a thing.
+    """
 
-    def comparisons(self) -> list[tuple[str, str]]:
-        """Each bound that it has, after its SQL operator."""
-        bounds = {">=": self.at_least, ">": self.above, "<=": self.at_most}
-        return [(sign, text) for sign, text in bounds.items() if text is not None]
+    info: TableInfo
+    # The type of each column that is read, in their order.
+    types: dict[str, str]
+    # The option `where` as a condition, and the replication key as an operand.
+    where: str
+    key: str
 
+    @abstractmethod
+    def select(
+        self, condition: str, order: str = "", columns: Sequence[str] = (), flag: str | None = None
+    ) -> Iterator[Batch]:
+        """By default all columns. A condition `flag` adds the column FLAG, NULL where it is not true."""
 
-class TableSource(Protocol):
-    """Rows come as the driver has them: of one schema, the same for the same row, at least one a batch."""
+    @abstractmethod
+    def records(self, raw: Batch | None) -> list[Batch]:
+        """The rows with their proper types, in order, in at least one batch. None stands for no rows."""
 
-    @property
-    def info(self) -> TableInfo: ...
+    @abstractmethod
+    def quote(self, column: str) -> str: ...
 
-    def all_rows(self) -> Iterator[Batch]: ...
+    @abstractmethod
+    def key_literal(self, text: str) -> str: ...
 
-    def rows_in(self, keys: KeyRange) -> Iterator[Batch]:
-        """Calls within one pass over the table should see one snapshot."""
-
-    def rows_without_key(self) -> Iterator[Batch]:
-        """Those that no KeyRange holds: the replication key is NULL, or infinite."""
-
+    @abstractmethod
     def replication_keys(self, raw: Batch) -> pa.Array:
         """Each row's replication key, as a number or a time if it is one."""
 
-    def records(self, raw: Batch | None) -> list[Batch]:
-        """The rows with their proper types, in order, in at least one batch. None stands for no rows."""
+    def has_key(self) -> str:
+        """Whether the replication key can be a bookmark. One of infinity would hide every later row."""
+        return f"{self.key} IS NOT NULL"
+
+    def lacks_key(self, floor: str | None) -> str:
+        """The opposite, in a form that an index serves. It may leave out odd keys below the floor."""
+        return f"{self.key} IS NULL"
+
+    def within(
+        self,
+        *,
+        at_least: str | None = None,
+        above: str | None = None,
+        below: str | None = None,
+        at_most: str | None = None,
+    ) -> str:
+        bounds = {">=": at_least, ">": above, "<": below, "<=": at_most}
+        tests = (f"{self.key} {op} {self.key_literal(key)}" for op, key in bounds.items() if key is not None)
+        return " AND ".join([self.has_key(), *tests])
+
+    def between_snapshots(self) -> AbstractContextManager[None]:
+        """Ends the snapshot, and takes a new one afterwards."""
+        return nullcontext()
+
+    def open_transactions(self) -> set[str]:
+        """A name for each that may yet commit a row, other than those that `lowest_uncommitted` finds."""
+        return {UNSEEN}
+
+    def lowest_uncommitted(self, condition: str) -> Batch | None:
+        """The lowest key among such rows that have been written, and that the snapshot lacks."""
+        return None
+
+    @property
+    def has_versions(self) -> bool:
+        """Whether each row says which transaction wrote it."""
+        return False
+
+    def versions(self, condition: str) -> Json:
+        """What `written_since` needs to tell later which of these rows the snapshot did not have."""
+        return None
+
+    def written_since(self, versions: Json) -> str | None:
+        """A condition, or None if the table can no longer be compared with those."""
+        return None
+
+    def storage(self) -> Json:
+        """What `rewritten_since` is to be given later."""
+        return None
+
+    def rewritten_since(self, storage: Json) -> list[str]:
+        """The columns whose values a change of the table's definition may have changed."""
+        return []
 
 
 def with_odd_fields(batch: Batch, names: Iterable[str]) -> Batch:

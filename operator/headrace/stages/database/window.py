@@ -1,13 +1,15 @@
 """Remembers, in bounded space, which rows at and just behind a bookmark have been delivered.
 
-A few rows are remembered one by one, by fingerprint. Of many, only the sum of the fingerprints in each
-bucket is kept. That still singles out a late row that has its bucket to itself; a bucket with any other
-difference is delivered again whole, so nothing is ever lost.
+As many rows as there is room for are remembered one by one, by fingerprint. Of more, only the sum of the
+fingerprints in each bucket is kept. That still singles out late rows that follow one another, and one that
+has its bucket to itself. A bucket with any other difference is unclear, so nothing is ever lost unnoticed.
 """
 
 import base64
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from typing import Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,9 +19,10 @@ from headrace.plugin import sql
 from headrace.plugin.batch import Batch
 from headrace.plugin.text import to_json
 
-_MOST_LISTED = 1024
 _BUCKETS = 1024
 _MODULUS = 2**64
+# So many fingerprints take no more space than the sums.
+LEAST_ROOM = _BUCKETS
 
 
 class Fingerprinter:
@@ -34,64 +37,85 @@ class Fingerprinter:
 class Summary:
     """The fingerprints of a window's rows, as they are added."""
 
-    def __init__(self) -> None:
-        self._listed: list[int] | None = []
+    def __init__(self, room: int = LEAST_ROOM) -> None:
+        self._room = room
+        self._count = 0
+        self.listed: list[int] = []
         self.sums = [0] * _BUCKETS
 
     def add(self, prints: pa.Array) -> None:
-        if self._listed is not None:
-            fits = len(self._listed) + len(prints) <= _MOST_LISTED
-            self._listed = [*self._listed, *prints.to_pylist()] if fits else None
-        buckets = pc.bit_wise_and(prints, pa.scalar(_BUCKETS - 1, pa.uint64()))
-        sums = pa.table({"bucket": buckets, "print": prints}).group_by("bucket", use_threads=False)
+        self._count += len(prints)
+        if self._count <= self._room:
+            self.listed += prints.to_pylist()
+        else:
+            self.listed = []
+        sums = pa.table({"bucket": _buckets(prints), "print": prints}).group_by("bucket", use_threads=False)
         for each in sums.aggregate([("print", "sum")]).to_pylist():
             self.sums[each["bucket"]] = (self.sums[each["bucket"]] + each["print_sum"]) % _MODULUS
 
-    def dump(self) -> dict[str, str]:
-        return (
-            {"sums": _packed(self.sums)} if self._listed is None else {"rows": _packed(sorted(self._listed))}
-        )
+    def dump(self) -> dict[str, Json]:
+        if self._count > self._room:
+            return {"sums": _packed(self.sums), "count": self._count}
+        return {"rows": _packed(sorted(self.listed))} if self.listed else {}
 
 
-class Delivered:
-    """Tells the new rows of a window from those that a stored Summary has."""
+def rows_in(summary: dict[str, Json]) -> int | None:
+    """How many rows a stored Summary is of, if it says so."""
+    return summary.get("count") if "sums" in summary else len(base64.b64decode(summary.get("rows", ""))) // 8
 
-    def __init__(self, stored: dict[str, Json], scan: Callable[[], Iterable[pa.Array]]) -> None:
-        """`scan` gives the fingerprints of the window as it is now. Only a large window needs it."""
-        self._listed = Counter(_unpacked(stored.get("rows", "")))
-        self._late: set[int] | None = None
-        self._unclear: set[int] = set()
-        if "sums" in stored:
-            self._compare(_unpacked(stored["sums"]), scan)
 
-    @property
-    def may_repeat(self) -> bool:
-        return bool(self._unclear)
+@dataclass
+class Additions:
+    """The rows that a window has gained since a Summary of it was stored."""
 
-    def is_new(self, prints: pa.Array) -> pa.Array:
-        if self._late is None:
-            return pa.array([not self._tick_off(each) for each in prints.to_pylist()], pa.bool_())
-        buckets = pc.bit_wise_and(prints, pa.scalar(_BUCKETS - 1, pa.uint64()))
-        return pc.or_(_among(prints, self._late), _among(buckets, self._unclear))
+    late: Counter[int] = field(default_factory=Counter)
+    # The buckets in which it cannot be told.
+    unclear: Collection[int] = ()
 
-    def _tick_off(self, fingerprint: int) -> bool:
-        self._listed[fingerprint] -= 1
-        return self._listed[fingerprint] >= 0
+    @classmethod
+    def unknown(cls) -> Self:
+        return cls(unclear=range(_BUCKETS))
 
-    def _compare(self, before: list[int], scan: Callable[[], Iterable[pa.Array]]) -> None:
-        now = Summary()
-        for prints in scan():
-            now.add(prints)
+    @classmethod
+    def since(cls, summary: dict[str, Json], prints: pa.Array) -> Self:
+        """`prints` is the window as it is now, in the order of its keys."""
+        if "sums" not in summary:
+            return cls(Counter(prints.to_pylist()) - Counter(_unpacked(summary.get("rows", ""))))
+        now = Summary(room=0)
+        now.add(prints)
         gains = {
             bucket: (new - old) % _MODULUS
-            for bucket, (old, new) in enumerate(zip(before, now.sums, strict=True))
+            for bucket, (old, new) in enumerate(zip(_unpacked(summary["sums"]), now.sums, strict=True))
             if new != old
         }
+        more = len(prints) - summary.get("count", len(prints))
+        if more > 0 and (run := _run_with_sum(prints, more, sum(gains.values()) % _MODULUS)):
+            return cls(Counter(run))
         # A fingerprint names its own bucket, so only a gain that does can be one row.
         lone = {gain for bucket, gain in gains.items() if gain % _BUCKETS == bucket}
-        found = (prints.filter(_among(prints, lone)).to_pylist() for prints in (scan() if lone else ()))
-        self._late = {each for some in found for each in some}
-        self._unclear = {bucket for bucket, gain in gains.items() if gain not in self._late}
+        late = set(prints.filter(_among(prints, lone)).to_pylist())
+        return cls(Counter(late), {bucket for bucket, gain in gains.items() if gain not in late})
+
+    def take(self, prints: pa.Array) -> pa.Array:
+        """Which of these rows are new, or may be. Of rows that are alike, only as many as were gained."""
+        is_late = pa.array(map(self._tick_off, prints.to_pylist()), pa.bool_())
+        return pc.or_(is_late, _among(_buckets(prints), self.unclear))
+
+    def _tick_off(self, fingerprint: int) -> bool:
+        if is_late := self.late[fingerprint] > 0:
+            self.late[fingerprint] -= 1
+        return is_late
+
+
+def _run_with_sum(prints: pa.Array, length: int, total: int) -> list[int]:
+    """The rows of one statement follow one another, whether their keys are a time or a sequence."""
+    running = pc.cumulative_sum(pa.concat_arrays([pa.array([0], pa.uint64()), prints]))
+    start = pc.index(pc.subtract(running[length:], running[:-length]), pa.scalar(total, pa.uint64())).as_py()
+    return list(prints.slice(start, length).to_pylist()) if start >= 0 else []
+
+
+def _buckets(prints: pa.Array) -> pa.Array:
+    return pc.bit_wise_and(prints, pa.scalar(_BUCKETS - 1, pa.uint64()))
 
 
 def _among(values: pa.Array, chosen: Iterable[int]) -> pa.Array:

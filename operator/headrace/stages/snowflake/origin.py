@@ -51,7 +51,7 @@ class SnowflakeOrigin(Origin):
                 info = TableInfo(name=name, keys=self._catalog.primary_key(table) if table else ())
                 relation = self._catalog.quoted(table.schema, table.table) if table else ""
                 rows = Rows(self._session, context, info, relation, entry)
-                yield from copy_table(rows, rows.entry, stored, self._config, context)
+                yield from copy_table(rows, rows.entry, stored, self._config, context, outwaited=set())
 
     def _announce(self, chosen: Mapping[str, SourceTable], found: Mapping[str, Table]) -> None:
         with self._session.explaining("list the columns"):

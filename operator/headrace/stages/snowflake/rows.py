@@ -13,7 +13,7 @@ from headrace.plugin.fields import find_field
 from headrace.plugin.tables import TableInfo
 from headrace.stages.database.read_options import SourceTable
 from headrace.stages.database.selection import select_columns
-from headrace.stages.database.source import KeyRange
+from headrace.stages.database.source import FLAG, TableSource
 from headrace.stages.database.statements import bound
 from headrace.stages.snowflake.names import listed, literal, quote
 from headrace.stages.snowflake.session import Session
@@ -32,9 +32,7 @@ _TYPES = {
 _DIGITS_OF_BIGINT = 18
 
 
-class Rows:
-    """A `TableSource`."""
-
+class Rows(TableSource):
     def __init__(
         self, session: Session, context: Context, info: TableInfo, relation: str, entry: SourceTable
     ) -> None:
@@ -43,7 +41,7 @@ class Rows:
         self._size = context.batch_size
         query, where = (bound(text or "", context.parameters, literal) for text in (entry.query, entry.where))
         self._from = f"({query.strip().rstrip(';')}\n) q" if query else relation
-        self._conditions = [f"({where}\n)"] if where else []
+        self.where = f"({where}\n)" if where else "TRUE"
         found = {
             each.name: each for each in session.execute(f"SELECT * FROM {self._from} LIMIT 0").description
         }
@@ -52,49 +50,45 @@ class Rows:
         chosen = select_columns(info.name, self.entry, list(found), keys)
         self.info = info.but(keys=keys if set(chosen).issuperset(keys) else ())
         self._schema = pa.schema({name: _arrow_type(info.name, found[name]) for name in chosen})
+        self.types = {field.name: str(field.type) for field in self._schema}
+        self.key = self._key() if self.entry.replication_key else ""
 
-    def all_rows(self) -> Iterator[Batch]:
-        return self._select([])
-
-    def rows_in(self, keys: KeyRange) -> Iterator[Batch]:
-        key = self._key()
-        within = [f"{key} {sign} {self._bound(text)}" for sign, text in keys.comparisons()]
-        return self._select([f"{key} IS NOT NULL", *within], f"ORDER BY {key}")
-
-    def rows_without_key(self) -> Iterator[Batch]:
-        return self._select([f"{self._key()} IS NULL"])
-
-    def replication_keys(self, raw: Batch) -> pa.Array:
-        return raw[self.entry.replication_key].combine_chunks()
+    def select(
+        self, condition: str, order: str = "", columns: Sequence[str] = (), flag: str | None = None
+    ) -> Iterator[Batch]:
+        schema = pa.schema(map(self._schema.field, columns or self.types))
+        items = listed(schema.names) + (f", CASE WHEN {flag} THEN 1 END AS {FLAG}" if flag else "")
+        schema = schema.append(pa.field(FLAG, pa.int64())) if flag else schema
+        cursor = self._session.execute(f"SELECT {items} FROM {self._from} WHERE {condition} {order}")
+        for chunk in cursor.fetch_arrow_batches(force_microsecond_precision=True):
+            # Each chunk comes in the narrowest types that hold its own values.
+            values = [
+                column.cast(field.type, safe=not pa.types.is_time(field.type))
+                for column, field in zip(chunk.columns, schema, strict=True)
+            ]
+            whole = pa.table(values, schema=schema)
+            yield from (whole.slice(start, self._size) for start in range(0, whole.num_rows, self._size))
 
     def records(self, raw: Batch | None) -> list[Batch]:
         return [self._schema.empty_table() if raw is None else raw]
+
+    def quote(self, column: str) -> str:
+        return quote(column)
+
+    def key_literal(self, text: str) -> str:
+        """Left to itself, Snowflake may round text that it compares with a number."""
+        kind = self._schema.field(self.entry.replication_key).type
+        is_exact = pa.types.is_decimal(kind) or pa.types.is_integer(kind)
+        return f"{literal(text)}::NUMBER(38, {getattr(kind, 'scale', 0)})" if is_exact else literal(text)
+
+    def replication_keys(self, raw: Batch) -> pa.Array:
+        return raw[self.entry.replication_key].combine_chunks()
 
     def _key(self) -> str:
         """A time is compared as it is read, or the row at the bookmark would seem to lie beyond it."""
         field = self._schema.field(self.entry.replication_key)
         is_time = pa.types.is_timestamp(field.type)
         return f"DATE_TRUNC('MICROSECOND', {quote(field.name)})" if is_time else quote(field.name)
-
-    def _bound(self, text: str) -> str:
-        """Left to itself, Snowflake may round text that it compares with a number."""
-        kind = self._schema.field(self.entry.replication_key).type
-        is_exact = pa.types.is_decimal(kind) or pa.types.is_integer(kind)
-        return f"{literal(text)}::NUMBER(38, {getattr(kind, 'scale', 0)})" if is_exact else literal(text)
-
-    def _select(self, conditions: Sequence[str], order: str = "") -> Iterator[Batch]:
-        where = " AND ".join([*self._conditions, *conditions]) or "TRUE"
-        cursor = self._session.execute(
-            f"SELECT {listed(self._schema.names)} FROM {self._from} WHERE {where} {order}"
-        )
-        for chunk in cursor.fetch_arrow_batches(force_microsecond_precision=True):
-            # Each chunk comes in the narrowest types that hold its own values.
-            columns = [
-                column.cast(field.type, safe=not pa.types.is_time(field.type))
-                for column, field in zip(chunk.columns, self._schema, strict=True)
-            ]
-            whole = pa.table(columns, schema=self._schema)
-            yield from (whole.slice(start, self._size) for start in range(0, whole.num_rows, self._size))
 
 
 def _as_spelt(entry: SourceTable, present: Sequence[str]) -> SourceTable:

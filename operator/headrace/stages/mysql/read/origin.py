@@ -22,6 +22,7 @@ class MySqlOrigin(Origin):
     def __init__(self, config: MySqlRead, context: Context) -> None:
         self._config = config
         self._context = context
+        self._outwaited: set[str] = set()
 
     def read(self, start: Position) -> Generator[Emission, None, None]:
         config, context = self._config, self._context
@@ -48,7 +49,7 @@ class MySqlOrigin(Origin):
     def _copy(self, session: Session, chosen: Chosen, stored: Json) -> Iterator[Emission]:
         source = Source(session, chosen.found, chosen.entry, self._context)
         begin_snapshot(session)
-        yield from copy_table(source, chosen.entry, stored, self._config, self._context)
+        yield from copy_table(source, chosen.entry, stored, self._config, self._context, self._outwaited)
         session.run("COMMIT")
 
 

@@ -1,6 +1,7 @@
 """The queries on one table, or on one query of the user's."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from decimal import Decimal
 
 import pyarrow as pa
@@ -11,11 +12,13 @@ from headrace.plugin.errors import StageError
 from headrace.plugin.tables import TableInfo
 from headrace.stages.database.read_options import SourceTable
 from headrace.stages.database.selection import select_columns
-from headrace.stages.database.source import KeyRange
+from headrace.stages.database.source import FLAG, TableSource
 from headrace.stages.database.statements import bound
 from headrace.stages.mysql.catalog import Listed, describe, describe_query
 from headrace.stages.mysql.columns import BINARIES, DATES, DIALECT, INTEGER_BYTES, NUMBERS, Column
 from headrace.stages.mysql.quoting import listed, literal, quote
+from headrace.stages.mysql.read import transactions
+from headrace.stages.mysql.read.snapshot import begin_snapshot
 from headrace.stages.mysql.read.values import typed_batch
 from headrace.stages.mysql.session import Session
 
@@ -33,12 +36,13 @@ def table_info(name: str, columns: Sequence[Column], keys: Sequence[str], *, cha
     return TableInfo(name=name, keys=tuple(keys), changelog=changelog, dialect=DIALECT, types=types)
 
 
-class Source:
+class Source(TableSource):
     def __init__(self, session: Session, found: Listed | None, entry: SourceTable, context: Context) -> None:
         """`found` is None for a query."""
         self._session = session
+        self._connection = context.connections[session.name]
         self._batch_size = context.batch_size
-        self._where = (
+        self.where = (
             f"({bound(entry.where, context.parameters, literal, dialect=DIALECT)}\n)"
             if entry.where
             else "TRUE"
@@ -66,47 +70,81 @@ class Source:
         self.info = table_info(
             name, self._columns, keys if is_keyed else (), changelog=entry.method == "LogBased"
         )
+        self.types = dict(self.info.types)
+        self.key = quote(self._key.name) if self._key else ""
 
-    def all_rows(self) -> Iterator[Batch]:
-        return self._select("TRUE")
+    def select(
+        self, condition: str, order: str = "", columns: Sequence[str] = (), flag: str | None = None
+    ) -> Iterator[Batch]:
+        chosen = [each for name in columns or self.types for each in self._columns if each.name == name]
+        items = [*map(_selected, chosen), *([f"CASE WHEN {flag} THEN 1 END"] if flag else [])]
+        for values in self._fetch(items, condition, order):
+            batch = typed_batch(self.info.name, chosen, values[: len(chosen)])
+            yield batch.append_column(FLAG, values[-1]) if flag else batch
 
-    def rows_in(self, keys: KeyRange) -> Iterator[Batch]:
+    def records(self, raw: Batch | None) -> list[Batch]:
+        return [self._typed([pa.nulls(0)] * len(self._columns)) if raw is None else raw]
+
+    def quote(self, column: str) -> str:
+        return quote(column)
+
+    def key_literal(self, text: str) -> str:
         assert self._key
-        key = quote(self._key.name)
-        tests = [f"{key} {op} {_bound(self._key, text)}" for op, text in keys.comparisons()]
-        return self._select(" AND ".join([_has_value(self._key), *tests]), order=[self._key])
-
-    def rows_without_key(self) -> Iterator[Batch]:
-        assert self._key
-        return self._select(f"({_has_value(self._key)}) IS NOT TRUE")
+        return _bound(self._key, text)
 
     def replication_keys(self, raw: Batch) -> pa.Array:
         assert self._key
         return raw[self._key.name].combine_chunks()
 
-    def records(self, raw: Batch | None) -> list[Batch]:
-        return [self._typed([pa.nulls(0)] * len(self._columns)) if raw is None else raw]
+    def has_key(self) -> str:
+        assert self._key
+        if self._key.kind not in DATES:
+            return super().has_key()
+        return f"YEAR({self.key}) > 0 AND DAY({self.key}) BETWEEN 1 AND DAY(LAST_DAY({self.key}))"
+
+    def lacks_key(self, floor: str | None) -> str:
+        assert self._key
+        if self._key.kind not in DATES:
+            return super().lacks_key(floor)
+        # A day that no calendar has, such as 2026-02-00, lies among the others.
+        near = f"{self.key} >= {self.key_literal(floor)}" if floor else "TRUE"
+        return (
+            f"({self.key} IS NULL OR {self.key} < '1971-01-01' OR {near}) AND ({self.has_key()}) IS NOT TRUE"
+        )
+
+    @contextmanager
+    def between_snapshots(self) -> Iterator[None]:
+        self._session.run("COMMIT")
+        yield
+        begin_snapshot(self._session)
+
+    def open_transactions(self) -> set[str]:
+        return transactions.running_statements(self._session)
+
+    def lowest_uncommitted(self, condition: str) -> Batch | None:
+        assert self._key
+        # Among rows with one replication key, it tells one that is gone from one that has come.
+        identity = [each for each in self._primary_key if each != self._key]
+        lowest = transactions.lowest_uncommitted(
+            self._session, self._connection, f"{self._rows} WHERE {condition}", self._key, identity
+        )
+        return None if lowest is None else typed_batch(self.info.name, [self._key], [pa.array([lowest])])
 
     def rows_after(self, mark: Sequence[str] | None) -> Iterator[tuple[Batch, list[str] | None]]:
         """In the order of the primary key, each batch with the mark to go on from. Without a key, none."""
         keys, width = self._primary_key, len(self._columns)
         marks = [f"{quote(key.name)} + 0" if key.kind in _LABELLED else _selected(key) for key in keys]
-        for values in self._fetch(_beyond(keys, mark) if mark else "TRUE", keys, marks):
+        items = [*map(_selected, self._columns), *marks]
+        order = f"ORDER BY {listed(key.name for key in keys)}" if keys else ""
+        for values in self._fetch(items, _beyond(keys, mark) if mark else "TRUE", order):
             last = [_mark(key, array[-1].as_py()) for key, array in zip(keys, values[width:], strict=True)]
             yield self._typed(values[:width]), last or None
-
-    def _select(self, condition: str, order: Sequence[Column] = ()) -> Iterator[Batch]:
-        return map(self._typed, self._fetch(condition, order))
 
     def _typed(self, values: Sequence[pa.Array]) -> Batch:
         return typed_batch(self.info.name, self._columns, values)
 
-    def _fetch(
-        self, condition: str, order: Sequence[Column], more: Sequence[str] = ()
-    ) -> Iterator[list[pa.Array]]:
-        query = f"SELECT {', '.join([*map(_selected, self._columns), *more])} FROM {self._rows}"
-        query += f" WHERE {self._where} AND {condition}"
-        query += f" ORDER BY {listed(each.name for each in order)}" if order else ""
+    def _fetch(self, items: Sequence[str], condition: str, order: str) -> Iterator[list[pa.Array]]:
+        query = f"SELECT {', '.join(items)} FROM {self._rows} WHERE {condition} {order}"
         rows, size = [], 0
         for row in self._session.stream(query):
             rows.append(row)
@@ -128,13 +166,6 @@ def _selected(column: Column) -> str:
         # Left to itself the server spells a FLOAT with six digits, and a DOUBLE(m,d) with d decimals.
         return f"CAST({name} AS DOUBLE)"
     return f"{name} + 0" if column.kind in ("bit", "decimal") else name
-
-
-def _has_value(column: Column) -> str:
-    name = quote(column.name)
-    if column.kind in DATES:
-        return f"YEAR({name}) > 0 AND DAY({name}) BETWEEN 1 AND DAY(LAST_DAY({name}))"
-    return f"{name} IS NOT NULL"
 
 
 def _bound(column: Column, text: str) -> str:

@@ -27,6 +27,7 @@ class PostgresOrigin(Origin):
         self._database = database
         self._splits: dict[str, Json] = {}
         self._log: Log | None = None
+        self._outwaited: set[str] = set()
 
     def read(self, start: Position) -> Generator[Emission, None, None]:
         self._splits.update(start.splits)
@@ -87,4 +88,5 @@ class PostgresOrigin(Origin):
         context, stored = self._context, self._splits.get(name)
         if context.writer.owns(name) and is_due(name, entry, stored, self._config, context):
             with reader.snapshot(name, relation) as table:
-                yield from copy_table(reader.rows(name, entry, table), entry, stored, self._config, context)
+                rows = reader.rows(name, entry, table)
+                yield from copy_table(rows, entry, stored, self._config, context, self._outwaited)

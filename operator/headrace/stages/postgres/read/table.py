@@ -5,22 +5,30 @@ from contextlib import contextmanager
 
 import pyarrow as pa
 
+from headrace.api.model import Json
 from headrace.plugin.batch import Batch
 from headrace.plugin.context import Context
 from headrace.plugin.errors import StageError
 from headrace.plugin.tables import TableInfo
 from headrace.stages.database.read_options import SourceTable
 from headrace.stages.database.selection import select_columns
-from headrace.stages.database.source import KeyRange
+from headrace.stages.database.source import FLAG, UNSEEN, TableSource
 from headrace.stages.database.statements import bound
 from headrace.stages.postgres.catalog import Catalog, Column, Relation, Table
 from headrace.stages.postgres.failures import explaining
 from headrace.stages.postgres.names import listed, literal, quote
+from headrace.stages.postgres.read import transactions
 from headrace.stages.postgres.read.copy_out import copy_out
 from headrace.stages.postgres.read.values import arrow_type, convert, decode
 from headrace.stages.postgres.session import Session
 
 DIALECT = "postgres"
+_FIRST_WITH_INFINITE_NUMERICS = 140000
+_FILES = """
+    SELECT sum(relfilenode::bigint)::bigint FROM pg_class
+    WHERE oid = ANY (ARRAY(SELECT relid::oid FROM pg_partition_tree(%s::oid)) || %s::oid)
+"""
+_COLUMN_VERSIONS = "SELECT attname, xmin::text FROM pg_attribute WHERE attrelid = %s"
 
 
 def table_info(name: str, entry: SourceTable, columns: Sequence[Column], keys: Sequence[str]) -> TableInfo:
@@ -50,18 +58,21 @@ class Reader:
     def snapshot(self, name: str, relation: Relation | None) -> Iterator[Table | None]:
         """One transaction, and the table as it is in there. If it fails or is left, the session is spent."""
         with explaining(f"read {name}"):
-            before = relation and self.catalog.describe(relation)
-            self.session.run("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
-            # A table that is rewritten after a snapshot is taken looks empty in it, so the lock comes first.
-            if before and before.lockable and before.relation.kind in "rpv":
-                self.session.run(f"LOCK TABLE {before.relation.quoted} IN ACCESS SHARE MODE")
-            yield relation and self.catalog.describe(relation)
+            yield self.begin(relation)
             self.session.run("COMMIT")
+
+    def begin(self, relation: Relation | None) -> Table | None:
+        before = relation and self.catalog.describe(relation)
+        self.session.run("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        # A table that is rewritten after a snapshot is taken looks empty in it, so the lock comes first.
+        if before and before.lockable and before.relation.kind in "rpv":
+            self.session.run(f"LOCK TABLE {before.relation.quoted} IN ACCESS SHARE MODE")
+        return relation and self.catalog.describe(relation)
 
     def rows(self, name: str, entry: SourceTable, table: Table | None) -> "Rows":
         if table:
             info = table_info(name, entry, list(table.columns.values()), table.primary_key)
-            return Rows(self, info, entry, table.relation.quoted)
+            return Rows(self, info, entry, table.relation.quoted, table)
         query = f"({self.bound(entry.query or '').rstrip().removesuffix(';')}\n) AS query"
         return Rows(self, table_info(name, entry, self.catalog.columns_of(query), ()), entry, query)
 
@@ -69,51 +80,112 @@ class Reader:
         return bound(text, self.context.parameters, literal)
 
 
-class Rows:
-    """A TableSource whose raw rows are text."""
+class Rows(TableSource):
+    """Its raw rows are text."""
 
-    def __init__(self, reader: Reader, info: TableInfo, entry: SourceTable, source: str) -> None:
+    def __init__(
+        self, reader: Reader, info: TableInfo, entry: SourceTable, source: str, table: Table | None = None
+    ) -> None:
         self.info = info
+        self.types = dict(info.types)
+        self.where = f"({reader.bound(entry.where)}\n)" if entry.where else "TRUE"
+        self.key = quote(entry.replication_key) if entry.replication_key else ""
+        self._key_name = entry.replication_key or ""
         self._reader = reader
+        self._session = reader.session
         self._source = source
-        self._types = dict(info.types)
-        self._key = entry.replication_key or ""
-        self._where = [f"({reader.bound(entry.where)}\n)"] if entry.where else []
+        self._table = table
 
-    def all_rows(self) -> Iterator[Batch]:
-        return self._select([])
-
-    def rows_in(self, keys: KeyRange) -> Iterator[Batch]:
-        tests = [f"{quote(self._key)} {sign} {literal(text)}" for sign, text in keys.comparisons()]
-        return self._select([self._has_key(), *tests], [self._key])
-
-    def rows_without_key(self) -> Iterator[Batch]:
-        return self._select([f"({self._has_key()}) IS NOT TRUE"])
+    def select(
+        self, condition: str, order: str = "", columns: Sequence[str] = (), flag: str | None = None
+    ) -> Iterator[Batch]:
+        names = list(columns or self.types)
+        items = listed(names) + (f", CASE WHEN {flag} THEN 1 END AS {FLAG}" if flag else "")
+        query = f"SELECT {items} FROM {self._source} WHERE {condition} {order}"
+        return copy_out(
+            self._session, query, [*names, FLAG] if flag else names, self._reader.context.batch_size
+        )
 
     def rows_after(self, last: Sequence[str] | None) -> Iterator[Batch]:
         """In the order of the table's keys."""
-        keys = self.info.keys
-        return self._select([f"({listed(keys)}) > ({', '.join(map(literal, last))})"] if last else [], keys)
-
-    def replication_keys(self, raw: Batch) -> pa.Array:
-        kind, texts = arrow_type(self._types[self._key]), raw[self._key].combine_chunks()
-        return convert(texts, kind)[0] if pa.types.is_primitive(kind) or pa.types.is_decimal(kind) else texts
+        keys = listed(self.info.keys)
+        return self.select(
+            f"({keys}) > ({', '.join(map(literal, last))})" if last else "TRUE", f"ORDER BY {keys}"
+        )
 
     def records(self, raw: Batch | None) -> list[Batch]:
-        empty = pa.schema(dict.fromkeys(self._types, pa.string())).empty_table()
-        return decode(empty if raw is None else raw, self._types)
+        empty = pa.schema(dict.fromkeys(self.types, pa.string())).empty_table()
+        return decode(empty if raw is None else raw, self.types)
 
-    def _has_key(self) -> str:
-        """A bookmark of infinity would hide every later row."""
-        key, type_ = quote(self._key), self._types[self._key]
-        if type_.startswith(("date", "timestamp")) and arrow_type(type_) != pa.string():
-            return f"{key} >= '0001-01-01' AND {key} < '10000-01-01'"
-        if type_.startswith("numeric"):
-            return f"{key} < 'NaN'"
-        return f"{key} < 'Infinity'" if type_ in ("real", "double precision") else f"{key} IS NOT NULL"
+    def quote(self, column: str) -> str:
+        return quote(column)
 
-    def _select(self, tests: list[str], order: Sequence[str] = ()) -> Iterator[Batch]:
-        query = f"SELECT {listed(self._types)} FROM {self._source}"
-        query += f" WHERE {' AND '.join([*self._where, *tests])}" if self._where or tests else ""
-        query += f" ORDER BY {listed(order)}" if order else ""
-        return copy_out(self._reader.session, query, list(self._types), self._reader.context.batch_size)
+    def key_literal(self, text: str) -> str:
+        return literal(text)
+
+    def replication_keys(self, raw: Batch) -> pa.Array:
+        kind, texts = arrow_type(self.types[self._key_name]), raw[self._key_name].combine_chunks()
+        return convert(texts, kind)[0] if pa.types.is_primitive(kind) or pa.types.is_decimal(kind) else texts
+
+    def has_key(self) -> str:
+        return " AND ".join([super().has_key(), *(f"NOT {self.key} {test}" for test in self._odd_keys())])
+
+    def lacks_key(self, floor: str | None) -> str:
+        return " OR ".join([super().lacks_key(floor), *(f"{self.key} {test}" for test in self._odd_keys())])
+
+    def _odd_keys(self) -> list[str]:
+        type_ = self.types[self._key_name]
+        if type_.endswith("]"):
+            return []
+        if type_ == "date" or type_.startswith("timestamp"):
+            return ["< '0001-01-01'", ">= '10000-01-01'"]
+        is_numeric = type_.startswith("numeric")
+        if is_numeric and self._session.driver.info.server_version < _FIRST_WITH_INFINITE_NUMERICS:
+            return [">= 'NaN'"]
+        # NaN sorts above infinity.
+        return (
+            ["<= '-Infinity'", ">= 'Infinity'"] if is_numeric or type_ in ("real", "double precision") else []
+        )
+
+    @contextmanager
+    def between_snapshots(self) -> Iterator[None]:
+        self._session.run("COMMIT")
+        yield
+        before = self._table
+        self._table = self._reader.begin(before.relation if before else None)
+        if before and self._table and before.columns != self._table.columns:
+            raise StageError(f"{self.info.name} was altered just now", reason="TableAltered", retryable=True)
+
+    def open_transactions(self) -> set[str]:
+        # The rows of these are written elsewhere, or at another time than they appear.
+        is_a_copy = self._table and self._table.relation.kind in "mf"
+        return {UNSEEN} if is_a_copy else transactions.open_transactions(self._session)
+
+    @property
+    def has_versions(self) -> bool:
+        # The right to read some columns does not include `xmin`.
+        return bool(self._table and self._table.relation.kind in "rp" and self._table.lockable)
+
+    def versions(self, condition: str) -> Json:
+        if not (self._table and self.has_versions):
+            return None
+        return transactions.versions(self._session, self._table, condition)
+
+    def written_since(self, versions: Json) -> str | None:
+        if not (versions and self._table and self.has_versions):
+            return None
+        return transactions.written_since(self._session, self._table, versions)
+
+    def storage(self) -> Json:
+        if not (self._table and self._table.relation.kind in "rp"):
+            return None
+        oid = self._table.relation.oid
+        columns = {name: xid for name, xid in self._session.rows(_COLUMN_VERSIONS, oid) if name in self.types}
+        return {"oid": oid, "files": self._session.value(_FILES, oid, oid), "columns": columns}
+
+    def rewritten_since(self, storage: Json) -> list[str]:
+        """ALTER ... TYPE ... USING can rewrite every value, and leave the type as it was."""
+        now = storage and self.storage()
+        if not now or now["oid"] != storage["oid"] or now["files"] == storage["files"]:
+            return []
+        return [name for name, xid in now["columns"].items() if storage["columns"].get(name, xid) != xid]
