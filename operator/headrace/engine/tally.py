@@ -49,7 +49,7 @@ class Tally:
             tally.fail(origin, len(unparsed), unparsed[-1].code, unparsed[-1].message)
 
     def fail(self, stage: str, rows: int, code: str, message: str, table: str | None = None) -> None:
-        if table in self.tables:
+        if table and table in self.tables:
             self.tables[table].fail(stage, rows, code, message)
         if rows:
             self.failed[stage] += rows
