@@ -27,5 +27,8 @@ class Lifecycle(OriginConfig):
     def column_flow(self) -> ColumnFlow:
         return ColumnFlow(assigned=dict.fromkeys(EVENT_FIELDS, frozenset()), keeps_others=False)
 
+    def metadata_given(self) -> frozenset[str]:
+        return frozenset()
+
     def open(self, context: Context) -> Origin:
         raise StageError("the engine itself sends a lifecycle stage's events")

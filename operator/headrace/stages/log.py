@@ -12,6 +12,7 @@ from headrace.api.job import Guarantee
 from headrace.plugin.config import DestinationConfig
 from headrace.plugin.context import Context
 from headrace.plugin.destination import Destination
+from headrace.plugin.metadata import MetadataField
 from headrace.plugin.tables import OP, TABLE
 
 if TYPE_CHECKING:
@@ -26,6 +27,9 @@ class Log(DestinationConfig):
     limit: int | None = Field(
         default=None, ge=0, description="Log only this many records after each start, and count the rest."
     )
+    include_metadata: list[MetadataField] = Field(
+        default=[], description="The record metadata to log, besides _hr_table and _hr_op."
+    )
 
     def guarantee(self) -> Guarantee:
         return "AtLeastOnce"
@@ -34,11 +38,12 @@ class Log(DestinationConfig):
         return None
 
     def open(self, context: Context) -> Destination:
-        return _Logger(context.stage, self.limit)
+        return _Logger(context.stage, self.limit, self.include_metadata)
 
 
 class _Logger(Destination):
-    def __init__(self, stage: str, limit: int | None) -> None:
+    def __init__(self, stage: str, limit: int | None, metadata: Sequence[str]) -> None:
+        self._metadata = metadata
         self._stage = stage
         self._left = limit
 
@@ -50,6 +55,6 @@ class _Logger(Destination):
             batch = batch.slice(0, self._left)
             self._left -= batch.num_rows
         if batch.num_rows:
-            for text in to_json(without_metadata(batch, TABLE, OP)).to_pylist():
+            for text in to_json(without_metadata(batch, TABLE, OP, *self._metadata)).to_pylist():
                 log.info(text, stage=self._stage)
         return ()

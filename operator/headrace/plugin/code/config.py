@@ -100,6 +100,9 @@ class BaseCodeConfig(ProcessorConfig):
     def state_layout(self) -> str | None:
         return "a snapshot of Python code" if self.outline().is_checkpointed else None
 
+    def metadata_kept(self, entering: frozenset[str]) -> frozenset[str]:
+        return entering if issubclass(self.outline().role, Stateful) else frozenset()
+
     def open(self, context: Context) -> Processor:
         from headrace.plugin.code.opening import open_code
 

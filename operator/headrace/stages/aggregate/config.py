@@ -114,6 +114,9 @@ class Aggregate(WindowedConfig):
             ],
         )
 
+    def metadata_kept(self, entering: frozenset[str]) -> frozenset[str]:
+        return frozenset()
+
     def open(self, context: Context) -> Processor:
         from headrace.stages.aggregate.whole_run import WholeRunAggregate
         from headrace.stages.sql.run.opening import processor_for

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from headrace.api.model import Duration
 from headrace.plugin.config import ColumnFlow, Connections, Dataset, Options, OriginConfig
+from headrace.plugin.metadata import COMMITTED_AT, OP, POSITION, TABLE, UNCHANGED
 from headrace.stages.database.options import DatabaseStage, Name, NativeSql
 
 Method = Literal["FullTable", "Incremental", "LogBased"]
@@ -95,6 +96,9 @@ class DatabaseRead(_Reading, DatabaseStage, OriginConfig):
 
     def changelog(self) -> bool:
         return any(entry.method == "LogBased" for entry in self.entries())
+
+    def metadata_given(self) -> frozenset[str]:
+        return frozenset({TABLE, OP, POSITION, COMMITTED_AT, UNCHANGED} if self.changelog() else {TABLE})
 
     def continuous(self) -> bool:
         return self.follow

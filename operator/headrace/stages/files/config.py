@@ -24,6 +24,7 @@ from headrace.plugin.config import (
     WriteMode,
     require_distinct,
 )
+from headrace.plugin.metadata import SOURCE, MetadataField
 from headrace.stages.files import partitions, paths
 
 if TYPE_CHECKING:
@@ -61,7 +62,6 @@ def _known_encoding(name: str) -> str:
 
 Delimiter = Annotated[str, AfterValidator(_one_character)]
 Encoding = Annotated[str, AfterValidator(_known_encoding)]
-MetadataField = Literal["_hr_source", "_hr_table", "_hr_op", "_hr_time"]
 
 
 class _Located(StageConfig):
@@ -181,6 +181,9 @@ class FilesRead(_Located, OriginConfig):
 
     def declared_columns(self) -> list[Column] | None:
         return self.columns
+
+    def metadata_given(self) -> frozenset[str]:
+        return frozenset({SOURCE})
 
     def open(self, context: Context) -> Origin:
         from headrace.stages.files.read.origin import FilesOrigin

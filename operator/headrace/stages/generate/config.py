@@ -37,6 +37,9 @@ class Generate(OriginConfig):
     def source(self, connections: Connections) -> str:
         return "generated numbers"
 
+    def metadata_given(self) -> frozenset[str]:
+        return frozenset()
+
     def open(self, context: Context) -> Origin:
         from headrace.stages.generate.origin import Numbers
 

@@ -9,6 +9,7 @@ from pydantic import Field
 from headrace.api.model import Json
 from headrace.plugin.config import Column, ColumnFlow, Connections, OriginConfig
 from headrace.plugin.context import Context
+from headrace.plugin.metadata import METADATA_FIELDS
 
 if TYPE_CHECKING:
     from headrace.plugin.origin import Origin
@@ -34,6 +35,9 @@ class Inline(OriginConfig):
 
     def source(self, connections: Connections) -> str:
         return "inline records"
+
+    def metadata_given(self) -> frozenset[str]:
+        return METADATA_FIELDS.intersection(name for record in self.records for name in record)
 
     def open(self, context: Context) -> Origin:
         from headrace.stages.inline.origin import Listed

@@ -15,6 +15,7 @@ from headrace.plugin.config import (
     require_distinct,
 )
 from headrace.plugin.context import Context
+from headrace.plugin.metadata import TIME
 from headrace.stages.sql.plans import join_layout
 from headrace.stages.timing import TimeLimit, WindowedConfig
 
@@ -96,6 +97,9 @@ class Join(WindowedConfig):
             keeps_others=not self.fields,
             copied=frozenset(own),
         )
+
+    def metadata_kept(self, entering: frozenset[str]) -> frozenset[str]:
+        return entering & {TIME}
 
     def open(self, context: Context) -> Processor:
         from headrace.stages.join.statement import joiner

@@ -17,8 +17,8 @@ from headrace.plugin.config import (
     OriginConfig,
     require_distinct,
 )
+from headrace.plugin.metadata import SOURCE, TIME, MetadataField
 from headrace.plugin.suggest import did_you_mean
-from headrace.stages.files.config import MetadataField
 
 Size = Annotated[str, Field(pattern=r"^[1-9][0-9]{0,3}(Ki|Mi)$")]
 BODY_FIELD = "message"
@@ -58,6 +58,9 @@ class ReadsMessages(OriginConfig):
         if self.read == "All" and self.continuous():
             raise ValueError("this origin never ends a run, so it cannot go with read: All")
         return self
+
+    def metadata_given(self) -> frozenset[str]:
+        return frozenset({SOURCE, TIME})
 
     def declared(self) -> list[Column]:
         return self.columns or self.column_types

@@ -23,6 +23,7 @@ from headrace.plugin.config import (
     WriteMode,
     require_distinct,
 )
+from headrace.plugin.metadata import OP, TABLE, UNCHANGED, MetadataField
 from headrace.stages.database.read_options import Method, matches
 from headrace.stages.timing import TimeLimit
 
@@ -132,6 +133,9 @@ class SingerRead(SingerStage, OriginConfig):
             return any(stream.method == "LogBased" for stream in self.streams)
         return self.apply_deletes
 
+    def metadata_given(self) -> frozenset[str]:
+        return frozenset({TABLE, OP, UNCHANGED} if self.changelog() else {TABLE})
+
     def continuous(self) -> bool:
         return self.follow
 
@@ -179,6 +183,7 @@ class SingerWrite(SingerStage, DestinationConfig):
     activate_version: bool = Field(
         default=True, description="Whether to send ACTIVATE_VERSION after a whole table, and for a truncate."
     )
+    include_metadata: list[MetadataField] = Field(default=[], description="The record metadata to write.")
 
     def stream_of(self, table: str | None) -> str | None:
         return self.stream or (table and table.replace(".", "-"))

@@ -56,12 +56,13 @@ class TargetDestination(Destination):
                 self._next_version(stream)
         batch, rejected = _without_non_numbers(batch)
         is_changelog = bool(info and info.changelog)
-        self._describe(stream, _fields(batch, is_changelog).schema, info)
+        metadata = self._config.include_metadata
+        self._describe(stream, _fields(batch, is_changelog, metadata).schema, info)
         for part in between_truncates(batch) if is_changelog else [batch]:
             if isinstance(part, str):
                 self._truncate(stream)
             else:
-                self._send_records(stream, _fields(part, is_changelog))
+                self._send_records(stream, _fields(part, is_changelog, metadata))
         return rejected
 
     def prepare(self) -> Json:
@@ -91,12 +92,6 @@ class TargetDestination(Destination):
         if not (name := self._config.stream_of(source)):
             message = "these records are of no table, so the option stream is needed"
             raise StageError(message, reason="NoTable")
-        if info and info.absent:
-            raise StageError(
-                f"the log of {source} left '{info.absent[0]}' out of an update, and a target would take that "
-                "for NULL. Set REPLICA IDENTITY FULL on the table, and sync it again",
-                reason="ValueNotInLog",
-            )
         stream = self._streams.setdefault(name, _Stream(name, source))
         if stream.source != source and (stream.version or (info and (info.load or info.changelog))):
             message = f"{stream.source} and {source} would remove each other's rows in the stream '{name}'"
@@ -150,11 +145,11 @@ class TargetDestination(Destination):
         self._target.feed(data)
 
 
-def _fields(batch: Batch, is_changelog: bool) -> Batch:
+def _fields(batch: Batch, is_changelog: bool, metadata: Sequence[str]) -> Batch:
     if is_changelog:
         now = pa.scalar(datetime.now(UTC), pa.timestamp("us", "UTC"))
         batch = with_fields(batch, {DELETED_AT: pc.if_else(pc.equal(batch[OP], DELETE), now, None)})
-    return without_metadata(batch)
+    return without_metadata(batch, *metadata)
 
 
 def _without_non_numbers(batch: Batch) -> tuple[Batch, list[Rejected]]:

@@ -9,9 +9,10 @@ from pydantic import Field, field_validator
 
 from headrace.plugin.config import ColumnFlow, SqlQuery
 from headrace.plugin.context import Context
+from headrace.plugin.metadata import SOURCE, TABLE
 from headrace.plugin.times import TIME
 from headrace.stages.sql.lineage import query_flows
-from headrace.stages.sql.plans import Plain, Plan, Whole, plan_of
+from headrace.stages.sql.plans import PerBatch, Plain, Plan, Whole, plan_of
 from headrace.stages.sql.query import Query
 from headrace.stages.timing import WindowedConfig
 
@@ -65,6 +66,11 @@ class Sql(WindowedConfig):
         inputs = self.named_inputs()
         flows = self.input_flows(inputs) if len(inputs) == 1 else None
         return flows[inputs[0]] if flows else None
+
+    def metadata_kept(self, entering: frozenset[str]) -> frozenset[str]:
+        if isinstance(self._plan, Plain):
+            return entering
+        return entering & {SOURCE, TABLE, TIME} if isinstance(self._plan, PerBatch) else frozenset()
 
     def open(self, context: Context) -> Processor:
         from headrace.stages.sql.run.opening import processor_for
