@@ -54,5 +54,5 @@ def test_it_is_breaking_exactly_when_the_field_is_gone(before, after, cut, data)
         return [parse(body) for body in (LAKE, *first, *second, *reader)]
 
     found = check_change(namespace(before), namespace(after))
-    victims = {victim.job for each in found if each.blocks for victim in each.affected}
+    victims = {victim.job for each in found if each.blocks and not each.is_leak for victim in each.affected}
     assert victims == (set() if used in fields_after(after) else {"c"})

@@ -257,7 +257,7 @@ def test_a_job_that_asks_in_vain_is_warned():
     ("after", "told"),
     [
         (a(), "writes it"),
-        (a(mask("email", when="country = 'DE'")), "writes some of its values"),
+        (a(mask("email", when="country = 'DE'")), "writes it under a weaker mask"),
         (a(compute(contact="lower(email)"), mask("email")), "writes it in 'contact'"),
         (a(rename("email", "mail"), mask("email", optional=True)), "writes it in 'mail'"),
         (
@@ -285,7 +285,7 @@ def test_a_job_that_asks_in_vain_is_warned():
 def test_a_masked_column_reaches_a_destination_unmasked(after, told):
     found = findings([a(mask("email"))], [after])
     assert [(each.code, each.blocks, x.how) for each in found for x in each.affected] == (
-        [("Unmasked", False, told)] if told else []
+        [("Unmasked", True, told)] if told else []
     )
 
 

@@ -71,6 +71,7 @@ def compile_plan(
                 state_layout=_state_layout(node, spec.instances),
                 state_ends_with_run=node.name in anew,
                 is_timed=node.name in timed,
+                digest=stage_digest(node.stage, values),
                 at_end=endings.get(node.name, "Forget"),
                 is_dated=is_dated(node),
             )

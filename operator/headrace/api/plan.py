@@ -56,6 +56,8 @@ class PlannedStage(Model):
     # For an origin: what its offsets refer to. It is the same in every run.
     source: str | None = None
     renamed_from: str | None = None
+    # Changes with its type and options, but not from run to run.
+    digest: str = ""
     # For a processor with state: what that depends on, the number of instances included.
     state_layout: str | None = None
     # An origin above it reads everything in each run, so what it remembers holds for one run only.

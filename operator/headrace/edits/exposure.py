@@ -155,13 +155,12 @@ def beyond(
                 any(one.includes(each, is_strict=is_strict) for one in new.covers) for each in old.covers
             )
         is_chosen = common is None or bool(new.covers) or old.conditions - common <= new.conditions
-        return is_chosen and (old.via <= new.via or (not is_strict and bool(new.via)) or _is_masked(new))
+        is_as_derived = (
+            old.via <= new.via if is_strict else not old.via or bool(new.via) or old.field == new.field
+        )
+        return is_chosen and is_as_derived
 
     return [new for new in shown if new.shows and not any(permits(old, new) for old in allowed)]
-
-
-def _is_masked(exposure: Exposure) -> bool:
-    return bool(exposure.via and exposure.covers)
 
 
 def _through(
@@ -225,7 +224,7 @@ def _in_error_records(stage: OutlinedStage, entering: Iterable[Exposure]) -> Ite
     for each in (each for each in entering if each.field != NOWHERE):
         if stage.redact is None:
             yield replace(each, field="record", conditions=frozenset())
-        elif each.field != ANYWHERE and each.field not in stage.redact:
+        elif each.field != ANYWHERE and each.field not in stage.redact and "*" not in stage.redact:
             yield replace(each, field="record", via=each.via | {ERRORS}, conditions=frozenset())
 
 

@@ -36,6 +36,7 @@ class Outlet:
         self.on_write: Callable[[TableInfo | None], None] = lambda _: None
         self._thread = ThreadPoolExecutor(1, thread_name_prefix=stage.name)
         self._writes: deque[Future[Written]] = deque()
+        self._given: dict[str, tuple[bool, set[str]]] = {}
 
     def write(self, batch: Batch, *, from_errors: bool) -> None:
         self.has_uncommitted = True
@@ -43,7 +44,17 @@ class Outlet:
             self._writes[-_QUEUED_BATCHES].result()
         self._writes.append(self.call(lambda: self._write(batch, from_errors)))
         if not from_errors:
-            self.on_write(table_of(batch))
+            self.on_write(table := table_of(batch))
+            if batch.num_rows:
+                given = self._given.setdefault(
+                    table.name if table else "", (bool(table and table.keys), set())
+                )
+                given[1].update(batch.column_names)
+
+    def take_written(self) -> dict[str, tuple[bool, set[str]]]:
+        """For each source table since the last call: whether it has keys, and its fields."""
+        given, self._given = self._given, {}
+        return given
 
     def _write(self, batch: Batch, from_errors: bool) -> Written:
         rejected = self.destination.write(batch)

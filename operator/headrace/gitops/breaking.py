@@ -21,7 +21,11 @@ def breaking_change(scene: Scene, snapshot: Snapshot) -> Stalled | None:
     if after == before:
         return None
     returning = _jobs_that_go_back(before, after)
-    findings = [each for each in check_change(before.values(), after.values()) if each.job not in returning]
+    findings = [
+        each
+        for each in check_change(before.values(), after.values())
+        if each.is_leak or each.job not in returning
+    ]
     return Stalled("BreakingChange", refusal(findings)) if any(each.blocks for each in findings) else None
 
 
@@ -36,7 +40,7 @@ def _after(scene: Scene, snapshot: Snapshot) -> dict[Key, Resource]:
 
 
 def _jobs_that_go_back(before: dict[Key, Resource], after: dict[Key, Resource]) -> set[str]:
-    """Those whose Pipeline returns to a version that was published before. A revert is never blocked."""
+    """Those whose Pipeline returns to a version that was published before. Only a leak blocks a revert."""
     published = {(each.spec.name, each.spec.digest) for each in before.values() if isinstance(each, Revision)}
     reverted = {
         new.name

@@ -4,7 +4,7 @@
 the Job reconciler all go by it, so that they cannot disagree.
 """
 
-from headrace.analysis.impact.comparison import compare, may_break
+from headrace.analysis.impact.comparison import compare, may_break, unmasking
 from headrace.analysis.impact.findings import Finding, allowed_by, annotation_for, refusal
 from headrace.analysis.impact.namespace import Namespace, check_change
 
@@ -17,4 +17,5 @@ __all__ = [
     "compare",
     "may_break",
     "refusal",
+    "unmasking",
 ]

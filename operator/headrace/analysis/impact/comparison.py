@@ -7,7 +7,7 @@ from headrace.analysis.impact.findings import Finding
 from headrace.analysis.impact.handovers import Handovers
 from headrace.analysis.impact.masks import unmasked_columns
 from headrace.analysis.impact.writers import lost_writers
-from headrace.analysis.lineage import Deployment, trace
+from headrace.analysis.lineage import Deployment, connect, trace
 
 _ORDER = ("Breaking", "Warning", "Unknown")
 
@@ -28,11 +28,19 @@ def compare(
     findings = [
         *column_findings(handovers, after),
         *lost_writers(before, after),
-        *unmasked_columns(handovers.before, handovers.after),
+        *unmasked_columns(before, after, (handovers.before.flow, handovers.after.flow), changed),
         *missing_columns(handovers),
     ]
     excused = (_excused(each, allowed, rolled_back) for each in findings)
     return sorted(excused, key=lambda each: (_ORDER.index(each.severity), not each.blocks))
+
+
+def unmasking(before: Deployment, after: Deployment) -> list[Finding]:
+    """What one Job would show that it hid, which can be told without looking at any other Job."""
+    name = after.job.name
+    return list(
+        unmasked_columns({name: before}, {name: after}, (connect([before]), connect([after])), [name])
+    )
 
 
 def may_break(before: Deployment, after: Deployment) -> bool:
@@ -56,6 +64,7 @@ def _essence(deployment: Deployment) -> object:
 
 
 def _excused(finding: Finding, allowed: Collection[str], rolled_back: Collection[str]) -> Finding:
-    if finding.name and finding.job in rolled_back:
+    # Going back mends a broken reader, but what has been shown cannot be taken back.
+    if finding.name and finding.job in rolled_back and not finding.is_leak:
         return finding.but(excused_by="Rollback")
     return finding.but(excused_by="Annotation") if finding.name in allowed else finding

@@ -9,6 +9,7 @@ from headrace.api.model import Model
 from headrace.api.resource import ALLOW_BREAKING_ANNOTATION, Resource
 
 Severity = Literal["Breaking", "Warning", "Unknown"]
+UNMASKED = "Unmasked"
 _MOST_TOLD = 5
 
 
@@ -39,6 +40,10 @@ class Finding(Model):
     def blocks(self) -> bool:
         return self.severity == "Breaking" and self.excused_by is None
 
+    @property
+    def is_leak(self) -> bool:
+        return self.code == UNMASKED
+
     def __str__(self) -> str:
         return f"{self.message}: {_some(self.affected, ', ')}" if self.affected else self.message
 
@@ -66,7 +71,8 @@ def annotation_for(findings: Iterable[Finding]) -> str:
 def refusal(findings: Sequence[Finding]) -> str:
     """For a status: what breaks whom, and how to go ahead."""
     what = _some([each for each in findings if each.blocks], "; ")
-    return f"{what}. Change those too, or annotate the Pipeline or Job with {annotation_for(findings)}"
+    remedy = "Hide it again" if all(each.is_leak for each in findings if each.blocks) else "Change those too"
+    return f"{what}. {remedy}, or annotate the Pipeline or Job with {annotation_for(findings)}"
 
 
 def _some(items: Sequence[object], separator: str) -> str:

@@ -1,64 +1,227 @@
-"""Finds columns that were masked, and would now reach a destination as they are."""
+"""Finds columns that a mask or a drop hid, and of which a destination would now get more."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 
-from headrace.analysis.impact.findings import Affected, Finding
-from headrace.analysis.lineage import Columns, Lineage, Mark
+from headrace.analysis.compile import stage_digest
+from headrace.analysis.discovery import Flow, job_id, job_names
+from headrace.analysis.impact.findings import UNMASKED, Affected, Finding, change_name
+from headrace.analysis.lineage import Deployment, feeds_in
+from headrace.analysis.redaction import redactions
+from headrace.api.plan import Lane
+from headrace.edits.exposure import (
+    ANYWHERE,
+    NOWHERE,
+    Exposure,
+    Hiding,
+    Subject,
+    beyond,
+    follow,
+    hidings,
+    sources,
+)
+from headrace.edits.outline import Outline, OutlinedStage, reads, tables_told_apart, upstream
+from headrace.plugin.config import DestinationConfig
 
-_HIDDEN, _PARTLY_CLEAR, _CLEAR = range(3)
 
+@dataclass
+class _Side:
+    """The Jobs before a change, or after it. Stages are named JOB/STAGE."""
 
-def unmasked_columns(before: Lineage, after: Lineage) -> Iterator[Finding]:
-    masked = {
-        (mark, stage.job): column.name
-        for stage in before.stages
-        for column in stage.masked
-        for mark in column.identity
-    }
-    # Only a destination that changes, and that has something from the same Job or System, can be one.
-    suspects: dict[str, dict[tuple[str, str], Columns]] = {}
-    for key, columns in after.destinations.items():
-        if columns != before.destinations.get(key):
-            for column in (*columns.known.values(), columns.others):
-                for each in column.clear | column.partly_clear:
-                    for kin in _kin(each):
-                        suspects.setdefault(kin, {})[key] = columns
-    for (mark, job), name in sorted(masked.items()):
-        near = {key: columns for kin in _kin(mark) for key, columns in suspects.get(kin, {}).items()}
-        leaks = [
-            Affected(job=key[0], stage=key[1], how=how)
-            for key, columns in near.items()
-            for how in _leaks(mark, before.destinations.get(key, Columns()), columns)
-        ]
-        if leaks:
-            message = f"'{name}' was masked in {job}, and now reaches a destination unmasked"
-            yield Finding(
-                severity="Warning", code="Unmasked", job=job, message=message, column=name, affected=leaks
+    deployments: Mapping[str, Deployment]
+    flow: Flow
+    _stages: dict[str, Outline] = field(default_factory=dict)
+
+    def outline(self, job: str) -> Outline:
+        """The Job's stages, and those of other Jobs that feed them."""
+        feeding = {job, *job_names(self.flow.upstream(job_id(job)))} & self.deployments.keys()
+        whole = {
+            name: each for one in sorted(feeding, key=self.place) for name, each in self._own(one).items()
+        }
+        return upstream(whole, self._own(job))
+
+    def destinations(self, job: str) -> list[str]:
+        return [name for name, each in self._own(job).items() if isinstance(each.config, DestinationConfig)]
+
+    def place(self, job: str) -> int:
+        return self._order.get(job, 0)
+
+    @cached_property
+    def systems(self) -> dict[str, set[str]]:
+        """What each stage reads or writes."""
+        found: dict[str, set[str]] = {}
+        for system, accesses in (*self.flow.readers.items(), *self.flow.writers.items()):
+            for each in accesses:
+                found.setdefault(f"{each.job}/{each.stage}", set()).add(system)
+        return found
+
+    def sharing(self, stages: Collection[str], systems: Collection[str]) -> list[str]:
+        return [name for name in stages if not self.systems.get(name, set()).isdisjoint(systems)]
+
+    @cached_property
+    def _order(self) -> dict[str, int]:
+        names = (name for group in self.flow.in_order() for name in job_names(group))
+        return {name: index for index, name in enumerate(names)}
+
+    @cached_property
+    def _writers(self) -> dict[str, list[Lane]]:
+        found: dict[str, list[Lane]] = {}
+        for reader, _, writers in feeds_in(self.flow):
+            earlier = (each for each in writers if self.place(each.job) < self.place(reader.job))
+            found.setdefault(f"{reader.job}/{reader.stage}", []).extend(
+                Lane(f"{each.job}/{each.stage}") for each in earlier if each.job in self.deployments
+            )
+        return found
+
+    def _own(self, job: str) -> Outline:
+        if job not in self._stages:
+            self._stages[job] = {each.name: each for each in self._outlined(job)}
+        return self._stages[job]
+
+    def _outlined(self, job: str) -> Iterator[OutlinedStage]:
+        deployment = self.deployments[job]
+        graph, values = deployment.resolved
+        covered = {} if deployment.pipeline.error_records == "Full" else redactions(graph)
+        for name, node in graph.nodes.items():
+            lanes = [Lane(f"{job}/{lane.stage}", lane.name) for lane in graph.inputs[name]]
+            yield OutlinedStage(
+                f"{job}/{name}",
+                list(dict.fromkeys(self._writers.get(f"{job}/{name}", []))) if node.is_origin else lanes,
+                node.config,
+                stage_digest(node.stage, values),
+                values,
+                node.guards.options.get("runIf"),
+                covered.get(name),
             )
 
 
-def _leaks(masked: Mark, before: Columns, after: Columns) -> Iterator[str]:
-    already = max(_exposures(masked, before).values(), default=_HIDDEN)
-    for name, exposure in _exposures(masked, after).items():
-        if exposure > already:
-            what = "it" if exposure == _CLEAR else "some of its values"
-            yield f"writes {what}" if name.lower() == masked.name else f"writes {what} in '{name}'"
+def unmasked_columns(
+    before: Mapping[str, Deployment],
+    after: Mapping[str, Deployment],
+    flows: tuple[Flow, Flow],
+    changed: Collection[str],
+) -> Iterator[Finding]:
+    old, new = _Side(before, flows[0]), _Side(after, flows[1])
+    reached = {*changed, *job_names(new.flow.downstream(*map(job_id, changed)))} & after.keys()
+    found: dict[tuple[str, str, bool], tuple[Hiding, dict[Affected, None]]] = {}
+    for job in sorted(reached, key=new.place):
+        feeding = [job, *job_names(new.flow.upstream(job_id(job)))]
+        for model, is_successor in _models(job, old, new).items():
+            for hiding, leak in _Comparison(old, model, new, job, is_successor).leaks():
+                # What one Job lets out is its doing, however many others pass it on.
+                told = (each for each in feeding if (each, hiding.field, is_successor) in found)
+                cause = next(told, None) or next((each for each in feeding if each in changed), job)
+                found.setdefault((cause, hiding.field, is_successor), (hiding, {}))[1][leak] = None
+    for (job, column, breaks), (hiding, leaks) in sorted(found.items()):
+        if breaks or (job, column, True) not in found:
+            was = f"{'masked' if hiding.is_mask else 'left out'} in {hiding.stage.partition('/')[0]}"
+            yield Finding(
+                severity="Breaking" if breaks else "Warning",
+                code=UNMASKED,
+                job=job,
+                message=f"'{column}' was {was}, and more of it would now reach a destination",
+                column=column,
+                affected=list(leaks),
+                name=change_name(after[job].job.spec.pipeline.name, "unmask", column) if breaks else None,
+            )
 
 
-def _exposures(masked: Mark, columns: Columns) -> dict[str, int]:
-    found = {}
-    for column in (*columns.known.values(), columns.get(masked.name)):
-        if any(_is_same(masked, each) for each in column.clear):
-            found[column.name] = _CLEAR
-        elif any(_is_same(masked, each) for each in column.partly_clear):
-            found[column.name] = _PARTLY_CLEAR
-    return found
+def _models(job: str, old: _Side, new: _Side) -> dict[str, bool]:
+    """The earlier Jobs that tell what this one should hide, each with whether it takes their place."""
+
+    def newly(now: Flow, then: Flow, side: str) -> set[str]:
+        found = set()
+        for system, accesses in getattr(now, side).items():
+            earlier = {each.job for each in getattr(then, side).get(system, ())}
+            if job not in earlier and any(each.job == job for each in accesses):
+                found |= earlier
+        return found & old.deployments.keys()
+
+    readers, writers = (newly(new.flow, old.flow, side) for side in ("readers", "writers"))
+    models = {name: name in writers or name not in new.deployments for name in sorted(readers)}
+    models |= dict.fromkeys(sorted(writers - new.deployments.keys()), True)
+    return models | ({job: True} if job in old.deployments else {})
 
 
-def _is_same(one: Mark, other: Mark) -> bool:
-    return one.name == other.name and not set(_kin(one)).isdisjoint(_kin(other))
+@dataclass
+class _Comparison:
+    """What one Job would write, against what an earlier one hid."""
+
+    old: _Side
+    model: str
+    new: _Side
+    job: str
+    is_successor: bool
+
+    def leaks(self) -> Iterator[tuple[Hiding, Affected]]:
+        for table in tables_told_apart(self._before, self._after):
+            for subject, (hiding, is_masked) in self._hidden(table).items():
+                for name, exposure in self._shown(subject, table, hiding, is_masked):
+                    stage = name.partition("/")[2]
+                    yield hiding, Affected(job=self.job, stage=stage, how=_how(exposure, hiding))
+
+    def _shown(
+        self, subject: Subject, table: str | None, hiding: Hiding, is_masked: bool
+    ) -> Iterator[tuple[str, Exposure]]:
+        was, now = follow(self._before, subject, table), follow(self._after, subject, table)
+        origins = {each.origin for each in was[hiding.stage]}
+        everywhere = [each for one in self.old.destinations(self.model) for each in was[one]]
+        for name in self.new.destinations(self.job):
+            allowed = there = [each for one in self._predecessors(name) for each in was[one]]
+            if all(each.field == NOWHERE for each in there):
+                # A destination that had none of it may have what was good enough elsewhere.
+                allowed = [each for ways in was.values() for each in ways if each.covers]
+                allowed += [each for each in everywhere if not there and (each.via or not is_masked)]
+            shown = [each for each in now[name] if is_masked or each.is_column(subject)]
+            if not is_masked:
+                allowed = [each for each in allowed if each.is_column(subject)]
+            found = beyond(shown, allowed, among=everywhere if is_masked else there, is_strict=is_masked)
+            for each in sorted(found, key=lambda each: (each.field, bool(each.covers))):
+                if self._stands_for(each.origin, origins, there):
+                    yield name, each
+
+    def _hidden(self, table: str | None) -> dict[Subject, tuple[Hiding, bool]]:
+        """Of a masked column, nothing more may be shown. Of others, only the column itself counts."""
+        found: dict[Subject, tuple[Hiding, bool]] = {}
+        before = self._before
+        for hiding in hidings(before, table) if reads(before, table) else ():
+            for subject, is_itself, is_formula in sorted(sources(before, hiding.stage, hiding.field, table)):
+                if hiding.is_mask and is_itself:
+                    found[subject] = hiding, True
+                elif self.is_successor and (hiding.is_mask or (is_itself and not is_formula)):
+                    found.setdefault(subject, (hiding, False))
+        return found
+
+    def _predecessors(self, name: str) -> list[str]:
+        """Who wrote where this destination does, or else the stage of its name."""
+        earlier = self.old.destinations(self.model)
+        same = [
+            each for each in earlier if each.partition("/")[2] == name.partition("/")[2] and self.is_successor
+        ]
+        there = self.old.sharing(earlier, self.new.systems.get(name, ()))
+        return [each for each in there if each in same] or there or same
+
+    def _stands_for(self, origin: str, hidden: set[str], there: Iterable[Exposure]) -> bool:
+        """Whether an origin's column is the one that was hidden, and does not just have its name."""
+        if origin in hidden or self.old.sharing(hidden, self.new.systems.get(origin, ())):
+            return True
+        if not origin or (origin in self._before and not self._before[origin].inputs):
+            return False
+        joins_it = any(each.origin in hidden for each in there)
+        return self.is_successor and (joins_it or bool(hidden - {"", *self._after}))
+
+    @cached_property
+    def _before(self) -> Outline:
+        return self.old.outline(self.model)
+
+    @cached_property
+    def _after(self) -> Outline:
+        return self.new.outline(self.job)
 
 
-def _kin(mark: Mark) -> tuple[str, ...]:
-    """A column stays the same if its stage is renamed, its Job reads elsewhere, or another Job reads it."""
-    return (mark.job, mark.place) if mark.kind == "Source" else (mark.job,)
+def _how(exposure: Exposure, hiding: Hiding) -> str:
+    if exposure.field == ANYWHERE:
+        return "may write it: a stage before the mask changes, and what that does with it cannot be known"
+    place = "" if exposure.field == hiding.field else f" in '{exposure.field}'"
+    return f"writes it{place}{' under a weaker mask' if exposure.covers else ''}"

@@ -43,7 +43,8 @@ class Namespace:
     def deployments(self) -> dict[str, Deployment]:
         """Less backfills, which stand for the past, and Jobs whose version is not known."""
         specs = ((job, self._version(job)) for job in self.of(Job).values() if not job.spec.backfill)
-        return {job.name: Deployment(job, spec, self.connections) for job, spec in specs if spec}
+        jobs = ((job if self._earlier else job.as_accepted(), spec) for job, spec in specs)
+        return {job.name: Deployment(job, spec, self.connections) for job, spec in jobs if spec}
 
     def _note(self, pipeline: str, spec: PipelineSpec, *pins: str) -> None:
         self._versions.setdefault(pipeline, {}).update(dict.fromkeys((*pins, "latest"), spec))

@@ -22,7 +22,8 @@ def neighbourhood(name: str, before: Mapping[str, Deployment], moves: Mapping[st
     def along(direction: Callable[..., list[str]], names: Iterable[str]) -> set[str]:
         return set(job_names(direction(*map(job_id, names))))
 
-    if not along(flow.downstream, [name]):
+    # One that reads elsewhere may get around a mask in the Job that it read before.
+    if not along(flow.downstream, [name]) and name not in rewired:
         return {name}
     near = {name} | along(flow.upstream, [name])
     near |= along(flow.downstream, near & moves.keys())

@@ -30,6 +30,11 @@ class Deployment:
     def footprint(self) -> Footprint:
         return footprint(self.job, self.pipeline, self.connections)
 
+    @cached_property
+    def resolved(self) -> tuple[Graph, Mapping[str, Json]]:
+        """Its stages with the Job's parameters, and the values of those."""
+        return _graph(self.pipeline.model_dump_json(), json.dumps(self.job.spec.parameters))
+
 
 class Feed(NamedTuple):
     """One stage reads a System, and these stages write what it finds there."""
@@ -102,7 +107,7 @@ def _trace_job(
     deployment: Deployment, feeds: list[Feed], writes: Mapping[str, list[Access]], lineage: Lineage
 ) -> Iterable[StageTrace]:
     job, spec = deployment.job, deployment.pipeline
-    graph, values = _graph(spec.model_dump_json(), json.dumps(job.spec.parameters))
+    graph, values = deployment.resolved
     pipeline = PipelineTrace(job.name, graph, values, spec.error_records == "Full")
     written = pipeline.run(_read(feeds, lineage))
     lineage.destinations |= {(job.name, stage): of_table(tables, None) for stage, tables in written.items()}

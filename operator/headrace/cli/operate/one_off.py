@@ -14,6 +14,7 @@ from headrace.api.wording import printable
 from headrace.cli.command import CommandError
 from headrace.cli.target import Target
 from headrace.operate.lookup import find, revisions_of
+from headrace.reconcile.job.breaking import BREAKING_CHANGE
 from headrace.reconcile.revisions import pinned_or_latest
 
 R = TypeVar("R", Job, Pipeline)
@@ -23,6 +24,9 @@ _OPERATOR_PATIENCE_SECONDS = 30
 
 
 async def wanted_pipeline(target: Target, job: Job) -> tuple[int, PipelineSpec]:
+    if (ready := job.status.condition("Ready")) and ready.reason == BREAKING_CHANGE:
+        # A copy of the Job has no past to be compared with, so nothing would hold it back.
+        raise CommandError(f"the Job '{job.name}' has a breaking change to settle first: {ready.message}")
     history = await revisions_of(target, job.spec.pipeline.name)
     revision = pinned_or_latest(history, job.spec.pipeline.version)
     if revision is None or revision.spec.pipeline is None:

@@ -103,7 +103,9 @@ def _sections_of(preview: Preview) -> Iterator[Section]:
     yield Section("Breaking, and let through", findings(lambda each: each.excused_by))
     yield Section("Breaking", findings(lambda each: each.blocks))
     if preview.allow_with:
-        title = "Change those Jobs too or, to go ahead all the same, annotate the Pipeline or Job"
+        only_leaks = all(each.is_leak for each in preview.findings if each.blocks)
+        remedy = "Hide it again" if only_leaks else "Change those Jobs too"
+        title = f"{remedy} or, to go ahead all the same, annotate the Pipeline or Job"
         yield Section(title, [Line(preview.allow_with)], "yaml")
 
 
@@ -134,14 +136,19 @@ def _summary(report: Report) -> str:
     return " ".join(filter(None, [*sentences, f"Stalls {_some(stalled)}." if stalled else ""]))
 
 
-def _some(jobs: Sequence[str]) -> str:
-    return ", ".join(jobs[:5]) + (f" and {len(jobs) - 5} more" if jobs[5:] else "")
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if names[5:] else "")
 
 
 def _verdict(report: Report) -> str:
     breaking = [each for each in report.findings if each.severity == "Breaking"]
-    if victims := sorted({victim.job for each in breaking if each.blocks for victim in each.affected}):
-        return f"Breaks {_some(victims)}."
+    blocking = [each for each in breaking if each.blocks]
+    victims = sorted({victim.job for each in blocking if not each.is_leak for victim in each.affected})
+    columns = sorted({f"'{each.column}'" for each in blocking if each.is_leak})
+    if blocking:
+        return " ".join(
+            f"{verb} {_some(names)}." for verb, names in (("Breaks", victims), ("Unmasks", columns)) if names
+        )
     if any(each.severity == "Unknown" for each in report.findings) or any(
         each.code in ("UnreadableBase", "EmptyBase") for each in report.problems
     ):

@@ -1,4 +1,4 @@
-"""Keeps a Job from moving to a version that would break another Job.
+"""Keeps a Job from moving to a version that would break another Job, or show what it has hidden.
 
 Every Job is judged against where the others are going, not where they are. So a writer and its reader that
 change together wait for nothing, whichever is applied first, and no two can wait for each other.
@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 
-from headrace.analysis.impact import Finding, allowed_by, compare, may_break, refusal
+from headrace.analysis.impact import Finding, allowed_by, compare, may_break, refusal, unmasking
 from headrace.analysis.impact.neighbourhood import neighbourhood
 from headrace.analysis.lineage import Deployment
 from headrace.api.connection import Connection
@@ -40,17 +40,53 @@ def breaking_change(
 ) -> Stalled | None:
     """`can_move` says whether nothing else keeps another Job from the version that it asks for."""
     # Nearly every pass ends here, having looked at nothing.
-    if job.status.version is None or wanted.spec.digest in job.status.accepted or job.spec.backfill:
+    if _is_exempt(job, wanted):
         return None
+    findings = leaks(job, wanted, view)
     versions = _Versions(view)
     before, after = versions.deployment(job, versions.taken(job)), versions.deployment(job, wanted)
-    if not before or not after or versions.goes_back(job, wanted) or not may_break(before, after):
+    if before and after and before.pipeline != after.pipeline:
+        is_rewired = _read_by(before) != _read_by(after)
+        if is_rewired or (not versions.goes_back(job, wanted) and may_break(before, after)):
+            more = _reasons_to_stay(job.name, wanted, versions, can_move)
+            findings = more + [each for each in findings if each.name not in {one.name for one in more}]
+    if not any(each.blocks for each in findings):
         return None
-    findings = _reasons_to_stay(job.name, wanted, versions, can_move)
-    if not findings:
-        return None
-    message = f"it stays on version {job.status.version}, because with version {wanted.spec.version}"
-    return Stalled(BREAKING_CHANGE, f"{message} {refusal(findings)}")
+    is_same = job.status.accepted[-1:] == [wanted.spec.digest]
+    change = "these parameters" if is_same else f"version {wanted.spec.version}"
+    stays = f"it stays on version {job.status.version}" if job.status.version else "it does not start"
+    return Stalled(BREAKING_CHANGE, f"{stays}, because with {change} {refusal(findings)}")
+
+
+def leaks(job: Job, wanted: Revision, view: View) -> list[Finding]:
+    """What the Job hides now and would then show, unless all of that is allowed.
+
+    Going back to an earlier version is no excuse, and nor is a change of parameters alone.
+    """
+    if _is_exempt(job, wanted):
+        return []
+    versions = _Versions(view)
+    before = versions.deployment(job.as_accepted(), versions.accepted(job))
+    after = versions.deployment(job, wanted)
+    if not before or not after or not (found := unmasking(before, after)):
+        return []
+    allowed = _allowed(view)
+    findings = [each.but(excused_by="Annotation") if each.name in allowed else each for each in found]
+    return findings if any(each.blocks for each in findings) else []
+
+
+def _is_exempt(job: Job, wanted: Revision) -> bool:
+    status = job.status
+    is_taken = status.accepted[-1:] == [wanted.spec.digest] and job.as_accepted() is job
+    return is_taken or not (status.accepted or status.version) or bool(job.spec.backfill)
+
+
+def _read_by(deployment: Deployment) -> set[str]:
+    return {each.dataset.id for each in deployment.footprint.accesses if not each.writes}
+
+
+def _allowed(view: View) -> set[str]:
+    return allowed_by([*view.all(Job), *view.all(Pipeline), *view.all(GitSource)])
 
 
 @dataclass(frozen=True)
@@ -88,15 +124,17 @@ class _Versions:
         return _first_seen(_Keyed(content, Deployment(job, revision.spec.pipeline, self._connections)))
 
     def taken(self, job: Job) -> Revision | None:
-        if job.status.version is None:
-            return None
+        """None before its first start, when no other Job can depend on it yet."""
+        return self.accepted(job) if job.status.version else None
+
+    def accepted(self, job: Job) -> Revision | None:
         history = self._history(job.spec.pipeline.name)
         if not job.status.accepted:
-            return find_revision(history, job.status.version)
+            return find_revision(history, job.status.version or 0)
         latest = job.status.accepted[-1]
         # If it is not in that history, the Job has been given another Pipeline.
         found = find_revision(history, latest) or find_revision(self.view.all(Revision), latest)
-        return found or find_revision(history, job.status.version)
+        return found or find_revision(history, job.status.version or 0)
 
     def asked_for(self, job: Job) -> Revision | None:
         return pinned_or_latest(self._history(job.spec.pipeline.name), job.spec.pipeline.version)
@@ -129,7 +167,7 @@ def _reasons_to_stay(
     moves = {
         key: moves[key] for key in sorted(near & moves.keys()) if key not in before or can_move(jobs[key])
     }
-    allowed = allowed_by([*jobs.values(), *view.all(Pipeline), *view.all(GitSource)])
+    allowed = _allowed(view)
     rolled_back = [key for key in moves if versions.goes_back(jobs[key], asked[key])]
     # A Job that has to stay no longer mends what another breaks, so each round may hold back more.
     while True:

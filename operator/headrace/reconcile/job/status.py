@@ -25,6 +25,7 @@ def job_status(s: Situation, decision: Decision) -> JobStatus:
         version=version,
         restart_hash=restart_hash,
         accepted=accepted_after(s.job, s.target.digest) if s.target else s.job.status.accepted,
+        accepted_parameters=s.job.spec.parameters if s.target else s.job.status.accepted_parameters,
         rollout=rollout_status(s, decision.phase),
         records=s.ledger.totals,
         guarantee=s.target.plan.guarantee if s.target else s.job.status.guarantee,

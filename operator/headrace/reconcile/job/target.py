@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from headrace.analysis.impact import refusal
 from headrace.analysis.issues import InvalidError
 from headrace.analysis.parameters import SOME_RUN
 from headrace.api.checkpoint import FORMAT_VERSION
@@ -13,7 +14,7 @@ from headrace.api.pipeline import Pipeline, PipelineSpec
 from headrace.api.plan import Plan
 from headrace.api.revision import Revision
 from headrace.reconcile.conditions import Stalled, Waiting
-from headrace.reconcile.job.breaking import breaking_change
+from headrace.reconcile.job.breaking import breaking_change, leaks
 from headrace.reconcile.job.compiled import Compiler
 from headrace.reconcile.job.rollback import cannot_roll_back, rollback_from, rolled_back
 from headrace.reconcile.job.triggers import after_cycle, wants_reset
@@ -46,6 +47,8 @@ def choose_target(job: Job, view: View, ledger: Ledger) -> tuple[Target | None, 
         return target, obstacle
     good = find_revision(pipeline_revisions(view, rollout.pipeline), rollout.last_good or 0)
     found = _admit(job, good, view, ledger) if good else Stalled("VersionNotFound", "its Revision is gone")
+    if good and (findings := leaks(job, good, view)):
+        return None, cannot_roll_back(rollout, refusal(findings))
     if isinstance(found, Target):
         return found, obstacle or rolled_back(rollout)
     return None, cannot_roll_back(rollout, found.message)
@@ -64,7 +67,9 @@ def _nearest_to_spec(job: Job, view: View, ledger: Ledger) -> tuple[Target | Non
         # The answer is a moment away, and anything started now would be on the version before.
         return None, found
     last = find_revision(revisions, job.status.version) if job.status.version else None
-    fallback = _admit(job, last, view, ledger) if last and last is not wanted else None
+    # A version that it has taken since may have brought a mask.
+    may_return = last and last is not wanted and not leaks(job, last, view)
+    fallback = _admit(job, last, view, ledger) if last and may_return else None
     if isinstance(fallback, Target) and fallback.restart_hash == job.status.restart_hash:
         return fallback, found
     return None, found

@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 from headrace.api.model import ObjectName
 from headrace.plugin.config import ColumnFlow, Expression, FieldName, Options, StepsConfig, fields_in
 from headrace.plugin.context import Context
+from headrace.plugin.covers import Cover, Strength
 from headrace.plugin.errors import StageError
 from headrace.plugin.fields import fields_named, spellings
 from headrace.plugin.sql import enclosed, identifier
@@ -24,6 +25,11 @@ from headrace.stages.mask.methods import (
 )
 
 _DOCUMENT = "_hr_document"
+_STRENGTHS = {
+    "Hash": Strength.HASHED,
+    "Hmac": Strength.KEYED,
+    **dict.fromkeys(("Hidden", "SetNull", "Number"), Strength.CONSTANT),
+}
 
 
 class MaskedField(Options):
@@ -85,6 +91,15 @@ class MaskedField(Options):
                 f"{message}{'' if message.endswith('?') else '.'} {advice}", reason="MaskMatchesNothing"
             )
 
+    def covers(self) -> Iterator[Cover]:
+        reads = fields_in(self.expr) if self.expr else frozenset()
+        strength = (
+            Strength.CONSTANT if self.expr and not reads else _STRENGTHS.get(self.method, Strength.PARTIAL)
+        )
+        cover = Cover(self.name, strength, self.expr or self.method, self.keep or 0, self.table, reads=reads)
+        for path in self.paths or [""]:
+            yield replace(cover, path=path.lower() or None, when=self.when, optional=self.optional)
+
     def result_type(self, type_: str) -> str:
         if self.paths:
             return "VARCHAR" if type_ == "VARCHAR" else "JSON"
@@ -138,6 +153,7 @@ class Mask(StepsConfig):
             partly_masked=flow.used.difference(field.name for field in whole if not field.when),
             types={field.name: "VARCHAR" for field in whole if field.method in TEXT_METHODS},
             conditions=conditions,
+            covers=[cover for field in self.fields for cover in field.covers()],
         )
 
     def steps(self, fields: Fields, context: Context) -> list[Step]:
