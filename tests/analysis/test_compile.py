@@ -123,7 +123,7 @@ def test_a_mask_is_traced_back_through_renames_and_computed_fields():
         sink("in", name="raw"),
     )
     assert set(found["in"]) == {"who", "contact", "mail", "phone"}
-    assert found["out"] == found["raw"] == []
+    assert (found["out"], found["raw"]) == ([], found["in"])
 
 
 def test_copies_of_a_masked_value_are_redacted_up_to_the_mask():

@@ -126,7 +126,7 @@ DOCUMENT = '{"a":{"b":[%s,2]},"id":%s,"exact":12345678901234567890.10,"note":"7 
     ],
 )
 def test_paths_mask_their_parts_and_change_nothing_else(tmp_path, method, first, second):
-    records = [{"v": DOCUMENT % ('"x"', "1.50")}, {"v": '{"other":1}'}, {"v": None}]
+    records = [{"v": DOCUMENT % ('"x"', "1.50")}, {"v": '{"note":1}'}, {"v": None}]
     result = transform(tmp_path, records, masking(method=method, paths=["a/b/0", "id"]))
     assert result.out == [{"v": DOCUMENT % (first, second)}, *records[1:]]
 

@@ -48,6 +48,10 @@ class Chain:
         self._guards = guards
         self._compiled = lru_cache(maxsize=256)(self._compile)
 
+    def forget(self) -> None:
+        """Has the stages asked for their steps again."""
+        self._compiled.cache_clear()
+
     def evaluate(self, batch: Batch, peek: Callable[[str, Batch], None] | None = None) -> Result:
         """`peek` is shown the main output of each stage but the last."""
         table = table_of(batch)

@@ -1,16 +1,19 @@
-"""Builds the records of an error lane, leaving out what a mask covers."""
+"""Builds the records of an error lane, leaving out what a mask or a drop covers."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import duckdb
 import pyarrow as pa
 
-from headrace.api.plan import EVERY_FIELD, Plan, PlannedStage
+from headrace.api.plan import Plan, PlannedStage
 from headrace.engine.binding import Binder
-from headrace.plugin.batch import METADATA, ROW, Batch, Rejected, Unparsed
-from headrace.plugin.fields import spellings
+from headrace.engine.source_names import SourceNames
+from headrace.plugin.batch import METADATA, ROW, SOURCE, Batch, Rejected, Unparsed
+from headrace.plugin.fields import numbered_after
+from headrace.plugin.hiding import FieldSet
 from headrace.plugin.text import to_json
 
 
@@ -18,18 +21,19 @@ class ErrorRecords:
     def __init__(self, plan: Plan, connection: duckdb.DuckDBPyConnection) -> None:
         self._plan = plan
         self._connection = connection
+        self._sources = SourceNames(plan.stages)
+        self._redacts = any(stage.redact for stage in plan.stages)
 
     def of_rejected(self, stage: PlannedStage, rejected: Rejected) -> Batch:
         records, rows = rejected.records, rejected.records.num_rows
         fields = [name for name in records.column_names if name not in METADATA]
-        covered = {each for name in stage.redact for each in spellings(name, fields)}
-        if EVERY_FIELD in stage.redact:
-            covered = set(fields)
+        covered = left_out(stage.redact, records.column_names)
+        records = self._sources.in_batch(records) if self._redacts else records
         shown = records.select([name for name in fields if name not in covered])
         metadata = {
             name.removeprefix("_hr_"): records[name]
             for name in sorted(METADATA - {ROW})
-            if name in records.column_names
+            if name in records.column_names and name not in covered
         }
         # JSON forgets decimals and times. With the types, a replay can feed in exactly what failed.
         metadata["types"] = _repeat_json(Binder(self._connection).fields_of(shown.schema), rows)
@@ -46,6 +50,8 @@ class ErrorRecords:
     def of_unparsed(self, stage: PlannedStage, unparsed: Sequence[Unparsed]) -> Batch:
         """Unparsed text could hold any field, so where any is masked, only its position is given."""
         note = {"unparsed": True} | ({"redacted": ["text"]} if stage.redact else {})
+        if stage.redact:
+            unparsed = [replace(each, position=self._sources.shown(each.position)) for each in unparsed]
         records = [{"position": each.position} if stage.redact else {"text": each.text} for each in unparsed]
         return self._table(
             stage,
@@ -72,6 +78,17 @@ class ErrorRecords:
                 ROW: pa.arange(0, rows),
             }
         )
+
+
+def left_out(listed: Sequence[str], columns: Collection[str]) -> set[str]:
+    """The columns that a plan's `redact` or `covered` means. Any numbered one may be a repeat."""
+    hidden = FieldSet.load(listed)
+    found = {name for name in columns if name in hidden and (name not in METADATA or name in listed)}
+    if not hidden.inverted:
+        found.update(each for name in hidden.names for each in numbered_after(name, columns))
+    # A stage's working columns may hold anything. The source is concealed where it is shown.
+    found.update(name for name in columns if hidden and name.startswith("_hr_") and name not in METADATA)
+    return found - {SOURCE}
 
 
 def _dumps(value: object) -> str:

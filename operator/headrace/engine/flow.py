@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from headrace.api.job import Records
 from headrace.api.plan import ERRORS, MAIN, Lane, Plan, PlannedStage
@@ -13,10 +13,12 @@ from headrace.engine.clock import Clock, stamped
 from headrace.engine.error_records import ErrorRecords
 from headrace.engine.events import event_records
 from headrace.engine.field_use import FieldUse
-from headrace.engine.holdings import FIELDS
+from headrace.engine.holdings import FIELDS, LOOKOUT
+from headrace.engine.lookout import Lookout
 from headrace.engine.outlet import Outlet
 from headrace.engine.parcels import Parcel, union
 from headrace.engine.retractions import Retractions
+from headrace.engine.source_names import SourceNames
 from headrace.engine.tail import Watchers
 from headrace.engine.tally import Tally
 from headrace.engine.text_numbers import text_number_warnings
@@ -56,7 +58,8 @@ class Flow:
         self.counted = Records()
         self.tally = Tally()
         self.watchers = Watchers()
-        self.fields = FieldUse(plan.stages, catalog or Catalog(), only_warns=plan.is_trial)
+        self._catalog, self._repeats = catalog or Catalog(), 0
+        self.fields = FieldUse(plan.stages, self._catalog, only_warns=plan.is_trial)
         self._stages = {stage.name: stage for stage in plan.stages}
         self._running = running
         self._text_numbers: set[str] = set()
@@ -64,6 +67,9 @@ class Flow:
         connection = sql.connect(plan.parameters)
         self._error_records = ErrorRecords(plan, connection)
         fusable = [name for name, each in running.items() if not isinstance(each, BatchProcessor | Outlet)]
+        self._sources = SourceNames(plan.stages)
+        self.lookout = Lookout(plan, self._catalog, connection, self._link, fusable, self._sources.shown)
+        inspected = {lane.stage for name in self.lookout.inspecting for lane in self._stages[name].inputs}
         self._nodes = [
             _Node(
                 group[0],
@@ -71,7 +77,7 @@ class Flow:
                 Chain([self._link(stage) for stage in group], connection, fused=fused),
                 [stage.name for stage in group],
             )
-            for group in chains(plan.stages, fusable if fused else ())
+            for group in chains(plan.stages, set(fusable) - inspected if fused else ())
         ]
         self._holders = {name: each for name, each in running.items() if isinstance(each, BatchProcessor)}
         configs = {name: config_of(stage) for name, stage in self._stages.items()}
@@ -96,7 +102,9 @@ class Flow:
         self.counted += Records.of(read=read + len(unparsed), errors=len(unparsed))
         if unparsed:
             self.tally.fail_unparsed(origin, unparsed, table)
-        if unparsed and self._routes_errors(stage, f"{unparsed[0].position}: {unparsed[0].message}"):
+        if unparsed and self._routes_errors(
+            stage, f"{self._sources.shown(unparsed[0].position)}: {unparsed[0].message}"
+        ):
             self._lanes[Lane(origin, ERRORS)].append(
                 Parcel(self._error_records.of_unparsed(stage, unparsed), True)
             )
@@ -106,6 +114,13 @@ class Flow:
             return
         if table:
             records = with_table(records, table.but(origin=origin))
+        if self._repeats != (repeats := len(self._catalog.repeats)):
+            # The same names may have been fields of their own when the masks were last bound.
+            self._repeats = repeats
+            for each in self._nodes:
+                each.chain.forget()
+        if not (table and table.retracts):
+            records = self.lookout.check_origin(origin, records)
         self.fields.read(origin, records)
         for start in range(0, max(rows, 1), self._batch_size):
             batch = numbered(records.slice(start, self._batch_size))
@@ -119,6 +134,8 @@ class Flow:
     def tell(self, lane: Lane, events: Sequence[Event]) -> None:
         """Sends events down a lane. Like error records, they do not count as output."""
         if events and (self.watchers or any(lane in node.first.inputs for node in self._nodes)):
+            if not self._stages[lane.stage].inputs:
+                events = [replace(each, path=each.path and self._sources.shown(each.path)) for each in events]
             self._lanes[lane].append(Parcel(numbered(event_records(lane.stage, events)), True))
             self._advance()
 
@@ -142,7 +159,7 @@ class Flow:
             self._release(stage, outputs)
 
     def snapshots(self) -> dict[str, bytes | None]:
-        taken = {FIELDS: self.fields.snapshot()}
+        taken = {FIELDS: self.fields.snapshot(), LOOKOUT: self.lookout.snapshot()}
         for name, processor in self._holders.items():
             with blaming(name):
                 taken[name] = processor.snapshot()
@@ -169,11 +186,13 @@ class Flow:
         yield from self.fields.warnings()
         yield from sorted(self._retractions.warnings)
         yield from sorted(self._text_numbers)
+        yield from self.lookout.warnings()
 
     def _link(self, stage: PlannedStage) -> Link:
         running = self._running[stage.name]
 
         def steps(fields: Fields) -> list[Step]:
+            self.lookout.check_fields(stage.name, fields)
             if any(map(fields.is_number_as_text, fields)):
                 flow = config_of(stage).column_flow()
                 self._text_numbers.update(text_number_warnings(stage.name, flow, fields))
@@ -206,6 +225,8 @@ class Flow:
                 yield Parcel(parcel.batch, parcel.from_errors, input_name(str(lane)))
 
     def _evaluate(self, node: _Node, parcel: Parcel) -> None:
+        if node.first.name in self.lookout.inspecting:
+            self.lookout.check_documents(node.first.name, parcel.batch)
         result = node.chain.evaluate(parcel.batch, self._peek if self.watchers else None)
         table = table_of(parcel.batch)
         for program, absent in result.entered:
@@ -224,7 +245,7 @@ class Flow:
             self._retractions.settle(node.last.name, batch)
             with blaming(node.last.name):
                 batch = for_destination(batch, self._writers[node.last.name])
-            running.write(batch, from_errors=parcel.from_errors)
+            running.write(self._sources.in_batch(batch), from_errors=parcel.from_errors)
         else:
             self._retractions.hold(node.last.name, batch)
             if node.last.name in self._timed and times.TIME not in batch.column_names:
@@ -255,7 +276,9 @@ class Flow:
         table = records[TABLE][0].as_py() if records.num_rows and TABLE in records.column_names else None
         self.tally.fail(stage.name, records.num_rows, rejected.code, rejected.message, table)
         source = records[SOURCE][0].as_py() if SOURCE in records.column_names else None
-        if self._routes_errors(stage, f"{source}: {rejected.message}" if source else rejected.message):
+        if self._routes_errors(
+            stage, f"{self._sources.shown(source)}: {rejected.message}" if source else rejected.message
+        ):
             batch = self._error_records.of_rejected(stage, rejected)
             self._lanes[Lane(stage.name, ERRORS)].append(Parcel(batch, True))
 

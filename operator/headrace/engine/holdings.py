@@ -15,6 +15,9 @@ from headrace.plugin.times import CLOSED
 # Stored among the stages' state, under a name that no stage can have: which fields their records have had.
 FIELDS = ".fields"
 
+# What the engine itself remembers of hidden fields. It fits any plan, and no stage can have this name.
+LOOKOUT = "(hidden fields)"
+
 
 def valid_state(plan: Plan, grant: CheckpointSpec, stored: Stored) -> dict[str, Stamped]:
     """What one Checkpoint holds for the plan's stages, under their present names."""
@@ -30,6 +33,8 @@ def valid_state(plan: Plan, grant: CheckpointSpec, stored: Stored) -> dict[str, 
             found[stage.name] = held[name]
     if FIELDS in held and held[FIELDS].epoch >= grant.reset.epoch:
         found[FIELDS] = held[FIELDS]
+    if LOOKOUT in held and held[LOOKOUT].epoch >= grant.reset.epoch:
+        found[LOOKOUT] = held[LOOKOUT]
     return found
 
 
@@ -56,7 +61,7 @@ def updated(
 
 def outliving_the_run(plan: Plan, held: Mapping[str, Stamped]) -> dict[str, Stamped]:
     lasting = {stage.name for stage in plan.stages if not stage.state_ends_with_run}
-    return {name: each for name, each in held.items() if name in lasting or name == FIELDS}
+    return {name: each for name, each in held.items() if name in lasting or name in (FIELDS, LOOKOUT)}
 
 
 def layouts_of(plan: Plan, held: Mapping[str, Stamped]) -> dict[str, Stamped]:

@@ -82,7 +82,8 @@ def _run(
         except StageError as error:
             # A successor removes what we had staged. Failing over that is being fenced, and no fault.
             ledger.confirm()
-            return _acted_on(site, _failure(error, error.__cause__))
+            failure = _failure(error, error.__cause__)
+            return _acted_on(site, failure.but(message=site.sources.in_message(failure.message)))
 
 
 def _resume(site: Site, ledger: Ledger, stop: threading.Event, cleanup: ExitStack) -> Report:

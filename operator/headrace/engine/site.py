@@ -14,6 +14,7 @@ from headrace.api.plan import Plan, PlannedStage
 from headrace.engine.archive import Archive
 from headrace.engine.branches import data_stages, is_filtered, stages_that_run
 from headrace.engine.reference import read_all
+from headrace.engine.source_names import SourceNames
 from headrace.engine.tail import Watchers
 from headrace.engine.vitals import Vitals
 from headrace.plugin.config import DestinationConfig, OriginConfig, StageConfig
@@ -51,6 +52,7 @@ class Site:
         self.finishing = threading.Event()
         self.stages = stages_that_run(self.plan)
         self.feeds = Feeds.among(self.stages)
+        self.sources = SourceNames(self.plan.stages)
         # Shared by all stages, whose threads read and fill it.
         self.catalog = Catalog(
             stage.name
@@ -72,6 +74,7 @@ class Site:
             parameters=self.plan.parameters,
             batch_size=size,
             redacting=bool(stage.redact),
+            feeds_mask=bool(stage.covered and isinstance(config, OriginConfig)),
             filtered=is_filtered(self.stages, stage.name),
             stopping=self.stopping,
             finishing=self.finishing,
@@ -114,7 +117,7 @@ class Site:
         return Archive(open_storage(self._connection(store.connection), self.mounts), folder)
 
     def warn(self, message: str) -> None:
-        message = message[:_LONGEST_WARNING]
+        message = self.sources.in_message(message)[:_LONGEST_WARNING]
         if message not in self.warnings:
             self.warnings = [*self.warnings, message][-_MOST_WARNINGS:]
             log.warning(message)

@@ -9,22 +9,27 @@ import json
 import queue
 import socketserver
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import reduce
+from operator import or_
 
 from pydantic import ValidationError
 
-from headrace.api.plan import ERRORS, EVERY_FIELD, Lane, Plan, TailRequest
+from headrace.api.plan import ERRORS, Lane, Plan, PlannedStage, TailRequest
 from headrace.engine.chain import Chain, Link
+from headrace.engine.error_records import left_out
+from headrace.engine.source_names import SourceNames
 from headrace.plugin import sql
-from headrace.plugin.batch import METADATA, Batch, without_metadata
+from headrace.plugin.batch import Batch, without_metadata
 from headrace.plugin.config import DestinationConfig
 from headrace.plugin.errors import StageError
+from headrace.plugin.hiding import FieldSet
 from headrace.plugin.steps import Failure, Keep
 from headrace.plugin.suggest import did_you_mean
 from headrace.plugin.tables import OP, TABLE
 from headrace.plugin.text import to_json
-from headrace.stages.registry import stage_type
+from headrace.stages.registry import config_of, stage_type
 
 _MOST_WATCHERS = 8
 _RECORDS_A_BATCH = 100
@@ -60,14 +65,25 @@ class Watchers:
                 self._queues = tuple(each for each in self._queues if each is not entry)
 
 
-def hidden_fields(plan: Plan, lane: Lane) -> set[str]:
-    """What a mask further on covers. Raises StageError if there is no such lane."""
+def hidden_fields(plan: Plan, lane: Lane) -> list[str]:
+    """What a mask or a drop covers there. Raises StageError if there is no such lane."""
     lanes = [Lane(stage.name, name) for stage in plan.stages for name in _lanes_of(stage.type, stage.config)]
     if lane not in lanes:
         raise StageError(f"there is no lane '{lane}'{did_you_mean(str(lane), map(str, lanes))}")
-    hidden = {name for stage in plan.stages if lane in stage.inputs for name in stage.covered}
+    hidden = covered_on(plan.stages, lane)
     # With errorRecords: Full, error records hold what masks cover.
-    return hidden | {"record"} if any(stage.covered != stage.redact for stage in plan.stages) else hidden
+    is_full = any(stage.covered != stage.redact for stage in plan.stages)
+    return (hidden | FieldSet.of(["record", "metadata"]) if is_full else hidden).dump()
+
+
+def covered_on(stages: Sequence[PlannedStage], lane: Lane) -> FieldSet:
+    readers = [stage for stage in stages if lane in stage.inputs]
+    own = next(stage for stage in stages if stage.name == lane.stage)
+    if readers or not lane.carries_data:
+        return reduce(or_, (FieldSet.load(stage.covered) for stage in readers), FieldSet())
+    # Nothing is planned for a lane without a reader, so what entered its stage must tell.
+    flow = config_of(own).column_flow()
+    return ~FieldSet() if own.covered and (flow is None or flow.assigned) else FieldSet.load(own.covered)
 
 
 def _lanes_of(type_: str, options: dict[str, object]) -> tuple[str, ...]:
@@ -77,7 +93,7 @@ def _lanes_of(type_: str, options: dict[str, object]) -> tuple[str, ...]:
 
 
 def _answers(plan: Plan, watchers: Watchers, request: TailRequest) -> Iterator[str]:
-    hidden = hidden_fields(plan, request.lane)
+    hidden, sources = hidden_fields(plan, request.lane), SourceNames(plan.stages)
     steps = [Keep(request.where, Failure.of_expression(request.where))] if request.where else []
     with sql.connect() as connection, watchers.watching(request.lane) as batches:
         chain = Chain([Link("where", lambda _: steps)], connection)
@@ -89,10 +105,7 @@ def _answers(plan: Plan, watchers: Watchers, request: TailRequest) -> Iterator[s
                 yield "{}"
                 continue
             # Before the condition, which could otherwise be used to guess a hidden value.
-            names = batch.column_names
-            shown = batch.select(
-                [name for name in names if name in METADATA or not hidden & {name.lower(), EVERY_FIELD}]
-            )
+            shown = sources.in_batch(batch.drop_columns(list(left_out(hidden, batch.column_names))))
             (matching,) = chain.evaluate(shown.replace_schema_metadata()).lanes.values()
             texts = to_json(without_metadata(matching.slice(0, _RECORDS_A_BATCH), TABLE, OP)).to_pylist()
             yield "\n".join(f'{{"record":{text}}}' for text in texts) or "{}"

@@ -25,6 +25,12 @@ class Flatten(StepsConfig):
         named = frozenset(self.fields)
         return ColumnFlow(used=named, dropped=named, unpacked=named) if named else None
 
+    def flattened(self, path: tuple[str, ...], structs: int) -> tuple[str, ...]:
+        """Where a member ends up. `structs` is how far its path leads through nothing but structs."""
+        is_chosen = not self.fields or fields_named(path[0], self.fields)
+        length = min(structs, self.depth + 1) if is_chosen else 1
+        return self.separator.join(path[:length]), *path[length:]
+
     def steps(self, fields: Fields, context: Context) -> list[Step]:
         steps: list[Step] = []
         output: dict[str, str] = {}

@@ -1,16 +1,20 @@
 """The `select` stage."""
 
+from collections.abc import Iterable, Mapping
 from typing import Self
 
 import duckdb
 from pydantic import Field, model_validator
 
+from headrace.api.model import Json
 from headrace.plugin import sql
-from headrace.plugin.config import ColumnFlow, Expression, FieldName, Options, StepsConfig, require_distinct
+from headrace.plugin.config import ColumnFlow, Expression, FieldName, Options, require_distinct
 from headrace.plugin.context import Context
 from headrace.plugin.errors import StageError
-from headrace.plugin.fields import fields_named, find_field
+from headrace.plugin.fields import fields_named, find_field, repeats_of
+from headrace.plugin.hiding import Hidden, HidingConfig, matches_nothing
 from headrace.plugin.steps import Fields, Project, Step
+from headrace.plugin.suggest import did_you_mean
 
 
 class Renaming(Options):
@@ -18,7 +22,7 @@ class Renaming(Options):
     to: FieldName = Field(description="The name that it gets.")
 
 
-class Select(StepsConfig):
+class Select(HidingConfig):
     """Keeps or drops fields, and then renames fields."""
 
     keep: list[FieldName] | None = Field(
@@ -26,7 +30,10 @@ class Select(StepsConfig):
         min_length=1,
         description="Leave only these fields, in this order. An absent one is NULL.",
     )
-    drop: list[FieldName] = Field(default=[], description="Remove these fields.")
+    drop: list[FieldName] = Field(
+        default=[], description="Remove these fields, in any case. Error records leave them out too."
+    )
+    optional: bool = Field(default=False, description="Go on with input that lacks a field of drop.")
     rename: list[Renaming] = Field(default=[], description="Rename these fields, all at once.")
     rename_all: Expression | None = Field(
         default=None,
@@ -49,6 +56,9 @@ class Select(StepsConfig):
     def _new_name(self, name: str) -> str:
         return next((each.to for each in self.rename if each.from_.lower() == name.lower()), name)
 
+    def hidden(self) -> list[Hidden]:
+        return [Hidden(name, optional=self.optional, is_dropped=True) for name in self.drop]
+
     def column_flow(self) -> ColumnFlow | None:
         if self.rename_all:
             return None
@@ -64,10 +74,18 @@ class Select(StepsConfig):
 
     def steps(self, fields: Fields, context: Context) -> list[Step]:
         if self.rename_all:
-            return [_all_renamed(self.rename_all, fields, context)]
+            pairs = self.new_names(fields, context.parameters)
+            try:
+                require_distinct(new for _, new in pairs)
+                if unfit := [name for name, new in pairs if not new or new.lower().startswith("_hr_")]:
+                    raise ValueError(f"'{unfit[0]}' would get an empty or reserved name")
+            except ValueError as error:
+                raise StageError(f"renameAll: {error}", reason="InvalidExpression") from None
+            return [Project(tuple((new, name) for name, new in pairs))]
         if self.keep:
             return [Project(tuple((self._new_name(name), name) for name in self.keep))]
-        kept = [name for name in fields if not fields_named(name, self.drop)]
+        dropped = {each for name in self.drop for each in self._dropped(name, fields, context)}
+        kept = [name for name in fields if name not in dropped]
         kept += [each.from_ for each in self.rename if not find_field(each.from_, fields)]
         names = [self._new_name(name) for name in kept]
         for each in self.rename:
@@ -78,17 +96,20 @@ class Select(StepsConfig):
                 )
         return [Project(tuple(zip(names, kept, strict=True)))]
 
+    def _dropped(self, name: str, fields: Fields, context: Context) -> list[str]:
+        found = fields_named(name, fields) + repeats_of(name, fields, context.catalog.repeats)
+        # Whether any table has it, only the engine can tell.
+        if not (found or self.optional or fields.table):
+            raise matches_nothing(f"the records have no field '{name}' to drop{did_you_mean(name, fields)}")
+        return found
 
-def _all_renamed(expression: str, fields: Fields, context: Context) -> Project:
-    """A field whose new name is NULL is dropped."""
-    old = [name for name in fields if not name.startswith("_hr_")]
-    query = f"SELECT CAST({sql.enclosed(expression)} AS VARCHAR), name FROM unnest(?::VARCHAR[]) AS t(name)"
-    try:
-        with sql.connect(context.parameters) as connection:
-            pairs = [pair for pair in connection.execute(query, [old]).fetchall() if pair[0] is not None]
-        require_distinct(new for new, _ in pairs)
-        if unfit := [name for new, name in pairs if not new or new.lower().startswith("_hr_")]:
-            raise ValueError(f"'{unfit[0]}' would get an empty or reserved name")
-    except (duckdb.Error, ValueError) as error:
-        raise StageError(f"renameAll: {sql.first_line(error)}", reason="InvalidExpression") from None
-    return Project(tuple(pairs))
+    def new_names(self, names: Iterable[str], parameters: Mapping[str, Json]) -> list[tuple[str, str]]:
+        """Each name and what renameAll makes of it. A field whose new name is NULL is dropped."""
+        old = [name for name in names if not name.startswith("_hr_")]
+        new = f"CAST({sql.enclosed(self.rename_all or 'name')} AS VARCHAR)"
+        try:
+            with sql.connect(parameters) as connection:
+                query = f"SELECT name, {new} FROM unnest(?::VARCHAR[]) AS t(name)"
+                return [pair for pair in connection.execute(query, [old]).fetchall() if pair[1] is not None]
+        except duckdb.Error as error:
+            raise StageError(f"renameAll: {sql.first_line(error)}", reason="InvalidExpression") from None

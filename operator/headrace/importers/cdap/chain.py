@@ -143,8 +143,8 @@ class Chain(Scope):
             type_ = self.shape.types.pop(self.shape.find(name) or name, None)
             if type_ != ABSENT and (type_ or self.shape.is_open):
                 last = self._last("select")
-                if last is None or list(last.config) != ["drop"]:
-                    last = self.add("select", {"drop": []})
+                if last is None or list(last.config) != ["drop", "optional"]:
+                    last = self.add("select", {"drop": [], "optional": True})
                 last.config["drop"].append(escaped(name))
 
     def keep(self, names: Iterable[str], **guards: Json) -> None:

@@ -51,6 +51,8 @@ def _fields(tap: Tap, table: Table) -> list[dict[str, Json]]:
                 "name": each.text("column"),
                 **_method(each.text("type")),
                 "paths": [_path(path) for path in each.texts("field_paths")],
+                # PipelineWise leaves a document alone that lacks a path.
+                "optional": bool(each.texts("field_paths")) or None,
                 "when": " AND ".join(_condition(tap, one) for one in conditions) or None,
             }
         )

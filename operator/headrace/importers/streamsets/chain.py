@@ -187,7 +187,7 @@ class Chain(Scope):
             self.compute(str(name), f"json_remove(to_json({column(str(name))}), {pointer(tuple(inner))})")
             self.mark(str(name), is_document=True)
         if names := [escaped(str(path[0])) for path in located if len(path) == 1]:
-            self.add("select", {"drop": names})
+            self.add("select", {"drop": names, "optional": True})
 
     def keep(self, names: Iterable[str]) -> None:
         self.add("select", {"keep": list(dict.fromkeys([*names, *sorted(self.flow.carriers)]))})
@@ -218,7 +218,7 @@ class Chain(Scope):
 
     def drop_carriers(self) -> None:
         if self.flow.carriers:
-            self.add("select", {"drop": sorted(self.flow.carriers)})
+            self.add("select", {"drop": sorted(self.flow.carriers), "optional": True})
 
     def lets_absent_pass(self, option: str = "onStagePreConditionFailure") -> None:
         if self.options.fixed(option) == "TO_ERROR":

@@ -149,7 +149,7 @@ def producer(chain: Chain) -> None:
     columns = {each.fixed("columnName").lower() for each in entries}
     sources = {chain.flow.located(each.path("field"))[:1] for each in entries}
     if used := sorted(str(name) for path in sources for name in path if str(name).lower() not in columns):
-        chain.add("select", {"drop": used})
+        chain.add("select", {"drop": used, "optional": True})
     options.pass_over("unsupportedAction|useMultiRow|maxPrepStmt|rollbackOnError|encloseTableName")
     chain.remark("a field that the table has no column for fails the run; drop it with select")
     config = {"connection": connection, "schema": schema, "table": table, "drift": "Fail"}
@@ -169,7 +169,7 @@ def snowflake(chain: Chain) -> None:
         chain.keep([name := chain.name_of(row)])
         chain.lift(name)
     if ignored := [each.strip() for each in options.fixed("ignoreFields").split(",") if each.strip()]:
-        chain.add("select", {"drop": ignored})
+        chain.add("select", {"drop": ignored, "optional": True})
     applies_changes = options.flag("cdcData")
     if applies_changes and chain.flow.follows_gap:
         chain.flow = replace(chain.flow, is_changelog=True)

@@ -148,7 +148,8 @@ def _rename(chain: Chain, old: Path, new: Path, *, replaces: bool, may_lack: boo
         named = {name.lower() for each in last.get("rename", ()) for name in each.values()}
         if not named or named & {source.lower(), target.lower()}:
             chain.add("select", last := {"drop": [], "rename": []})
-        last["drop"] += dropped
+        if dropped:
+            last |= {"drop": [*last["drop"], *dropped], "optional": True}
         last["rename"].append({"from": source, "to": target})
         chain.mark(target, is_document=source in flow.documents)
 

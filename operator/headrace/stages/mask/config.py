@@ -1,17 +1,18 @@
 """The options of `mask`, and the steps that follow from them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Self
 
 from pydantic import Field, model_validator
 
 from headrace.api.model import ObjectName
-from headrace.plugin.config import ColumnFlow, Expression, FieldName, Options, StepsConfig, fields_in
+from headrace.plugin.config import ColumnFlow, Expression, FieldName, Options, fields_in
 from headrace.plugin.context import Context
 from headrace.plugin.covers import Cover, Strength
 from headrace.plugin.errors import StageError
-from headrace.plugin.fields import fields_named, spellings
+from headrace.plugin.fields import spellings
+from headrace.plugin.hiding import Hidden, HidingConfig, matches_nothing
 from headrace.plugin.sql import enclosed, identifier
 from headrace.plugin.steps import Assign, Failure, Fields, Project, Step
 from headrace.plugin.suggest import did_you_mean
@@ -34,7 +35,10 @@ _STRENGTHS = {
 
 class MaskedField(Options):
     name: FieldName = Field(description="The field, in any case.")
-    table: str | None = Field(default=None, description="Only in this table, such as public.customers.")
+    table: str | None = Field(
+        default=None,
+        description="Only in this table, such as public.customers, or in those that match * and ?.",
+    )
     method: Method = Field(
         description="Hash: SHA-256 in hex. Hmac: the same with a secret key. HashSkipFirst: the first "
         "characters, then the hash of the rest. SkipEnds: stars between the first and last characters. "
@@ -46,13 +50,16 @@ class MaskedField(Options):
         default=None, ge=1, le=64, description="How many characters HashSkipFirst and SkipEnds leave."
     )
     paths: list[FieldName] = Field(
-        default=[], description="Mask only these parts of a JSON value, such as a/b/0."
+        default=[], description="Mask only these parts of a JSON value, such as a/b/0, in any case."
     )
     when: Expression | None = Field(
         default=None,
         description="A SQL condition on the unmasked record. Only false leaves the value as it is.",
     )
-    optional: bool = Field(default=False, description="Go on if there is no such field or table.")
+    optional: bool = Field(
+        default=False,
+        description="Go on with input that lacks the field or a path. Of tables, some must have the field.",
+    )
 
     @model_validator(mode="after")
     def _keep_fits_method(self) -> Self:
@@ -64,17 +71,19 @@ class MaskedField(Options):
             raise ValueError("a path names keys and list positions, and has no wildcards")
         return self
 
-    def targets(self, fields: Fields, context: Context) -> list[str]:
+    def hidden(self) -> Hidden:
+        return Hidden(self.name, tuple(self.paths), self.table, self.when, self.optional)
+
+    def targets(self, fields: Fields, context: Context, masked: Collection[str]) -> list[str]:
         table = fields.table
-        if self.table and not (table and self.table.lower() == table.name.lower()):
-            known = context.catalog.tables() if table else frozenset()
-            if known is not None and not fields_named(self.table, known):
-                self._miss(f"no origin reads a table '{self.table}' to mask{did_you_mean(self.table, known)}")
+        if not self.hidden().applies_to(table and table.name):
+            is_exposed = bool(spellings(self.name, fields) and not spellings(self.name, masked))
+            self._check_table(context.catalog.tables() if table else frozenset(), is_exposed=is_exposed)
             return []
-        found = spellings(self.name, fields)
-        if not found:
+        found = spellings(self.name, fields, context.catalog.repeats)
+        if not (found or self.optional):
             holder = f"{table.name} has" if table else "the records have"
-            self._miss(f"{holder} no field '{self.name}' to mask{did_you_mean(self.name, fields)}")
+            raise matches_nothing(f"{holder} no field '{self.name}' to mask{did_you_mean(self.name, fields)}")
         is_distinct = self.method in KEY_METHODS and not (self.when or self.paths)
         if table and not is_distinct and set(found) & set(table.keys):
             raise StageError(
@@ -84,12 +93,15 @@ class MaskedField(Options):
             )
         return found
 
-    def _miss(self, message: str) -> None:
+    def _check_table(self, known: frozenset[str] | None, *, is_exposed: bool) -> None:
+        if known is None or any(map(self.hidden().applies_to, known)):
+            return
+        problem = f"no origin reads a table '{self.table}' to mask{did_you_mean(self.table or '', known)}"
+        if is_exposed:
+            advice = f"Other records have '{self.name}' in clear, so correct the table, or remove the entry"
+            raise matches_nothing(problem, advice)
         if not self.optional:
-            advice = "If only some input has it, set optional: true"
-            raise StageError(
-                f"{message}{'' if message.endswith('?') else '.'} {advice}", reason="MaskMatchesNothing"
-            )
+            raise matches_nothing(problem)
 
     def covers(self) -> Iterator[Cover]:
         reads = fields_in(self.expr) if self.expr else frozenset()
@@ -125,7 +137,7 @@ class MaskedField(Options):
         )
 
 
-class Mask(StepsConfig):
+class Mask(HidingConfig):
     """Hides the values of fields. Error records of this and earlier stages leave those fields out."""
 
     fields: list[MaskedField] = Field(min_length=1, description="The fields and how to mask them.")
@@ -141,6 +153,9 @@ class Mask(StepsConfig):
 
     def connections(self) -> Mapping[str, tuple[str, ...]]:
         return {self.connection: ("generic",)} if self.connection else {}
+
+    def hidden(self) -> list[Hidden]:
+        return [field.hidden() for field in self.fields]
 
     def column_flow(self) -> ColumnFlow:
         flow = ColumnFlow.in_place(field.name for field in self.fields)
@@ -160,8 +175,9 @@ class Mask(StepsConfig):
         conditions: list[Step] = []
         masks: list[Step] = []
         types, key = dict(fields), self._key(context)
+        masked = [each.name for each in self.hidden() if each.applies_to(fields.table and fields.table.name)]
         for index, field in enumerate(self.fields):
-            targets, unless = field.targets(fields, context), None
+            targets, unless = field.targets(fields, context, masked), None
             if field.when and targets:
                 unless = f"_hr_unmasked_{index}"
                 failure = Failure.of_expression(field.when)

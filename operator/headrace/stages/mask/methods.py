@@ -7,6 +7,7 @@ from typing import Literal
 from headrace.plugin import json_sql
 from headrace.plugin.casts import NULL_TYPE, as_lasting_text, is_moment, is_nested, is_number
 from headrace.plugin.errors import StageError
+from headrace.plugin.sql import literal
 
 Method = Literal["Hash", "Hmac", "HashSkipFirst", "SkipEnds", "Hidden", "SetNull", "Number", "Date", "Custom"]
 TEXT_METHODS = ("Hash", "Hmac", "HashSkipFirst", "SkipEnds", "Hidden", "Custom")
@@ -41,10 +42,20 @@ class Masker:
 
     def at_path(self, document: str, path: str) -> str:
         """For a document that `open_document` made. A path that it lacks changes nothing."""
-        pointer, text = json_sql.pointer(path), json_sql.text_at(document, path)
+        *holders, last = path.strip("/").split("/")
+        pointers = "['']"
+        for key in holders:
+            pointers = _pointers_to(key, document, pointers)
+        # A pointer reaches only the first of two equal keys, so such a document is made to fail.
+        is_ambiguous = f"len({pointers}) > list_unique({pointers})" if holders else "false"
+        whole = f"CAST(CASE WHEN {is_ambiguous} THEN '' ELSE CAST({document} AS VARCHAR) END AS JSON)"
+        so_far = "CAST(_hr_so_far AS JSON)"
+        text = json_sql.text_at_pointer(so_far, "_hr_at")
         masked = {"SetNull": "NULL", "Number": "0"}.get(self.method) or self.value(text, "VARCHAR")
-        replaced = f"json_replace({document}, {pointer}, coalesce(to_json({masked}), 'null'))"
-        return f"CASE WHEN json_exists({document}, {pointer}) THEN {replaced} ELSE {document} END"
+        replaced = f"CAST(json_replace({so_far}, _hr_at, coalesce(to_json({masked}), 'null')) AS VARCHAR)"
+        places = f"list_distinct({_pointers_to(last, document, pointers)})"
+        step = f"lambda _hr_so_far, _hr_at: {replaced}"
+        return f"CAST(list_reduce({places}, {step}, CAST({whole} AS VARCHAR)) AS JSON)"
 
     def _text(self, text: str) -> str:
         keep = self.keep
@@ -61,6 +72,16 @@ class Masker:
                 return f"CASE WHEN {hidden} > 0 THEN {ends} ELSE repeat('*', length({text})) END"
             case _:
                 return "'hidden'"
+
+
+def _pointers_to(key: str, document: str, holders: str) -> str:
+    """A list of the pointers to this key, in any case, or to this position, within any of the holders."""
+    wanted = literal(key)
+    keys = f"list_filter(json_keys({document}, _hr_in), lambda _hr_key: lower(_hr_key) = lower({wanted}))"
+    if key.isdigit():
+        keys = f"CASE WHEN json_exists({document}, _hr_in || '/' || {wanted}) THEN [{wanted}] END"
+    pointers = f"list_transform({keys}, lambda _hr_key: _hr_in || '/' || replace(_hr_key, '~', '~0'))"
+    return f"flatten(list_transform({holders}, lambda _hr_in: {pointers}))"
 
 
 def open_document(value: str, type_: str) -> str:

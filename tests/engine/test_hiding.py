@@ -1,0 +1,313 @@
+"""A mask or a drop that has lost its field stops the run, and the edit that it names settles that."""
+
+import json
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import yaml
+
+from headrace.plugin.tables import TableInfo, with_table
+from tests.support.engine import Rig, transform
+
+MASK = "{type: mask, config: {fields: [{name: email, method: Hidden}]}}"
+DROP = "{type: select, config: {drop: [email]}}"
+PATH = "{type: mask, config: {fields: [{name: user, paths: [email], method: Hidden}]}}"
+REFUSED = "MaskMatchesNothing"
+
+
+class Site:
+    def __init__(self, folder, *stages, reading=None):
+        self.folder, self.reading = folder, reading or {}
+        self.rig = Rig(folder, {})
+        self.use(*stages)
+
+    def use(self, *stages):
+        wired = [{"name": "in", "type": "files.read", "config": {"path": "in", **self.reading}}]
+        for index, stage in enumerate(map(yaml.safe_load, stages)):
+            wired.append({"name": f"s{index}", "inputs": [wired[-1]["name"]], **stage})
+        out = {"path": "out/data", "includeMetadata": ["_hr_source"]}
+        for name, lane, config in (
+            ("out", wired[-1]["name"], out),
+            ("rejects", "*.errors", {"path": "out/rejects"}),
+            ("diary", "in.events", {"path": "out/events"}),
+        ):
+            wired.append({"name": name, "type": "files.write", "inputs": [lane], "config": config})
+        self.rig.pipeline = {"stages": wired}
+
+    def put(self, name, *content):
+        (file := self.folder / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+        if name.endswith(".parquet"):
+            pq.write_table(pa.Table.from_pylist(content), file)
+        else:
+            file.write_text("".join((x if isinstance(x, str) else json.dumps(x)) + "\n" for x in content))
+        return self
+
+    def run(self):
+        """The reason of its failure, if any. No run may show the secret."""
+        self.rig.arrange(new_run=True)
+        self.report = self.rig.engine()
+        written = [file.read_text() for file in (self.folder / "out").rglob("*") if file.is_file()]
+        assert "SECRET" not in f"{written} {self.report}"
+        return self.report.reason
+
+    def rows(self, folder="data"):
+        return self.rig.lines(f"out/{folder}")
+
+
+OLD, NEW = {"id": 1, "email": "SECRET"}, {"id": 2, "E-Mail": "SECRET"}
+RENAMES = {
+    "csv": ("csv", ["id,email", "1,SECRET"], ["id,E-Mail", "2,SECRET"]),
+    "no header": ("csv", ["id,email", "1,SECRET"], ["2,SECRET", "3,SECRET"]),
+    "json": ("jsonl", [OLD], [NEW]),
+    "amid json": ("jsonl", [OLD], [OLD, NEW, OLD]),
+    "parquet": ("parquet", [OLD], [NEW]),
+}
+
+
+@pytest.mark.parametrize("stage", [MASK, DROP])
+@pytest.mark.parametrize("kind", RENAMES)
+def test_a_renamed_field_is_refused_on_each_try(tmp_path, kind, stage):
+    suffix, first, second = RENAMES[kind]
+    site = Site(tmp_path, stage).put(f"a.{suffix}", *first)
+    assert site.run() is None
+    site.put(f"b.{suffix}", *second)
+    assert [site.run(), site.run()] == [REFUSED] * 2
+    assert len(site.rows()) == 1
+    assert ("'E-Mail'" in site.report.message) == (kind != "no header")
+
+
+def test_the_named_edit_settles_a_rename_within_the_first_run(tmp_path):
+    site = Site(tmp_path, MASK).put("a.jsonl", OLD, NEW)
+    assert site.run() == REFUSED
+    fields = [{"name": name, "method": "Hidden", "optional": True} for name in ("email", "E-Mail")]
+    site.use(json.dumps({"type": "mask", "config": {"fields": fields}}))
+    assert site.run() is None
+    assert [row["id"] for row in site.rows()] == [1, 2]
+
+
+def test_a_mask_that_is_added_after_the_rename_is_refused(tmp_path):
+    site = Site(tmp_path).put("a.csv", "id,email", "1,x").put("b.csv", "id,E-Mail", "2,y")
+    site.run()
+    site.use(MASK)
+    assert site.put("c.csv", "id,E-Mail", "3,SECRET").run() == REFUSED
+
+
+def masking(name):
+    return MASK.replace("email", name)
+
+
+@pytest.mark.parametrize(
+    "stages",
+    [
+        ["{type: compute, config: {fields: [{name: email, expr: \"coalesce(email, '')\"}]}}", MASK],
+        ["{type: select, config: {rename: [{from: email, to: who}]}}", masking("who")],
+        ["{type: select, config: {renameAll: 'reverse(name)'}}", masking("liame")],
+        ["{type: dedupe, config: {keys: [id]}}", MASK],
+        ["{type: sql, config: {query: 'SELECT *, 1 AS one FROM \"in\"'}}", MASK],
+        ['{type: python, config: {code: "def transform(record, emit):\\n    emit(record)"}}', MASK],
+        ["{type: filter, requiredFields: [email], config: {where: 'true'}}", MASK],
+    ],
+)
+def test_no_stage_in_between_hides_a_rename(tmp_path, stages):
+    site = Site(tmp_path, *stages).put("a.jsonl", OLD)
+    assert site.run() is None
+    assert site.put("b.jsonl", NEW).run() == REFUSED
+
+
+@pytest.mark.parametrize(
+    ("stages", "wrap"),
+    [
+        ([PATH], lambda user: user),
+        ([PATH], json.dumps),
+        (["{type: flatten}", masking("user_email")], lambda user: user),
+        (["{type: explode, config: {field: user}}", PATH], lambda user: [user]),
+    ],
+)
+def test_a_renamed_member_is_refused(tmp_path, stages, wrap):
+    site = Site(tmp_path, *stages).put("a.jsonl", {"user": wrap(OLD)})
+    assert site.run() is None
+    later = ({"id": 3}, {"email": None, "phone": "1"}, OLD | {"age": 3})
+    assert site.put("b.jsonl", *({"user": wrap(each)} for each in later), {"user": None}).run() is None
+    assert site.put("c.jsonl", {"user": wrap(OLD)}, {"user": wrap(NEW)}).run() == REFUSED
+
+
+@pytest.mark.parametrize(
+    ("suffix", "second"),
+    [
+        ("csv", ["id,email,note", "2,SECRET,x"]),
+        ("csv", ["id,email,note", "2,,x"]),
+        ("csv", ["id", "2"]),
+        ("jsonl", [{"id": 2}]),
+        ("jsonl", ["", "{broken", OLD, {"id": 2, "email": None, "note": "x"}]),
+        ("jsonl", [{"id": 2, "note": "x"}, OLD | {"note": "y"}]),
+    ],
+)
+def test_a_field_may_come_and_a_field_may_go(tmp_path, suffix, second):
+    site = Site(tmp_path, MASK).put(f"a.{suffix}", *RENAMES[suffix.removesuffix("l")][1])
+    assert site.run() is None
+    assert site.put(f"b.{suffix}", *second).run() is None
+    assert 2 in [row["id"] for row in site.rows()]
+    assert not any("_hr_line" in row for row in site.rows())
+
+
+@pytest.mark.parametrize(
+    "stages",
+    [
+        ["{type: filter, config: {where: \"kind = 'signup'\"}}", MASK],
+        [MASK.replace("Hidden", "Hidden, when: kind = 'signup'")],
+    ],
+)
+def test_records_that_the_mask_is_not_meant_for_may_differ(tmp_path, stages):
+    site = Site(tmp_path, *stages).put("a.jsonl", OLD | {"kind": "signup"}, {"kind": "click", "url": "/"})
+    assert site.run() is None
+
+
+def test_a_renamed_column_is_refused_behind_a_stage_that_fills_it_in(tmp_path):
+    batches = [with_table(pa.Table.from_pylist([each]), TableInfo(name="public.a")) for each in (OLD, NEW)]
+    lowered = "{type: compute, config: {fields: [{name: email, expr: lower(email)}]}}"
+    result = transform(tmp_path, batches, lowered, MASK)
+    assert (result.report.reason, "SECRET" in str(result.out)) == (REFUSED, False)
+
+
+@pytest.mark.parametrize("stage", [MASK, DROP])
+def test_a_repeated_header_is_hidden_and_a_numbered_one_is_not(tmp_path, stage):
+    site = Site(tmp_path, stage).put("a.csv", "id,email,email,email_2,EMAIL", "1,SECRET,SECRET,kept,SECRET")
+    assert site.run() is None
+    assert site.rows()[0]["email_2"] == "kept"
+
+
+def test_a_repeat_that_a_rename_leaves_behind_is_refused(tmp_path):
+    site = Site(tmp_path, "{type: select, config: {rename: [{from: email, to: who}]}}", masking("who"))
+    assert site.put("a.csv", "id,email,email", "1,SECRET,SECRET").run() == REFUSED
+    assert "'email_2'" in site.report.message
+
+
+def test_a_path_matches_each_case_and_repeat_or_the_record_fails(tmp_path):
+    texts = [
+        '{"A":{"Email":"SECRET","EMAIL":"SECRET"},"a":{"email":"SECRET","email":"SECRET"}}',
+        '{"a":{"email":"SECRET"},"a":{"email":"SECRET"}}',
+    ]
+    site = Site(tmp_path, PATH.replace("[email]", "[a/eMail]")).put("a.jsonl", *({"user": x} for x in texts))
+    assert site.run() is None
+    assert site.rows()[0]["user"] == '{"A":{"Email":"hidden","EMAIL":"hidden"},"a":{"email":"hidden"}}'
+    assert [error["code"] for error in site.rows("rejects")] == ["MaskFailed"]
+
+
+@pytest.mark.parametrize(
+    ("stage", "excused"),
+    [
+        (PATH.replace("email", "emial"), PATH.replace("email]", "emial], optional: true")),
+        (DROP.replace("email", "emial"), DROP.replace("email]", "emial], optional: true")),
+    ],
+)
+def test_what_matches_nothing_fails_unless_it_is_optional(tmp_path, stage, excused):
+    site = Site(tmp_path, stage).put("a.jsonl", {"user": {"email": "x"}})
+    assert site.run() == REFUSED
+    site.use(excused)
+    assert (site.run(), len(site.rows())) == (None, 1)
+
+
+def tables(**columns):
+    return [
+        with_table(pa.table({column: ["clear"]}), TableInfo(name=f"public.{name}"))
+        for name, column in columns.items()
+    ]
+
+
+@pytest.mark.parametrize("stage", [DROP, MASK.replace("Hidden", "Hidden, optional: true")])
+def test_some_tables_may_lack_the_field_but_not_all(tmp_path, stage):
+    assert transform(tmp_path, tables(a="id", b="email", c="id"), stage).report.reason is None
+    assert transform(tmp_path, tables(a="id", b="mail"), stage).report.reason == REFUSED
+
+
+def test_a_table_may_be_a_pattern(tmp_path):
+    stage = MASK.replace("Hidden", "Hidden, table: 'PUBLIC.user*'")
+    result = transform(tmp_path, tables(users="email", user_log="email", staff="email"), stage)
+    assert [row["email"] for row in result.out] == ["hidden", "hidden", "clear"]
+
+
+def test_optional_excuses_no_misspelt_table_that_leaves_the_field_in_clear(tmp_path):
+    stage = MASK.replace("Hidden", "Hidden, table: public.user, optional: true")
+    assert transform(tmp_path, tables(users="email"), stage).report.reason == REFUSED
+    assert transform(tmp_path, tables(orders="id"), stage).report.reason is None
+
+
+# Error records.
+
+TYPED = "{type: convert, config: {fields: [{name: qty, type: INTEGER}]}}"
+COPY = "{type: compute, config: {fields: [{name: email, expr: u.mail}]}}"
+COPY_IN_CODE = (
+    "{type: python, config: {code: \"def transform(r, emit):\\n    emit(r | {'spare': r['email']})\"}}"
+)
+
+
+@pytest.mark.parametrize(
+    ("record", "stages"),
+    [
+        (OLD, [TYPED, DROP]),
+        (
+            {"u": {"mail": "SECRET"}},
+            [COPY, "{type: flatten}", TYPED, "{type: select, config: {keep: [qty, email]}}", MASK],
+        ),
+        (OLD, ["{type: select, config: {renameAll: upper(name)}}", TYPED, MASK]),
+        (OLD, [COPY_IN_CODE, TYPED, MASK, "{type: select, config: {keep: [qty, email]}}"]),
+        (OLD, ["{type: sql, config: {query: 'SELECT *, email AS spare FROM \"in\"'}}", TYPED, MASK]),
+        (
+            OLD,
+            [
+                "{type: aggregate, config: {groupBy: [email, qty], fields: [{name: low, expr: min(email)}]}}",
+                TYPED,
+                MASK,
+            ],
+        ),
+    ],
+)
+def test_an_error_record_keeps_only_what_is_proved_harmless(tmp_path, record, stages):
+    site = Site(tmp_path, *stages, reading={"read": "New"}).put("a.jsonl", record | {"qty": "bad"})
+    assert site.run() is None
+    (error,) = site.rows("rejects")
+    assert {name.lower(): value for name, value in error["record"].items()}["qty"] == "bad"
+
+
+def test_the_errors_of_another_branch_leave_the_field_out(tmp_path):
+    site = Site(tmp_path, "{type: dedupe, config: {keys: [id]}}", MASK).put(
+        "a.jsonl", *[OLD | {"qty": "x"}] * 2
+    )
+    site.rig.pipeline["stages"] += [
+        {"name": "typed", "inputs": ["s0.duplicates"], **yaml.safe_load(TYPED)},
+        {"name": "gone", "type": "discard", "inputs": ["typed"]},
+    ]
+    assert site.run() is None
+    assert [error["record"] for error in site.rows("rejects")] == [{"id": 1, "qty": "x"}]
+
+
+def test_the_errors_before_a_join_leave_out_the_key_that_equals_a_masked_one(tmp_path):
+    join = "{type: join, inputs: [s0, users], config: {inputs: [{name: users, keys: [email]}, {name: s0, keys: [mail]}], fields: [{name: email, input: users}, {name: qty, input: s0}]}}"  # noqa: E501
+    site = Site(tmp_path, TYPED, join, MASK, reading={"read": "New"})
+    site.rig.pipeline["stages"].append({"name": "users", "type": "inline", "config": {"records": [OLD]}})
+    assert site.put("a.jsonl", {"mail": "SECRET", "qty": "bad"}, {"mail": "SECRET", "qty": "1"}).run() is None
+    assert [error["record"] for error in site.rows("rejects")] == [{"qty": "bad"}]
+
+
+@pytest.mark.parametrize("on_error", ["Route", "Fail"])
+def test_the_name_of_a_folder_does_not_give_the_value_away(tmp_path, on_error, capsys):
+    site = Site(tmp_path, TYPED.replace("config", f"onError: {on_error}, config"), MASK)
+    site.put("day=1/email=SECRET/a.jsonl", {"qty": "1"}, {"qty": "bad"}, "{").put("email=SECRET/empty.jsonl")
+    site.run()
+    said = f"{site.report.message} {site.rows('rejects')}"
+    assert "in/day=1/email=***/a.jsonl" in said
+    assert "SECRET" not in str(capsys.readouterr())
+
+
+def test_the_name_of_a_file_is_left_out_if_the_field_is_made_of_it(tmp_path):
+    named = "{type: compute, config: {fields: [{name: email, expr: parse_filename(_hr_source)}]}}"
+    site = Site(tmp_path, TYPED, named, MASK).put("SECRET.jsonl", {"qty": "1"}, {"qty": "bad"}, "{")
+    assert (site.run(), len(site.rows()), len(site.rows("rejects"))) == (None, 1, 2)
+
+
+def test_an_event_time_that_is_masked_is_left_out_of_the_metadata(tmp_path):
+    site = Site(tmp_path, TYPED, masking("born"), reading={"eventTime": {"field": "born"}})
+    site.put("a.jsonl", {"born": "1984-05-06T00:00:00Z", "qty": "bad"}).run()
+    (error,) = site.rows("rejects")
+    assert "1984-05" not in str(error)
