@@ -10,9 +10,13 @@ import pytest
     [
         (pa.array([1], pa.int32()), pa.array([2**40]), [1, 2**40]),
         (pa.array([1]), pa.array([2.5]), [1, 2.5]),
-        (pa.array([2.5]), pa.array([2**53 + 1]), [2.5, "9007199254740993"]),
+        (pa.array([2.5]), pa.array([2**53 + 1]), [2.5, 2**53 + 1]),
         (pa.array([-1]), pa.array([2**64 - 1], pa.uint64()), [-1, 2**64 - 1]),
-        (pa.array([0.5]), pa.array([Decimal("0.10000000000000000001")]), [0.5, "0.10000000000000000001"]),
+        (
+            pa.array([0.5]),
+            pa.array([Decimal("0.10000000000000000001")]),
+            [0.5, Decimal("0.10000000000000000001")],
+        ),
         (pa.array([Decimal("100.5")]), pa.array([Decimal("0.125")]), [Decimal("100.5"), Decimal("0.125")]),
         (pa.array(["a"]).dictionary_encode(), pa.array([7]), ["a", "7"]),
         (pa.nulls(1), pa.array(["a"]), [None, "a"]),

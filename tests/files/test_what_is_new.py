@@ -204,6 +204,41 @@ def test_files_that_come_and_go_do_not_fill_the_checkpoint(lake, monkeypatch):
     assert lake.read(".", read).tracked == ["20.jsonl"]
 
 
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_touched_file_is_not_read_again_for_a_new_encoding(lake, pack):
+    path = lake.put("a.csv", pack("city\nŁódź\n".encode("cp1250")))
+    first = lake.read(".")
+    os.utime(path, (1, 1))
+    assert lake.read(".", first, encoding="cp1250").rows == []
+
+
+def test_a_file_that_was_refused_whole_is_tried_again_with_new_options(lake):
+    lake.put("a.json", '{"rows": [{"n": 1}]}')
+    lake.put("b.jsonl", lines(2))
+    first = lake.read(".", recordsField="data")
+    again = lake.read(".", first, recordsField="data")
+    assert (first.places, again.unparsed) == (["a.json:1"], [])
+    assert lake.read(".", again, recordsField="rows").column("n") == [1]
+
+
+@pytest.mark.parametrize(("more", "found"), [("5\n3,30\n", [25, 30]), ("\r\n3,30\n", [30])])
+def test_a_row_that_was_read_before_it_was_whole_is_read_again(lake, more, found):
+    lake.put("a.csv", "id,n\n1,10\n2,2")
+    first = lake.read(".")
+    lake.append("a.csv", more)
+    second = lake.read(".", first)
+    assert (second.column("n"), second.unparsed, lake.read(".", second).rows) == (found, [], [])
+
+
+@pytest.mark.parametrize(("name", "is_missing"), [("a.parquet", True), ("a.json", True), ("a.jsonl", False)])
+def test_a_file_that_is_yet_to_be_written_is_no_empty_source(lake, name, is_missing):
+    lake.put(name, "")
+    for options, expected in [({}, is_missing), ({"allowNoFiles": True}, False)]:
+        origin = lake.origin(".", **options)
+        list(origin.read(Position()))
+        assert bool(origin.missing) == expected
+
+
 def as_stored_by_0_1_0(lake, read):
     """Seven values to an entry, with the file's time as its version, and only the ends of Parquet checked."""
     splits = json.loads(json.dumps(read.position.splits))

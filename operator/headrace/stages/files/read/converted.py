@@ -20,10 +20,12 @@ from headrace.stages.files.storage import StoredFile
 class ConvertedFile(InputFile):
     """None of a damaged file is read, since it may only be unfinished."""
 
+    is_converted = True
+
     def __init__(
         self, handle: BinaryIO, file: StoredFile, reading: Reading, cleanup: ExitStack, *, is_xml: bool
     ) -> None:
-        self._handle = handle
+        super().__init__(handle)
         self._file = file
         self._reading = reading
         self._cleanup = cleanup
@@ -31,9 +33,6 @@ class ConvertedFile(InputFile):
 
     def holds(self, entry: Entry, *, quickly: bool = False) -> bool:
         return self._text_file.holds(entry)
-
-    def rest(self, entry: Entry) -> int:
-        return self._text_file.rest(entry)
 
     def blocks(self, entry: Entry, *, final: bool) -> Iterator[Block]:
         yield from self._text_file.blocks(entry, final=final)

@@ -3,11 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import BinaryIO
+
+from zlib_ng.zlib_ng import crc32
 
 from headrace.plugin.batch import Batch, Unparsed
 from headrace.stages.files.read.offsets import Entry
 
 UNREADABLE = "UnreadableFile"
+_CHUNK_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,11 @@ class InputFile(ABC):
     is_waiting = False
     # Of a file that can be renamed. See `rotation.identity`.
     identity = 0
+    # Whether it is unpacked or transcoded before it is read.
+    is_converted = False
+
+    def __init__(self, handle: BinaryIO) -> None:
+        self._handle = handle
 
     @abstractmethod
     def holds(self, entry: Entry, *, quickly: bool = False) -> bool:
@@ -37,9 +47,30 @@ class InputFile(ABC):
         """That of an entry which it holds, as it is computed today."""
         return entry.crc
 
-    def rest(self, entry: Entry) -> int:
-        """The checksum of what the entry's own does not cover."""
-        return 0
+    @cached_property
+    def stored_checksum(self) -> int:
+        """Of all its bytes as they are stored, which no option changes."""
+        return self._checksum_from(0)
+
+    def _checksum_from(self, crc: int) -> int:
+        place = self._handle.tell()
+        self._handle.seek(0)
+        while data := self._handle.read(_CHUNK_BYTES):
+            crc = crc32(data, crc)
+        self._handle.seek(place)
+        return crc
+
+    def is_same_as(self, entry: Entry) -> bool:
+        """Whether it has the very bytes that the entry finished. False may mean that it cannot tell."""
+        return self.stored_checksum == (entry.stored or entry.crc)
+
+    def sealed(self, entry: Entry) -> int:
+        """What an entry that has finished it is to have as `stored`."""
+        return 0 if self.is_covered_by(entry) else self.stored_checksum
+
+    def is_covered_by(self, entry: Entry) -> bool:
+        """Whether the entry's own checksum is of all its stored bytes."""
+        return False
 
     def part_read(self, entry: Entry) -> Entry | None:
         """If it is shorter than what the entry has read, an entry for as much as is proved to be read."""

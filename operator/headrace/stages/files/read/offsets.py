@@ -38,8 +38,8 @@ class Entry(NamedTuple):
     rotated: bool = False
     # What tells that a file under another name is this one. See `rotation.identity`.
     identity: int = 0
-    # The checksum of what followed `offset` and made no record.
-    rest: int = 0
+    # The checksum of the finished file as it is stored, unless that is `crc`.
+    stored: int = 0
     # Since when the file has not been found, and whether another has taken its path.
     missing_since: int = 0
     replaced: bool = False

@@ -2,6 +2,7 @@
 
 import base64
 import time
+import zlib
 from collections.abc import Generator, Iterator, Sequence
 from itertools import accumulate
 
@@ -31,6 +32,17 @@ _IDLE_FACTOR = 100
 _LONGEST_PAUSE = 30.0
 # While following, how long one file is read before the others have a turn.
 _TURN_SECONDS = 30.0
+_DECODING = {
+    "format",
+    "columns",
+    "encoding",
+    "records_field",
+    "sheet",
+    "delimiter",
+    "quote",
+    "header",
+    "skip_rows",
+}
 
 
 class FilesOrigin(Origin):
@@ -44,6 +56,7 @@ class FilesOrigin(Origin):
         self._source = Source(open_storage(connection, context.mounts), self._reading)
         self._offsets = Offsets(Position(), context.writer)
         self._memory: Json = None
+        self._options = zlib.crc32(config.model_dump_json(include=_DECODING, exclude_defaults=True).encode())
         self._following_since: float | None = None
         # Files whose end is incomplete.
         self._waiting: set[StoredFile] = set()
@@ -68,6 +81,12 @@ class FilesOrigin(Origin):
                 self.missing = f"{problem}. If that is an empty source, set allowNoFiles: true"
         if empty := [paths.printable(file.path) for file in selected if not file.size]:
             self._context.warn(f"'{empty[0]}' is empty" + f", like {len(empty) - 1} more" * (len(empty) > 1))
+        unwritten = next((file for file in selected if self._source.is_unwritten(file)), None)
+        if unwritten and not self._config.allow_no_files:
+            self.missing = (
+                f"'{paths.printable(unwritten.path)}' has no bytes, which no file of its format has. "
+                "If it stands for no records, set allowNoFiles: true"
+            )
         yield from self._read_all(tracker.plan(selected))
 
     def _follow(self, tracker: Tracker) -> Iterator[Emission]:
@@ -117,8 +136,13 @@ class FilesOrigin(Origin):
         begun = entry or Entry(file.path, task.key)
         begun = begun._replace(size=-1, version=UNPROVED * (not begun.is_proved), identity=opened.identity)
 
-        def finished(last: Entry) -> Entry:
-            return last._replace(size=file.size, version=task.version, rest=opened.rest(last))
+        # Taken first, or a rewrite meanwhile would pass for read. A bucket's ETag makes it needless.
+        on_disk = self._source.storage.files_can_grow
+        stored = opened.stored_checksum if opened.is_converted and on_disk else 0
+
+        def finished(last: Entry, *, is_refused: bool = False) -> Entry:
+            sealed = stored or (opened.sealed(last) if on_disk or is_refused else 0)
+            return last._replace(size=file.size, version=task.version, stored=sealed)
 
         skip = begun.within[2] if begun.within else 0
         self._events += [] if entry else [Event("new-file", paths.printable(file.path))]
@@ -126,7 +150,7 @@ class FilesOrigin(Origin):
         for block in opened.blocks(begun, final=self._is_final(file)):
             for after, records, unparsed in self._slices(block, file, skip):
                 if block.is_last:
-                    after = finished(after)
+                    after = finished(after, is_refused=True)
                 self._offsets.swap(entry, entry := after)
                 self._records_read[file.path] = self._records_read.get(file.path, 0) + len(records or ())
                 yield self._emission(records, unparsed)
@@ -176,7 +200,10 @@ class FilesOrigin(Origin):
         )
 
     def _remembered(self) -> Json:
-        memory = kinds.dump(self._reading.kinds) | {"mostFiles": self._offsets.most_files}
+        memory = kinds.dump(self._reading.kinds) | {
+            "mostFiles": self._offsets.most_files,
+            "options": self._options,
+        }
         if self._reading.parquet is not None:
             memory["parquet"] = base64.b64encode(self._reading.parquet.serialize()).decode()
         if self._following_since is not None:
@@ -187,6 +214,10 @@ class FilesOrigin(Origin):
         self._offsets = Offsets(start, self._context.writer)
         self._memory = memory = start.memory or {"fields": []}
         self._reading.kinds = kinds.load(memory)
+        if memory.get("options", self._options) != self._options:
+            # The new options may be just what a file needed of which nothing could be read.
+            for entry in (each for each in self._offsets if not each.offset):
+                self._offsets.swap(entry, None)
         if "parquet" in memory:
             self._reading.parquet = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(memory["parquet"])))
         if self._config.follow:

@@ -12,7 +12,7 @@ from zlib_ng.zlib_ng import crc32
 
 from headrace.plugin.batch import Batch, Unparsed, with_absent
 from headrace.plugin.fields import fields_named
-from headrace.plugin.text import Renderer, plain
+from headrace.plugin.text import Renderer, is_number, plain
 from headrace.stages.decoding.declared import distinct_names
 from headrace.stages.decoding.known_fields import carried, remembered
 from headrace.stages.files.paths import printable
@@ -30,8 +30,8 @@ class ParquetFile(InputFile):
     format_name = "Parquet"
 
     def __init__(self, handle: BinaryIO, file: StoredFile, reading: Reading, *, is_remote: bool) -> None:
+        super().__init__(handle)
         self._is_remote = is_remote
-        self._handle = handle
         self._file = file
         self._reading = reading
         self._rows = 0
@@ -44,17 +44,19 @@ class ParquetFile(InputFile):
     def checksum(self, entry: Entry) -> int:
         return self._fingerprint
 
+    def is_same_as(self, entry: Entry) -> bool:
+        return entry.crc == self._fingerprint
+
+    def is_covered_by(self, entry: Entry) -> bool:
+        return True
+
     def share_before(self, entry: Entry) -> float:
         return entry.offset / self._rows if self._rows else 0
 
     @cached_property
     def _fingerprint(self) -> int:
         """Of every byte: a corrected value need not show in the footer."""
-        crc = self._handle.seek(0, io.SEEK_END) & 0xFFFFFFFF
-        self._handle.seek(0)
-        while data := self._handle.read(_SAMPLE_BYTES):
-            crc = crc32(data, crc)
-        return crc
+        return self._checksum_from(self._handle.seek(0, io.SEEK_END) & 0xFFFFFFFF)
 
     def _sampled_ends(self) -> int:
         crc = size = self._handle.seek(0, io.SEEK_END)
@@ -127,6 +129,9 @@ class ParquetFile(InputFile):
         for common in _common_types(settled, column.type):
             with suppress(pa.ArrowException):
                 return column.cast(common)
+        # As text, numbers would be compared and sorted wrongly.
+        if is_number(settled) and is_number(column.type):
+            return column
         self._reading.warn(f"files disagree on the type of '{name}', so it goes on as text; see columnTypes")
         return Renderer().text(column)
 

@@ -65,6 +65,10 @@ class Source:
         is_listed = path == self._path or (is_inside and paths.matches(pattern, paths.relative(path, folder)))
         return is_listed and self._is_matched(path)
 
+    def is_unwritten(self, file: StoredFile) -> bool:
+        """Only a file of lines can be whole and yet have no bytes."""
+        return not file.size and self._format(file.path) not in ("jsonl", "csv", "text")
+
     def can_rotate(self, path: str) -> bool:
         return self.storage.files_can_grow and self._format(path) in ("jsonl", "csv", "text")
 

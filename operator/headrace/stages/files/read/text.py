@@ -9,7 +9,7 @@ from typing import BinaryIO
 from zlib_ng.zlib_ng import crc32
 
 HEAD_BYTES = 64 << 10
-_TAIL_BYTES = 1024
+TAIL_BYTES = 1024
 _CHUNK_BYTES = 1 << 20
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -38,7 +38,7 @@ class RewrittenError(Exception):
 
 class Text:
     def __init__(self, file: BinaryIO, encoding: str | None, *, can_change: bool) -> None:
-        self._file = file
+        self.file = file
         self._can_change = can_change
         self._is_gzip = file.read(2) == b"\x1f\x8b"
         self._encoding, self._old_mac = "utf-8", False
@@ -57,9 +57,9 @@ class Text:
 
     def read(self, size: int) -> bytes:
         """Shorter than `size` only at the end."""
-        data = self._read_in_place(size) if self._is_plain() else self._read_decoded(size)
+        data = self._read_in_place(size) if self.is_plain() else self._read_decoded(size)
         self.offset += len(data)
-        self.tail = (self.tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
+        self.tail = (self.tail + data[-TAIL_BYTES:])[-TAIL_BYTES:]
         return data
 
     def checksum(self, offset: int) -> int | None:
@@ -72,26 +72,26 @@ class Text:
 
     def seek(self, offset: int) -> None:
         """Goes there, and leaves the bytes before it in `tail`."""
-        if not self._is_plain():
+        if not self.is_plain():
             self.checksum(offset)
             return
-        self.offset, self.tail = max(0, offset - _TAIL_BYTES), b""
+        self.offset, self.tail = max(0, offset - TAIL_BYTES), b""
         self.read(offset - self.offset)
 
     def stored_offset(self) -> int:
         """About how far it has read, in the bytes on the disk."""
-        return self.offset if self._is_plain() else self._file.tell()
+        return self.offset if self.is_plain() else self.file.tell()
 
     def is_larger_than(self, size: int) -> bool:
         """Whether the file has grown past this size on the disk."""
-        return self._can_change and os.fstat(self._file.fileno()).st_size > size
+        return self._can_change and os.fstat(self.file.fileno()).st_size > size
 
-    def _is_plain(self) -> bool:
+    def is_plain(self) -> bool:
         return self._encoding == "utf-8" and not (self._is_gzip or self._old_mac)
 
     def _rewind(self) -> None:
-        self._file.seek(0)
-        self._gzip = gzip.GzipFile(fileobj=self._file, mode="rb") if self._is_gzip else None
+        self.file.seek(0)
+        self._gzip = gzip.GzipFile(fileobj=self.file, mode="rb") if self._is_gzip else None
         self._decoder = codecs.getincrementaldecoder(self._encoding)("headrace-mark")
         self._decoded = bytearray()
         self.offset, self.tail = 0, b""
@@ -99,12 +99,12 @@ class Text:
         self.damage: str | None = None
 
     def _read_in_place(self, size: int) -> bytes:
-        self._file.seek(self.offset)
-        data = self._file.read(size)
+        self.file.seek(self.offset)
+        data = self.file.read(size)
         # After a copy-truncate, the bytes at this offset belong to other lines.
         if self._can_change:
-            self._file.seek(self.offset - len(self.tail))
-            if self._file.read(len(self.tail)) != self.tail:
+            self.file.seek(self.offset - len(self.tail))
+            if self.file.read(len(self.tail)) != self.tail:
                 raise RewrittenError
         return data
 
@@ -119,7 +119,7 @@ class Text:
 
     def _next(self, size: int) -> bytes:
         if self._gzip is None:
-            return self._file.read(size)
+            return self.file.read(size)
         data = bytearray()
         try:
             while not self.damage and len(data) < size and (piece := self._gzip.read1(size - len(data))):

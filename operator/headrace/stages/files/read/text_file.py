@@ -14,7 +14,7 @@ from headrace.stages.files.read.files import UNREADABLE, Block, InputFile
 from headrace.stages.files.read.json_document import open_json
 from headrace.stages.files.read.json_lines import JsonLines
 from headrace.stages.files.read.offsets import Entry
-from headrace.stages.files.read.text import HEAD_BYTES, Text
+from headrace.stages.files.read.text import HEAD_BYTES, TAIL_BYTES, Text
 from headrace.stages.files.read.text_lines import TextLines
 from headrace.stages.files.storage import StoredFile
 
@@ -27,6 +27,8 @@ _KEY_BYTES = 1024
 
 class TextFile(InputFile):
     def __init__(self, text: Text, file: StoredFile, format_: Format, reading: Reading) -> None:
+        super().__init__(text.file)
+        self.is_converted = not text.is_plain()
         self._text = text
         self._file = file
         self._format = format_
@@ -46,13 +48,8 @@ class TextFile(InputFile):
             self._reading.tails.note(entry, self._text.tail)
         return holds
 
-    def rest(self, entry: Entry) -> int:
-        if self._text.offset != entry.offset:
-            self._text.seek(entry.offset)
-        crc = 0
-        while data := self._text.read(HEAD_BYTES):
-            crc = crc32(data, crc)
-        return crc
+    def is_covered_by(self, entry: Entry) -> bool:
+        return self._text.is_plain() and entry.offset >= self._file.size
 
     def part_read(self, entry: Entry) -> Entry | None:
         if entry.within or self._text.checksum(entry.offset) is not None or self._text.damage:
@@ -113,6 +110,7 @@ class TextFile(InputFile):
         text = self._text
         if text.offset != entry.offset:
             text.seek(entry.offset)
+        entry = self._before_cut_line(entry)
         buffer, size, tail = b"", BLOCK_BYTES, text.tail
         while True:
             buffer += text.read(max(0, size - len(buffer)))
@@ -135,6 +133,17 @@ class TextFile(InputFile):
             if at_end and not (decoded.length and buffer):
                 break
         yield from self._leftover(entry, buffer[max(0, decoder.start - entry.offset) :], decoder, final)
+
+    def _before_cut_line(self, entry: Entry) -> Entry:
+        """If the last line was taken for whole and has since gone on, it is read again from its start."""
+        text, line = self._text, self._text.tail.rpartition(b"\n")[2]
+        if self._format not in ("csv", "text") or not line or len(line) == TAIL_BYTES:
+            return entry
+        if text.read(1) in (b"", b"\r", b"\n"):
+            text.seek(entry.offset)
+            return entry
+        start = entry.offset - len(line)
+        return entry._replace(offset=start, crc=text.checksum(start) or 0)
 
     def _leftover(self, entry: Entry, rest: bytes, decoder: Decoder, final: bool) -> Iterator[Block]:
         """Reports an end that makes no record. The offset stays before it, in case it is completed."""

@@ -228,15 +228,19 @@ class Tracker:
     def _checked(self, entry: Entry, file: StoredFile, *, quickly: bool = False) -> Entry | None:
         """The entry as that of this file, if the file begins with all that it has read."""
         with suppress(FileNotFoundError, RewrittenError), self._source.open(file) as (key, opened):
+            found = entry._replace(path=file.path, identity=opened.identity)
+            is_same_size = entry.size == file.size
+            # The same bytes are finished, whenever they were touched and whatever the options are now.
+            if is_same_size and entry.is_proved and opened.is_same_as(entry):
+                return found._replace(version=file.stamp)
             if key != entry.key or not opened.holds(entry, quickly=quickly):
                 return None
-            found = entry._replace(path=file.path, crc=opened.checksum(entry), identity=opened.identity)
-            if entry.size != file.size:
+            found = found._replace(crc=opened.checksum(entry))
+            if not is_same_size:
                 return found._replace(version=UNPROVED * quickly + entry.version.lstrip(UNPROVED))
-            # The same content is finished, whenever it was touched or copied. Release 0.1.0 kept no `rest`.
-            rest = opened.rest(entry)
-            if rest == entry.rest or entry.version == file.version:
-                return found._replace(version=file.stamp, rest=rest)
+            # Without a checksum of it, as from release 0.1.0, only the time tells that the rest is the same.
+            if entry.version == file.version or opened.is_covered_by(entry):
+                return found._replace(version=file.stamp, stored=opened.sealed(entry))
             return found._replace(size=-1, version="")
         return None
 
