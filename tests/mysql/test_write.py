@@ -11,6 +11,7 @@ from headrace.plugin.tables import TableInfo
 from headrace.stages.database.source import labelled
 from headrace.stages.mysql.write.destination import MySqlDestination
 from tests.support.chaos import Engine
+from tests.support.exact_values import CASES, table_and_records
 from tests.support.victim import Trap
 
 pytestmark = pytest.mark.server("mysql")
@@ -248,3 +249,11 @@ def test_an_engine_that_hangs_in_its_own_transaction_does_not_hold_up_its_succes
         send("table: t", [{"n": 1}]).failure()
     pair.run()
     assert (len(hanging), pair.target.rows("SELECT n FROM t")) == (1, [(1,)])
+
+
+def test_a_users_table_refuses_what_it_would_round_or_cut_off(pair, send):
+    table, records = table_and_records([*CASES, ("int", 2.0, 2.5), ("double(8,2)", 1.25, 1.255)])
+    pair.target.run(table)
+    send("table: t", records).run()
+    assert pair.target.rows("SELECT id FROM t") == [(0,)]
+    assert [each["code"] for each in pair.errors] == ["RowRefused"] * (records.num_rows - 1)

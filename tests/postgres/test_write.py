@@ -7,6 +7,7 @@ import pytest
 
 from tests.postgres.harness import LOGGED
 from tests.support.engine import TABLES, with_test_stages
+from tests.support.exact_values import CASES, table_and_records
 
 pytestmark = pytest.mark.server("postgres")
 
@@ -240,3 +241,21 @@ def test_a_checkpoint_from_an_old_back_up_is_refused_and_not_taken_as_committed(
     pair.run()
     pair.rig.use_state("restored")
     assert "restored from an old back-up" in send("table: t", [{"n": 2}], fails=True)
+
+
+def test_a_users_table_refuses_what_it_would_round_or_cut_off(pair, monkeypatch):
+    own = [
+        ("timestamp", "2026-03-01T12:00:00+00:00", "2026-03-01T12:00:00+02:00"),
+        ("timestamp", "2026-03-01 12:00:00 UTC", "2026-03-01 12:00:00 Europe/Paris"),
+        ("timestamptz", "2026-03-01T12:00:00+02:00", "now"),
+        ("numeric(10,1)[]", [1.5, None], [1.5, 1.55]),
+        ("numeric(10)", 20.0, 19.5),
+        ("money", 1.25, 1.255),
+    ]
+    table, records = table_and_records([*CASES, *own])
+    pair.target.run(table)
+    with_test_stages(monkeypatch)
+    TABLES["in"] = [records]
+    pair.wire("{type: test.emit}", write="table: t").run()
+    assert pair.target.rows("SELECT id FROM t") == [(0,)]
+    assert [each["code"] for each in pair.errors] == ["RowRefused"] * (records.num_rows - 1)

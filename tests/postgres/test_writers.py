@@ -294,3 +294,16 @@ def test_a_table_that_is_reset_keeps_no_value_from_before(pair, source, write):
     pair.run()
     assert pair.target.rows("SELECT id, pin FROM t") == [(1, "hidden")]
     assert set(pair.target.columns("t")) <= {"id", "pin", "_sdc_deleted_at"}
+
+
+def test_two_scopes_add_a_column_to_a_users_table_in_one_run_and_spare_its_other_rows(shards):
+    shards.target.run("""
+        CREATE TABLE t (region text, id int CHECK (id < 9), PRIMARY KEY (region, id));
+        INSERT INTO t VALUES ('mine', 1)
+    """)
+    shards.source.run("INSERT INTO us VALUES (9, 'us')")
+    stages = (origin(each, "FullTable") + writer(f"w-{each}", each, scope(each)) for each in ("eu", "us"))
+    errors = "- {name: errors, type: files.write, inputs: ['*.errors'], config: {path: errors}}"
+    with_stages(shards, "".join(stages) + errors).run()
+    assert rows(shards) == [*_BOTH, (None, 1)]
+    assert [each["record"]["id"] for each in shards.errors] == [9]

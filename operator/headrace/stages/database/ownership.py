@@ -235,6 +235,13 @@ class Ownership:
         is_all_ours = table.is_own or is_handed_over or (known and not any(each.shares for each in known))
         if not segment.clears and any(each.claim.shares for each in earlier):
             return True
+        # The table has been looked at for this checkpoint, and a trial may have locked it since.
+        is_seen = any(
+            (each.segment.target, each.claim.scope) == (segment.target, claim.scope)
+            for each in self._admitted
+        )
+        if is_seen and not any(each.claim.shares for each in earlier):
+            return False
         # Appending needs no right to read the table.
         if not (segment.clears or segment.keys or claim.scope):
             return not is_all_ours

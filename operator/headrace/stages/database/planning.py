@@ -1,7 +1,7 @@
 """Works out where a batch goes, and in what shape."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,7 +14,8 @@ from headrace.plugin.tables import TableInfo
 from headrace.stages.database.claims import Claim
 from headrace.stages.database.dialect import Dialect, has_row
 from headrace.stages.database.drift import EXACT_IN_DOUBLE
-from headrace.stages.database.rows import keys_to_match, with_scope
+from headrace.stages.database.exactness import Limit
+from headrace.stages.database.rows import STAGING_TIMES, keys_to_match, with_scope
 from headrace.stages.database.segment import Segment, history_of
 from headrace.stages.database.target import Existing, Target
 from headrace.stages.database.write_options import DatabaseWrite, Placement
@@ -35,6 +36,8 @@ class Shape:
     absent: tuple[str, ...] = ()
     applies_changes: bool = False
     is_tried: bool = False
+    # For a table that someone else made: what the column of each field keeps of a value.
+    limits: dict[str, Limit] = field(default_factory=dict)
 
     @property
     def place(self) -> tuple[str, ...]:
@@ -85,11 +88,17 @@ class Planner:
             soft=applies_changes and self._config.deletes == "Soft",
         )
         written = {name: column for name, column in fields.items() if column in columns}
-        is_tried = bool(target.table and target.table.may_refuse(columns, keys))
-        part = (info.origin, info.name) if info else ("", "")
-        is_load = bool(info and info.load)
         return Shape(
-            segment, written, claim, part, tuple(fields.values()), is_load, absent, applies_changes, is_tried
+            segment,
+            written,
+            claim,
+            part=(info.origin, info.name) if info else ("", ""),
+            named=tuple(fields.values()),
+            is_load=bool(info and info.load),
+            absent=absent,
+            applies_changes=applies_changes,
+            is_tried=bool(target.table and target.table.may_refuse(columns, keys)),
+            limits=self._limits(target, written),
         )
 
     def starts_load(self, shape: Shape, info: TableInfo | None, is_reset: Callable[[Shape], bool]) -> bool:
@@ -179,6 +188,16 @@ class Planner:
             follows_drift = self._config.drift == "Follow"
             self._targets[place] = Target(".".join(place), table, self._dialect.widest, follows_drift)
         return self._targets[place]
+
+    def _limits(self, target: Target, fields: Mapping[str, str]) -> dict[str, Limit]:
+        """The time of staging is no record's value, so a column may round it."""
+        if target.table is None or target.table.is_own:
+            return {}
+        types = target.table.types
+        found = {
+            name: self._dialect.limit_of(types[column]) for name, column in fields.items() if column in types
+        }
+        return {name: limit for name, limit in found.items() if limit and name not in STAGING_TIMES}
 
     def _scope(self, placement: Placement, fields: Mapping[str, str]) -> dict[str, str]:
         """By column."""

@@ -4,6 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 
 from headrace.plugin.batch import Batch, Rejected
+from headrace.stages.database.rows import DELETED_AT
+from headrace.stages.database.segment import Segment
+from headrace.stages.database.target import Existing
 
 CODE = "RowRefused"
 
@@ -24,3 +27,23 @@ def as_rejected(batch: Batch, reasons: Mapping[int, str]) -> list[Rejected]:
     for row, reason in sorted(reasons.items()):
         rows[reason].append(row)
     return [Rejected(batch.take(indices), CODE, reason) for reason, indices in rows.items()]
+
+
+def without_ddl(segment: Segment, table: Existing) -> Segment:
+    """For a trial that cannot alter the table: without the columns that the commit will add or change."""
+    columns = {name: type_ for name, type_ in segment.columns.items() if table.types.get(name) == type_}
+    # The flag of an absent column is named by its place among them all.
+    is_whole = list(columns) == list(segment.columns)[: len(columns)]
+    return segment.but(
+        columns={name: each for name, each in columns.items() if is_whole or name not in segment.absent},
+        absent=segment.absent if is_whole else (),
+        soft=segment.soft and DELETED_AT in columns,
+    )
+
+
+def can_try(tried: Segment, table: Existing) -> bool:
+    return (
+        bool(tried.columns)
+        and set(tried.keys) <= tried.columns.keys()
+        and not table.is_rekeyed_by(tried.keys)
+    )

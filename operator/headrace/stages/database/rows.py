@@ -16,6 +16,7 @@ from headrace.plugin.text import plain
 from headrace.stages.database.write_options import DatabaseWrite, Placement
 
 DELETED_AT = "_sdc_deleted_at"
+STAGING_TIMES = ("_sdc_extracted_at", "_sdc_batched_at")
 _TIME = pa.timestamp("us", "UTC")
 
 
@@ -25,7 +26,7 @@ def fields_to_write(batch: Batch, config: DatabaseWrite, now: datetime) -> Batch
     added = {DELETED_AT: pa.nulls(rows, _TIME)} if config.sdc_columns or config.deletes == "Soft" else {}
     if config.sdc_columns:
         time = pa.repeat(pa.scalar(now, _TIME), rows)
-        added = {"_sdc_extracted_at": time, "_sdc_batched_at": time, **added}
+        added = dict.fromkeys(STAGING_TIMES, time) | added
     fields = without_metadata(batch, *config.include_metadata)
     for name, column in added.items():
         if name not in fields.column_names:

@@ -20,6 +20,7 @@ from headrace.plugin.errors import StageError
 from headrace.plugin.steps import Fields, Step, refusing_odd_values
 from headrace.plugin.tables import DELETE, INSERT, OP, table_of
 from headrace.stages.database.dialect import Dialect
+from headrace.stages.database.exactness import Exactness
 from headrace.stages.database.latest import REMOVES, SEQUENCE, absent_flag
 from headrace.stages.database.ownership import Ownership
 from headrace.stages.database.planning import Planner, Shape
@@ -37,6 +38,7 @@ class StagedDestination(Destination):
         self._options = config
         self._database = dialect
         self._planner = Planner(config, context, dialect, self.native)
+        self._exactness = Exactness()
         self.ownership = Ownership(config, context, dialect)
         # Those written since the last `prepare`, and the shape that each was begun with.
         self.segments: list[Segment] = []
@@ -79,14 +81,15 @@ class StagedDestination(Destination):
 
     def write(self, batch: Batch) -> Sequence[Rejected]:
         info = table_of(batch)
-        fields, outside = self._fields(batch)
+        fields, unfit = self._fields(batch)
         shape = self._planner.shape(fields, info)
+        unfit |= self._inexact(fields, shape)
         rejected = as_rejected(
-            batch, {row: f"{shape.segment.name} refuses the row: {why}" for row, why in outside.items()}
+            batch, {row: f"{shape.segment.name} refuses the row: {why}" for row, why in unfit.items()}
         )
-        if outside:
+        if unfit:
             batch = batch.take(
-                pa.array([row for row in range(batch.num_rows) if row not in outside], pa.int64())
+                pa.array([row for row in range(batch.num_rows) if row not in unfit], pa.int64())
             )
         if not shape.applies_changes:
             clears = self._planner.starts_load(shape, info, self.ownership.is_reset)
@@ -115,6 +118,14 @@ class StagedDestination(Destination):
         info = table_of(batch)
         fields = fields_to_write(batch, self._options, datetime.now(UTC))
         return with_scope(fields, self._options.placement(info.name if info else None))
+
+    def _inexact(self, fields: Batch, shape: Shape) -> dict[int, str]:
+        reasons: dict[int, str] = {}
+        for name, limit in shape.limits.items():
+            column = shape.fields[name]
+            why = f"the column '{column}' ({shape.segment.columns[column]}) cannot hold its value exactly"
+            reasons |= dict.fromkeys(self._exactness.rows_beyond(fields[name].combine_chunks(), limit), why)
+        return reasons
 
     def _stage(self, batch: Batch, shape: Shape, *, clears: bool) -> list[Rejected]:
         if not shape.segment.columns:

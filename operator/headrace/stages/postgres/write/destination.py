@@ -37,6 +37,8 @@ class PostgresDestination(StagedDestination):
         self._staging = Staging(self._session, config.staging_schema, context)
         self._speller = Speller()
         self._trial: Session | None = None
+        # By staging table: the form in which its rows are tried, if they can be.
+        self._tried: dict[str, Segment | None] = {}
         self._is_replica = False
         self._dialect = PostgresDialect(self._session, config.staging_schema)
         super().__init__(config, context, self._dialect)
@@ -63,6 +65,7 @@ class PostgresDestination(StagedDestination):
             self._session.run("BEGIN; SET LOCAL synchronous_commit = on; SET LOCAL work_mem = '64MB'")
             segments = self._staging.claim(Commit.model_validate(staged))
             require_target(segments, self._context, self._dialect)
+            publisher.take_turns(segments)
             for segment in segments:
                 with explaining(f"write {segment.name}"):
                     publisher.publish(segment)
@@ -82,7 +85,7 @@ class PostgresDestination(StagedDestination):
 
     def begin_trial(self, segment: Segment) -> None:
         self._session.run(f"CREATE INDEX ON {segment.staging} ({SEQUENCE})")
-        self._trier().make_ready(segment)
+        self._tried[segment.staging] = self._trier().begin_trial(segment)
 
     def load(self, segment: Segment, columns: Mapping[str, pa.Array]) -> dict[int, str]:
         refuses = f"{segment.name} refuses the row"
@@ -114,6 +117,9 @@ class PostgresDestination(StagedDestination):
         return reasons | {rows[index]: reason for index, reason in refused_in(range(len(rows)), attempt)}
 
     def try_out(self, segment: Segment, rows: range) -> dict[int, str]:
+        if (tried := self._tried.get(segment.staging)) is None:
+            return {}
+        segment = segment.but(columns=tried.columns, absent=tried.absent, soft=tried.soft)
         reasons = dict(self._trier().apply(segment, rows))
         if reasons:
             refused = ", ".join(map(str, reasons))
@@ -122,9 +128,10 @@ class PostgresDestination(StagedDestination):
 
     def end_trial(self) -> None:
         if trial := self._trial:
-            self._trial = None
+            self._trial, self._tried = None, {}
             with closing(trial):
                 trial.run("ROLLBACK")
+            self._session.run("RESET lock_timeout")
 
     def seal(self, segments: Sequence[Segment]) -> Json:
         return self._staging.seal(segments)
@@ -134,6 +141,7 @@ class PostgresDestination(StagedDestination):
             self._trial = Session.of(self._context, self._config.connection)
             # Another stage's trial could hold the same rows until a checkpoint that waits for this one.
             self._trial.run("SET idle_in_transaction_session_timeout = 0; SET lock_timeout = '60s'; BEGIN")
+            self._session.run("SET lock_timeout = '60s'")
             # Only a database's tables can be trusted to fit together by the time of the commit.
             if not self._is_replica:
                 self._trial.run("SET CONSTRAINTS ALL IMMEDIATE")

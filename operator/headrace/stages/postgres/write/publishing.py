@@ -1,6 +1,6 @@
 """Applies segments to their tables, in the session's open transaction."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import psycopg
@@ -8,7 +8,7 @@ from psycopg import errors
 
 from headrace.plugin.errors import StageError
 from headrace.stages.database.latest import REMOVES, SEQUENCE
-from headrace.stages.database.refusals import refused_in
+from headrace.stages.database.refusals import can_try, refused_in, without_ddl
 from headrace.stages.database.reshaping import stale_columns
 from headrace.stages.database.segment import Segment
 from headrace.stages.postgres.catalog import Catalog, Table
@@ -40,7 +40,7 @@ class Publisher:
         if table is None and self._moves_in(segment):
             self._furnish(segment)
             return
-        self.make_ready(segment)
+        self._make_ready(segment)
         if segment.has_deletes or segment.absent:
             self._session.run(f"ANALYZE {segment.staging} ({listed([*segment.keys, REMOVES])})")
         for _, reason in self.apply(segment, range(segment.rows)):
@@ -54,7 +54,22 @@ class Publisher:
         self._furnish(segment)
         self._session.run(f"DROP TABLE {segment.staging}")
 
-    def make_ready(self, segment: Segment) -> None:
+    def take_turns(self, segments: Sequence[Segment]) -> None:
+        """Two scopes' commits would deadlock if each had rows of a table, and then altered it."""
+        for target in sorted({each.target for each in segments if each.scope}):
+            self._lock(target)
+
+    def begin_trial(self, segment: Segment) -> Segment | None:
+        """Returns what to try. An ALTER would keep another scope's stage waiting until the checkpoint."""
+        if not (segment.scope and (table := self._dialect.find(segment.schema_name, segment.table))):
+            self._make_ready(segment)
+            return segment
+        tried = without_ddl(segment, table)
+        if tried.clears and tried.scope.keys() <= table.types.keys():
+            self._session.run(self._sql.clear(tried))
+        return tried if can_try(tried, table) else None
+
+    def _make_ready(self, segment: Segment) -> None:
         table = self._find(segment)
         if table and segment.empties and segment.scope.keys() <= table.columns.keys():
             self._session.run(self._sql.clear(segment))
@@ -73,8 +88,11 @@ class Publisher:
 
     def _find_alone(self, segment: Segment) -> Table | None:
         """Another instance or stage may be about to make the same change."""
-        self._session.rows("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", segment.target)
+        self._lock(segment.target)
         return self._find(segment)
+
+    def _lock(self, target: str) -> None:
+        self._session.rows("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", target)
 
     def _drop_stale_columns(self, segment: Segment) -> None:
         """One that a view needs stays, with no values. So does any while a trigger has yet to fire."""
