@@ -59,7 +59,7 @@ def test_only_an_engine_runs_the_code(tmp_path):
     witness = tmp_path / "ran"
     stage = python(f"open({str(witness)!r}, 'w').close()\nprint('noise')\n" + PASS_ON)
     for name, stages in (("old", [where("true")]), ("new", [stage])):
-        origin = {"type": "inline", "config": {"records": [{"n": 1}]}}
+        origin = {"type": "inline", "config": {"records": [{"id": 1}]}}
         (tmp_path / name).mkdir()
         (tmp_path / name / "a.yaml").write_text(
             yaml.safe_dump_all([LAKE, *job("a", origin, *stages, write("out"))])
