@@ -155,21 +155,6 @@ def test_an_odd_value_is_an_error_record_in_parquet_whose_files_keep_one_type(pa
     assert pq.read_table(pair.rig.folder / "texts")["d"].to_pylist() == ["1.50", "NaN", "2.50"]
 
 
-@pytest.mark.parametrize(
-    ("stage", "warns"),
-    [
-        ("{type: aggregate, config: {fields: [{name: top, expr: max(d)}]}}", True),
-        ("{type: sql, config: {query: 'SELECT max(d) AS top FROM \"in\"'}}", True),
-        ("{type: aggregate, config: {fields: [{name: top, expr: 'max(d::DECIMAL(9,1))'}]}}", False),
-        ("{type: convert, config: {fields: [{name: d, type: DOUBLE}]}}", False),
-    ],
-)
-def test_a_job_warns_where_a_numeric_without_bounds_is_compared_as_text(pair, stage, warns):
-    pair.source.run("CREATE TABLE t (d numeric); INSERT INTO t VALUES (9.5), (100)")
-    pair.wire("tables: [{name: t}]", stage, write="table: t").run()
-    assert ["'d' is a number" in each for each in pair.warnings] == [True] * warns
-
-
 def test_the_mask_number_takes_a_numeric_without_bounds(pair):
     pair.source.run("CREATE TABLE t (d numeric); INSERT INTO t VALUES (9.5)")
     pair.wire("tables: [{name: t}]", "{type: mask, config: {fields: [{name: d, method: Number}]}}").run()

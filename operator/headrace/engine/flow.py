@@ -21,7 +21,7 @@ from headrace.engine.retractions import Retractions
 from headrace.engine.source_names import SourceNames
 from headrace.engine.tail import Watchers
 from headrace.engine.tally import Tally
-from headrace.engine.text_numbers import text_number_warnings
+from headrace.engine.text_numbers import TextNumbers
 from headrace.engine.watermarks import Watermarks
 from headrace.engine.wiring import chains
 from headrace.plugin import sql, times
@@ -62,7 +62,7 @@ class Flow:
         self.fields = FieldUse(plan.stages, self._catalog, only_warns=plan.is_trial)
         self._stages = {stage.name: stage for stage in plan.stages}
         self._running = running
-        self._text_numbers: set[str] = set()
+        self._text_numbers = TextNumbers()
         self._batch_size = plan.batch.size
         connection = sql.connect(plan.parameters)
         self._error_records = ErrorRecords(plan, connection)
@@ -185,7 +185,6 @@ class Flow:
     def warnings(self) -> Iterator[str]:
         yield from self.fields.warnings()
         yield from sorted(self._retractions.warnings)
-        yield from sorted(self._text_numbers)
         yield from self.lookout.warnings()
 
     def _link(self, stage: PlannedStage) -> Link:
@@ -193,13 +192,8 @@ class Flow:
 
         def steps(fields: Fields) -> list[Step]:
             self.lookout.check_fields(stage.name, fields)
-            if any(map(fields.is_number_as_text, fields)):
-                flow = config_of(stage).column_flow()
-                self._text_numbers.update(text_number_warnings(stage.name, flow, fields))
-            return [
-                *_entry_checks(stage),
-                *(running.destination if isinstance(running, Outlet) else running).steps(fields),
-            ]
+            own = (running.destination if isinstance(running, Outlet) else running).steps(fields)
+            return self._text_numbers.steps(stage, running, fields, [*_entry_checks(stage), *own])
 
         return Link(stage.name, steps)
 
@@ -245,6 +239,7 @@ class Flow:
             self._retractions.settle(node.last.name, batch)
             with blaming(node.last.name):
                 batch = for_destination(batch, self._writers[node.last.name])
+            batch = self._text_numbers.for_destination(node.last.name, batch)
             running.write(self._sources.in_batch(batch), from_errors=parcel.from_errors)
         else:
             self._retractions.hold(node.last.name, batch)
@@ -252,6 +247,7 @@ class Flow:
                 batch = stamped(batch, times.now())
             # Where the stage is fused with those before it, it has only the one input.
             name = parcel.input or (node.last.name in self._naming and input_name(str(node.last.inputs[0])))
+            batch = self._text_numbers.entering(node.last.name, batch, name or "")
             with blaming(node.last.name):
                 output = running.process_input(name, batch) if name else running.process(batch)
                 self._put(node.last, output, from_errors=parcel.from_errors)
@@ -263,6 +259,7 @@ class Flow:
         for lane, batch in output.lanes.items():
             if stage.name in self._holders and Lane(stage.name, lane).carries_data:
                 self.tally.left[stage.name] += batch.num_rows
+                self._text_numbers.leaving(stage, batch)
             if says_something(batch):
                 parcel = Parcel(batch if ROW in batch.column_names else numbered(batch), from_errors)
                 self._lanes[Lane(stage.name, lane)].append(parcel)

@@ -1,23 +1,210 @@
-"""Notices a stage that computes with a source's number which is too wide to travel as anything but text."""
+"""Follows a source's numbers that travel as text, and casts them where they are computed with.
 
-import re
-from collections.abc import Iterator
+Intervals, amounts of money and times with a zone travel in the same way. See `headrace.plugin.typed_text`.
+"""
 
-from headrace.plugin.config import ColumnFlow, fields_in
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from headrace.api.model import Json
+from headrace.api.plan import PlannedStage
+from headrace.plugin import expressions, sql
+from headrace.plugin.batch import Batch
+from headrace.plugin.config import ColumnFlow, ProcessorConfig, input_name
 from headrace.plugin.fields import fields_named
-from headrace.plugin.steps import Fields
+from headrace.plugin.processor import BatchProcessor
+from headrace.plugin.steps import Assign, Attempt, Branch, Failure, Fields, Keep, Project, Require, Step
+from headrace.plugin.tables import TableInfo, table_of
+from headrace.plugin.typed_text import (
+    TypedText,
+    factors_in,
+    marked,
+    marks_in,
+    operands,
+    passed_on,
+    results_of,
+    typed_text,
+)
+from headrace.stages.registry import config_of
+
+Typed = dict[str, TypedText]
+S = TypeVar("S", bound=Assign | Attempt | Keep | Require)
 
 
-def text_number_warnings(stage: str, flow: ColumnFlow | None, fields: Fields) -> Iterator[str]:
-    """As text, 9.5 is more than 100, and `max` would say so without a word."""
-    expressions = [*flow.conditions, *(sql for _, sql in flow.formulas)] if flow else []
-    for name in filter(fields.is_number_as_text, fields):
-        cast = re.compile(
-            rf'(cast|to_number)\(\s*"?{re.escape(name)}\b|\b{re.escape(name)}"?\s*::', re.IGNORECASE
-        )
-        uses = (sql for sql in expressions if sql.strip('"').lower() != name.lower() and not cast.search(sql))
-        if fields_named(name, fields_in(*uses)):
-            yield (
-                f"stage '{stage}': '{name}' is a number without a precision of at most 38 digits, so it "
-                "compares and sorts as text. Cast or convert it to a DECIMAL first"
+class TextNumbers:
+    """A table's batches say their source's types. A copy of a field, or the output of a join, does not."""
+
+    def __init__(self) -> None:
+        # By stage and table: such fields after its steps, and in what it emits.
+        self._stepped: defaultdict[tuple[str, str], Typed] = defaultdict(dict)
+        self._emitted: defaultdict[tuple[str, str], Typed] = defaultdict(dict)
+        # By stage, table and input: all the fields that it has been given, with None for the ordinary ones.
+        self._given: defaultdict[tuple[str, str], dict[str, dict[str, TypedText | None]]] = defaultdict(dict)
+
+    def _arriving(self, stage: PlannedStage, fields: Fields) -> Typed:
+        table, found = fields.table, Typed()
+        for lane in (lane for lane in stage.inputs if lane.carries_data):
+            found |= self._emitted[lane.stage, _name(table)]
+        own = {name: typed_text(type_) for name, type_ in table.types} if table else {}
+        return {
+            name: each
+            for name, each in (found | own).items()
+            if each and fields.get(name) == each.travels_as and not (table and name in table.odd)
+        }
+
+    def steps(
+        self, stage: PlannedStage, running: object, fields: Fields, steps: Sequence[Step]
+    ) -> list[Step]:
+        """The stage's steps, with the casts that they and the stage itself need."""
+        typed, table = self._arriving(stage, fields), fields.table
+        if not typed and not (table and table.odd):
+            return list(steps)
+        config, present = config_of(stage), set(fields)
+        flow = config.column_flow()
+        cast = [_follow(step, typed, present, is_mask=bool(flow and flow.masked)) for step in steps]
+        if isinstance(running, BatchProcessor) and isinstance(config, ProcessorConfig):
+            cast += _before_batches(config, running, typed, table)
+        for memory in (self._stepped, *([] if isinstance(running, BatchProcessor) else [self._emitted])):
+            memory[stage.name, _name(table)].update(typed)
+        return cast
+
+    def for_destination(self, stage: str, batch: Batch) -> Batch:
+        """With a mark on each such field of which its table says nothing."""
+        table = table_of(batch)
+        typed, known = self._stepped[stage, _name(table)], dict(table.types) if table else {}
+        return marked(batch, {name: each for name, each in typed.items() if name not in known})
+
+    def entering(self, stage: str, batch: Batch, input_: str) -> Batch:
+        """With a mark on each such field, for a stage that works on whole batches."""
+        table = table_of(batch)
+        typed = self._stepped[stage, _name(table)]
+        # Held beside an odd value, a whole column of decimals turns into text.
+        odd = {name: typed_text(type_) for name, type_ in table.types if name in table.odd} if table else {}
+        # Its output may be of this table, or of none.
+        for of_table in (_name(table), ""):
+            given = self._given[stage, of_table].setdefault(input_, {})
+            given |= {
+                name: typed.get(name) or odd.get(name) or given.get(name) for name in batch.column_names
+            }
+        return marked(batch, typed)
+
+    def leaving(self, stage: PlannedStage, batch: Batch) -> None:
+        """Notes what a stage that works on whole batches has emitted."""
+        place = (stage.name, _name(table_of(batch)))
+        if any(any(each.values()) for each in self._given[place].values()):
+            # An origin with an event time is such a stage too, and changes no field.
+            self._emitted[place] |= (
+                _passed(stage, self._given[place]) if stage.inputs else self._stepped[place]
             )
+        self._emitted[place] |= marks_in(batch.schema)
+
+
+def _name(table: TableInfo | None) -> str:
+    return table.name if table else ""
+
+
+def _follow(step: Step, typed: Typed, present: set[str], *, is_mask: bool) -> Step:
+    """The step with its casts. `typed` and `present` become what they are after it."""
+    match step:
+        case Project():
+            sources = {name: _find(source, typed) for name, source in step.fields}
+            typed.clear()
+            typed.update({name: each for name, each in sources.items() if each})
+            present.update(sources)
+            return step
+        case Branch():
+            return replace(step, lanes=tuple((lane, _with_casts(test, typed)) for lane, test in step.lanes))
+        case Assign():
+            tree = expressions.parse(step.sql)
+            copied = {_find(each["column_names"][0], typed) for each in passed_on(tree)}
+            copy = copied.pop() if len(copied) == 1 else None
+            # What a mask leaves as it is stays text, like what it hides.
+            cast = _with_casts(step, typed, keeps_results=bool(copy) or is_mask)
+            name = (
+                step.name if step.name in present else next(iter(fields_named(step.name, present)), step.name)
+            )
+            present.add(name)
+            typed.pop(name, None)
+            typed.update({name: copy} if copy else {})
+            return cast
+        case _:
+            return _with_casts(step, typed)
+
+
+def _find(name: str, typed: Typed) -> TypedText | None:
+    return next((typed[each] for each in fields_named(name, typed)), None)
+
+
+def _with_casts(step: S, typed: Typed, *, keeps_results: bool = False) -> S:
+    if not any(_find(name, typed) for name in expressions.referenced_fields(step.sql)):
+        return step
+    tree = expressions.parse(step.sql)
+    factors, spared = factors_in(tree), set(map(id, results_of(tree) if keeps_results else ()))
+    casts, limits = {}, {}
+    for node in operands(tree):
+        name, *members = node["column_names"]
+        if (each := _find(name, typed)) and not members and id(node) not in spared:
+            casts[id(node)] = expressions.parse(each.cast(sql.identifier(name), factors)) | {
+                "alias": node["alias"]
+            }
+            limits[name.lower()] = each.limit(name, factors)
+    if not casts:
+        return step
+    failure = replace(step.failure, message="; ".join([step.failure.message, *limits.values()]))
+    return replace(step, sql=expressions.render(_replaced(tree, casts)), failure=failure)
+
+
+def _replaced(tree: Json, nodes: Mapping[int, Json]) -> Json:
+    if isinstance(tree, dict):
+        return nodes.get(id(tree)) or {key: _replaced(child, nodes) for key, child in tree.items()}
+    return [_replaced(child, nodes) for child in tree] if isinstance(tree, list) else tree
+
+
+def _before_batches(
+    config: ProcessorConfig, running: BatchProcessor, typed: Typed, table: TableInfo | None
+) -> Iterator[Step]:
+    from headrace.plugin.code.running import RunningCode
+    from headrace.plugin.code.transforms import EachRecord
+    from headrace.stages.operands import computed_by
+
+    if isinstance(running, EachRecord):
+        # It makes a Decimal of each number, which holds them all.
+        return
+    is_code = isinstance(running, RunningCode)
+    names, factors = computed_by(
+        config, [name for name, each in typed.items() if each.is_number or not is_code]
+    )
+    for name in names:
+        each = typed.pop(name)
+        failure = Failure("ConversionFailed", each.limit(name, factors))
+        yield Assign(name, each.cast(sql.identifier(name), factors), failure)
+    # One odd value would make the stage compare all the others as text.
+    if table and table.odd and not is_code:
+        for name in computed_by(config, table.odd)[0]:
+            yield Require("false", Failure("OddValue", f"'{name}' has a value that only its source can hold"))
+
+
+def _passed(stage: PlannedStage, given: Mapping[str, Mapping[str, TypedText | None]]) -> Typed:
+    """The fields that come out of a stage as they went in."""
+    config = config_of(stage)
+    assert isinstance(config, ProcessorConfig)
+    names = config.named_inputs() or ()
+    flows: Mapping[str, ColumnFlow | None] = config.input_flows(names) or dict.fromkeys(
+        given, config.column_flow()
+    )
+    output: dict[str, TypedText | None] = {}
+    for input_, flow in flows.items():
+        fields = given.get(input_name(input_), {})
+        if flow is None or flow.reads_any:
+            continue
+        for name in flow.copied:
+            sources = (each for source in flow.assigned[name] for each in fields_named(source, fields))
+            output[name] = output.get(name) or next((fields[each] for each in sources), None)
+        for name, each in fields.items() if flow.keeps_others else ():
+            if not fields_named(name, [*flow.assigned, *flow.dropped]):
+                # A join and a query each have their own name for a field that an earlier input has too.
+                others = [f"{input_name(input_).replace('.', '_')}_{name}", f"{name}_1"]
+                output |= dict.fromkeys(others if name in output else [name], each)
+    return {name: each for name, each in output.items() if each}

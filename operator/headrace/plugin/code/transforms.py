@@ -1,6 +1,7 @@
 """Runs code that takes a record or a batch at a time. Output inherits the metadata of its input."""
 
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
@@ -18,20 +19,43 @@ from headrace.plugin.fields import find_field
 from headrace.plugin.processor import Output
 from headrace.plugin.steps import Failure
 from headrace.plugin.tables import TABLE, table_of, with_table
+from headrace.plugin.typed_text import TypedText, marked, numbers_in
 
 
 class EachRecord(RunningCode[Transform[Any]]):
     def _process(self, input_: str | None, batch: Batch) -> Output:
         emit = Emitter(self._lanes, self._context, input_, batch)
+        numbers = numbers_in(batch.schema)
+        given = [name for name, column in self._given(batch).items() if column in numbers]
         for row, record in enumerate(self._records(batch)):
+            for name in given:
+                record[name] = record[name] and Decimal(record[name])
             if emit.attempt(row, self._code.transform, record, emit) is not None:
                 raise StageError("transform() returns a value; pass records to emit()", reason=CODE_FAILED)
         table = table_of(batch)
+        spelt = {lane: self._spell_out(emit, lane, numbers) for lane in self._lanes}
         shaped = self._shaper.shape(emit, input_types(batch), table.name if table else "")
         # Even without records, a load tells the destinations that its table is replaced.
         empty = {lane: self._nothing(lane, batch) for lane in self._lanes if table and table.load}
-        lanes = {lane: _inheriting(made, batch) for lane, made in (empty | shaped.lanes).items()}
+        lanes = {
+            lane: marked(_inheriting(made, batch), spelt[lane])
+            for lane, made in (empty | shaped.lanes).items()
+        }
         return Output(lanes, rejected(batch, shaped.failed))
+
+    def _spell_out(self, emit: Emitter, lane: str, numbers: dict[str, TypedText]) -> dict[str, TypedText]:
+        """Turns the Decimals in these fields back into text, which holds them all. Returns those fields."""
+        emitted, declared = emit.emitted.get(lane, []), self._shaper.declared(lane)
+        spelt = {
+            name: typed
+            for name, typed in numbers.items()
+            if not find_field(name, declared)
+            and all(isinstance(record.get(name), Decimal | None) for _, record in emitted)
+        }
+        for place, (call, record) in enumerate(emitted if spelt else ()):
+            texts = {name: format(record[name], "f") for name in spelt if record.get(name) is not None}
+            emitted[place] = (call, {**record, **texts})
+        return spelt
 
     def _nothing(self, lane: str, batch: Batch) -> Batch:
         declared = {name: target.arrow for name, target in self._shaper.declared(lane).items()}

@@ -10,6 +10,7 @@ from headrace.plugin import sql
 from headrace.plugin.batch import METADATA, ROW, Batch
 from headrace.plugin.casts import as_lasting_text
 from headrace.plugin.fields import find_field
+from headrace.plugin.typed_text import TRAILING_ZEROS, numbers_in
 
 _LONGEST_PLAIN = 40
 # No UTF-8 text starts with this byte, so no digest equals a plain key.
@@ -22,6 +23,9 @@ def identities(batch: Batch, keys: Sequence[str], connection: duckdb.DuckDBPyCon
     present = [name for name in batch.column_names if name not in METADATA]
     if keys:
         present = list({found for name in keys if (found := find_field(name, present))})
+    for name in numbers_in(batch.schema).keys() & present:
+        shortest = pc.replace_substring_regex(batch[name], *TRAILING_ZEROS)
+        batch = batch.set_column(batch.column_names.index(name), name, shortest)
     if len(keys) == 1:
         column = batch[present[0]] if present else pa.chunked_array([pa.nulls(batch.num_rows)])
         if pa.types.is_signed_integer(column.type) or pa.types.is_null(column.type):

@@ -12,8 +12,9 @@ from headrace.plugin.expressions import Node
 from headrace.plugin.fields import fields_named, find_field
 from headrace.plugin.processor import Processor
 from headrace.plugin.times import TIME, microseconds
+from headrace.plugin.typed_text import numbers_in
 from headrace.stages.join.config import Join, JoinedInput
-from headrace.stages.sql.matching import comparable
+from headrace.stages.sql.matching import NUMBER_AS_TEXT, comparable
 from headrace.stages.sql.query import Query
 from headrace.stages.sql.run.joined import IntervalJoin
 from headrace.stages.sql.run.whole import WholeRunQuery
@@ -27,7 +28,11 @@ Shapes = Mapping[str, Mapping[str, str]]
 
 def joiner(config: Join, context: Context) -> Processor:
     def statement(tables: Tables, workspace: Workspace) -> Node:
-        return _parsed(_select(config, {name: workspace.types(table) for name, table in tables.items()})).tree
+        shapes = {
+            name: workspace.types(table) | dict.fromkeys(numbers_in(table.schema), NUMBER_AS_TEXT)
+            for name, table in tables.items()
+        }
+        return _parsed(_select(config, shapes)).tree
 
     outline = _parsed(_outline(config))
     return (IntervalJoin if config.within else WholeRunQuery)(outline, context, statement)

@@ -13,9 +13,10 @@ from headrace.plugin.processor import BatchProcessor, Output
 from headrace.plugin.steps import Attempt, Failure, Fields, Step
 from headrace.plugin.suggest import did_you_mean
 from headrace.plugin.tables import table_of, with_table
+from headrace.plugin.typed_text import TypedText, marked, marks_in, numbers_in, typed_text
 from headrace.stages.lookup.cache import Cached
 from headrace.stages.lookup.config import LookedUp, Lookup
-from headrace.stages.sql.matching import comparable
+from headrace.stages.sql.matching import NUMBER_AS_TEXT, comparable
 from headrace.stages.sql.query import table_for
 from headrace.stages.sql.run.spool import Spool
 from headrace.stages.sql.run.workspace import Workspace
@@ -41,8 +42,10 @@ class Enricher(BatchProcessor):
         return [Attempt(name, Failure.of_expression(name)) for name in absent]
 
     def _read(self) -> pa.Table:
-        spool, count = Spool(self._context.scratch), 0
+        spool, count, typed = Spool(self._context.scratch), 0, dict[str, TypedText]()
         for batch in self._context.read_all(self._origin):
+            if table := table_of(batch):
+                typed |= {name: each for name, type_ in table.types if (each := typed_text(type_))}
             spool.append(
                 without_metadata(batch).append_column(_FOUND, pa.arange(count, count + batch.num_rows))
             )
@@ -57,7 +60,7 @@ class Enricher(BatchProcessor):
             rows = rows.append_column(column, pa.nulls(0))
         if not count:
             self._context.warn("the lookup has no rows")
-        return rows
+        return marked(rows, typed)
 
     def process(self, batch: Batch) -> Output:
         self._rows = self._cache.fresh()
@@ -90,7 +93,12 @@ class Enricher(BatchProcessor):
             # An upsert by the source's key would keep only one of a record's matches.
             records = with_table(records, table.but(keys=()))
         values = {each.name: matches[f"value{index}"] for index, each in enumerate(fields)}
-        return Output({MAIN: with_fields(records, values)}, rejected)
+        return Output({MAIN: marked(with_fields(records, values), self._typed(fields))}, rejected)
+
+    def _typed(self, fields: list[LookedUp]) -> dict[str, TypedText]:
+        marks = marks_in(self._rows.schema)
+        plain = (each for each in fields if not isinstance(each.default, str))
+        return {each.name: marks[column] for each in plain for column in fields_named(each.source, marks)}
 
     def _other_columns(self, batch: Batch) -> list[LookedUp]:
         keys = [_FOUND, *(each.source for each in self._config.matched)]
@@ -118,9 +126,11 @@ class Enricher(BatchProcessor):
         conditions = []
         for index, each in enumerate(self._config.matched):
             column = find_field(each.source, theirs) or each.source
+            is_number = fields_named(each.field, numbers_in(batch.schema))
+            has_numbers = column in numbers_in(self._rows.schema)
             sides = [
-                (f"record.key{index}", ours[f"key{index}"]),
-                (f"known.{sql.identifier(column)}", theirs[column]),
+                (f"record.key{index}", NUMBER_AS_TEXT if is_number else ours[f"key{index}"]),
+                (f"known.{sql.identifier(column)}", NUMBER_AS_TEXT if has_numbers else theirs[column]),
             ]
             conditions.append(" = ".join(comparable(sides)))
         values = [f"{_value(each, theirs)} AS value{index}" for index, each in enumerate(fields)]

@@ -8,6 +8,7 @@ import pyarrow as pa
 from pyarrow import types
 
 from headrace.plugin.tables import TableInfo
+from headrace.plugin.typed_text import numbers_in
 from headrace.stages.database.exactness import Limit
 from headrace.stages.mysql.columns import BLOBS, DIALECT, INTEGER_BYTES, TEXTS, Column
 
@@ -34,7 +35,8 @@ _SPELT_OUT = {"uuid": "char(36)", "inet4": "varchar(15)", "inet6": "varchar(45)"
 def types_for(
     fields: pa.Schema, info: TableInfo | None, keys: Collection[str], *, is_mariadb: bool
 ) -> dict[str, str]:
-    source = _decimals(info) | info.types_in(DIALECT) if info else {}
+    copies = TableInfo(name="", types=tuple((name, each.type) for name, each in numbers_in(fields).items()))
+    source = _decimals(copies) | (_decimals(info) | info.types_in(DIALECT) if info else {})
     found = {
         field.name: _kept(source[field.name], is_mariadb) if field.name in source else type_for(field.type)
         for field in fields

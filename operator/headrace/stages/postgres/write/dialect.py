@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from headrace.plugin.errors import StageError
 from headrace.plugin.tables import TableInfo
+from headrace.plugin.typed_text import marks_in
 from headrace.stages.database.applying import Statements
 from headrace.stages.database.latest import Staged
 from headrace.stages.database.segment import Segment
@@ -88,6 +89,7 @@ class PostgresDialect:
 
     def types_for(self, fields: pa.Schema, info: TableInfo | None, keys: Collection[str]) -> dict[str, str]:
         decimals = {name: f"numeric({p},{s})" for name, (p, s) in (info.decimals() if info else {}).items()}
-        source = decimals | (info.types_in(DIALECT) if info else {})
+        copies = {name: each.type.replace("decimal", "numeric") for name, each in marks_in(fields).items()}
+        source = copies | decimals | (info.types_in(DIALECT) if info else {})
         found = {field.name: source.get(field.name) or type_for(field.type) for field in fields}
         return {name: type_ for name, type_ in found.items() if type_}
