@@ -42,7 +42,9 @@ def test_after_a_failover_a_gtid_goes_on_and_a_position_is_a_clear_error(pair, m
     copy, _ = standby.database(pair.source.name), standby.database(pair.target.name)
     replicate(standby, mysql)
     pair.source.run("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
-    pair.logged(useGtid=True).run()
+    pair.source.run("FLUSH BINARY LOGS; FLUSH BINARY LOGS")
+    placed = "{includeMetadata: [_hr_position]}"
+    pair.logged(useGtid=True, write=placed).run()
     pair.source.run("INSERT INTO t VALUES (2)")
     pair.run()
     pair.source.run("INSERT INTO t VALUES (3)")
@@ -50,8 +52,8 @@ def test_after_a_failover_a_gtid_goes_on_and_a_position_is_a_clear_error(pair, m
     copy.run("STOP REPLICA; DELETE FROM t WHERE id = 1")
     monkeypatch.setattr(pymysql.Connection, "connect", with_the_sources_name_leading_to_the_standby)
     assert pair.logged().failure().reason == "LogPositionLost"
-    assert [pair.logged(useGtid=True).run(), pair.run()] == [2, 0]
-    assert pair.target.rows("SELECT id FROM t") == [(2,), (3,)]
+    assert [pair.logged(useGtid=True, write=placed).run(), pair.run()] == [2, 0]
+    assert pair.target.rows("SELECT id FROM t ORDER BY _hr_position") == [(2,), (3,)]
 
 
 def test_a_schema_that_the_log_leaves_out_is_refused(pair, standby):

@@ -111,3 +111,16 @@ _SLOTS = "SELECT slot_name FROM pg_replication_slots WHERE database = current_da
 LOGGED = {"tables": [{"name": "t", "method": "LogBased"}]}
 # Text that is stored out of line, since it does not compress.
 LARGE_TEXT = "(SELECT string_agg(md5(n::text), '') FROM generate_series(1, 625) n)"
+
+
+def to_files(*more):
+    """A last stage that records each change."""
+    metadata = ["_hr_op", "_hr_position", "_hr_committed_at", *more]
+    return {"type": "files.write", "config": {"path": "out", "mode": "Append", "includeMetadata": metadata}}
+
+
+def history(pair):
+    """What `to_files` has written, by position. No two changes may share one."""
+    changes = sorted(pair.rig.lines("out"), key=lambda row: row["_hr_position"])
+    assert len({row["_hr_position"] for row in changes}) == len(changes)
+    return changes

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from headrace.plugin.batch import Batch, without_metadata
 from headrace.plugin.errors import StageError
 from headrace.plugin.fields import find_field
-from headrace.plugin.tables import OP, TRUNCATE, TableInfo
+from headrace.plugin.tables import OP, TABLE, TRUNCATE, TableInfo
 from headrace.plugin.text import plain
 from headrace.stages.database.write_options import DatabaseWrite, Placement
 
@@ -83,7 +83,9 @@ def keys_to_match(
         raise StageError(f"the records for {placement} lack the key '{missing}'", reason="NoKey")
     scope = tuple(find_field(name, fields) or name for name, _ in placement.scope) if names else ()
     keys = tuple(dict.fromkeys([*scope, *filter(None, found)]))
-    if info and info.changelog and set(keys) != {*scope, *info.keys}:
+    # Rows that stop matching may be of merged tables. A log's truncate would empty those all.
+    told = {*keys} - {TABLE} if info and info.retracts else {*keys}
+    if info and info.changelog and told != {*scope, *info.keys}:
         message = f"a delete from {info.name} has only its own key, so {placement} cannot have another"
         raise StageError(message, reason="NoKey")
     return keys

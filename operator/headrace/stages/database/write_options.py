@@ -17,7 +17,7 @@ from headrace.plugin.config import (
     require_distinct,
 )
 from headrace.plugin.errors import StageError
-from headrace.plugin.metadata import MetadataField
+from headrace.plugin.metadata import TABLE, MetadataField
 from headrace.plugin.tables import TableInfo
 from headrace.stages.database.claims import Action
 from headrace.stages.database.options import DatabaseStage, Name
@@ -159,7 +159,7 @@ class DatabaseWrite(_Placing, DatabaseStage, DestinationConfig):
 
     def upserts(self, table: TableInfo | None = None) -> bool:
         own = self.placement(table.name).keys if table else ()
-        is_same_key = not (table and own) or {*map(str.lower, own)} == {*map(str.lower, table.keys)}
+        is_same_key = not (table and own) or {*map(str.lower, own)} - {TABLE} == {*map(str.lower, table.keys)}
         return self.mode in (None, "Upsert") and is_same_key
 
     def refuses_changelog(self) -> str | None:

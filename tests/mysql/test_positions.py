@@ -1,0 +1,52 @@
+"""The position and the time of a change in the binary log."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from tests.postgres.harness import history, to_files
+
+pytestmark = pytest.mark.server("mysql")
+
+
+@pytest.mark.parametrize("by_gtid", [False, True])
+def test_positions_sort_as_the_commits_do_through_files_restarts_and_new_copies(pair, by_gtid):
+    pair.source.run("CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 0), (2, 0)")
+    pair.logged(write=to_files(), useGtid=by_gtid, spec={"batch": {"size": 2}}).run()
+    with pair.source.connect() as slow, slow.cursor() as cursor:
+        for statement in ("BEGIN", "UPDATE t SET n = 2 WHERE id = 1", "UPDATE t SET id = 7 WHERE id = 1"):
+            cursor.execute(statement)
+        pair.source.run("UPDATE t SET n = 1 WHERE id = 2")
+        cursor.execute("COMMIT")
+    pair.run()
+    pair.source.run("DELETE FROM t WHERE id = 2; FLUSH BINARY LOGS; TRUNCATE t; INSERT INTO t VALUES (8, 0)")
+    pair.run()
+    pair.source.run("ALTER TABLE t ADD m int DEFAULT 1")
+    pair.run()
+    pair.run(reset=True)
+    pair.source.run("DELETE FROM t")
+    pair.run()
+    changes = history(pair)
+    told = " ".join(f"{row['_hr_op'][0]}{row['id'] or ''}" for row in changes)
+    assert told == "t i1 i2 u2 u1 d1 i7 d2 t i8 u8 t i8 d8"
+    times = [datetime.fromisoformat(row["_hr_committed_at"]) for row in changes]
+    assert times == sorted(times)
+    assert datetime.now(UTC) - timedelta(hours=1) < times[0] and times[-1] <= datetime.now(UTC)
+
+
+def test_a_copy_after_the_log_was_reset_sorts_after_all_before_it(pair, mysql):
+    pair.source.run("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1); FLUSH BINARY LOGS")
+    pair.logged(write=to_files()).run()
+    mysql.run("RESET MASTER" if mysql.is_mariadb else "RESET BINARY LOGS AND GTIDS")
+    pair.source.run("UPDATE t SET id = 2")
+    pair.run(reset=True)
+    assert [row["id"] for row in history(pair)] == [None, 1, None, 2]
+
+
+def test_a_row_that_stops_matching_leaves_an_incremental_replica(pair):
+    pair.source.run("CREATE TABLE t (id int PRIMARY KEY, at int, n int NOT NULL)")
+    pair.source.run("INSERT INTO t VALUES (1, 1, 1), (2, 1, 1)")
+    pair.wire("tables: [{name: t, replicationKey: at}]", "{type: filter, config: {where: n > 0}}").run()
+    pair.source.run("UPDATE t SET at = 2, n = 0 WHERE id = 1")
+    pair.run()
+    assert pair.target.rows("SELECT id FROM t") == [(2,)]
