@@ -46,7 +46,7 @@ spec:
     - name: private
       type: mask
       inputs: [priced]
-      config: {fields: [{name: email, method: Hash}]}
+      config: {fields: [{name: email, method: Hidden}]}
     - name: orders
       type: files.write
       inputs: [private]

@@ -132,6 +132,7 @@ def test_init_writes_manifests_that_are_valid_for_headrace_and_for_editors(tmp_p
         (name, Resource.from_contents(each)) for name, each in schemas.items()
     )
     manifests = [each for each in (tmp_path / "new").rglob("*.yaml") if not each.name.endswith(".test.yaml")]
+    manifests.remove(tmp_path / "new/secrets.yaml")
     assert len(manifests) == 5
     for file in manifests:
         hint = re.match(r"# yaml-language-server: \$schema=(.*)", file.read_text())[1]
@@ -141,6 +142,19 @@ def test_init_writes_manifests_that_are_valid_for_headrace_and_for_editors(tmp_p
         for document in yaml.safe_load_all(file.read_text()):
             validator.validate(document)
             assert not validator.is_valid({**document, "spec": {**document["spec"], "misspelt": 1}})
+
+
+def test_init_makes_a_key_of_its_own_that_git_ignores(tmp_path):
+    folders = [tmp_path / "empty", tmp_path / "begun"]
+    for folder in folders:
+        subprocess.run(["git", "init", "--quiet", folder], check=True)
+    (folders[1] / ".gitignore").write_text("mine")
+    for folder in folders:
+        headrace("init", folder)
+        subprocess.run(["git", "check-ignore", "--quiet", "secrets.yaml"], cwd=folder, check=True)
+        assert (folder / "secrets.yaml").stat().st_mode & 0o077 == 0
+    assert (folders[1] / ".gitignore").read_text().startswith("mine\n")
+    assert len({(folder / "secrets.yaml").read_text() for folder in folders}) == 2
 
 
 def test_init_overwrites_nothing_of_the_users(tmp_path):

@@ -66,6 +66,16 @@ def test_a_record_comes_back_exactly_as_it_failed(tmp_path, store):
     assert [batch.to_pylist() for batch in CAPTURED["out"]] == [AWKWARD.to_pylist()]
 
 
+def test_a_replay_does_without_a_field_that_is_only_dropped(tmp_path):
+    assert fail_and_replay(tmp_path, "{type: select, config: {drop: [big]}}").outcome == "Succeeded"
+    assert [batch.to_pylist() for batch in CAPTURED["out"]] == [AWKWARD.drop_columns("big").to_pylist()]
+
+
+def test_a_replay_needs_a_dropped_field_that_is_read_first(tmp_path):
+    later = "{type: select, requiredFields: [big], config: {drop: [big]}}"
+    assert fail_and_replay(tmp_path, later).reason == "CannotReplay"
+
+
 @pytest.mark.parametrize(
     "selection", [{"until": "2020-01-01T00:00:00Z"}, {"since": "2999-01-01T00:00:00Z"}, {"jobs": ["other"]}]
 )

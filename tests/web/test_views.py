@@ -83,7 +83,7 @@ def test_columns_are_traced_through_other_jobs(shop):
     assert columns["total"]["sources"] == [
         {"system": f"{LAKE}/zero", "column": x} for x in ("price", "quantity")
     ]
-    assert (columns["email"]["mask"], columns["total"]["mask"]) == ("masked", None)
+    assert (columns["email"]["mask"], columns["total"]["mask"]) == ("hashed", None)
     assert view["othersFrom"] == [f"{LAKE}/zero"]
 
 

@@ -10,7 +10,9 @@ from headrace.analysis.stages import Node
 from headrace.api.model import Json
 from headrace.api.pipeline import PipelineSpec, Stage
 from headrace.api.plan import ERRORS, Lane
-from headrace.plugin.config import ProcessorConfig
+from headrace.plugin.config import ProcessorConfig, fields_in
+from headrace.plugin.fields import fields_named
+from headrace.plugin.hiding import HidingConfig
 from headrace.plugin.suggest import did_you_mean
 from headrace.stages.files.config import FilesWrite
 
@@ -34,14 +36,41 @@ def replay_pipeline(
             f"'{name}' is an origin, and what it could not read never became a record. "
             "Correct that input and deliver it again, as a new file or row"
         )
-    origin = Stage(name=ORIGIN, type="errors.read", config={**_stored_at(graph, name), **selection})
     kept = set(downstream([name], graph.inputs))
+    options = {**_stored_at(graph, name), **selection}
+    if unneeded := _only_dropped(graph, name, kept):
+        options["unneeded"] = unneeded
+    origin = Stage(name=ORIGIN, type="errors.read", config=options)
     stages = [origin]
     for node in (node for each, node in graph.nodes.items() if each in kept):
         _require_appending(node)
         inputs = [lane for lane in node.stage.inputs if lane == ALL_ERRORS or parse_lane(lane).stage in kept]
         stages.append(node.stage.but(inputs=[ORIGIN] if node.name == name else inputs, renamed_from=None))
     return spec.but(stages=stages, description=f"Replays the error records of '{name}'.")
+
+
+def _only_dropped(graph: Graph, start: str, below: set[str]) -> list[str]:
+    """The fields that a stage drops, and that none reads or writes on the way. A replay can do without."""
+    configs = (graph.nodes[name].config for name in below)
+    hidden = [each for config in configs if isinstance(config, HidingConfig) for each in config.hidden()]
+    return sorted(
+        {each.name for each in hidden if each.is_dropped and not _is_needed(graph, start, each.name)}
+    )
+
+
+def _is_needed(graph: Graph, start: str, field: str) -> bool:
+    reached = {start}
+    for name, node in ((name, node) for name, node in graph.nodes.items() if name in reached):
+        flow, guards = node.config and node.config.column_flow(), node.guards.model
+        if not (flow and guards) or flow.reads_any:
+            return True
+        read = flow.used | flow.masked | fields_in(*guards.preconditions) | set(guards.required_fields)
+        passes = flow.keeps_others and not fields_named(field, flow.dropped)
+        if fields_named(field, read) or (passes and not isinstance(node.config, ProcessorConfig)):
+            return True
+        for lane, readers in graph.readers.items() if passes else ():
+            reached.update(readers if lane.stage == name and lane.carries_data else ())
+    return False
 
 
 def _stored_at(graph: Graph, stage: str) -> dict[str, Json]:

@@ -1,5 +1,6 @@
 """`headrace init`: a folder of manifests that runs as it is."""
 
+import secrets
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
@@ -12,6 +13,15 @@ from headrace.cli.options import OutputOption
 _STARTER = Path(__file__).with_name("starter")
 _SCHEMAS = ".schemas"
 _IGNORED = "# What runs write, and local credentials.\n/volumes/lake/\n.headrace/\nsecrets.yaml\n"
+_SECRETS = "secrets.yaml"
+_MASKING_SECRET = """\
+# Never commit this file. Keep a copy somewhere safe, since another key gives other hashes.
+apiVersion: v1
+kind: Secret
+metadata: {{name: masking}}
+stringData:
+  key: k{key}
+"""
 
 
 def register(app: typer.Typer) -> None:
@@ -49,17 +59,21 @@ def _init(folder: Path, *, only_schemas: bool) -> Answer:
 def _samples(folder: Path) -> dict[str, str]:
     paths = sorted(path for path in _STARTER.rglob("*") if path.is_file())
     files = {path.relative_to(_STARTER).as_posix(): path.read_text(encoding="utf-8") for path in paths}
-    files[".gitignore"] = _IGNORED
+    # The key comes after what keeps it out of git. Its first letter makes it text to YAML.
+    files |= {".gitignore": _IGNORED, _SECRETS: _MASKING_SECRET.format(key=secrets.token_hex(32))}
     taken = [name for name in files if (folder / name).exists() or (folder / name).is_symlink()]
     # A new repository often comes with these two.
     if clashes := [name for name in taken if name not in ("README.md", ".gitignore")]:
         raise CommandError(f"nothing was written, since {folder} already has {', '.join(clashes)}")
     if ".gitignore" in taken:
-        typer.echo("note: add /volumes/lake/ and secrets.yaml to your .gitignore", err=True)
+        with (folder / ".gitignore").open("a", encoding="utf-8") as file:
+            file.write(f"\n{_IGNORED}")
+        typer.echo(f"note: added {_SECRETS} and what runs write to your .gitignore", err=True)
     return {name: text for name, text in files.items() if name not in taken}
 
 
 def _write(folder: Path, files: Mapping[str, str]) -> None:
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).touch(0o600 if name == _SECRETS else 0o666)
         (folder / name).write_text(text, encoding="utf-8")

@@ -140,6 +140,8 @@ class ColumnFlow:
     copied: frozenset[str] = frozenset()
     # Masked fields of which some values are left as they are.
     partly_masked: frozenset[str] = frozenset()
+    # Masked fields that are hashed without a key, so that a guessed value can be confirmed.
+    hashed: frozenset[str] = frozenset()
     # The DuckDB types that it gives to assigned fields, whatever they are made from.
     types: Mapping[str, str] = field(default_factory=dict)
     # Assigned fields and their SQL. With `keeps_others`, each sees those before it.

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 
 # Source: taken on trust from a System that no Job writes. Made: a stage makes or declares it.
 # Dropped: a stage leaves it out. Opaque: it comes out of a stage whose columns cannot be known.
-# Written: a Job wrote it to a System, and another read it there.
-Kind = Literal["Source", "Made", "Dropped", "Opaque", "Written"]
+# Written: a Job wrote it to a System, and another read it there. Hashed: a mask hashes it without a key.
+Kind = Literal["Source", "Made", "Dropped", "Opaque", "Written", "Hashed"]
 
 
 class Mark(NamedTuple):

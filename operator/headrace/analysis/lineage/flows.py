@@ -104,6 +104,7 @@ class StageTrace:
             column = replace(column, type=sources[0].type)
         if name in flow.masked:
             self.masked += sources
+            column = column.marked(self._mark("Hashed", name)) if name in flow.hashed else column
             spared = column.clear | column.partly_clear if name in flow.partly_masked else frozenset()
             return replace(column, clear=frozenset(), partly_clear=spared)
         return column.marked(self._mark("Made", name)) if self.is_origin else column

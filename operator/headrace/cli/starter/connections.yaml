@@ -13,3 +13,12 @@ metadata: {name: lake}
 spec:
   type: volume
   config: {claimName: lake}
+---
+# The key with which e-mail addresses are hashed. Its Secret is in secrets.yaml, which git ignores.
+apiVersion: headrace.dev/v1
+kind: Connection
+metadata: {name: masking}
+spec:
+  type: generic
+  secrets:
+    key: {name: masking, key: key}

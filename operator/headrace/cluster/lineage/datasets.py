@@ -74,4 +74,6 @@ def _column_lineage(columns: list[Column], lineage: Lineage) -> dict[str, Json]:
 def _input_field(source: Mark, column: Column) -> Json:
     is_masked = not column.clear or (source.kind == "Source" and source not in column.clear)
     transformation = {"type": "DIRECT", "masking": is_masked}
+    if is_masked and column.marks("Hashed"):
+        transformation["description"] = "hashed"
     return {**dataset_name(source.place), "field": source.name, "transformations": [transformation]}

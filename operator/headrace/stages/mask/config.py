@@ -40,7 +40,8 @@ class MaskedField(Options):
         description="Only in this table, such as public.customers, or in those that match * and ?.",
     )
     method: Method = Field(
-        description="Hash: SHA-256 in hex. Hmac: the same with a secret key. HashSkipFirst: the first "
+        description="Hash: SHA-256 in hex, which a list of guesses reverses. "
+        "Hmac: the same with a secret key, which prevents that. HashSkipFirst: the first "
         "characters, then the hash of the rest. SkipEnds: stars between the first and last characters. "
         "Hidden: the word hidden. SetNull: NULL. Number: 0. Date: 1 January of the same year. "
         "Custom: the text that expr gives."
@@ -165,6 +166,7 @@ class Mask(HidingConfig):
             flow,
             used=fields_in(*conditions).union(field.name for field in self.fields if not field.optional),
             masked=flow.used,
+            hashed=frozenset(each.name for each in self.fields if each.method in ("Hash", "HashSkipFirst")),
             partly_masked=flow.used.difference(field.name for field in whole if not field.when),
             types={field.name: "VARCHAR" for field in whole if field.method in TEXT_METHODS},
             conditions=conditions,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from pydantic import AwareDatetime, Field
 
 from headrace.api.model import ObjectName, StageName
-from headrace.plugin.config import Column, Connections, Dataset, OriginConfig
+from headrace.plugin.config import Column, Connections, Dataset, FieldName, OriginConfig
 from headrace.plugin.context import Context
 from headrace.stages.files.config import FilesRead
 
@@ -30,6 +30,9 @@ class ErrorsRead(OriginConfig):
     until: AwareDatetime | None = Field(default=None, description="Leave out errors from this time on.")
     retries: ObjectName | None = Field(
         default=None, description="A Job whose error records to take whatever their time: the replay itself."
+    )
+    unneeded: list[FieldName] = Field(
+        default=[], description="Fields that the records may have left out. They come back as NULL."
     )
 
     def files(self) -> FilesRead:

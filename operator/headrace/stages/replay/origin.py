@@ -13,6 +13,7 @@ from headrace.plugin.casts import NULL_TYPE, is_nested
 from headrace.plugin.context import Context
 from headrace.plugin.errors import StageError
 from headrace.plugin.expressions import canonical_type
+from headrace.plugin.fields import fields_named
 from headrace.plugin.json_sql import key_pointer
 from headrace.plugin.origin import Emission, Origin, Position
 from headrace.stages.replay.config import ErrorsRead
@@ -26,17 +27,20 @@ _CHOSEN = """
         AND coalesce(time >= CAST(getvariable('since') AS TIMESTAMPTZ), true)
         AND coalesce(time < CAST(getvariable('until') AS TIMESTAMPTZ), true)))
 """
-_REFUSALS = {
-    "op": "some of them are changes, and applying an old change would undo newer ones. "
-    "Sync the table again instead, with `headrace reset`",
-    "redacted": "some of them lack the fields that a mask covers. Read the source again instead, with "
-    "`headrace backfill` or `headrace reset`. With errorRecords: Full, future errors can be replayed",
-}
+_CHANGES = (
+    "some of them are changes, and applying an old change would undo newer ones. "
+    "Sync the table again instead, with `headrace reset`"
+)
+_REDACTED = (
+    "some of them lack the fields that a mask covers, or a drop. Read the source again instead, with "
+    "`headrace backfill` or `headrace reset`. With errorRecords: Full, future errors can be replayed"
+)
 
 
 class StoredErrors(Origin):
     def __init__(self, config: ErrorsRead, context: Context) -> None:
         self._files = config.files().open(context)
+        self._unneeded = config.unneeded
         self._connection = sql.connect(
             config.model_dump(mode="json", include={"stage", "jobs", "since", "until", "retries"})
         )
@@ -55,11 +59,15 @@ class StoredErrors(Origin):
         self._files.close()
 
     def _restore(self, errors: Batch) -> Iterator[Batch]:
-        for column, why in _REFUSALS.items():
-            if errors[column].null_count < errors.num_rows:
-                raise StageError(f"these error records cannot be replayed: {why}", reason="CannotReplay")
+        lists = pc.unique(errors["redacted"]).drop_null().to_pylist()
+        redacted = {name.lower(): name for each in lists for name in json.loads(each)}
+        has_changes = errors["op"].null_count < errors.num_rows
+        if has_changes or not all(fields_named(name, self._unneeded) for name in redacted):
+            why = _CHANGES if has_changes else _REDACTED
+            raise StageError(f"these error records cannot be replayed: {why}", reason="CannotReplay")
         for types in pc.unique(errors["types"]).drop_null().to_pylist():
             fields = json.loads(types)
+            fields |= {name: NULL_TYPE for name in redacted.values() if not fields_named(name, fields)}
             values = [
                 f"{_value(name, type_)} AS c{index}" for index, (name, type_) in enumerate(fields.items())
             ]

@@ -68,11 +68,12 @@ def _users(lineage: Lineage, system: str) -> dict[str, list[Json]]:
 def _origin(column: Column, lineage: Lineage) -> dict[str, Json]:
     if not column.present:
         return {"missing": True}
+    how = "hashed" if column.marks("Hashed") else "masked"
     made = [mark for mark in column.marks("Made") if mark.name == column.name.lower()]
     return {
         "name": column.name,
         "type": column.type,
-        "mask": None if column.clear else "partly masked" if column.partly_clear else "masked",
+        "mask": None if column.clear else f"partly {how}" if column.partly_clear else how,
         "madeBy": [
             {"job": each.job, "stage": each.place, "formula": _formula(each, lineage)} for each in made
         ],

@@ -31,8 +31,9 @@ spec:
       type: mask
       inputs: [priced]
       config:
+        connection: masking
         fields:
-          - {name: email, method: Hash}
+          - {name: email, method: Hmac}
     - name: lake
       type: files.write
       inputs: [private]
