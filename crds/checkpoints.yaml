@@ -101,6 +101,11 @@ spec:
                   token:
                     type: string
                     description: The runToken that it consumed.
+                  spentTokens:
+                    type: array
+                    description: Digests of the runTokens before that one.
+                    items:
+                      type: string
                   after:
                     type: object
                     additionalProperties:
@@ -127,6 +132,11 @@ spec:
                   token:
                     type: string
                     description: Its text.
+                  spentTokens:
+                    type: array
+                    description: Digests of the resetTokens before it.
+                    items:
+                      type: string
                   epoch:
                     type: integer
                     description: 'Offsets of earlier epochs no longer count. Default: 0.'
@@ -312,6 +322,35 @@ spec:
                           description: In the stage type's own form.
                       required: *id001
                     description: What each processor's state depends on.
+                  delivery:
+                    type: object
+                    description: What ran, and what it wrote.
+                    properties:
+                      epoch:
+                        type: integer
+                        description: 'The epoch that stored it. Default: 0.'
+                      jobUid:
+                        type: string
+                        description: The UID of the Job that ran.
+                      digest:
+                        type: string
+                        description: 'Identifies the stages and their inputs. Default: .'
+                      version:
+                        type: string
+                        description: 'The stages and parameters, as JSON in zlib and Base64. Default: .'
+                      tables:
+                        type: string
+                        description: 'What each destination has written, in the same form. Default: .'
+                      resetTables:
+                        type: object
+                        additionalProperties:
+                          type: string
+                        description: The latest token of each table.
+                      spentTokens:
+                        type: array
+                        description: Digests of the tokens before those.
+                        items:
+                          type: string
                   hasPending:
                     type: boolean
                     description: 'Whether the payload holds commits to finish. Default: false.'

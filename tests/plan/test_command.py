@@ -145,7 +145,7 @@ def test_it_never_says_that_all_is_well_where_it_cannot_know(shop, base):
     edit(
         shop / "clean-orders.yaml",
         "    - name: lake",
-        "    - {name: script, type: Script, inputs: [private]}\n    - name: lake",
+        "    - {name: script, type: Script, inputs: [split.big, split.default]}\n    - name: lake",
     )
     done = headrace("plan", shop, *base)
     assert done.exit_code == 0

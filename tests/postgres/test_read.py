@@ -39,10 +39,9 @@ def test_one_table_is_synced_anew_alone_and_once(pair):
     pair.rig.job["resetTables"] = {"public.rising": "1"}
     pair.run()
     assert (pair.is_equal("rising"), pair.is_equal("logged")) == (True, False)
-    pair.rig.job["resetTables"] |= {"public.logged": "1", "public.loged": "1"}
+    pair.rig.job["resetTables"] |= {"public.logged": "1"}
     pair.run()
     pair.assert_equal(*_NAMES)
-    assert "'public.loged', which is not read" in pair.warnings[0]
     assert pair.run() == pair.source.value("SELECT count(*) FROM whole")
 
 

@@ -1,7 +1,7 @@
 """Turns a Job, a pipeline version and Connections into the Plan that an engine runs."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
@@ -9,7 +9,7 @@ from typing import get_args
 
 from headrace.analysis.connections import check_use, connection_uses, resolve_connection
 from headrace.analysis.graph import Graph, build_graph
-from headrace.analysis.issues import InvalidError, errors_in, limited
+from headrace.analysis.issues import InvalidError, errors_in, issue, limited
 from headrace.analysis.parameters import (
     ANY_RUN,
     all_values,
@@ -32,6 +32,7 @@ from headrace.api.model import Json, digest, seconds
 from headrace.api.pipeline import Issue, PipelineSpec, Stage
 from headrace.api.plan import Plan, PlannedStage
 from headrace.plugin.config import Connections, OriginConfig, ProcessorConfig
+from headrace.plugin.suggest import did_you_mean
 from headrace.stages.lifecycle import Lifecycle
 
 
@@ -137,9 +138,21 @@ def _job_issues(job: Job, bound: _Bound, connections: Mapping[str, ConnectionSpe
         *bound.issues,
         *(each for use in uses for each in check_use(use, connections)),
         *check_instances(bound.graph, job.spec.instances),
+        *_check_reset_tables(bound.graph, job),
         *check_open_state(bound.graph, job.spec),
         *check_later_runs(bound.graph, job.spec),
     ]
+
+
+def _check_reset_tables(graph: Graph, job: Job) -> Iterator[Issue]:
+    origins = [node.config for node in graph.nodes.values() if node.is_origin]
+    known = [each for each in origins if isinstance(each, OriginConfig) and not isinstance(each, Lifecycle)]
+    for table in job.spec.reset_tables if None not in origins else ():
+        if not any(each.may_read(table) for each in known):
+            hint = did_you_mean(table, [name for each in known for name in each.table_names()])
+            yield issue(
+                "UnknownTable", ("spec", "resetTables", table), f"no origin reads a table '{table}'{hint}"
+            )
 
 
 def _bind(job: Job, pipeline: PipelineSpec, of_run: Mapping[str, Json]) -> _Bound:

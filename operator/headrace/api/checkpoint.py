@@ -11,17 +11,28 @@ from typing import Literal
 from pydantic import Field
 
 from headrace.api.job import Records
-from headrace.api.model import Json, Model
+from headrace.api.model import Json, Model, digest
 from headrace.api.resource import AGE_COLUMN, PrinterColumn, Resource
 
 FORMAT_VERSION = 1
 # More would take room that the offsets need.
 MAX_COUNTED_STAGES = 200
+_SPENT_TOKENS_KEPT = 200
 Progress = Literal["Reading", "Committing", "Done"]
 
 
 def checkpoint_name(job: str, instance: int) -> str:
     return f"{job}-{instance}"
+
+
+def spend(token: str | None, spent: list[str]) -> list[str]:
+    """Tokens are remembered, by a digest, so that a revert which brings one back starts nothing."""
+    is_known = not token or was_spent(token, spent)
+    return spent if is_known else [*spent, digest(token)[-10:]][-_SPENT_TOKENS_KEPT:]
+
+
+def was_spent(token: str, spent: list[str]) -> bool:
+    return digest(token)[-10:] in spent
 
 
 class Run(Model):
@@ -34,6 +45,7 @@ class Run(Model):
     scheduled_time: datetime = Field(description="The value of ${run.scheduledTime}: its tick, or its start.")
     date: str = Field(description="The value of ${run.date}: that day, in the schedule's time zone.")
     token: str | None = Field(default=None, description="The runToken that it consumed.")
+    spent_tokens: list[str] = Field(default=[], description="Digests of the runTokens before that one.")
     after: dict[str, str] = Field(default={}, description="For each Job in after, the run that it consumed.")
     tick: datetime | None = Field(default=None, description="The latest tick that a run has consumed.")
     previous_success: str | None = Field(default=None, description="The latest earlier run that succeeded.")
@@ -47,6 +59,7 @@ class Reset(Model):
     """The latest consumed resetToken."""
 
     token: str | None = Field(default=None, description="Its text.")
+    spent_tokens: list[str] = Field(default=[], description="Digests of the resetTokens before it.")
     epoch: int = Field(default=0, description="Offsets of earlier epochs no longer count.")
 
 
@@ -111,6 +124,18 @@ class RecordError(Model):
     time: datetime = Field(description="When.")
 
 
+class Delivery(Model):
+    """The version that made the stored state and the output, with which an edit is compared."""
+
+    epoch: int = Field(default=0, description="The epoch that stored it.")
+    job_uid: str | None = Field(default=None, description="The UID of the Job that ran.")
+    digest: str = Field(default="", description="Identifies the stages and their inputs.")
+    version: str = Field(default="", description="The stages and parameters, as JSON in zlib and Base64.")
+    tables: str = Field(default="", description="What each destination has written, in the same form.")
+    reset_tables: dict[str, str] = Field(default={}, description="The latest token of each table.")
+    spent_tokens: list[str] = Field(default=[], description="Digests of the tokens before those.")
+
+
 class EngineState(Model):
     """What the engine stored last. The payload is in one of payload, packed and blob."""
 
@@ -132,6 +157,7 @@ class EngineState(Model):
     left_behind: list[str] = Field(default=[], description="What stays in sources if the Job is deleted.")
     sources: dict[str, Stamped] = Field(default={}, description="What each origin's offsets refer to.")
     layouts: dict[str, Stamped] = Field(default={}, description="What each processor's state depends on.")
+    delivery: Delivery | None = Field(default=None, description="What ran, and what it wrote.")
     has_pending: bool = Field(default=False, description="Whether the payload holds commits to finish.")
     payload: Payload | None = Field(default=None, description="The payload, while it is small.")
     packed: str | None = Field(default=None, description="The payload as JSON in zlib and Base64.")

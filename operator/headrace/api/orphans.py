@@ -64,13 +64,22 @@ def find_orphans(plan: Plan, checkpoints: Iterable[CheckpointSpec]) -> list[Orph
     return [orphan for token, orphan in sorted(found.items()) if token not in plan.discard_offsets]
 
 
-def _orphaned_state(spec: CheckpointSpec, plan: Plan, floor: int) -> Iterator[Orphan]:
+def living_layouts(
+    spec: CheckpointSpec, plan: Plan, floor: int
+) -> Iterator[tuple[str, str, PlannedStage | None]]:
+    """Each stage whose stored state still counts, with its layout and the stage that takes it over."""
     heirs = {stage.name_among(spec.state.layouts): stage for stage in plan.stages}
     for name, stored in spec.state.layouts.items():
         heir = heirs.get(name)
         is_spent = heir and heir.state_ends_with_run and stored.epoch < spec.run.first_epoch
-        if stored.epoch >= floor and not is_spent and (heir is None or heir.state_layout != stored.value):
-            yield OrphanedState(name, stored.value, heir.state_layout if heir else None)
+        if stored.epoch >= floor and not is_spent:
+            yield name, stored.value, heir
+
+
+def _orphaned_state(spec: CheckpointSpec, plan: Plan, floor: int) -> Iterator[Orphan]:
+    for name, layout, heir in living_layouts(spec, plan, floor):
+        if heir is None or heir.state_layout != layout:
+            yield OrphanedState(name, layout, heir.state_layout if heir else None)
 
 
 def _orphans_in(state: EngineState, plan: Plan, floor: int) -> Iterator[Orphan]:

@@ -41,6 +41,9 @@ def run(
         Path | None, typer.Option(help="Keep offsets in this folder, and resume from it.")
     ] = None,
     reset: Annotated[bool, typer.Option("--reset", help="Forget the offsets in --state first.")] = False,
+    reset_table: Annotated[
+        list[str] | None, typer.Option(metavar="SCHEMA.TABLE", help="Sync this table anew first. Repeatable.")
+    ] = None,
     discard_offsets: Annotated[
         list[str] | None,
         typer.Option(metavar="TOKEN", help="Give up orphaned offsets, as an error names them."),
@@ -60,7 +63,8 @@ def run(
     selection = select_pipeline(
         path, pipeline=pipeline, job=job, arguments=param or [], env_secrets=env_secrets
     )
-    finished = _run(selection.discarding(discard_offsets or []), state, stop, reset=reset)
+    selection = selection.discarding(discard_offsets or []).resetting(reset_table or [])
+    finished = _run(selection, state, stop, reset=reset)
     _print(finished, as_json=output == "json")
     raise typer.Exit(0 if finished.report.outcome in ("Succeeded", "Drained") else 1)
 
@@ -109,6 +113,9 @@ def _print(finished: "Finished", *, as_json: bool) -> None:
     report, records = finished.report, finished.records
     if report.reason == "OffsetsOrphaned":
         typer.echo("Here, discardOffsets is --discard-offsets, and resetToken is --reset.", err=True)
+    if report.reason in ("ReloadNeeded", "TargetMissing"):
+        options = "--reset-table for a table, --reset for all, and --discard-offsets for discardOffsets"
+        typer.echo(f"Here, run again with {options}.", err=True)
     if as_json:
         result = finished.dump()
         typer.echo(json.dumps(result.pop("report") | result, indent=2))

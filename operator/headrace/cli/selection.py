@@ -39,6 +39,10 @@ class Selection:
     def request(self) -> Request:
         return Request(self.job, self.pipeline.spec, self.connections, self.secrets, self.volumes)
 
+    def resetting(self, tables: Sequence[str]) -> "Selection":
+        tokens = self.job.spec.reset_tables | dict.fromkeys(tables, os.urandom(8).hex())
+        return replace(self, job=self.job.but(spec=self.job.spec.but(reset_tables=tokens)))
+
     def discarding(self, tokens: Sequence[str]) -> "Selection":
         spec = self.job.spec
         return replace(

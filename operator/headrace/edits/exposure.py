@@ -224,7 +224,7 @@ def _in_error_records(stage: OutlinedStage, entering: Iterable[Exposure]) -> Ite
     for each in (each for each in entering if each.field != NOWHERE):
         if stage.redact is None:
             yield replace(each, field="record", conditions=frozenset())
-        elif each.field != ANYWHERE and each.field not in stage.redact and "*" not in stage.redact:
+        elif each.field != ANYWHERE and each.field not in stage.redact:
             yield replace(each, field="record", via=each.via | {ERRORS}, conditions=frozenset())
 
 

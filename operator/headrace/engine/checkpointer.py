@@ -79,6 +79,7 @@ class Checkpointer:
             progress=progress,
             sources=offsets.sources_of(self._plan.stages, held, grant.epoch),
             layouts=holdings.layouts_of(self._plan, remembered),
+            delivery=self._recovered.deliveries.record(ended=progress != "Reading"),
         )
         payload = Payload(stages=held, state=remembered, pending=list(pending))
         state = pack(grant.but(state=state), payload, self._archive, roomy=self._plan.roomy)

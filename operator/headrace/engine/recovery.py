@@ -6,8 +6,10 @@ from dataclasses import dataclass
 
 from headrace.api.checkpoint import Checkpoint, CheckpointSpec, EngineState, Payload, StageState, Stamped
 from headrace.api.orphans import find_orphans
+from headrace.edits.history import History
 from headrace.engine import holdings, offsets
 from headrace.engine.archive import Archive
+from headrace.engine.deliveries import Deliveries
 from headrace.engine.ledger import Ledger
 from headrace.engine.offsets import Stored
 from headrace.engine.outlet import commit_and_tell
@@ -39,6 +41,7 @@ class Recovered:
     has_run_before: bool
     # Nothing has been stored since a reset.
     starts_over: bool
+    deliveries: Deliveries
 
 
 def recover(site: Site, ledger: Ledger, archive: Archive | None) -> Recovered:
@@ -46,8 +49,14 @@ def recover(site: Site, ledger: Ledger, archive: Archive | None) -> Recovered:
     resources, everyone = _load(ledger, archive)
     if orphans := find_orphans(site.plan, (grant.but(state=each.state) for each in everyone)):
         raise StageError("; ".join(orphan.explain() for orphan in orphans), reason="OffsetsOrphaned")
+    history = History(site.plan, [grant.but(instance=each.instance, state=each.state) for each in everyone])
+    if stalls := history.stalls():
+        reason = "OffsetsOrphaned" if stalls[0].reason == "OrphanedOffsets" else stalls[0].reason
+        raise StageError("; ".join(each.message for each in stalls), reason=reason)
     valid = {each.instance: offsets.valid_offsets(site.plan, grant, each) for each in everyone}
     merged = offsets.newest(valid.values())
+    deliveries = Deliveries(site, grant, history, has_output=any(each.state.totals.out for each in everyone))
+    site.plan = site.plan.but(reset_tables=deliveries.reset_tables)
     events: dict[int, dict[str, Sequence[Event]]] = {}
     for each in everyone:
         # A peer under the same assignment finishes its own. Any other's output must precede ours.
@@ -60,15 +69,19 @@ def recover(site: Site, ledger: Ledger, archive: Archive | None) -> Recovered:
             )
             _tidy_retired(ledger, archive, resources.get(each.instance), Stored(each.instance, state, tidy))
     own = next(each for each in everyone if each.instance == grant.instance)
+    edits = history.held_edits(grant.but(state=own.state))
+    given_up = {each.heir for each in edits if each.discard in site.plan.discard_offsets}
+    held = holdings.valid_state(site.plan, grant, own)
     return Recovered(
         own.state,
         offsets.not_superseded(valid[grant.instance], merged),
         merged,
         events.get(grant.instance, {}),
-        holdings.valid_state(site.plan, grant, own),
+        {name: each for name, each in held.items() if name not in given_up},
         grant.run.first_epoch,
         any(_has_read_before(each.state, grant.run.id) for each in everyone),
         all(each.state.epoch < grant.reset.epoch for each in everyone),
+        deliveries,
     )
 
 

@@ -64,6 +64,7 @@ class Session:
         self._tell(recovered.events)
 
     def run(self, stop: threading.Event) -> Report:
+        self._recovered.deliveries.begin(self._outlets)
         self._guard.judge_start()
         intake = Intake(self._taps, self._site.plan.batch, self._site.stopping)
         self._cleanup.callback(intake.close)

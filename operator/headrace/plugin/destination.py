@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from headrace.api.model import Json
 from headrace.plugin.events import Event
@@ -17,6 +17,7 @@ from headrace.plugin.steps import Fields, Step
 if TYPE_CHECKING:
     from headrace.plugin.batch import Batch, Rejected
 
+Contents = Literal["Gone", "Empty", "Filled"]
 # The reason of a StageError from `commit`: what was staged is gone, so only a reset gets past it.
 OUTPUT_LOST = "StagedOutputLost"
 
@@ -37,6 +38,13 @@ class Destination(ABC):
         """Whether what this run would replace, or add to, holds output from before it. None if unknown.
 
         The run began with `first_epoch`. Only False lets a run go on that would lose or repeat such output.
+        """
+        return None
+
+    def contents(self, table: str | None) -> Contents | None:
+        """What is now where the records of this source table go, or those of none. None if unknown.
+
+        Gone or Empty can stall a Job that would go on from its offsets.
         """
         return None
 

@@ -23,6 +23,7 @@ from headrace.edits.exposure import (
 )
 from headrace.edits.outline import Outline, OutlinedStage, reads, tables_told_apart, upstream
 from headrace.plugin.config import DestinationConfig
+from headrace.plugin.hiding import FieldSet
 
 
 @dataclass
@@ -92,7 +93,7 @@ class _Side:
                 stage_digest(node.stage, values),
                 values,
                 node.guards.options.get("runIf"),
-                covered.get(name),
+                FieldSet.load(covered[name]) if covered else None,
             )
 
 

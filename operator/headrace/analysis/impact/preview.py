@@ -59,7 +59,7 @@ def preview(namespace: str, before: Namespace, after: Namespace, *, is_live: boo
         edges_removed=_edges_only_in(old, new),
         downstream_jobs=[name for name in downstream if ("Job", name) in after.resources],
         slas=_slas({*changing, *downstream}, before, after),
-        findings=findings,
+        findings=[*findings, *effects.warnings()],
         allow_with=annotation_for(findings) if held_back else None,
     )
 

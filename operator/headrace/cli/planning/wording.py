@@ -86,9 +86,7 @@ def _sections_of(preview: Preview) -> Iterator[Section]:
     downstream = (("Jobs", preview.downstream_jobs), ("SLAs", preview.slas))
     yield Section("Changes", [line for each in preview.changes for line in _change(each)], "diff")
     yield Section("Jobs", [Line(f"{each.job} {each.message}") for each in preview.jobs])
-    yield Section(
-        "Orphaned offsets", [Line(f"{each.job} would stall: {each.message}") for each in preview.orphans]
-    )
+    yield Section("Stalls", [Line(f"{each.job} would stall: {each.message}") for each in preview.orphans])
     yield Section(
         "Edges",
         [

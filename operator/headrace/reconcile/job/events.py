@@ -10,6 +10,7 @@ from headrace.reconcile.outcome import Event, StartEngine
 
 # Told in other words below, or too brief to be worth telling.
 _QUIET = {"Starting", "Running", "Succeeded", "BackOff", "PipelinePending", "ConnectionPending", "RolledBack"}
+RESUMED = "it resumed from the offsets that an earlier Job of this name stored"
 ROUTINE = {
     "NewRun",
     "Draining",
@@ -30,7 +31,7 @@ def job_events(before: JobStatus, after: JobStatus, decision: Decision) -> list[
         *_verdict(before, after),
         *_starts(decision),
         *(
-            Event("EngineWarning", text, warning=True)
+            Event("ResumedFromOffsets" if text.startswith(RESUMED) else "EngineWarning", text, warning=True)
             for text in after.warnings
             if text not in before.warnings
         ),

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from datetime import datetime
 
-from headrace.api.checkpoint import Reset, Run
+from headrace.api.checkpoint import Reset, Run, spend
 from headrace.api.cron import local_date
 from headrace.api.job import Job
 from headrace.api.model import digest
@@ -50,13 +50,18 @@ def terms_of_new_run(s: Situation, trigger: str) -> Terms:
     tick = s.triggers.tick if trigger == "Schedule" else None
     # A run by hand leaves the tick, and the successes that the tick needs, to the scheduled run.
     after = before.run.after | (s.triggers.successes if tick or spec.schedule is None else {})
+    token = spec.run_token if s.triggers.token and not s.obstacle else before.run.token
     run = _run(s.job, trigger, epoch, s.now, tick).but(
-        token=before.run.token if s.obstacle else spec.run_token or before.run.token,
+        token=token,
+        spent_tokens=spend(before.run.token if token != before.run.token else None, before.run.spent_tokens),
         after={name: consumed for name, consumed in after.items() if name in spec.after},
         tick=tick or before.run.tick,
         previous_success=s.ledger.latest_success,
     )
-    reset = Reset(token=spec.reset_token, epoch=epoch) if trigger == "ResetToken" else before.reset
+    reset = before.reset
+    if trigger == "ResetToken":
+        spent = spend(reset.token if reset.token != spec.reset_token else None, reset.spent_tokens)
+        reset = Reset(token=spec.reset_token, spent_tokens=spent, epoch=epoch)
     return Terms(before.id, s.job.metadata.uid, spec.instances, run, reset)
 
 

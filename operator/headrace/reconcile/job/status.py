@@ -2,18 +2,20 @@
 
 from headrace.api.job import JobStatus, Phase, RunSummary, ServiceStatus
 from headrace.api.resource import JOB_LABEL
-from headrace.api.wording import shorten
+from headrace.api.wording import shorten, timestamp
 from headrace.reconcile.conditions import conclude
 from headrace.reconcile.job.breaking import accepted_after
 from headrace.reconcile.job.decision import Decision
+from headrace.reconcile.job.events import RESUMED
 from headrace.reconcile.job.failures import describe
 from headrace.reconcile.job.probation import rollout_status
 from headrace.reconcile.job.service import service_for
 from headrace.reconcile.job.situation import Situation
-from headrace.reconcile.job.triggers import initial_tokens
+from headrace.reconcile.job.triggers import ignored_tokens, initial_tokens
 from headrace.reconcile.outcome import StartEngine
 
 _RUNS_KEPT = 10
+_RUNS_WARNED = 3
 _WARNINGS_KEPT = 20
 
 
@@ -34,12 +36,27 @@ def job_status(s: Situation, decision: Decision) -> JobStatus:
         service=_service(s, restart_hash),
         runs=_runs(s, decision, version),
         failures=s.failures,
-        warnings=list(warnings)[:_WARNINGS_KEPT],
+        warnings=[*_resumption(s), *ignored_tokens(s.job, s.ledger.terms), *warnings][:_WARNINGS_KEPT],
         drained=_drained(s, decision),
         schedule=s.schedule,
         initial_tokens=None if s.ledger.terms else initial_tokens(s.job),
     )
     return conclude(s.job, status, decision.verdict, s.now)
+
+
+def _resumption(s: Situation) -> list[str]:
+    """Says that the Job took over an earlier one's offsets, for its first runs or until it starts over."""
+    terms = s.ledger.terms
+    if terms is None or len(s.job.status.runs) > _RUNS_WARNED:
+        return []
+    floor = terms.reset.epoch
+    stored = [spec.state for spec in s.ledger.specs if spec.state.sources and spec.state.epoch >= floor]
+    if terms.job_uid == s.job.metadata.uid:
+        told = [each for each in s.job.status.warnings if each.startswith(RESUMED)]
+        return told if terms.run.trigger != "ResetToken" else []
+    times = [state.time for state in stored if state.time]
+    advice = "What that read is not read again, unless you change resetToken"
+    return [f"{RESUMED} at {timestamp(max(times))}. {advice}"] if times else []
 
 
 def _what_ran(s: Situation, decision: Decision) -> tuple[int | None, str | None]:

@@ -1,8 +1,10 @@
 """Chooses what a Job's engines should run, and says what stands in the way of what the spec asks."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 
+from headrace.analysis.compile import compile_plan
 from headrace.analysis.impact import refusal
 from headrace.analysis.issues import InvalidError
 from headrace.analysis.parameters import SOME_RUN
@@ -13,6 +15,7 @@ from headrace.api.orphans import find_orphans
 from headrace.api.pipeline import Pipeline, PipelineSpec
 from headrace.api.plan import Plan
 from headrace.api.revision import Revision
+from headrace.edits.history import History, with_supposed_delivery
 from headrace.reconcile.conditions import Stalled, Waiting
 from headrace.reconcile.job.breaking import breaking_change, leaks
 from headrace.reconcile.job.compiled import Compiler
@@ -153,9 +156,25 @@ def _orphaned_offsets(job: Job, target: Target, view: View, ledger: Ledger) -> O
     )
 
 
+def _unfit_edit(job: Job, target: Target, view: View, ledger: Ledger) -> Obstacle | None:
+    if ledger.terms is None or wants_reset(job, ledger.terms):
+        return None
+    specs = ledger.specs
+    if job.status.version != target.version and all(each.state.delivery is None for each in specs):
+        # An earlier release stored them, and left no word of the version.
+        last = find_revision(pipeline_revisions(view, job.spec.pipeline.name), job.status.version or 0)
+        if last and last.spec.pipeline:
+            with suppress(InvalidError):
+                plan = compile_plan(job, last.spec.pipeline, None, target.connections, ledger.terms.run)
+                specs = with_supposed_delivery(specs, plan.but(reset_tables={}))
+    stalls = History(target.plan, specs).stalls()
+    return Stalled(stalls[0].reason, ". Also, ".join(each.message for each in stalls)) if stalls else None
+
+
 # What a version that compiles must also pass before the Job moves to it.
 _GATES: tuple[Callable[[Job, Target, View, Ledger], Obstacle | None], ...] = (
     _newer_format,
     _waits_for_itself,
     _orphaned_offsets,
+    _unfit_edit,
 )

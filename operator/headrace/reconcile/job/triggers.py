@@ -7,6 +7,7 @@ same write, and none is consumed twice.
 from dataclasses import dataclass
 from datetime import datetime
 
+from headrace.api.checkpoint import was_spent
 from headrace.api.cron import latest_tick, next_tick, schedule_problem
 from headrace.api.job import Job, ScheduleStatus
 from headrace.reconcile.ledger import Ledger, Terms
@@ -38,7 +39,7 @@ def pending_triggers(
         tick = latest_tick(job.spec.schedule, since, now)
     return Triggers(
         reset=wants_reset(job, terms),
-        token=_is_new(job.spec.run_token, run_token),
+        token=_is_new(job.spec.run_token, run_token, terms.run.spent_tokens if terms else []),
         tick=tick,
         successes=successes,
         awaited=[name for name in job.spec.after if successes.get(name) in (None, consumed.get(name))],
@@ -46,7 +47,21 @@ def pending_triggers(
 
 
 def wants_reset(job: Job, terms: Terms | None) -> bool:
-    return _is_new(job.spec.reset_token, terms.reset.token if terms else initial_tokens(job)[1])
+    if terms is None:
+        return _is_new(job.spec.reset_token, initial_tokens(job)[1], [])
+    return _is_new(job.spec.reset_token, terms.reset.token, terms.reset.spent_tokens)
+
+
+def ignored_tokens(job: Job, terms: Terms | None) -> list[str]:
+    """A warning for each token that the Job had before its latest one."""
+    if terms is None:
+        return []
+    given = {"runToken": (job.spec.run_token, terms.run), "resetToken": (job.spec.reset_token, terms.reset)}
+    return [
+        f"its {name} is one that it had before, so it starts nothing: only new text does"
+        for name, (token, last) in given.items()
+        if token and was_spent(token, last.spent_tokens)
+    ]
 
 
 def initial_tokens(job: Job) -> list[str]:
@@ -82,9 +97,9 @@ def after_cycle(job: Job, view: View) -> list[str] | None:
     return None
 
 
-def _is_new(token: str | None, consumed: str | None) -> bool:
-    # Removing a token asks for nothing.
-    return bool(token) and token != consumed
+def _is_new(token: str | None, consumed: str | None, spent: list[str]) -> bool:
+    # Removing a token asks for nothing, and nor does a revert that brings back an earlier one.
+    return bool(token and token != consumed and not was_spent(token, spent))
 
 
 def _latest_success(name: str, view: View) -> str | None:

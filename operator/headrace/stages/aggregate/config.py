@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import Field, model_validator
 
+from headrace.api.model import Json
 from headrace.plugin import sql
 from headrace.plugin.config import (
     AggregateExpression,
     ColumnFlow,
     FieldName,
     Options,
+    StateTerm,
     fields_in,
     require_distinct,
 )
 from headrace.plugin.context import Context
 from headrace.plugin.times import TIME, microseconds
 from headrace.stages.sql.plans import plan_of
+from headrace.stages.sql.terms import terms_of
 from headrace.stages.sql.windows import END, START
 from headrace.stages.timing import TimeLimit, WindowedConfig
 
@@ -92,6 +96,9 @@ class Aggregate(WindowedConfig):
 
     def state_layout(self) -> str | None:
         return plan_of(self._query(self.window)).layout if self.window else None
+
+    def state_terms(self, parameters: Mapping[str, Json]) -> Mapping[str, StateTerm]:
+        return terms_of(plan_of(self._query(self.window)), parameters) if self.window else {}
 
     def keys(self) -> tuple[str, ...]:
         return tuple(self.group_by)

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from headrace.plugin.batch import Batch
 from headrace.plugin.context import Context
+from headrace.plugin.destination import Contents
 from headrace.plugin.errors import StageError
 from headrace.plugin.fields import find_field
 from headrace.plugin.tables import TableInfo
@@ -140,6 +141,16 @@ class Planner:
         if self._targets and not filled:
             return False
         return any(table.is_own for table in filled) or None
+
+    def contents(self, source: str | None) -> Contents | None:
+        if source is None and not self._config.table:
+            return None
+        placement = self._config.placement(source)
+        place = (placement.schema or self._dialect.default_schema, placement.table)
+        if (table := self._dialect.find(*place)) is None:
+            return "Gone"
+        # To write a user's table needs no right to read it.
+        return ("Empty" if self._is_empty(place, table) else "Filled") if table.is_own else None
 
     def _is_empty(self, place: tuple[str, str], table: Existing) -> bool:
         # A run without state is never refused over a user's table, so it needs no right to read one.

@@ -48,9 +48,6 @@ def announce(
         if not entry.query and name not in context.catalog.columns:
             context.catalog.columns[name] = list(columns_of(name))
     context.catalog.announce(context.stage, tables)
-    for name in context.reset_tables:
-        if name not in tables and name not in (context.catalog.tables() or [name]):
-            context.warn(f"resetTables names '{name}', which is not read{did_you_mean(name, tables)}")
 
 
 def select_columns(table: str, entry: SourceTable, present: Sequence[str], keys: Sequence[str]) -> list[str]:

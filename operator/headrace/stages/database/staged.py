@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from headrace.api.model import Json
 from headrace.plugin.batch import Batch, Rejected
 from headrace.plugin.context import Context
-from headrace.plugin.destination import Destination
+from headrace.plugin.destination import Contents, Destination
 from headrace.plugin.errors import StageError
 from headrace.plugin.steps import Fields, Step, refusing_odd_values
 from headrace.plugin.tables import DELETE, INSERT, OP, table_of
@@ -101,6 +101,9 @@ class StagedDestination(Destination):
 
     def holds_output(self, first_epoch: int) -> bool | None:
         return self._planner.holds_output()
+
+    def contents(self, table: str | None) -> Contents | None:
+        return self._planner.contents(table)
 
     def prepare(self) -> Json:
         if not self.segments and (emptied := self._planner.table_to_empty()):

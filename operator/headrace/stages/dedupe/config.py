@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from pydantic import Field
 
+from headrace.api.model import Json
 from headrace.api.plan import MAIN
-from headrace.plugin.config import ColumnFlow, FieldName, ProcessorConfig
+from headrace.plugin.config import ColumnFlow, FieldName, ProcessorConfig, StateTerm
 from headrace.plugin.context import Context
+from headrace.plugin.times import microseconds
 from headrace.stages.timing import TimeLimit
 
 if TYPE_CHECKING:
@@ -51,6 +55,15 @@ class Dedupe(ProcessorConfig):
     def state_layout(self) -> str:
         fields = ", ".join(sorted({name.lower() for name in self.compared})) or "all fields"
         return f"dedupe on {fields}{' by time' if self.within else ''}"
+
+    def state_terms(self, parameters: Mapping[str, Json]) -> Mapping[str, StateTerm]:
+        return {
+            "how far back it looks": microseconds(self.within) if self.within else math.inf,
+            "how many records it remembers": self.count or math.inf,
+        }
+
+    def remembered_fields(self) -> list[str]:
+        return self.compared
 
     def open(self, context: Context) -> Processor:
         from headrace.stages.dedupe.memory import Deduplicator

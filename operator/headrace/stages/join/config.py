@@ -7,16 +7,20 @@ from typing import TYPE_CHECKING, Self
 
 from pydantic import Field, model_validator
 
+from headrace.api.model import Json
 from headrace.plugin.config import (
     ColumnFlow,
     FieldName,
     Options,
+    StateTerm,
     input_name,
     require_distinct,
 )
 from headrace.plugin.context import Context
 from headrace.plugin.metadata import TIME
+from headrace.plugin.times import microseconds
 from headrace.stages.sql.plans import join_layout
+from headrace.stages.sql.terms import REACH, UNMATCHED
 from headrace.stages.timing import TimeLimit, WindowedConfig
 
 if TYPE_CHECKING:
@@ -82,6 +86,12 @@ class Join(WindowedConfig):
 
     def state_layout(self) -> str | None:
         return join_layout(self.named_inputs()) if self.within else None
+
+    def state_terms(self, parameters: Mapping[str, Json]) -> Mapping[str, StateTerm]:
+        span = microseconds(self.within or "0s")
+        decided = [f"{span} {self.nulls_match} {each.model_dump_json()}" for each in self.inputs]
+        is_inner = all(each.required for each in self.inputs)
+        return {REACH: span, UNMATCHED: frozenset(() if is_inner else decided)}
 
     def input_flows(self, lanes: Sequence[str]) -> Mapping[str, ColumnFlow]:
         named = {input_name(lane): lane for lane in lanes}

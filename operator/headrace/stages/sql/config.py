@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field, field_validator
 
-from headrace.plugin.config import ColumnFlow, SqlQuery
+from headrace.api.model import Json
+from headrace.plugin.config import ColumnFlow, SqlQuery, StateTerm
 from headrace.plugin.context import Context
 from headrace.plugin.metadata import SOURCE, TABLE
 from headrace.plugin.times import TIME
 from headrace.stages.sql.lineage import query_flows
 from headrace.stages.sql.plans import PerBatch, Plain, Plan, Whole, plan_of
 from headrace.stages.sql.query import Query
+from headrace.stages.sql.terms import terms_of
 from headrace.stages.timing import WindowedConfig
 
 if TYPE_CHECKING:
@@ -49,6 +51,9 @@ class Sql(WindowedConfig):
 
     def state_layout(self) -> str | None:
         return self._plan.layout
+
+    def state_terms(self, parameters: Mapping[str, Json]) -> Mapping[str, StateTerm]:
+        return terms_of(self._plan, parameters)
 
     def needs_whole_run(self) -> bool:
         return isinstance(self._plan, Whole)

@@ -9,7 +9,7 @@ import pyarrow as pa
 from headrace.api.model import Json
 from headrace.plugin.batch import METADATA, Batch, Rejected
 from headrace.plugin.context import Context
-from headrace.plugin.destination import Destination
+from headrace.plugin.destination import Contents, Destination
 from headrace.plugin.errors import StageError
 from headrace.plugin.events import Event
 from headrace.plugin.steps import Fields, Step, refusing_odd_values
@@ -101,6 +101,10 @@ class FilesDestination(Destination):
         return any(
             self._names.is_earlier(file.path, first_epoch) for file in self._storage.list(self._folder)
         )
+
+    def contents(self, table: str | None) -> Contents:
+        has_files = self._storage.list(self._folder, depth=0) or self._storage.list(self._folder)
+        return "Filled" if has_files else "Empty"
 
     def prepare(self) -> Json:
         if self._config.mode == "Replace" and not self._config.partition_by:

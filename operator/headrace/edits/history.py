@@ -1,0 +1,287 @@
+"""What a Job's Checkpoints say of the version that last ran, and how a plan compares with that."""
+
+import base64
+import json
+import zlib
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from headrace.api.checkpoint import CheckpointSpec, Delivery, spend, was_spent
+from headrace.api.model import Json, Model, digest
+from headrace.api.orphans import living_layouts
+from headrace.api.plan import Plan, PlannedStage
+from headrace.edits.held import HeldEdit, held_edit
+from headrace.edits.outline import Outline, OutlinedStage, tables_told_apart, upstream
+from headrace.edits.replicas import described, keeping, newly_hidden, reload_stall
+from headrace.edits.stalls import Stall, consent
+from headrace.plugin.config import DestinationConfig, OriginConfig, StageConfig
+from headrace.plugin.errors import StageError
+from headrace.plugin.hiding import FieldSet
+from headrace.stages.registry import config_of
+
+# For each of the two packed parts of a Delivery. The offsets need the rest of the Checkpoint.
+_MOST_BYTES = 12 * 2**10
+_OUTLINED = {"name", "type", "config", "inputs", "digest", "run_if"}
+
+
+class Written(Model):
+    """What one destination has written of one source table."""
+
+    # None if they are not known.
+    columns: list[str] | None = None
+    has_keys: bool = True
+    # A digest of the datasets that they went to.
+    place: str = ""
+    # The Job had run before it kept this record, so it may have written none of this table.
+    is_assumed: bool = False
+    # Someone takes the output away as it comes.
+    is_swept: bool = False
+
+
+# By destination and source table. Records of no table are under "".
+Tables = dict[str, dict[str, Written]]
+
+
+def delivery_of(plan: Plan, epoch: int) -> Delivery:
+    return Delivery(epoch=epoch, digest=_wiring(plan), version=_pack_version(plan))
+
+
+def _wiring(plan: Plan) -> str:
+    return digest({each.name: [each.digest, *map(str, each.inputs)] for each in plan.stages})[-16:]
+
+
+def _pack_version(plan: Plan) -> str:
+    """The largest options are left out if they must be. Such a stage is still known by its digest."""
+    stages = [each.model_dump(mode="json", include=_OUTLINED) for each in plan.stages]
+    parameters = {name: value for name, value in plan.parameters.items() if not name.startswith("run.")}
+    for stage in sorted(stages, key=lambda each: -len(str(each["config"]))):
+        if len(packed := _packed([stages, parameters])) <= _MOST_BYTES:
+            return packed
+        stage["type"], stage["config"] = "", {}
+    return _packed([stages, parameters])
+
+
+def pack_tables(tables: Tables) -> str:
+    def packed(*left_out: str) -> str:
+        return _packed(
+            {
+                stage: {
+                    name: each.model_dump(exclude=set(left_out), exclude_defaults=True)
+                    for name, each in own.items()
+                }
+                for stage, own in tables.items()
+            }
+        )
+
+    return whole if len(whole := packed()) <= _MOST_BYTES else packed("columns")
+
+
+def _supposed_delivery(plan: Plan, epoch: int) -> Delivery:
+    """What a Job would have on record, had it run with this plan."""
+    outline = _outline(plan.stages, plan.parameters)
+    tables: Tables = {}
+    for name in (name for name, each in outline.items() if isinstance(each.config, DestinationConfig)):
+        origins = {key: each for key, each in upstream(outline, [name]).items() if each.is_origin}
+        named = [each for each in tables_told_apart(origins) if each]
+        tables[name] = dict.fromkeys(named or [""], Written(is_assumed=True))
+    return delivery_of(plan, epoch).but(tables=pack_tables(tables), reset_tables=plan.reset_tables)
+
+
+def with_supposed_delivery(checkpoints: Iterable[CheckpointSpec], plan: Plan) -> list[CheckpointSpec]:
+    """For Checkpoints that do not say what wrote them, where it is known to have been this plan."""
+    return [
+        each.but(state=each.state.but(delivery=_supposed_delivery(plan, each.state.epoch)))
+        if each.state.delivery is None and each.state.totals.out + len(each.state.layouts)
+        else each
+        for each in checkpoints
+    ]
+
+
+@dataclass
+class History:
+    plan: Plan
+    checkpoints: Sequence[CheckpointSpec]
+    _versions: dict[str, dict[str, PlannedStage]] = field(default_factory=dict)
+
+    def stalls(self) -> list[Stall]:
+        """Those that the Job has neither consented to nor settled with a reset."""
+        agreed = set(self.plan.discard_offsets)
+        held = (each for spec in self.checkpoints for each in self.held_edits(spec))
+        found = [each.stall() for each in held if agreed.isdisjoint({each.discard, each.keep})]
+        for stage, stale in self.stale_replicas.items():
+            if waiting := {table: names for table, names in stale.items() if not self.reloads(table)}:
+                found.append(self.reload_stall(stage, waiting))
+        return list(dict.fromkeys(found))
+
+    def held_edits(self, spec: CheckpointSpec) -> Iterator[HeldEdit]:
+        delivery = spec.state.delivery
+        if delivery is None or not spec.state.layouts or self._is_current(delivery):
+            return
+        before = self._outline_of(delivery)
+        for name, layout, heir in living_layouts(spec, self.plan, self._reset_epoch):
+            fits = heir and heir.state_layout == layout and name in before
+            if heir and fits and (edit := held_edit(before, name, self.outline, heir.name)):
+                yield edit
+
+    @cached_property
+    def latest(self) -> Delivery | None:
+        deliveries = (spec.state.delivery for spec in self.checkpoints if spec.state.delivery)
+        return max(deliveries, key=lambda each: each.epoch, default=None)
+
+    @cached_property
+    def outline(self) -> Outline:
+        return _outline(self.plan.stages, self.plan.parameters)
+
+    @cached_property
+    def tables(self) -> Tables:
+        """What all instances have written, under the present names of the destinations."""
+        found: Tables = {}
+        count = max(
+            (each.state.instances for each in self.checkpoints if each.state.delivery == self.latest),
+            default=0,
+        )
+        active = [each.state for each in self.checkpoints if each.instance < count]
+        deliveries = [each.delivery for each in active if each.delivery and each.delivery != self.latest]
+        for delivery in filter(None, [*deliveries, self.latest]):
+            stored = _unpacked(delivery.tables)
+            for heir, name in self._predecessors(delivery).items():
+                own = {table: Written.model_validate(each) for table, each in stored.get(name, {}).items()}
+                found[heir] = found.get(heir, {}) | own
+        return found
+
+    def earlier(self, destination: str) -> PlannedStage | None:
+        """The destination as it was when the Job last ran."""
+        name = self.latest and self._predecessors(self.latest).get(destination)
+        return self._version(self.latest)[name] if self.latest and name else None
+
+    @property
+    def is_reset(self) -> bool:
+        """Whether the Job starts over, and has stored nothing since."""
+        return self.latest is not None and self.latest.epoch < self._reset_epoch
+
+    @cached_property
+    def new_table_resets(self) -> dict[str, str]:
+        """Of the Job's resetTables. A token that a table had before, as after a revert, asks for nothing."""
+        last = self.latest or Delivery()
+        return {
+            table: token
+            for table, token in self.plan.reset_tables.items()
+            if token != last.reset_tables.get(table) and not was_spent(f"{table} {token}", last.spent_tokens)
+        }
+
+    def after_resets(self, tokens: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
+        """The tokens in force, which one stays when the Job no longer has it, and the spent ones."""
+        last = self.latest or Delivery()
+        spent = last.spent_tokens
+        for table in sorted(tokens.keys() & last.reset_tables.keys()):
+            spent = spend(f"{table} {last.reset_tables[table]}", spent)
+        return {**last.reset_tables, **tokens}, spent
+
+    def reloads(self, table: str | None) -> bool:
+        return self.is_reset or table in self.new_table_resets
+
+    @cached_property
+    def stale_replicas(self) -> dict[str, dict[str | None, set[str]]]:
+        """By destination and table, the columns that the plan hides and a replica still has."""
+        found = self._hidden_in("Replica")
+        return {
+            stage: each
+            for stage, each in found.items()
+            if self._token(stage) not in self.plan.discard_offsets
+        }
+
+    def reload_stall(self, stage: str, stale: dict[str | None, set[str]]) -> Stall:
+        return reload_stall(self.plan.job, stage, stale, self._token(stage))
+
+    def warnings(self) -> list[str]:
+        return [
+            f"'{stage}' has appended {described(set().union(*stale.values()))} that the pipeline now hides. "
+            "They stay in its earlier output until you remove that"
+            for stage, stale in self._hidden_in("History").items()
+        ]
+
+    def _hidden_in(self, kind: str) -> dict[str, dict[str | None, set[str]]]:
+        found: dict[str, dict[str | None, set[str]]] = {}
+        if self.latest is None or self._is_current(self.latest):
+            return found
+        before = self._outline_of(self.latest)
+        for heir, writer in self._predecessors(self.latest).items():
+            for name, written in self.tables.get(heir, {}).items():
+                table = name or None
+                if keeping(self.outline, heir, table, has_keys=written.has_keys) == kind and (
+                    columns := newly_hidden(before, writer, self.outline, heir, table, written.columns)
+                ):
+                    found.setdefault(heir, {})[table] = columns
+        return found
+
+    def _token(self, stage: str) -> str:
+        assert self.latest
+        old = upstream(self._outline_of(self.latest), [self._predecessors(self.latest)[stage]])
+        return consent(stage, old, upstream(self.outline, [stage]))
+
+    @property
+    def _reset_epoch(self) -> int:
+        return max((spec.reset.epoch for spec in self.checkpoints), default=0)
+
+    def _is_current(self, delivery: Delivery) -> bool:
+        return delivery.digest == _wiring(self.plan)
+
+    def _predecessors(self, delivery: Delivery) -> dict[str, str]:
+        """For each destination, the name that it had. One that is renamed is known by its options or type."""
+        stored = self._version(delivery)
+        read = {lane.stage for each in self.plan.stages for lane in each.inputs if lane.carries_data}
+        last = [each for each in self.plan.stages if each.inputs and each.name not in read]
+        stages = [each for each in last if isinstance(self.outline[each.name].config, DestinationConfig)]
+        found = {each.name: name for each in stages if (name := each.name_among(stored)) in stored}
+        for alike in ("digest", "type"):
+            for stage in (each for each in stages if each.name not in found):
+                gone = (each for name, each in stored.items() if name not in {*self.outline, *found.values()})
+                if old := next(
+                    (each for each in gone if getattr(each, alike) == getattr(stage, alike)), None
+                ):
+                    found[stage.name] = old.name
+        return found
+
+    def _version(self, delivery: Delivery) -> dict[str, PlannedStage]:
+        if delivery.version not in self._versions:
+            stages = map(PlannedStage.model_validate, _unpacked(delivery.version)[0])
+            self._versions[delivery.version] = {each.name: each for each in stages}
+        return self._versions[delivery.version]
+
+    def _outline_of(self, delivery: Delivery) -> Outline:
+        # An unchanged stage is read as it is now, so that the values of a run make no difference.
+        unchanged = {each.digest: {"type": each.type, "config": each.config} for each in self.plan.stages}
+        stages = [each.but(**unchanged.get(each.digest, {})) for each in self._version(delivery).values()]
+        of_run = {name: value for name, value in self.plan.parameters.items() if name.startswith("run.")}
+        return _outline(stages, _unpacked(delivery.version)[1] | of_run)
+
+
+def table_origins(outline: Outline, names: Collection[str]) -> set[str]:
+    """Those of the stages that are origins, and say which tables they read."""
+    configs = {name: outline[name].config for name in names}
+    return {name for name, each in configs.items() if isinstance(each, OriginConfig) and each.table_names()}
+
+
+def _outline(stages: Iterable[PlannedStage], parameters: Mapping[str, Json]) -> Outline:
+    return {
+        each.name: OutlinedStage(
+            each.name, each.inputs, _config(each), each.digest, parameters, each.run_if, redact=~FieldSet()
+        )
+        for each in stages
+    }
+
+
+def _config(stage: PlannedStage) -> StageConfig | None:
+    with suppress(KeyError, ValueError, StageError):
+        return config_of(stage)
+    return None
+
+
+def _packed(value: Json) -> str:
+    return base64.b64encode(zlib.compress(json.dumps(value, separators=(",", ":")).encode())).decode()
+
+
+def _unpacked(text: str) -> Json:
+    return json.loads(zlib.decompress(base64.b64decode(text)))

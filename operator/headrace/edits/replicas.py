@@ -1,0 +1,82 @@
+"""Finds what a destination has written of columns that an edit hides."""
+
+from collections.abc import Collection
+from typing import Literal
+
+from headrace.edits.exposure import UNNAMED, Subject, beyond, follow, hidings, sources
+from headrace.edits.outline import Outline, reads, upstream
+from headrace.edits.stalls import Stall, quoted
+from headrace.plugin.config import DestinationConfig, OriginConfig
+from headrace.plugin.tables import TableInfo
+
+RELOAD_NEEDED = "ReloadNeeded"
+# What becomes of old rows. Replaced: each run's rows take their place. Replica: they stand for the source's
+# rows until the table is loaded anew. History: they stay as they were written, and nothing replaces them.
+Keeping = Literal["Replaced", "Replica", "History"]
+
+
+def keeping(outline: Outline, destination: str, table: str | None, *, has_keys: bool) -> Keeping:
+    config = outline[destination].config
+    assert isinstance(config, DestinationConfig)
+    info = TableInfo(name=table, keys=("key",) * has_keys) if table else None
+    if info and table and config.write_mode(info.but(load="any")) == "Load":
+        origins = (each.config for each in upstream(outline, [destination]).values())
+        readers = [each for each in origins if isinstance(each, OriginConfig) and each.may_read(table)]
+        return "Replaced" if readers and all(each.loads_in_each_run(table) for each in readers) else "Replica"
+    mode = config.write_mode(info)
+    return "Replaced" if mode == "Replace" else "Replica" if mode == "Upsert" else "History"
+
+
+def newly_hidden(
+    before: Outline,
+    writer: str,
+    after: Outline,
+    heir: str,
+    table: str | None,
+    written: Collection[str] | None,
+) -> set[str]:
+    """The columns of which a table has more than it would get now. `written` is None if it is not known."""
+    old, new = upstream(before, [writer]), upstream(after, [heir])
+    if not reads(new, table):
+        return set()
+    # Each with whether it is masked, so that what is computed from it counts too.
+    subjects: dict[Subject, bool] = {}
+    for name in [UNNAMED] if written is None else written:
+        found = sources(old, writer, name.lower(), table)
+        subjects |= {each.subject: False for each in found}
+    for hiding in hidings(new, table):
+        for each in sources(new, hiding.stage, hiding.field, table):
+            if each.is_itself and (written is None or each.subject in subjects):
+                subjects[each.subject] = subjects.get(each.subject) or hiding.is_mask
+    hidden = set()
+    for subject, is_masked in subjects.items():
+        now = follow(new, subject, table)[heir]
+        was = [each for each in follow(old, subject, table)[writer] if is_masked or each.is_column(subject)]
+        allowed = [each for each in now if is_masked or each.is_column(subject)]
+        # A field that no stage makes any longer is merely out of date.
+        if now and beyond(was, allowed, among=now, is_strict=False):
+            hidden.add(subject.name)
+    return hidden
+
+
+def described(columns: set[str]) -> str:
+    return "columns" if UNNAMED in columns else f"values of {quoted(columns)}"
+
+
+def reload_stall(job: str, stage: str, stale: dict[str | None, set[str]], token: str) -> Stall:
+    what, tables = described(set().union(*stale.values())), sorted(filter(None, stale))
+    if None in stale:
+        place, remedy = "its table", "drop it and change the Job's resetToken"
+    else:
+        options = " ".join(f"--table {each}" for each in tables)
+        command = f"run `headrace reset {job} {options}`, or give each a new token in the Job's resetTables"
+        place = f"its copy of {quoted(set(tables))}"
+        remedy = (
+            command if len(options) < 200 and not set(options) & set("*?") else "change the Job's resetToken"
+        )
+    message = (
+        f"'{stage}' has written {what} that the pipeline now hides, and {place} keeps them. "
+        f"To load it anew, which replaces its rows, {remedy}. "
+        f"If you have removed them yourself, add '{token}' to the Job's discardOffsets"
+    )
+    return Stall(stage, RELOAD_NEEDED, message, token)

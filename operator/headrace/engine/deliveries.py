@@ -1,0 +1,210 @@
+"""Keeps the record of what each destination has written, and refuses to go on from offsets without it."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+
+from headrace.api.checkpoint import CheckpointSpec, Delivery
+from headrace.api.model import digest
+from headrace.edits.history import History, Tables, Written, delivery_of, pack_tables, table_origins
+from headrace.edits.replicas import keeping
+from headrace.edits.stalls import quoted
+from headrace.engine.branches import is_filtered
+from headrace.engine.outlet import Outlet
+from headrace.engine.site import Site
+from headrace.plugin.config import DestinationConfig
+from headrace.plugin.destination import Contents
+from headrace.plugin.errors import StageError
+from headrace.plugin.suggest import did_you_mean
+from headrace.stages.registry import connection_type
+
+# An output is looked at after this long, and then ever more seldom.
+_FIRST_LOOK_SECONDS = 2
+
+
+class Deliveries:
+    def __init__(self, site: Site, grant: CheckpointSpec, history: History, *, has_output: bool) -> None:
+        self._site = site
+        self._grant = grant
+        self._history = history
+        self._delivery = delivery_of(history.plan, grant.epoch).but(job_uid=grant.job_uid)
+        self._tables: Tables = {stage: dict(each) for stage, each in history.tables.items()}
+        self._packed: Tables = {}
+        self._places: dict[tuple[str, str], str] = {}
+        self._outlets: Sequence[Outlet] | None = None
+        self._started = time.monotonic()
+        self._next_look: float = _FIRST_LOOK_SECONDS
+        self._is_unrecorded = has_output and history.latest is None
+        # A reset of all offsets replaces no table by itself, so a stale one gets a token of its own.
+        stale = (table for each in history.stale_replicas.values() for table in each if table)
+        self._tokens = dict.fromkeys(stale, f"reset-{grant.reset.epoch}") | history.new_table_resets
+
+    @property
+    def reset_tables(self) -> dict[str, str]:
+        """What the stages are to go by."""
+        return self._history.after_resets(self._tokens)[0]
+
+    def begin(self, outlets: Sequence[Outlet]) -> None:
+        """Before any record moves."""
+        self._outlets = outlets
+        for warning in self._history.warnings():
+            self._site.warn(warning)
+        for outlet in outlets:
+            name = outlet.stage.name
+            if self._is_unrecorded:
+                self._tables[name] = {"": Written(is_assumed=True)}
+            stale = self._history.stale_replicas.get(name, {})
+            if None in stale and _contents(outlet, "") not in ("Gone", "Empty"):
+                stall = self._history.reload_stall(name, stale)
+                raise StageError(stall.message, reason=stall.reason)
+            if self._history.is_reset:
+                self._tables[name] = {key: each.but(is_assumed=True) for key, each in self._own(name).items()}
+            elif self._history.latest and self._site.feeds.origins[name] & self._site.feeds.resumed:
+                self._require_target(outlet)
+
+    def record(self, *, ended: bool) -> Delivery | None:
+        """For a checkpoint that covers all that the destinations have been given."""
+        if self._outlets is None:
+            # No stage was opened, so the record stands as it is.
+            return self._history.latest
+        if (age := time.monotonic() - self._started) > self._next_look:
+            self._next_look = 2 * age
+            for outlet in self._outlets:
+                self._note_sweeping(outlet)
+        for outlet in self._outlets:
+            self._note_written(outlet)
+        if self._tables != self._packed or not self._delivery.tables:
+            self._packed = {stage: dict(each) for stage, each in self._tables.items()}
+            self._delivery = self._delivery.but(tables=pack_tables(self._tables))
+        tokens, spent = self._history.after_resets(self._accepted_tokens(ended=ended))
+        return self._delivery.but(reset_tables=tokens, spent_tokens=spent)
+
+    def _own(self, stage: str) -> dict[str, Written]:
+        return self._tables.setdefault(stage, {})
+
+    def _note_written(self, outlet: Outlet) -> None:
+        own = self._own(outlet.stage.name)
+        if "" in own and own[""].is_assumed and (tables := self._announced(outlet.stage.name)):
+            own |= dict.fromkeys(tables - own.keys(), own.pop(""))
+        for table, (has_keys, columns) in outlet.take_written().items():
+            known = own.get(table, Written())
+            names = sorted({*columns, *(known.columns or ())})
+            place = self._place(outlet.stage.name, table)
+            own[table] = known.but(columns=names, has_keys=has_keys, place=place, is_assumed=False)
+
+    def _announced(self, stage: str) -> frozenset[str]:
+        origins = self._site.feeds.origins[stage]
+        return frozenset(name for origin in origins for name in self._site.catalog.tables_of(origin) or ())
+
+    def _require_target(self, outlet: Outlet) -> None:
+        stage, earlier, last = outlet.stage, self._history.earlier(outlet.stage.name), self._history.latest
+        if earlier and earlier.digest == stage.digest and earlier.config != stage.config:
+            # Each run writes to a place of its own.
+            return
+        is_new_job = last is not None and last.job_uid not in (None, self._grant.job_uid)
+        own, missing = self._own(stage.name), set()
+        is_incomplete = earlier is None
+        for table, written, kind in self._lacking(
+            outlet, own if earlier else dict(self._of_siblings(stage.name))
+        ):
+            is_moved = written.place != self._place(stage.name, table)
+            if kind == "Gone" or (kind == "Replica" and is_moved) or (is_new_job and not is_moved):
+                missing.add(table)
+            elif is_moved:
+                is_incomplete = True
+                own.pop(table, None)
+            elif kind == "History":
+                own[table] = written.but(is_swept=True)
+        if missing:
+            self._refuse_unless_agreed(stage.name, missing)
+        elif is_incomplete:
+            self._site.warn(
+                f"'{stage.name}' writes to a new place, and gets only what is read from now on. "
+                "To give it the earlier records too, change the Job's resetToken"
+            )
+
+    def _lacking(self, outlet: Outlet, tables: Mapping[str, Written]) -> list[tuple[str, Written, str]]:
+        """Those whose target has nothing, each with how it keeps rows. Gone is a replica without a table."""
+        name, found = outlet.stage.name, []
+        seen: dict[str, Contents | None] = {}
+        for table, written in tables.items():
+            kind = keeping(self._history.outline, name, table or None, has_keys=written.has_keys)
+            place = self._place(name, table)
+            is_coming = self._history.reloads(table) or (table and kind == "Replaced")
+            if written.is_assumed or is_coming or (written.is_swept and written.place == place):
+                continue
+            if place not in seen:
+                seen[place] = _contents(outlet, table)
+            if seen[place] in ("Gone", "Empty"):
+                found.append((table, written, "Gone" if (kind, seen[place]) == ("Replica", "Gone") else kind))
+        return found
+
+    def _place(self, stage: str, table: str) -> str:
+        if (stage, table) not in self._places:
+            config, specs = self._history.outline[stage].config, self._history.plan.connections
+            assert isinstance(config, DestinationConfig)
+            used = {
+                name: connection_type(specs[name].type).model_validate(specs[name].config)
+                for name in config.connections()
+            }
+            datasets = config.datasets_fed(used, [table or None])
+            self._places[stage, table] = digest(sorted(each.id for each in datasets))[-8:]
+        return self._places[stage, table]
+
+    def _of_siblings(self, stage: str) -> Iterator[tuple[str, Written]]:
+        """What a new destination would have got, where that can be told from what the others did."""
+        origins = self._site.feeds.origins
+        if not any(is_filtered(self._site.stages, each) for each in origins[stage]):
+            for other, tables in self._history.tables.items():
+                if origins.get(other) == origins[stage]:
+                    yield from ((name, each.but(place="")) for name, each in tables.items() if name)
+
+    def _refuse_unless_agreed(self, stage: str, missing: set[str]) -> None:
+        grant, plan = self._grant, self._history.plan
+        place = self._history.outline[stage].digest
+        token = f"{stage}:{digest([sorted(missing), place, grant.job_uid, grant.reset.epoch])[-8:]}"
+        if token in plan.discard_offsets:
+            self._tables[stage] = {
+                name: each for name, each in self._own(stage).items() if name not in missing
+            }
+            return
+        options = "".join(f" --table {each}" for each in sorted(missing))
+        options = "" if "" in missing or len(options) > 300 else options
+        what = "what the Job has read" if "" in missing else f"the rows of {quoted(missing)}"
+        raise StageError(
+            f"the Job would go on from its offsets, but the target of '{stage}' is gone or empty, and lacks "
+            f"{what}. To read that again, run `headrace reset {plan.job}{options}`, or change the Job's "
+            f"{'resetTables' if options else 'resetToken'}. To go on with only what is new, "
+            f"add '{token}' to its discardOffsets",
+            reason="TargetMissing",
+        )
+
+    def _note_sweeping(self, outlet: Outlet) -> None:
+        """An output that is found empty while the Job lives is one that consumers take away."""
+        name, own = outlet.stage.name, self._own(outlet.stage.name)
+        appended = {
+            table: each
+            for table, each in own.items()
+            if keeping(self._history.outline, name, table or None, has_keys=each.has_keys) == "History"
+        }
+        own |= {table: written.but(is_swept=True) for table, written, _ in self._lacking(outlet, appended)}
+
+    def _accepted_tokens(self, *, ended: bool) -> dict[str, str]:
+        """Those whose table is known to be read. One whose table is known not to be is a mistake."""
+        site, outline = self._site, self._history.outline
+        origins = [name for name, each in outline.items() if each.is_origin]
+        announced = {name: tables for name in origins if (tables := site.catalog.tables_of(name)) is not None}
+        read = {name for tables in announced.values() for name in tables}
+        if unknown := sorted(self._history.new_table_resets.keys() - read):
+            listing = table_origins(outline, origins)
+            is_over = ended and site.writer.instance == 0 and len(site.stages) == len(outline)
+            if is_over or (listing and announced.keys() == listing):
+                raise StageError(
+                    f"resetTables names '{unknown[0]}', which is not read{did_you_mean(unknown[0], read)}",
+                    reason="TableNotFound",
+                )
+        written = {name for tables in self._history.tables.values() for name in tables}
+        return {table: token for table, token in self._tokens.items() if table in read | written}
+
+
+def _contents(outlet: Outlet, table: str) -> Contents | None:
+    return outlet.call(lambda: outlet.destination.contents(table or None)).result()
