@@ -31,13 +31,21 @@ class Statements(ABC):
         tests = (f"{self.quote(column)} = {self.literal(value)}" for column, value in scope.items())
         return " AND ".join(tests) or "TRUE"
 
-    def clear(self, segment: Segment) -> str:
+    def clear(self, segment: Segment) -> Iterator[str]:
         """TRUNCATE knows no scope, and would hold readers up or end the transaction."""
-        rows = self.within(segment.scope)
-        if segment.empties:
-            return f"DELETE FROM {segment.target} WHERE {rows}"
-        deleted_at = self._deleted_at(segment)
-        return f"UPDATE {segment.target} SET {deleted_at} = {self.now} WHERE {rows} AND {deleted_at} IS NULL"
+        target, rows = segment.target, self.within(segment.scope)
+        if not segment.empties:
+            deleted_at = self._deleted_at(segment)
+            yield f"UPDATE {target} SET {deleted_at} = {self.now} WHERE {rows} AND {deleted_at} IS NULL"
+        elif segment.spares:
+            keys = self._listed(segment.keys)
+            staged = f"(SELECT DISTINCT {keys} FROM {segment.staging}) s"
+            match = " AND ".join(f"s.{key} = {target}.{key}" for key in map(self.quote, segment.keys))
+            yield f"DELETE FROM {target} WHERE {rows} AND NOT EXISTS (SELECT 1 FROM {staged} WHERE {match})"
+            if blanks := ", ".join(f"{self.quote(name)} = NULL" for name in segment.blanks):
+                yield f"UPDATE {target} SET {blanks} WHERE {rows}"
+        else:
+            yield f"DELETE FROM {target} WHERE {rows}"
 
     def apply(self, segment: Segment, rows: str) -> Iterator[str]:
         """A scope's columns are among the keys, so none of these reaches beyond it."""

@@ -38,6 +38,9 @@ class Dialect(Protocol):
 
     def has_table(self, schema: str, table: str) -> bool: ...
 
+    def cascades(self, schema: str, table: str) -> Sequence[Sequence[str]]:
+        """The schema and name of each table whose rows a delete from this one deletes or changes."""
+
     def is_staging(self, prefix: str) -> bool:
         """Whether the name of any staging table begins so."""
 

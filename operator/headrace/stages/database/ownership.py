@@ -60,7 +60,7 @@ class Ownership:
             own = next((each for each in entries if each.claim.but(shares=False) == request.claim), None)
             is_known = own and own.history == segment.history and segment.existed and not segment.clears
             if is_known and not self._rivals(request, entries):
-                history = segment.history
+                history: str | None = segment.history
             else:
                 history = self._claim(request, entries)
             self._admitted.append(request)

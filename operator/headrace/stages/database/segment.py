@@ -32,6 +32,9 @@ class Segment(Model):
     soft: bool = False
     # It clears for good, although deletes are soft.
     purges: bool = False
+    # It clears only the rows whose keys it lacks, and in the others these columns, which it does not write.
+    spares: bool = False
+    blanks: tuple[str, ...] = ()
     # The columns that bound what it clears, and their values.
     scope: dict[str, str] = {}
     # On the last segment of a load that replaces the table: the columns of that load.

@@ -19,6 +19,7 @@ from headrace.plugin.destination import Contents, Destination
 from headrace.plugin.errors import StageError
 from headrace.plugin.steps import Fields, Step, refusing_odd_values
 from headrace.plugin.tables import DELETE, INSERT, OP, table_of
+from headrace.stages.database.cascades import without_cascades
 from headrace.stages.database.dialect import Dialect
 from headrace.stages.database.exactness import Exactness
 from headrace.stages.database.latest import REMOVES, SEQUENCE, absent_flag
@@ -111,6 +112,7 @@ class StagedDestination(Destination):
         self.end_trial()
         self.ownership.confirm()
         self._require_distinct_keys()
+        self.segments = without_cascades(self._database, self.segments, self._shapes)
         self._planner.forget()
         segments = self._with_new_shapes()
         sealed = self.seal(segments) if segments else None

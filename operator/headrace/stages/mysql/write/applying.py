@@ -70,7 +70,8 @@ class MySqlStatements(Statements):
 def clear(session: Session, segment: Segment, table: Existing) -> None:
     """A table that lacks a scope's column has no rows in that scope."""
     if segment.scope.keys() <= table.types.keys():
-        session.run(MySqlStatements().clear(segment))
+        for statement in MySqlStatements().clear(segment):
+            session.run(statement)
 
 
 def apply(session: Session, segment: Segment, table: Existing, rows: range) -> Iterator[tuple[int, str]]:

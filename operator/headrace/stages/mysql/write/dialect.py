@@ -62,6 +62,13 @@ class MySqlDialect:
             self.rows(f"SELECT 1 FROM information_schema.TABLES WHERE {Relation(schema, table).where()}")
         )
 
+    def cascades(self, schema: str, table: str) -> Sequence[Sequence[str]]:
+        parent = Relation(schema, table).where("CONSTRAINT_SCHEMA", "REFERENCED_TABLE_NAME")
+        return self.rows(
+            "SELECT CONSTRAINT_SCHEMA, TABLE_NAME FROM information_schema.REFERENTIAL_CONSTRAINTS "
+            f"WHERE {parent} AND DELETE_RULE IN ('CASCADE', 'SET NULL')"
+        )
+
     def is_staging(self, prefix: str) -> bool:
         return any(name.startswith(OWN_PREFIX + prefix) for (name,) in self.rows("SHOW TABLES"))
 

@@ -22,6 +22,12 @@ from headrace.stages.postgres.write.shaping import existing
 from headrace.stages.postgres.write.staging import WRITERS, ensure_schema
 from headrace.stages.postgres.write.types import limit_of, type_for, widest
 
+_CASCADES = """
+    SELECT n.nspname, c.relname
+    FROM pg_constraint k JOIN pg_class c ON c.oid = k.conrelid JOIN pg_namespace n ON n.oid = c.relnamespace
+    WHERE k.confrelid = to_regclass(%s) AND k.confdeltype IN ('c', 'n', 'd') AND k.conparentid = 0
+"""
+
 
 class _Statements(Statements):
     def quote(self, name: str) -> str:
@@ -61,10 +67,13 @@ class PostgresDialect:
 
     def find(self, schema: str, table: str) -> Existing | None:
         found = self._catalog.find(schema, table)
-        return found and existing(found)
+        return existing(found) if found else None
 
     def has_table(self, schema: str, table: str) -> bool:
         return self._session.value("SELECT to_regclass(%s)::oid", quote(schema, table)) is not None
+
+    def cascades(self, schema: str, table: str) -> Sequence[Sequence[str]]:
+        return self._session.rows(_CASCADES, quote(schema, table))
 
     def is_staging(self, prefix: str) -> bool:
         query = "SELECT true FROM pg_tables WHERE schemaname = %s AND starts_with(tablename, %s) LIMIT 1"

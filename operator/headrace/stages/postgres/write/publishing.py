@@ -66,22 +66,27 @@ class Publisher:
             return segment
         tried = without_ddl(segment, table)
         if tried.clears and tried.scope.keys() <= table.types.keys():
-            self._session.run(self._sql.clear(tried))
+            self._clear(tried)
         return tried if can_try(tried, table) else None
 
     def _make_ready(self, segment: Segment) -> None:
         table = self._find(segment)
         if table and segment.empties and segment.scope.keys() <= table.columns.keys():
-            self._session.run(self._sql.clear(segment))
+            self._clear(segment)
         if any(shaping.alterations(self._session, segment, table)):
             for statement in shaping.alterations(self._session, segment, self._find_alone(segment)):
                 self._session.run(statement)
         if segment.clears and not segment.empties:
-            self._session.run(self._sql.clear(segment))
+            self._clear(segment)
 
     def apply(self, segment: Segment, rows: range) -> Iterator[tuple[int, str]]:
         """Each row that the table refuses. Changes that fail as one may yet succeed in their order."""
         return refused_in(rows, partial(self._attempt, segment))
+
+    def _clear(self, segment: Segment) -> None:
+        if segment.spares:
+            self._session.run(f"ANALYZE {segment.staging} ({listed(segment.keys)})")
+        self._session.run("; ".join(self._sql.clear(segment)))
 
     def _find(self, segment: Segment) -> Table | None:
         return self._catalog.find(segment.schema_name, segment.table)

@@ -55,7 +55,7 @@ def alterations(session: Session, segment: Segment, table: Table | None) -> Iter
     for change in _drift(session, segment, existing(table)):
         column = quote(change.column)
         if change.action == "Version" and segment.empties and not segment.scope:
-            # The table is empty. Its indexes and grants stay, and no view is left with a column of NULLs.
+            # No old value remains. Its indexes and grants stay, and no view is left with a column of NULLs.
             yield f"{alter} ALTER {column} TYPE {change.type} USING NULL"
             continue
         if change.action == "Version":

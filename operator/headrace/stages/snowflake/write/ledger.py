@@ -90,7 +90,7 @@ class Ledger:
         if segment.receipt:
             yield segment.receipt
         if segment.clears:
-            yield self._tables.statements.clear(segment)
+            yield from self._tables.statements.clear(segment)
         if segment.rows:
             yield from self._tables.statements.apply(segment, segment.staging)
 

@@ -77,6 +77,10 @@ class Tables:
     def has_table(self, schema: str, table: str) -> bool:
         return bool(self._catalog.tables(folded(schema), folded(table)))
 
+    def cascades(self, schema: str, table: str) -> Sequence[Sequence[str]]:
+        """Snowflake enforces no foreign key."""
+        return ()
+
     def is_staging(self, prefix: str) -> bool:
         return any(each.table.startswith(prefix) for each in self._catalog.tables(self._staging_schema))
 
