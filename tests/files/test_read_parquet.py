@@ -4,6 +4,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from tests.support.engine import Rig
+
 
 @pytest.mark.parametrize(
     ("first", "second", "values"),
@@ -35,6 +37,17 @@ def test_files_whose_types_differ_lose_nothing(lake, first, second, values):
     later = lake.read(".", earlier)
     assert earlier.column("v") + later.column("v") == values
     assert list(later.rows[0].items())[1:] == [("old", None), ("new", 2)]
+
+
+def test_doubles_and_decimals_are_compared_as_numbers(tmp_path):
+    (tmp_path / "in").mkdir()
+    for name, values in enumerate([[Decimal("100.10")], [9.5, 20.0], [Decimal("3.00")]]):
+        pq.write_table(pa.table({"v": values}), tmp_path / f"in/{name}.parquet")
+    stages = """stages:
+    - {name: files, type: files.read, config: {path: in, read: All}}
+    - {name: top, type: sql, inputs: [files], config: {query: "SELECT max(v) AS v FROM files"}}
+    - {name: out, type: files.write, inputs: [top], config: {path: out, mode: Replace}}"""
+    assert Rig(tmp_path, stages).run().lines("out") == [{"v": 100.1}]
 
 
 def test_a_cut_off_file_is_one_error_and_is_read_once_whole(lake):

@@ -167,6 +167,17 @@ def test_a_sweep_after_the_checkpoint_fails_until_a_reset(tmp_path, monkeypatch,
     assert [row["n"] for row in rig.run(reset=True).lines("out")] == after
 
 
+def test_a_run_that_died_after_publishing_ends_without_a_repeat_or_a_hidden_file(tmp_path, monkeypatch):
+    rig, commit = copying(tmp_path, "Append"), FilesDestination.commit
+    with monkeypatch.context() as patch:
+        patch.setattr(FilesDestination, "commit", lambda *arguments: commit(*arguments) or 1 / 0)
+        assert rig.engine().reason == "Crashed"
+    assert rig.lines("out") == [{"n": 1}, {"n": 2}]
+    for path in tmp_path.glob("out/part-*"):
+        path.unlink()
+    assert (rig.engine().outcome, list((tmp_path / "out").iterdir())) == ("Succeeded", [])
+
+
 @pytest.mark.parametrize("partitions", [1, 120])
 def test_a_commit_is_repeated_after_a_consumer_took_its_files(lake, partitions):
     crashed = lake.destination(partitionBy=["k"])

@@ -83,8 +83,9 @@ def test_records_of_no_table_stop_the_run(lake):
 
 def test_each_table_is_a_dataset():
     config = FilesWrite(connection="lake", path="out", per_table=True)
-    found = config.datasets_fed({"lake": Volume(claim_name="lake")}, ["s.a", "t.*"])
+    found = config.datasets_fed({"lake": Volume(claim_name="lake")}, ["s.a", "_s.b", None])
     assert [(each.id, each.table) for each in found] == [
         ("volume://lake/out/s.a", "s.a"),
-        ("volume://lake/out/t.*", "t.*"),
+        ("volume://lake/out/%5Fs.b", "_s.b"),
+        ("volume://lake/out", None),
     ]

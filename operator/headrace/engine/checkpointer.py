@@ -43,13 +43,13 @@ class Checkpointer:
         self._state = recovered.state
         self._meter = Meter((stage.name for stage in plan.stages), datetime.now(UTC))
         self._stored: tuple[Standing, Progress] | None = None
-        self._outlets: set[Outlet] = set()
+        # All that are open, whether or not they take part in a checkpoint.
+        self.outlets: list[Outlet] = []
 
     def checkpoint(
         self, outlets: Sequence[Outlet], standing: Standing, *, ended: bool = False
     ) -> dict[str, Sequence[Event]]:
         """Returns what each destination has to tell of its commit."""
-        self._outlets.update(outlets)
         prepared = [(outlet, outlet.call(outlet.destination.prepare)) for outlet in outlets]
         staged = [(outlet, future.result()) for outlet, future in prepared if future.result() is not None]
         pending = [
@@ -88,7 +88,7 @@ class Checkpointer:
             self._archive.put_head(self._ledger.spec)
         self._state, self._stored = state, (standing, progress)
         # This only tidies up, so nothing waits for it, or fails with it.
-        for outlet in self._outlets:
+        for outlet in self.outlets:
             outlet.call(outlet.destination.forget_commits)
 
     def _next_state(self, standing: Standing) -> EngineState:

@@ -200,6 +200,7 @@ class Session:
                 outlet = Outlet(stage, config.open(context))
                 self._cleanup.callback(outlet.close)
                 self._outlets.append(outlet)
+                self._checkpointer.outlets.append(outlet)
                 outlet.call(outlet.destination.discard_abandoned).result()
                 return outlet
             assert isinstance(config, ProcessorConfig)

@@ -191,11 +191,6 @@ class FilesRead(_Located, OriginConfig):
         return FilesOrigin(self, context)
 
 
-def _table_folders(table: str) -> str:
-    """An origin may name its tables by a pattern, which stays one."""
-    return partitions.visible_name(table).replace("%2A", "*").replace("%3F", "?")
-
-
 class FilesWrite(_Located, DestinationConfig):
     """Writes files of any format that files.read takes into a folder, each record exactly once."""
 
@@ -259,7 +254,7 @@ class FilesWrite(_Located, DestinationConfig):
         if not self.per_table:
             return [whole]
         return [
-            replace(whole, id=f"{whole.id}/{_table_folders(table)}", table=table) if table else whole
+            replace(whole, id=f"{whole.id}/{partitions.visible_name(table)}", table=table) if table else whole
             for table in tables or [None]
         ]
 

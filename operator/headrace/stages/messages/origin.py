@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from headrace.plugin.steps import Fields, Step
 from headrace.stages.decoding import kinds
 from headrace.stages.decoding.declared import Declared, conversion, distinct_names, present_names
 from headrace.stages.decoding.json_records import TooSparseError
-from headrace.stages.decoding.problems import MALFORMED, UnreadableError
+from headrace.stages.decoding.problems import MALFORMED
 from headrace.stages.messages import bodies
 from headrace.stages.messages.bodies import Parsed, Refusal
 from headrace.stages.messages.config import ReadsMessages
@@ -86,15 +87,11 @@ class MessageOrigin(Origin):
                 row += count
 
     def _blocks(self, messages: Sequence[Message]) -> Iterator[tuple[Sequence[Message], Parsed]]:
-        is_single = len(messages) <= 1
-        if is_single or sum(len(each.body or b"") for each in messages) <= _BLOCK_BYTES:
-            try:
+        # One message is never too sparse.
+        if len(messages) <= 1 or sum(len(each.body or b"") for each in messages) <= _BLOCK_BYTES:
+            with suppress(TooSparseError):
                 yield messages, self._parse(messages)
                 return
-            except (UnreadableError, TooSparseError) as error:
-                if is_single:
-                    yield messages, Parsed(None, {0: Refusal(MALFORMED, str(error))})
-                    return
         yield from self._blocks(messages[: len(messages) // 2])
         yield from self._blocks(messages[len(messages) // 2 :])
 

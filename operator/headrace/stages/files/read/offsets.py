@@ -53,7 +53,7 @@ class Entry(NamedTuple):
 
     def dump(self) -> Json:
         # A name need not be UTF-8, and a Checkpoint must.
-        stored = [quote(self.path, _PLAIN, errors="surrogateescape"), *self[1:]]
+        stored: list[Json] = [quote(self.path, _PLAIN, errors="surrogateescape"), *self[1:]]
         stored[_WITHIN] = self.within and list(self.within)
         while len(stored) > _WITHIN and not stored[-1]:
             stored.pop()

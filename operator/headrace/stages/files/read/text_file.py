@@ -59,12 +59,10 @@ class TextFile(InputFile):
         for offset, crc, tail in places:
             if 0 < offset - end <= len(tail) and crc32(tail[end - offset :], whole) == crc:
                 return unfinished._replace(offset=end, crc=whole)
-        offset, crc, _ = max((each for each in places if each[0] <= end), default=(0, None, b""))
-        return (
-            unfinished._replace(offset=offset, crc=crc)
-            if crc and self._text.checksum(offset) == crc
-            else None
-        )
+        last = max((each for each in places if each[0] <= end), default=None)
+        if last and self._text.checksum(last[0]) == last[1]:
+            return unfinished._replace(offset=last[0], crc=last[1])
+        return None
 
     def share_before(self, entry: Entry) -> float:
         return min(self._text.stored_offset() / max(self._file.size, 1), 1)

@@ -66,8 +66,10 @@ class Partitioner:
         """The folder that a batch without records stands for, if any."""
         config, info = self._config, table_of(batch)
         table = None if info is None or info.relabelled else info
+        if config.mode == "Replace" and not config.per_table:
+            return ""
         if config.mode == "Replace":
-            return (table and _table_folder(table.name)) if config.per_table else ""
+            return _table_folder(table.name) if table else None
         is_by_table = [field.lower() for field in config.partition_by] == [TABLE] and not config.per_table
         if config.mode == "ReplacePartitions" and is_by_table and table and table.load:
             return partitions.folder_name(TABLE, table.name)

@@ -92,6 +92,8 @@ def stacked(tables: Sequence[pa.Table]) -> pa.Table:
         each.rename_columns([spelled.setdefault(name.lower(), name) for name in each.column_names])
         for each in tables
     ]
+    floats = {field.name.lower() for each in schemas for field in each if pa.types.is_floating(field.type)}
+    tables = [_with_doubles(each, floats) for each in tables]
     try:
         return pa.concat_tables(tables, promote_options="permissive")
     except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError):
@@ -100,6 +102,14 @@ def stacked(tables: Sequence[pa.Table]) -> pa.Table:
                 connection.register(f"t{index}", table)
             union = " UNION ALL BY NAME ".join(f"FROM t{index}" for index in range(len(tables)))
             return sql.fetch(connection.sql(union))
+
+
+def _with_doubles(table: pa.Table, names: set[str]) -> pa.Table:
+    """By way of text, as Arrow's own cast makes 100.10000000000001 of the decimal 100.10."""
+    for index, field in enumerate(table.schema):
+        if pa.types.is_decimal(field.type) and field.name.lower() in names:
+            table = table.set_column(index, field.name, table[index].cast(pa.string()).cast(pa.float64()))
+    return table
 
 
 def any_between(table: pa.Table, start: int, end: int) -> bool:
