@@ -288,3 +288,17 @@ def test_metadata_that_no_record_has_cannot_be_asked_for(above, field, problem, 
     assert [problem in each.message for each in issues if each.code == "UnknownMetadata"] == [True] * bool(
         problem
     )
+
+
+def test_a_table_gets_no_column_that_only_another_has(tmp_path):
+    batches = [of_table("a", *EDITS), of_table("b", *EDITS).drop_columns(["note", "v"])]
+    transform(
+        tmp_path,
+        batches,
+        "{type: convert, config: {fields: [{name: v, type: DOUBLE}]}}",
+        "{type: select, config: {rename: [{from: note, to: body}]}}",
+        "{type: route, config: {lanes: [{name: a, where: \"_hr_table = 'a'\"}]}}",
+        reads={"out": ["s2.a", "s2.default"]},
+    )
+    columns = {table_of(each).name: each.column_names for each in CAPTURED["out"]}
+    assert columns == {"a": ["id", "v", "body", "_hr_op"], "b": ["id", "_hr_op"]}

@@ -4,7 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.postgres.harness import history, to_files
+from tests.mysql.harness import numbers
+from tests.postgres.harness import MEANWHILE, history, replayed, to_files
 
 pytestmark = pytest.mark.server("mysql")
 
@@ -50,3 +51,15 @@ def test_a_row_that_stops_matching_leaves_an_incremental_replica(pair):
     pair.source.run("UPDATE t SET at = 2, n = 0 WHERE id = 1")
     pair.run()
     assert pair.target.rows("SELECT id FROM t") == [(2,)]
+
+
+def test_a_copy_that_is_resumed_repeats_no_change(pair):
+    pair.source.run(
+        f"CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t SELECT n, 0 FROM {numbers(900)}"
+    )
+    pair.rig.job["checkpointInterval"] = "1s"
+    pair.logged(write=to_files(), rateLimit=100).killed("commit")
+    assert 2 < len(history(pair)) < 800
+    pair.source.run(MEANWHILE)
+    pair.logged(write=to_files()).run()
+    assert replayed(pair) == dict(pair.source.rows("SELECT id, n FROM t"))

@@ -124,3 +124,27 @@ def history(pair):
     changes = sorted(pair.rig.lines("out"), key=lambda row: row["_hr_position"])
     assert len({row["_hr_position"] for row in changes}) == len(changes)
     return changes
+
+
+# Changes on both sides of where a copy of 900 rows was killed, and across that place.
+MEANWHILE = """
+    UPDATE t SET n = 1 WHERE id IN (1, 900); DELETE FROM t WHERE id IN (2, 899);
+    INSERT INTO t VALUES (901, 0);
+    UPDATE t SET id = 902 WHERE id = 1; UPDATE t SET id = 0 WHERE id = 898; UPDATE t SET n = 2 WHERE id = 900
+"""
+
+
+def replayed(pair):
+    """Each id's `n` after the history, in which every change must follow from the rows before it."""
+    rows = {}
+    for change in history(pair):
+        op, key = change["_hr_op"], change["id"]
+        assert (key in rows) == (op in ("update", "delete")), change
+        if op == "truncate":
+            rows.clear()
+        elif op == "delete":
+            del rows[key]
+        else:
+            assert change["n"] > rows.get(key, -1), change
+            rows[key] = change["n"]
+    return rows

@@ -1,11 +1,15 @@
 """What a logged change carries: its position, its time, and the values that the log leaves out."""
 
 import random
+import signal
 from datetime import datetime
 
 import pytest
 
-from tests.postgres.harness import LARGE_TEXT, LOGGED, history, to_files
+from tests.postgres.harness import LARGE_TEXT, LOGGED, MEANWHILE, history, replayed, to_files
+from tests.support.chaos import Engine
+from tests.support.victim import Trap
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.server("postgres")
 
@@ -165,3 +169,34 @@ def test_random_edits_of_large_rows_give_right_values_or_name_them(pair, seed, w
     for row in written:
         for name, value in versions[row["n"]].items():
             assert row[name] == (None if name in row["_hr_unchanged"] else value)
+
+
+def kill_at_commit(pair):
+    pair.rig.arrange(new_run=True)
+    engine = Engine(pair.rig, 0, Trap("commit", True, 0, signal.SIGKILL))
+    assert engine.until("sprung")
+    engine.kill()
+
+
+@pytest.mark.parametrize("truncates", [False, True])
+def test_a_copy_that_is_resumed_repeats_no_change(pair, truncates):
+    pair.source.run(
+        "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t SELECT generate_series(1, 900), 0"
+    )
+    pair.rig.job["checkpointInterval"] = "1s"
+    kill_at_commit(pair.wire(LOGGED | {"rateLimit": 100}, write=to_files()))
+    assert 2 < len(history(pair)) < 800
+    pair.source.run("TRUNCATE t; INSERT INTO t SELECT generate_series(1, 900), 0" if truncates else "")
+    pair.source.run(MEANWHILE)
+    pair.wire(LOGGED, write=to_files()).run()
+    assert replayed(pair) == dict(pair.source.rows("SELECT id, n FROM t"))
+
+
+def test_a_later_copy_leaves_the_target_whole_until_it_is_done(pair):
+    pair.source.run("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t SELECT generate_series(1, 200)")
+    pair.wire(LOGGED).run()
+    pair.source.run("ALTER TABLE t ADD n int DEFAULT 1")
+    counts = set()
+    with pair.wire(LOGGED | {"rateLimit": 80, "follow": True}).following():
+        eventually(lambda: counts.add(pair.target.value("SELECT count(*) FROM t")) or pair.is_equal("t"))
+    assert counts == {200}

@@ -88,7 +88,7 @@ def test_a_copy_that_is_killed_goes_on_from_its_last_key(pair):
     copied = pair.target.value("SELECT count(*) FROM t")
     assert 0 < copied < 3000
     pair.source.run("UPDATE t SET v = 'new' WHERE id IN (1, 3000); DELETE FROM t WHERE id IN (2, 2999)")
-    assert pair.wire(LOGGED).run() == (3000 - copied - 1) + 4
+    assert pair.wire(LOGGED).run() == (3000 - copied - 1) + 2
     pair.assert_equal("t")
 
 

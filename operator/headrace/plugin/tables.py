@@ -82,6 +82,10 @@ class Catalog:
         """None until it has announced them."""
         return self._tables.get(origin)
 
+    def is_one_of_many(self, table: TableInfo | None) -> bool:
+        """Whether a field that this table lacks may be meant for another, and is no reason for a column."""
+        return bool(table and any(names - {table.name} for names in filter(None, self._tables.values())))
+
     def tables(self) -> frozenset[str] | None:
         """None until every origin has announced its own."""
         announced = [each for each in self._tables.values() if each is not None]

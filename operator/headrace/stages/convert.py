@@ -44,4 +44,5 @@ class Convert(StepsConfig):
         return ColumnFlow.declaring(self.fields)
 
     def steps(self, fields: Fields, context: Context) -> list[Step]:
-        return [field.step(fields) for field in self.fields]
+        declares = not context.catalog.is_one_of_many(fields.table)
+        return [field.step(fields) for field in self.fields if declares or find_field(field.name, fields)]

@@ -86,7 +86,8 @@ class Select(HidingConfig):
             return [Project(tuple((self._new_name(name), name) for name in self.keep))]
         dropped = {each for name in self.drop for each in self._dropped(name, fields, context)}
         kept = [name for name in fields if name not in dropped]
-        kept += [each.from_ for each in self.rename if not find_field(each.from_, fields)]
+        if not context.catalog.is_one_of_many(fields.table):
+            kept += [each.from_ for each in self.rename if not find_field(each.from_, fields)]
         names = [self._new_name(name) for name in kept]
         for each in self.rename:
             if len(fields_named(each.to, names)) > 1:

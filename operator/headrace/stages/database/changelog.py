@@ -97,3 +97,29 @@ class Marker:
         if self.demand.committed_at:
             batch = batch.append_column(COMMITTED_AT, moments.cast(pa.timestamp("us", "UTC")))
         return batch
+
+
+def copies_at_once(demand: Demand, context: Context, *, is_repeat: bool, can_divide: bool) -> bool:
+    """Whether no checkpoint may fall inside a table's copy.
+
+    A later copy would leave readers of the target with a part of the rows that they had. And a copy that is
+    resumed repeats changes unless `up_to_key` can leave those out, which only an upsert absorbs.
+    """
+    return is_repeat or context.feeds.reset_epoch > 0 or not (can_divide or demand.latest_only)
+
+
+def has_integer_keys(batch: Batch, keys: Sequence[str]) -> bool:
+    """Only those sort here as they do in the database."""
+    return all(pa.types.is_integer(batch[key].type) for key in keys)
+
+
+def up_to_key(changes: Batch, keys: Sequence[str], last: Sequence[str]) -> Batch:
+    """Without the changes to rows after that key, which a resumed copy reads as they are by then."""
+    if not has_integer_keys(changes, keys):
+        return changes
+    beyond = pa.scalar(False)
+    for key, text in reversed(list(zip(keys, last, strict=True))):
+        bound = pa.scalar(int(text), changes[key].type)
+        beyond = pc.or_(pc.greater(changes[key], bound), pc.and_(pc.equal(changes[key], bound), beyond))
+    # A truncate has no key.
+    return changes.filter(pc.invert(beyond.fill_null(False)))

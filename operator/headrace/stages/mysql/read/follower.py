@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from headrace.plugin.batch import Batch
 from headrace.plugin.context import Context
-from headrace.stages.database.changelog import Mark, Marker
+from headrace.stages.database.changelog import Mark, Marker, up_to_key
 from headrace.stages.mysql.binlog.charsets import Charsets
 from headrace.stages.mysql.binlog.events import Beginning, Boundary, Gap, Rows, Statement
 from headrace.stages.mysql.binlog.position import LogPosition
@@ -78,7 +78,7 @@ class Follower:
         )
 
     def _take(self) -> list[Batch]:
-        batches = [*self._ready, *(batch for each in self._open.values() for batch in each.take())]
+        batches = [*self._ready, *(batch for name in self._open for batch in self._taken(name))]
         self._ready, self._rows, self._bytes = [], 0, 0
         return batches
 
@@ -113,8 +113,15 @@ class Follower:
         return self._open[table.name]
 
     def _close(self, name: str) -> None:
-        if known := self._open.pop(name, None):
-            self._ready += known.take()
+        if name in self._open:
+            self._ready += self._taken(name)
+            del self._open[name]
+
+    def _taken(self, name: str) -> list[Batch]:
+        batches, table = self._open[name].take(), self._tables.get(name)
+        if table and table.needs == "Fill" and table.is_divided and table.mark:
+            return [up_to_key(batch, table.keys, table.mark) for batch in batches]
+        return batches
 
     def _note(self, event: Statement | Gap) -> None:
         if isinstance(event, Gap):

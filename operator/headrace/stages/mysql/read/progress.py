@@ -13,6 +13,8 @@ class TableProgress(Model):
     needs: Literal["Reload", "Fill", "Refresh"] | None = "Reload"
     # The primary key of the last row that an interrupted Fill or Refresh delivered.
     mark: list[str] | None = None
+    # During its Fill, the changes to rows after the mark are left out, as the copy has yet to read those.
+    is_divided: bool = False
     keys: list[str] = []
     # The options columns and excludeColumns.
     selection: list[list[str]] = []

@@ -14,7 +14,7 @@ from headrace.plugin.context import Context
 from headrace.plugin.errors import StageError
 from headrace.plugin.origin import Emission, Position
 from headrace.plugin.tables import INSERT, TRUNCATE, UPDATE, with_table
-from headrace.stages.database.changelog import Demand, Marker
+from headrace.stages.database.changelog import Demand, Marker, copies_at_once, has_integer_keys
 from headrace.stages.database.source import labelled, table_finished
 from headrace.stages.mysql.binlog.position import (
     LogPosition,
@@ -157,18 +157,23 @@ class Replica:
         batches = source.rows_after(table.mark)
         # Fetched first, so that a table that cannot be read is not emptied.
         fetched = next(batches, None)
+        keys, at_once = source.info.keys, False
         if table.needs == "Reload":
+            can_divide = keys == source.primary_key and has_integer_keys(source.records(None)[0], keys)
+            at_once = copies_at_once(
+                self._marker.demand, self._context, is_repeat=table.is_repeat, can_divide=can_divide
+            )
             opening = source.info.but(starts_snapshot=True, is_repeat=table.is_repeat)
             yield Emission(marked(with_table(_truncation(source), opening)), unfinished=True)
-            table = table.but(needs="Fill")
+            table = table.but(needs="Fill", is_divided=can_divide)
         op = INSERT if table.needs == "Fill" else UPDATE
         while fetched:
             batch, mark = fetched
             self._tables[name] = table.but(mark=mark)
             rows = marked(labelled(batch, source.info, op))
-            yield Emission(rows, position=self._stored(), unfinished=mark is None)
+            yield Emission(rows, position=self._stored(), unfinished=at_once or mark is None)
             fetched = next(batches, None)
-        self._tables[name] = table.but(needs=None, mark=None)
+        self._tables[name] = table.but(needs=None, mark=None, is_divided=False)
         yield Emission(position=self._stored(), events=[table_finished(name)])
 
     def _follow(self, until: LogPosition) -> Iterator[Emission]:

@@ -62,6 +62,7 @@ class Source(TableSource):
         keys = entry.keys or table.primary_key
         self._columns = [present[each] for each in select_columns(name, entry, list(present), keys)]
         self._primary_key = [present[each] for each in table.primary_key]
+        self.primary_key = tuple(table.primary_key)
         self._key = present.get(entry.replication_key or "")
         if self._key and not can_be_replication_key(self._key):
             message = f"'{self._key.name}' of {name} is a {self._key.kind}, which cannot be a replicationKey"

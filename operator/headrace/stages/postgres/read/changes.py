@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from headrace.plugin.batch import Batch
 from headrace.plugin.tables import DELETE, INSERT, OP, TRUNCATE, UPDATE, TableInfo
-from headrace.stages.database.changelog import Mark, Marker
+from headrace.stages.database.changelog import Mark, Marker, up_to_key
 from headrace.stages.database.source import labelled
 from headrace.stages.postgres.read import pgoutput
 from headrace.stages.postgres.read.columnar import Cells, is_plain
@@ -43,6 +43,8 @@ class Changes:
         self, info: TableInfo, logged: Sequence[str], look_up: LookUp, marker: Marker, *, filtered: bool
     ) -> None:
         self.info = info
+        # Changes to rows after this key are left out. Drain before setting it.
+        self.copied_after: Sequence[str] | None = None
         self._marker = marker
         # A reader who is told which values are unchanged has them, unless a filter kept the row from them.
         self._looks_up = filtered or not marker.demand.names_unchanged
@@ -169,5 +171,6 @@ class Changes:
         start = 0
         for batch in decode(table, dict(info.types)):
             changes = labelled(batch.drop_columns([OP]), info, batch[OP])
-            yield self._marker.changes(changes, marks[start : start + len(batch)])
+            changes = self._marker.changes(changes, marks[start : start + len(batch)])
+            yield up_to_key(changes, info.keys, self.copied_after) if self.copied_after else changes
             start += len(batch)

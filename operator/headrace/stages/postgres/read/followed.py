@@ -1,25 +1,28 @@
 """The LogBased tables of a stage: copies each once, and keeps track of its columns afterwards."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from headrace.api.model import Json
 from headrace.plugin.errors import StageError
 from headrace.plugin.origin import Emission, Position
 from headrace.plugin.tables import INSERT, TableInfo
-from headrace.stages.database.changelog import Marker
+from headrace.stages.database.changelog import Marker, copies_at_once, has_integer_keys
 from headrace.stages.database.copying import resumed
 from headrace.stages.database.read_options import SourceTable
 from headrace.stages.database.source import as_one, labelled, table_finished
 from headrace.stages.postgres.catalog import Relation, Table
 from headrace.stages.postgres.read.changes import Changes, truncation
 from headrace.stages.postgres.read.look_up import LatestValues, PastValues
+from headrace.stages.postgres.read.lookahead import Transaction
 from headrace.stages.postgres.read.pgoutput import LoggedColumn
-from headrace.stages.postgres.read.replica import Replica, Snapshot, numbered
+from headrace.stages.postgres.read.replica import Replica, Resumption, Snapshot, numbered
 from headrace.stages.postgres.read.setup import outwait_writers
 from headrace.stages.postgres.read.table import DIALECT, Reader, Rows, table_info
+from headrace.stages.postgres.slots import lsn_number
 
+_TAKEN = "SELECT pg_current_snapshot()::text, pg_current_wal_insert_lsn()::text"
 _NOW = "SELECT (extract(epoch FROM now()) * 1000000)::bigint"
 
 
@@ -43,8 +46,8 @@ def is_handed_over(state: Mapping[str, Json], slot: str) -> bool:
     return state.get("handedOver") == slot
 
 
-def _snapshot(replica: Replica) -> Snapshot:
-    return Snapshot(replica.snapshot, replica.snapshot_lsn)
+def _snapshot(taken: Replica | Resumption) -> Snapshot:
+    return Snapshot(taken.snapshot, taken.snapshot_lsn)
 
 
 @dataclass
@@ -64,13 +67,16 @@ class Followed:
     _was_copied: bool = False
     _emitted: tuple[Replica | None] | None = None
 
-    def restore(self, stored: Json) -> None:
+    def restore(self, stored: Json, lsn: int) -> None:
+        """The log was read up to `lsn`."""
         state = resumed(self.relation.name, stored, self.reader.context)
         self.resync = state.get("resync")
         self._is_handed_over = is_handed_over(state, self.slot)
-        self._was_copied = bool(stored and ("slot" in stored or "handedOver" in stored))
+        self._was_copied = bool(stored and stored.keys() & {"slot", "handedOver", "wasCopied"})
         if (state.get("slot"), state.get("membership")) == (self.slot, self.membership):
-            self.replica = Replica.model_validate(state)
+            replica = Replica.model_validate(state)
+            ahead = (each for each in replica.resumptions if lsn_number(each.snapshot_lsn) > lsn)
+            self.replica = replica.but(resumptions=tuple(ahead))
             self.snapshot = _snapshot(self.replica)
 
     def changed_state(self) -> dict[str, Json]:
@@ -79,6 +85,7 @@ class Followed:
             return {}
         self._emitted = (self.replica,)
         stored = self.replica.model_dump(mode="json") if self.replica else {"resync": self.resync}
+        stored |= {"wasCopied": True} if self._was_copied and not self.replica else {}
         return {self.relation.name: stored}
 
     def review(self, table: Table) -> TableInfo:
@@ -90,11 +97,7 @@ class Followed:
         return info
 
     def copy(self, lsn: int) -> Iterator[Emission]:
-        """From its start, or from the last key that was checkpointed. The log was read up to `lsn`.
-
-        A copy that is resumed sees a later snapshot. The log is still applied from the first one on, which
-        repeats some changes, and ends in the same rows.
-        """
+        """From its start, or from the last key that was checkpointed. The log was read up to `lsn`."""
         reader, name = self.reader, self.relation.name
         if not outwait_writers(reader.session, self.relation, reader.context):
             return
@@ -103,25 +106,32 @@ class Followed:
             info = self.review(table)
             # The next commit may begin at `lsn` itself.
             marked = self.marker.copy(lsn - 1, reader.session.value(_NOW))
+            only = "" if self.relation.kind == "p" else "ONLY "
+            rows = Rows(reader, info, self.entry, only + self.relation.quoted)
+            can_divide = has_integer_keys(rows.records(None)[0], info.keys)
+            at_once = self.replica is None and copies_at_once(
+                self.marker.demand, reader.context, is_repeat=self._was_copied, can_divide=can_divide
+            )
             if self.replica is None:
                 self.replica = self._begin(table, info)
                 self.snapshot = _snapshot(self.replica)
                 opening = info.but(starts_snapshot=True, is_repeat=self._was_copied)
                 self._was_copied = True
                 yield Emission(marked(truncation(opening)), unfinished=True)
-            only = "" if self.relation.kind == "p" else "ONLY "
-            rows = Rows(reader, info, self.entry, only + self.relation.quoted)
+            elif self.replica.after and can_divide:
+                ((taken, end),) = reader.session.rows(_TAKEN)
+                resumption = Resumption(after=self.replica.after, snapshot=taken, snapshot_lsn=end)
+                self.replica = self.replica.but(resumptions=(*self.replica.resumptions, resumption))
             for raw in rows.rows_after(self.replica.after):
                 self.replica = self.replica.but(after=[raw[key][-1].as_py() for key in info.keys])
                 batches = (marked(labelled(batch, info, INSERT)) for batch in rows.records(raw))
-                yield from as_one(batches, Position(self.changed_state()))
+                for emission in as_one(batches, Position(self.changed_state())):
+                    yield replace(emission, unfinished=True) if at_once else emission
             self.replica = self.replica.but(after=None, copied=True)
         yield Emission(position=Position(self.changed_state()), events=[table_finished(name)])
 
     def _begin(self, table: Table, info: TableInfo) -> Replica:
-        (taken,) = self.reader.session.rows(
-            "SELECT pg_current_snapshot()::text, pg_current_wal_insert_lsn()::text"
-        )
+        (taken,) = self.reader.session.rows(_TAKEN)
         for column in table.columns.values():
             if column.generated:
                 self.reader.context.warn(f"{info.name}: the log lacks the generated column '{column.name}'")
@@ -138,6 +148,11 @@ class Followed:
             snapshot_lsn=taken[1],
             resync=self.resync,
         )
+
+    def copied_after(self, transaction: Transaction) -> list[str] | None:
+        """The key after which the copy shows this transaction already, since it was resumed later."""
+        resumptions = self.replica.resumptions if self.replica else ()
+        return next((each.after for each in resumptions if _snapshot(each).includes(*transaction)), None)
 
     def changes_of(self, logged: Sequence[LoggedColumn], source: LatestValues | PastValues) -> Changes | None:
         """A place for changes with these columns. None, and a copy is due, if they do not fit the replica."""

@@ -63,7 +63,7 @@ class Log:
                 followed = Followed(
                     self._reader, relation, tables[relation], self._name, members[relation.oid], self._marker
                 )
-                followed.restore(self._splits.get(relation.name))
+                followed.restore(self._splits.get(relation.name), self._read_up_to)
                 followed.review(table)
                 self._tables[relation.oid] = followed
         names = {SPLIT, *(relation.name for relation in tables)}

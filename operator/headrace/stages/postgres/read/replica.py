@@ -9,6 +9,14 @@ _GONE = 0
 _XIDS = 2**32
 
 
+class Resumption(Model):
+    """A copy went on after these keys, in a later snapshot."""
+
+    after: list[str]
+    snapshot: str
+    snapshot_lsn: str
+
+
 class Replica(Model):
     slot: str
     oid: int
@@ -26,6 +34,8 @@ class Replica(Model):
     copied: bool = False
     # While it is being copied: the keys of the last row so far.
     after: list[str] | None = None
+    # Kept until the log has passed their snapshots.
+    resumptions: tuple[Resumption, ...] = ()
     resync: str | None = None
 
     def brought_up_to(self, table: Table, info: TableInfo) -> "Replica | None":

@@ -120,10 +120,17 @@ class Stream:
             self._take_relation(pgoutput.oid_of(message), pgoutput.columns(message))
         elif kind == pgoutput.TRUNCATE:
             for oid in pgoutput.truncated(message):
-                mark = self._mark()
-                if changes := self._changes_of(oid):
-                    self._set_aside()
-                    self._ready.append(self._marker.changes(truncation(changes.info), [mark]))
+                self._take_truncate(oid, self._mark())
+
+    def _take_truncate(self, oid: int, mark: Mark) -> None:
+        if (changes := self._changes_of(oid)) is None:
+            return
+        self._set_aside()
+        if changes.copied_after:
+            # It would also remove the later rows that the resumed copy has delivered.
+            self._tables[oid].replica, self._routes[oid], self.needs_copy = None, None, True
+        else:
+            self._ready.append(self._marker.changes(truncation(changes.info), [mark]))
 
     def _take_relation(self, oid: int, columns: list[pgoutput.LoggedColumn]) -> None:
         if self._logged.get(oid) != columns:
@@ -152,10 +159,14 @@ class Stream:
             return None
         if table.snapshot.includes(*self._transaction):
             return None
-        if oid not in self._changes and (changes := table.changes_of(self._logged[oid], self._source)):
-            self._changes[oid] = changes
+        if oid not in self._changes and (made := table.changes_of(self._logged[oid], self._source)):
+            self._changes[oid] = made
         self.needs_copy |= table.replica is None
-        return self._changes.get(oid)
+        changes, after = self._changes.get(oid), table.copied_after(self._transaction)
+        if changes and changes.copied_after != after:
+            self._set_aside()
+            changes.copied_after = after
+        return changes
 
     def _current(self) -> Transaction:
         assert self._transaction
