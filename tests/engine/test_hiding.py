@@ -80,10 +80,28 @@ def test_a_renamed_field_is_refused_on_each_try(tmp_path, kind, stage):
 def test_the_named_edit_settles_a_rename_within_the_first_run(tmp_path):
     site = Site(tmp_path, MASK).put("a.jsonl", OLD, NEW)
     assert site.run() == REFUSED
-    fields = [{"name": name, "method": "Hidden", "optional": True} for name in ("email", "E-Mail")]
+    fields = [{"name": "email", "method": "Hidden"}, {"name": "E-Mail", "method": "Hidden", "optional": True}]
     site.use(json.dumps({"type": "mask", "config": {"fields": fields}}))
     assert site.run() is None
     assert [row["id"] for row in site.rows()] == [1, 2]
+
+
+def test_to_declare_a_harmless_field_settles_it_and_keeps_the_watch(tmp_path):
+    site = Site(tmp_path, MASK).put("a.jsonl", OLD, {"id": 2, "note": "x"})
+    assert site.run() == REFUSED
+    assert "declare it in columnTypes of 'in'" in site.report.message
+    site.reading = {"columnTypes": [{"name": "note", "type": "VARCHAR"}]}
+    site.use(MASK)
+    assert (site.run(), len(site.rows())) == (None, 2)
+    assert site.put("b.jsonl", NEW).run() == REFUSED
+
+
+def test_a_misspelt_mask_that_no_record_has_reached_leaves_error_records_empty(tmp_path):
+    site = Site(tmp_path, TYPED, "{type: dedupe, config: {keys: [id]}}", masking("emial"))
+    assert site.put("a.jsonl", OLD | {"qty": "bad"}, OLD | {"qty": "1"}).run() == REFUSED
+    (tmp_path / "in/a.jsonl").unlink()
+    site.put("b.jsonl", OLD | {"qty": "bad"}).run()
+    assert [error["record"] for error in site.rows("rejects")] == [{}]
 
 
 def test_a_mask_that_is_added_after_the_rename_is_refused(tmp_path):

@@ -43,6 +43,9 @@ def redactions(graph: Graph) -> dict[str, list[str]]:
     for hider, fields, is_mask in hidings:
         sources = _sources(graph, stages, hider, fields, through_errors=is_mask)
         published = _published(graph, stages, hider, sources)
+        if not is_mask:
+            # To drop a working field says nothing of the published ones that went into it.
+            sources = {name: each - published[name] for name, each in sources.items()}
         for name, (certain, suspect) in _copies(graph, stages, hider, sources).items():
             covered[name] |= certain | (suspect - published.get(name, _NOTHING))
     return {name: fields.dump() for name, fields in covered.items()}

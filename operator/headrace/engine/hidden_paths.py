@@ -81,6 +81,14 @@ class HiddenPaths:
             found[name] = {lane.stage: flows.get(str(lane)) or config.column_flow() for lane in lanes}
         return found
 
+    def is_made_above(self, target: Target) -> bool:
+        flows = (
+            flow
+            for name in self.above[target.stage] - {target.stage}
+            for flow in self._flows.get(name, {}).values()
+        )
+        return any(flow and target.hidden.name.lower() in folded(flow.assigned) for flow in flows)
+
     def expected(self, target: Target) -> set[Path] | None:
         """Fields of which an origin needs one for this target. None if a stage between may supply it."""
         names = {target.hidden.name}

@@ -30,8 +30,9 @@ from headrace.plugin.fields import fields_named, repeats_of, spellings
 from headrace.plugin.hiding import Hidden, matches_nothing
 from headrace.plugin.steps import Failure, Fields, Keep
 from headrace.plugin.suggest import did_you_mean
-from headrace.plugin.tables import Catalog, table_of, with_table
+from headrace.plugin.tables import TABLE, Catalog, table_of, with_table
 from headrace.stages.decoding import json_values
+from headrace.stages.decoding.declared import Declaring
 from headrace.stages.registry import config_of
 
 # Of one hidden field. The oldest are forgotten, since JSON may bring new keys for ever.
@@ -70,6 +71,8 @@ class Lookout:
         # By stage, table and hidden path. Checksums stand for the names, which may themselves be data.
         self._companions: dict[tuple[str, ...], dict[int, None]] = {}
         self._matched: set[Target] = set()
+        # The targets whose field is known to exist, if only in an origin.
+        self._sighted = {each for each in self._paths.targets if self._paths.is_made_above(each)}
         self._tables_without: defaultdict[Target, set[str]] = defaultdict(set)
         targets = self._paths.targets
         catalog.wants_columns = any(each.hidden.optional != each.hidden.is_dropped for each in targets)
@@ -93,6 +96,15 @@ class Lookout:
         for target in self._tables_without.keys() - self._matched:
             if not target.hidden.is_dropped and self._tables_without[target] == {""}:
                 yield f"stage '{target.stage}': no record had the field '{target.hidden.name}' to mask"
+
+    def doubts(self, stage: str, records: Batch) -> bool:
+        """Whether a name further on may be misspelt. A stage between may hold records back from it."""
+        return TABLE not in records.column_names and any(
+            stage in self._paths.above[each.stage]
+            and not (each.hidden.optional or each in self._sighted)
+            and not spellings(each.hidden.name, records.column_names)
+            for each in self._paths.targets
+        )
 
     # What origins read.
 
@@ -132,6 +144,10 @@ class Lookout:
         }
         gone = {path for path in remembered.union(*expected.values()) if folded(path) not in found}
         arrivals = self._paths.follow(origin, table, types.keys() | gone, self._catalog.repeats)
+        # A user who has declared a field knows of it.
+        declared = config.declared() if isinstance(config, Declaring) else []
+        harmless = arrivals.hidden | {(column.name.lower(),) for column in declared}
+        self._sighted.update(each for each, paths in arrivals.named.items() if paths & types.keys())
         watches = []
         for target in required:
             for path in sorted(arrivals.named.get(target, ())):
@@ -140,7 +156,7 @@ class Lookout:
                 # What has become JSON is for `check_documents`.
                 if is_own and not any(each and _is_text(each) for each in holders):
                     others = (each for each in types if not _is_related(each, path))
-                    strangers = tuple(each for each in others if folded(each) not in arrivals.hidden)
+                    strangers = tuple(each for each in others if folded(each) not in harmless)
                     watches.append(_Watch(target, path, strangers))
         return watches
 
@@ -172,7 +188,9 @@ class Lookout:
         # In a file that lacks its header the names are values, and only its folders give a known field.
         is_known = (_checksum(each) in known and _has_value(batch, each).true_count for each in watch.others)
         has_header = lines is not None or info or ("=" not in (source or "") and any(is_known))
-        raise _lost(watch.target, place, watch.path, suspects if has_header else ())
+        can_declare = isinstance(config_of(self._stages[origin]), Declaring) and max(map(len, suspects)) == 1
+        names = suspects if has_header else ()
+        raise _lost(watch.target, place, watch.path, names, origin if can_declare else None)
 
     def _is_at_risk(self, name: str, records: Batch, target: Target) -> bool:
         """Tries these records on the way to the target. A filter may turn out to keep them from it."""
@@ -231,6 +249,8 @@ class Lookout:
         table = fields.table and fields.table.name
         for target in self._paths.targets:
             hidden = target.hidden
+            if target.stage == stage and spellings(hidden.name, fields):
+                self._sighted.add(target)
             if target.stage != stage or hidden.optional == hidden.is_dropped or not hidden.applies_to(table):
                 continue
             if spellings(hidden.name, fields, self._catalog.repeats):
@@ -266,16 +286,24 @@ class Lookout:
         return matches_nothing(problem, f"Correct the name, or {advice}")
 
 
-def _lost(target: Target, place: str, path: Path, strangers: Iterable[Path]) -> StageError:
+def _lost(
+    target: Target, place: str, path: Path, strangers: Iterable[Path], declared_in: str | None = None
+) -> StageError:
     hidden = target.hidden
     names = sorted(name for each in strangers if _PLAIN_NAME.fullmatch(name := "/".join(each)))
     new = f"the new field {', '.join(map(repr, names[:3]))}" if names else "new fields"
-    return matches_nothing(
-        f"{place} lacks '{'/'.join(path)}' and has {new}, "
-        f"which the {hidden.verb} of '{hidden.name}' would miss",
-        f"If it was renamed, {hidden.verb} the new name too. In any case, set optional: true for what only "
-        f"some input has{'' if names else '. If a file lacks its header, correct the file instead'}",
-    ).at(target.stage)
+    edits = [
+        *(["If the file has lost its header, correct it"] if not names else []),
+        f"If the field was renamed, {hidden.verb} the new name too, with optional: true",
+        *(
+            [f"If what is new is harmless, declare it in columnTypes of '{declared_in}'"]
+            if declared_in
+            else []
+        ),
+        f"If only some input has '{hidden.name}', set optional: true for it",
+    ]
+    problem = f"{place} lacks '{'/'.join(path)}' and has {new}, which the {hidden.verb} would miss"
+    return matches_nothing(problem, ". ".join(edits)).at(target.stage)
 
 
 def _strangers(

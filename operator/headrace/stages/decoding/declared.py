@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import Protocol, Self, runtime_checkable
 
 import pyarrow as pa
 
@@ -15,6 +15,7 @@ from headrace.plugin.sql import identifier
 from headrace.plugin.steps import Assign, Failure, Fields
 
 
+@runtime_checkable
 class Declaring(Protocol):
     @property
     def columns(self) -> list[Column] | None: ...
