@@ -26,7 +26,8 @@ class Site:
         wired = [{"name": "in", "type": "files.read", "config": {"path": "in", **self.reading}}]
         for index, stage in enumerate(map(yaml.safe_load, stages)):
             wired.append({"name": f"s{index}", "inputs": [wired[-1]["name"]], **stage})
-        out = {"path": "out/data", "includeMetadata": ["_hr_source"]}
+        has_source = not any(each["type"] in ("aggregate", "join") for each in wired)
+        out = {"path": "out/data", "includeMetadata": ["_hr_source"] * has_source}
         for name, lane, config in (
             ("out", wired[-1]["name"], out),
             ("rejects", "*.errors", {"path": "out/rejects"}),

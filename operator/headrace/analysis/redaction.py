@@ -41,7 +41,7 @@ def redactions(graph: Graph) -> dict[str, list[str]]:
     hidings = [(name, *each) for name, node in graph.nodes.items() for each in _hidden_by(node)]
     stages = {name: _described(node, graph.inputs[name]) for name, node in graph.nodes.items() if hidings}
     for hider, fields, is_mask in hidings:
-        sources = _sources(graph, stages, hider, fields, through_errors=is_mask)
+        sources = _sources(graph, stages, hider, fields, is_mask=is_mask)
         published = _published(graph, stages, hider, sources)
         if not is_mask:
             # To drop a working field says nothing of the published ones that went into it.
@@ -68,16 +68,39 @@ def _described(node: Node, lanes: list[Lane]) -> _Stage:
 
 
 def _sources(
-    graph: Graph, stages: Mapping[str, _Stage], hider: str, fields: FieldSet, *, through_errors: bool
+    graph: Graph, stages: Mapping[str, _Stage], hider: str, fields: FieldSet, *, is_mask: bool
 ) -> dict[str, FieldSet]:
     """For the hider and each stage above it, the input fields that may go into the hidden ones."""
     wanted: dict[str, FieldSet] = {}
     found: dict[str, FieldSet] = {}
     for name in (each for each in reversed(graph.nodes) if each == hider or each in wanted):
-        found[name] = fields if name == hider else _made_from(stages[name], wanted[name])
-        for lane in (each for each in graph.inputs[name] if each.carries_data or through_errors):
+        if name == hider:
+            found[name] = fields
+        elif (
+            not is_mask and stages[name].flows is None and _are_made_above(graph, stages, name, wanted[name])
+        ):
+            # Working fields that are dropped again only pass through this stage.
+            found[name] = wanted[name]
+        else:
+            found[name] = _made_from(stages[name], wanted[name])
+        for lane in (each for each in graph.inputs[name] if each.carries_data or is_mask):
             wanted[lane.stage] = wanted.get(lane.stage, _NOTHING) | found[name]
     return found
+
+
+def _are_made_above(graph: Graph, stages: Mapping[str, _Stage], name: str, fields: FieldSet) -> bool:
+    """Whether the stages in a row above this one compute all of these fields, and pass them on."""
+    # Each step goes to an earlier stage, unless the pipeline is invalid and has a cycle.
+    while fields and not (fields.inverted or graph.cycles) and len(lanes := graph.inputs[name]) == 1:
+        name = lanes[0].stage
+        flows = list((stages[name].flows or {}).values())
+        if len(flows) != 1:
+            return False
+        new = (field for field, _ in flows[0].formulas if field not in FieldSet.of(flows[0].used))
+        fields -= FieldSet.of(new)
+        if fields - _unchanged(flows[0], fields):
+            return False
+    return not fields
 
 
 def _made_from(stage: _Stage, outputs: FieldSet) -> FieldSet:
