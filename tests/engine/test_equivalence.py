@@ -113,7 +113,13 @@ def outcome(folder, drawn, route, batches, size):
     lanes = [f"s{len(drawn)}.{lane}" for lane in ("default", "x", "z")]
     summary = {**SUMMARY, "name": "summary", "inputs": lanes}
     result = transform(
-        folder, batches, *wired, summary, reads={"out": lanes, "sums": ["summary"]}, batch={"size": size}
+        folder,
+        batches,
+        *wired,
+        summary,
+        reads={"out": lanes, "sums": ["summary"]},
+        batch={"size": size},
+        optionalFields=["absent"],
     )
     assert result.report.outcome == "Succeeded", result.report
     errors = sorted(repr({**error, "time": None}) for error in result.errors)

@@ -18,6 +18,7 @@ READERS = {
     "precondition": "{type: sql, preconditions: [NAME > ''], onError: Discard, config: {query: FROM a}}",
     "required": "{type: sql, requiredFields: [NAME], onError: Discard, config: {query: FROM a}}",
     "compute": "{type: compute, config: {fields: [{name: v, expr: upper(NAME)}]}}",
+    "convert": "{type: convert, config: {fields: [{name: NAME, type: VARCHAR}]}}",
     "select": "{type: select, config: {keep: [id, NAME]}}",
     "dedupe": "{type: dedupe, config: {keys: [id, NAME]}}",
     "lookup": "{type: lookup, config: {records: [{k: paid}], keys: [{field: NAME, column: k}]}}",
@@ -90,11 +91,24 @@ def test_a_field_that_all_files_rename_fails_where_each_run_reads_them_all(tmp_p
 
 
 @pytest.mark.parametrize("later", [{"id": 2}, {"id": 2, "state": "paid"}])
-def test_a_declared_field_may_be_lacking(later, tmp_path):
+@pytest.mark.parametrize("is_typed", [True, False])
+def test_a_declared_field_may_be_lacking(later, is_typed, tmp_path):
     rig = land(Rig(tmp_path, pipeline("dedupe")), "1.csv", {"id": 1, "status": "paid"}).run()
     assert attempt(land(rig, "2.csv", later, later)).reason == "UnknownField"
-    rig.pipeline = pipeline("dedupe", columnTypes=[{"name": "status", "type": "VARCHAR"}])
+    typed = pipeline("dedupe", columnTypes=[{"name": "status", "type": "VARCHAR"}])
+    rig.pipeline = typed if is_typed else pipeline("dedupe") | {"optionalFields": ["status"]}
     assert ids(rig.run()) == [1, 2, 2]
+
+
+@pytest.mark.parametrize(("optional", "reason"), [("a.zip", None), ("A", None), ("a.town", "UnknownField")])
+def test_a_member_may_be_optional(optional, reason, tmp_path):
+    stage = "{type: filter, config: {where: a.zip IS NULL}}"
+    assert transform(tmp_path, [{"a": {"x": 1}}], stage, optionalFields=[optional]).report.reason == reason
+
+
+def test_null_keys_are_duplicates_where_the_stage_says_so(tmp_path):
+    stage = "{type: dedupe, config: {keys: [k], nullsMatch: true}}"
+    assert transform(tmp_path, [{"k": None}, {"k": 1}, {"k": None}], stage).out == [{"k": None}, {"k": 1}]
 
 
 @pytest.mark.parametrize("read", ["New", "All"])
@@ -165,3 +179,10 @@ def test_a_default_lane_needs_a_reader_unless_no_record_can_reach_it(conditions,
         builders.sink("r.p", "r.q"),
     )
     assert [each.code for each in validate_pipeline(spec)] == ([] if is_valid else ["UnreadLane"])
+
+
+@pytest.mark.parametrize(("name", "reason"), [("total", None), ("slaary", "UnknownField")])
+def test_a_table_that_has_sent_nothing_may_be_the_one_with_the_field(name, reason, tmp_path):
+    tables = [rows("staff", salary=1), rows("orders", total=3).slice(0, 0)]
+    stage = {"type": "filter", "config": {"where": f"{name} IS NULL"}}
+    assert transform(tmp_path, tables, stage).report.reason == reason

@@ -282,7 +282,7 @@ def test_secrets_come_through_connections(tmp_path):
 def test_lookups(tmp_path):
     (tmp_path / "rates.csv").write_text("currency,rate\nEUR,2\nEUR,3\n")
     lookups = {
-        "rates": {"file": {"path": "rates.csv"}, "keys": ["Currency"]},
+        "rates": {"file": {"path": "rates.csv"}, "keys": ["Currency"], "onMultiple": "First"},
         "zones": {"records": [{"a": "EUR", "b": 1, "zone": "euro"}], "keys": ["a", "b"]},
     }
     code = """

@@ -78,7 +78,9 @@ def join(required, source, **options):
 
 def dedupe(options, is_duplicate, keys="kv"):
     """The recursion goes through the records in order, with the list of those that passed."""
-    same = " AND ".join(f"p.{key} = b.{key}" for key in keys)
+    options = {"nullsMatch": "count" in options, **options}
+    equals = "IS NOT DISTINCT FROM" if options["nullsMatch"] else "="
+    same = " AND ".join(f"p.{key} {equals} b.{key}" for key in keys)
     return (
         "a",
         {"type": "dedupe", "config": {"keys": list(keys), **options}},

@@ -80,6 +80,7 @@ def compile_plan(
         ],
         parameters=values | of_run,
         connections=used,
+        optional_fields=pipeline.optional_fields,
         batch=pipeline.batch,
         checkpoint_interval=spec.checkpoint_interval,
         state_store=spec.state_store,
@@ -119,6 +120,7 @@ def restart_hash(job: Job, pipeline: PipelineSpec, connections: Mapping[str, Con
             "checkpointInterval": seconds(spec.checkpoint_interval),
             "stateStore": spec.state_store and spec.state_store.dump(),
             "podTemplate": spec.pod_template or None,
+            **({"optionalFields": pipeline.optional_fields} if pipeline.optional_fields else {}),
             **({"resetTables": spec.reset_tables} if spec.reset_tables else {}),
         }
     )

@@ -89,6 +89,11 @@ class PipelineSpec(Model):
         default="Redacted",
         description="Redacted leaves out of error records whatever a downstream mask covers. Full keeps it.",
     )
+    optional_fields: list[str] = Field(
+        default=[],
+        max_length=1000,
+        description="Fields that stages read, and that the records may never have.",
+    )
     batch: Batching = Field(default=Batching(), description="Batch size and linger time.")
     draft: bool = Field(default=False, description="Validate and diff, but do not publish.")
     history_limit: int = Field(

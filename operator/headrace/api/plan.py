@@ -89,6 +89,7 @@ class Plan(Model):
     # The values that SQL reads through getvariable, run.id and its kin included.
     parameters: dict[str, Json] = {}
     connections: dict[str, ConnectionSpec] = {}
+    optional_fields: list[str] = []
     batch: Batching = Batching()
     checkpoint_interval: str = "5s"
     state_store: StateStore | None = None

@@ -14,12 +14,12 @@ since a file without a header has values where the names should be.
 import json
 import zlib
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 
 from headrace.api.model import digest
-from headrace.api.plan import PlannedStage
+from headrace.api.plan import Plan, PlannedStage
 from headrace.engine.binding import Program
 from headrace.plugin.batch import METADATA, SOURCE, Batch, absent_in
 from headrace.plugin.config import (
@@ -34,11 +34,8 @@ from headrace.plugin.errors import StageError
 from headrace.plugin.expressions import walk
 from headrace.plugin.suggest import did_you_mean
 from headrace.plugin.tables import Catalog, table_of
-from headrace.stages.files.config import FilesRead
 from headrace.stages.files.paths import format_of
 from headrace.stages.registry import config_of
-from headrace.stages.sql.config import Sql
-from headrace.stages.sql.query import Query
 
 _WITH_HEADER = ("csv", "parquet", "avro", "xlsx")
 # These stages only pass on the NULL of a column that a file lacks. Others decide by it.
@@ -46,7 +43,7 @@ _ONLY_COPYING = ("compute", "convert", "select")
 # A stream may mix kinds of messages, so its first few do not show which fields all have.
 _MESSAGES_TO_TRUST = 1000
 _MOST_REMEMBERED = 4000
-_DECLARE = "if records may lack it, declare it in the origin's columnTypes or in an earlier convert stage"
+_DECLARE = "if records may lack it, list it in the Pipeline's optionalFields"
 
 
 @dataclass
@@ -83,11 +80,13 @@ class _Read:
 
 
 class FieldUse:
-    def __init__(self, stages: Sequence[PlannedStage], catalog: Catalog, *, only_warns: bool = False) -> None:
+    def __init__(self, plan: Plan, catalog: Catalog) -> None:
+        stages = plan.stages
+        self._optional = {name.lower() for name in plan.optional_fields}
         self._stages = {stage.name: stage for stage in stages}
         self._configs = {stage.name: config_of(stage) for stage in stages}
         self._catalog = catalog
-        self._only_warns = only_warns
+        self._only_warns = plan.is_trial
         self._inputs: defaultdict[str, _Input] = defaultdict(_Input)
         # An edit of a stage, or of one above it, voids what it has had.
         self._editions: dict[str, str] = {}
@@ -111,17 +110,16 @@ class FieldUse:
         """Notes a batch that an origin delivers, before any stage has it."""
         known, config, table = self._inputs[origin], self._configs[origin], table_of(batch)
         assert isinstance(config, OriginConfig)
+        is_file = (stage := self._stages[origin]).type == "files.read"
         source = str(batch[SOURCE][0].as_py()) if batch.num_rows and SOURCE in batch.column_names else origin
-        has_header = isinstance(config, FilesRead) and (config.format or format_of(source)) in _WITH_HEADER
+        has_header = is_file and (stage.config.get("format") or format_of(source)) in _WITH_HEADER
         absent = {_sum(name) for name in absent_in(batch)}
         complete = {
             _sum(name): not column.null_count or has_header
             for name, column in zip(batch.column_names, batch.columns, strict=True)
             if name not in METADATA
         }
-        is_trusted = (
-            isinstance(config, FilesRead) or not config.continuous() or known.records >= _MESSAGES_TO_TRUST
-        )
+        is_trusted = is_file or not config.continuous() or known.records >= _MESSAGES_TO_TRUST
         is_rename = is_trusted and bool(complete.keys() - absent - known.always.keys()) and bool(known.always)
         lost = frozenset(each for each in absent if has_header or (is_rename and known.always.get(each)))
         self._loss = _Loss(source, lost, frozenset(complete.keys() - lost), is_rename)
@@ -152,41 +150,52 @@ class FieldUse:
                 raise _lost(stage.name, name, f"the table '{table}'")
             else:
                 hint = did_you_mean(name, [each for each, _ in program.input if each not in METADATA])
-                self._missing[read] = hint or self._missing.get(read, "")
+                # `convert` gives a type to a field that has yet to come, unless the name looks misspelt.
+                if hint or stage.type != "convert" or name in fields_in(*stage.preconditions):
+                    self._missing[read] = hint or self._missing.get(read, "")
 
     def miss(self, stage: str, names: Collection[str]) -> None:
         """Only the running query can tell which of its names are fields, where no flow does."""
         for name in names if self._is_untraced(stage) else ():
-            self._missing.setdefault(_Read(stage, "", name), "")
+            if not self._may_lack(self._stages[stage], name):
+                self._missing.setdefault(_Read(stage, "", name), "")
 
     def _is_untraced(self, stage: str) -> bool:
         config = self._configs[stage]
-        return isinstance(config, Sql) and config.input_flows(config.named_inputs()) is None
+        if self._stages[stage].type != "sql" or not isinstance(config, ProcessorConfig):
+            return False
+        return config.input_flows(config.named_inputs() or ()) is None
 
     def _refuse_lost(self, stage: PlannedStage, input_: str, absent: Collection[str]) -> None:
         # A mask has a rule of its own, by which a field may be optional.
         if stage.type == "mask" or (stage.type in _ONLY_COPYING and not self._loss.is_rename):
             return
         for name in self._needs(stage.name, input_):
-            if name.lower() in absent and self._loss.covers(name) and not _is_required(stage, name):
-                raise _lost(stage.name, name, self._loss.source)
+            if name.lower() in absent and self._loss.covers(name) and not self._may_lack(stage, name):
+                # A folder's name may hold a value that a mask covers.
+                has_masks = any(each.covered for each in self._stages.values())
+                raise _lost(stage.name, name, "the newest input" if has_masks else self._loss.source)
+
+    def _may_lack(self, stage: PlannedStage, name: str) -> bool:
+        """Without a required field a record is an error record, which is no loss unless it is discarded."""
+        if name.lower() in map(str.lower, stage.required_fields):
+            return stage.on_error != "Discard" or name.lower() in self._optional
+        parts = name.lower().split(".")
+        return any(".".join(parts[: end + 1]) in self._optional for end in range(len(parts)))
 
     def _is_excused(self, stage: PlannedStage, name: str) -> bool:
-        """`convert` is how a field is declared after the origin."""
-        flow = (
-            self._configs[stage.name].column_flow() if stage.type == "convert" or not stage.inputs else None
-        )
-        return _is_required(stage, name) or name.lower() in map(str.lower, flow.assigned if flow else ())
+        flow = None if stage.inputs else self._configs[stage.name].column_flow()
+        return self._may_lack(stage, name) or name.lower() in map(str.lower, flow.assigned if flow else ())
 
     def _find_needs(self, stage: str, input_: str) -> dict[str, _Read]:
         planned, config = self._stages[stage], self._configs[stage]
         if self._is_untraced(stage):
-            names = {part for path in _column_paths(config) for part in path} - METADATA
+            names = {part for path in _column_paths(planned) for part in path} - METADATA
             return {name: _Read(stage, "", name) for name in sorted(names)}
         own = _input_flow(planned, config, input_)
         flow = own or (config.column_flow() if planned.inputs and planned.type != "mask" else None)
         # A name that a query does not qualify may be meant for any of its inputs.
-        bare = {path[0] for path in _column_paths(config)}
+        bare = {path[0] for path in _column_paths(planned)}
         of_one = {name.lower() for name in own.used} - bare if own else set()
         return {
             name: _Read(stage, input_ if name.lower() in of_one else "", name)
@@ -218,31 +227,25 @@ class FieldUse:
     def is_in_doubt(self) -> bool:
         return not self._only_warns and any(self._unknown())
 
-    def judge(self, *, ended: bool) -> None:
-        for problem in () if self._only_warns else self._problems(ended=ended):
-            raise problem
+    def judge(self) -> None:
+        """A table that has sent no record may be the one with the field, unless the name looks misspelt."""
+        for read, hint in () if self._only_warns else self._unknown():
+            seen = {table for each in self._inputs.values() for table in each.tables}
+            announced = {table for name in self._stages for table in self._catalog.tables_of(name) or ()}
+            if hint or seen.issuperset(map(_sum, announced)):
+                raise StageError(self._explain(read, hint), reason="UnknownField").at(read.stage)
 
     def warnings(self) -> Iterator[str]:
-        for problem in self._problems(ended=True):
-            yield f"stage '{problem.stage}': {problem}"
-
-    def _problems(self, *, ended: bool) -> Iterator[StageError]:
-        """Before the input has `ended`, a table that has yet to come may be the one with the field."""
-        seen = {table for each in self._inputs.values() for table in each.tables}
-        announced = {table for name in self._stages for table in self._catalog.tables_of(name) or ()}
         for read, hint in self._unknown():
-            if ended or hint or seen.issuperset(map(_sum, announced)):
-                whose = (
-                    f" of '{read.input}'" if read.input and len(self._stages[read.stage].inputs) > 1 else ""
-                )
-                message = f"no record{whose} has the field '{read.name}'{hint}"
-                stop = "" if message.endswith("?") else "."
-                yield StageError(
-                    f"{message}{stop} Correct the name; or, {_DECLARE}", reason="UnknownField"
-                ).at(read.stage)
+            yield f"stage '{read.stage}': {self._explain(read, hint)}"
+
+    def _explain(self, read: _Read, hint: str) -> str:
+        whose = f" of '{read.input}'" if read.input and len(self._stages[read.stage].inputs) > 1 else ""
+        return f"no record{whose} has the field '{read.name}'{hint or '.'} Correct the name; or, {_DECLARE}"
 
     def snapshot(self) -> bytes | None:
-        if not (had := self._had | self._had_before):
+        had = self._had | self._had_before
+        if not (had or any(len(each.tables) > 1 for each in self._inputs.values())):
             return None
         inputs = {
             self._editions[name] + name: [each.always, sorted(each.tables), each.records]
@@ -265,14 +268,13 @@ def _input_flow(stage: PlannedStage, config: StageConfig, input_: str) -> Column
     return next((flow for lane, flow in flows.items() if input_name(lane) == input_), None)
 
 
-def _column_paths(config: StageConfig) -> list[list[str]]:
-    nodes = walk(Query.of(config.query).tree) if isinstance(config, Sql) else ()
+def _column_paths(stage: PlannedStage) -> list[list[str]]:
+    if stage.type != "sql":
+        return []
+    from headrace.stages.sql.query import Query
+
+    nodes = walk(Query.of(stage.config["query"]).tree)
     return [list(map(str.lower, each["column_names"])) for each in nodes if each.get("class") == "COLUMN_REF"]
-
-
-def _is_required(stage: PlannedStage, name: str) -> bool:
-    """A record that lacks such a field is an error record, which is no loss unless it is discarded."""
-    return stage.on_error != "Discard" and name.lower() in map(str.lower, stage.required_fields)
 
 
 def _lost(stage: str, name: str, where: str) -> StageError:

@@ -1,7 +1,8 @@
 """Moves batches along a plan's lanes, from an origin to the destinations, and counts them."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from headrace.api.job import Records
@@ -59,7 +60,7 @@ class Flow:
         self.tally = Tally()
         self.watchers = Watchers()
         self._catalog, self._repeats = catalog or Catalog(), 0
-        self.fields = FieldUse(plan.stages, self._catalog, only_warns=plan.is_trial)
+        self.fields = FieldUse(plan, self._catalog)
         self._stages = {stage.name: stage for stage in plan.stages}
         self._running = running
         self._text_numbers = TextNumbers()
@@ -176,7 +177,10 @@ class Flow:
                 self._watermarks.finished.add(node.last.name)
 
     def _release(self, stage: PlannedStage, outputs: Iterator[Output]) -> None:
-        with blaming(stage.name):
+        with blaming(stage.name), ExitStack() as cleanup:
+            # After a failure, a query that is half read must end before its connection does.
+            if isinstance(outputs, Generator):
+                cleanup.callback(outputs.close)
             for output in outputs:
                 self._put(stage, output, from_errors=self._follows_errors_only(stage))
                 self._advance()

@@ -129,7 +129,7 @@ class Session:
                 message="it was stopped where it cannot checkpoint, and will read that part again",
             )
         if exhausted:
-            self._flow.fields.judge(ended=True)
+            self._flow.fields.judge()
             self._flow.finish(idle=self._guard.judge_input(self._moves))
             self._flow.collect(wait=True)
             idle = self._guard.judge_output()
@@ -148,7 +148,7 @@ class Session:
     def _checkpoint(self, *, ended: bool = False) -> None:
         self._is_urgent = False
         self._flow.collect(wait=True)
-        self._flow.fields.judge(ended=ended)
+        self._flow.fields.judge()
         self._guard.judge_loads()
         with self._vitals.checkpointing():
             self._tell(self._checkpointer.checkpoint(self._outlets, self._standing(), ended=ended))

@@ -290,3 +290,15 @@ def test_no_damage_to_an_export_crashes_the_import(tmp_path_factory, data):
     (path := tmp_path_factory.mktemp("damaged") / "a.json").write_text(json.dumps(document))
     (outcome,) = check(import_exports(path, {}, None))
     assert outcome.files or outcome.failure
+
+
+def test_a_deduplicator_goes_by_the_clock_and_records_may_lack_its_key(tmp_path):
+    land(tmp_path, "a.csv", ORDERS)
+    unique = {"compareFields": "SPECIFIED_FIELDS", "fieldsToCompare": ["/coupon"], "timeWindowSecs": 60}
+    stages = [
+        directory("*.csv", **CSV),
+        stage("unique", "DeDupDProcessor", ["in"], unique, ["once", "twice"]),
+        files("first", "once"),
+        files("again", "twice"),
+    ]
+    assert ids(imported(tmp_path, export(*stages, finisher())).rig().run(), "first") == ["1"]

@@ -214,6 +214,12 @@ spec:
                     enum:
                     - Redacted
                     - Full
+                  optionalFields:
+                    type: array
+                    description: Fields that stages read, and that the records may never have.
+                    items:
+                      type: string
+                    maxItems: 1000
                   batch:
                     type: object
                     description: Batch size and linger time.

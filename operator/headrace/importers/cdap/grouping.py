@@ -77,7 +77,7 @@ def deduplicate(chain: Chain) -> None:
     if function not in ("any", "first", "last", "min", "max"):
         raise GapError(f"the function {function} is not translated")
     if function in ("first", "any") or not keys:
-        chain.add("dedupe", {"keys": chain.names(keys)})
+        chain.add("dedupe", {"keys": chain.names(keys), "nullsMatch": True})
         return
     rows, columns = chain.table(), "*"
     if function == "last":

@@ -34,6 +34,8 @@ class Setting:
     follows: bool
     starts_over: bool
     rate_limit: int
+    # Filled as stages are translated. StreamSets lets a record lack any field that a stage reads.
+    fields_read: set[str] = field(default_factory=set)
 
 
 @dataclass
@@ -62,6 +64,7 @@ class Chain(Scope):
         if len(path) == 1 and path[0] in self.flow.derived and path[0] not in self.flow.added:
             return self.flow.derived[str(path[0])]
         path = self.flow.located(path)
+        self.setting.fields_read.update(map(str, path[:1]))
         return value_at(path, in_json=bool(path) and self.flow.may_be_document(str(path[0])))
 
     def attribute(self, name: str) -> Value:
@@ -102,6 +105,7 @@ class Chain(Scope):
         """For an option that takes only a field at the top."""
         if len(located := self.flow.located(path)) != 1:
             raise GapError(f"/{'/'.join(map(str, path))} is not a field at the top of the record")
+        self.setting.fields_read.add(str(located[0]))
         return escaped(str(located[0]))
 
     def table(self) -> str:

@@ -69,10 +69,12 @@ class Translation:
             self._translate(node, [self._lane(each) for each in node.inputs])
         self._close_open_ends()
         self._surround()
+        self._time_by_arrival()
 
         self._setting.migration.hidden |= self.parameters.hidden
         parameters = list(self.parameters.declarations())
         self._pipeline.spec = {"description": self._export.description or None, "parameters": parameters}
+        self._pipeline.spec["optionalFields"] = sorted(self._setting.fields_read)
         if not self._export.is_fragment:
             self._setting.migration.add_job(self._source, self._pipeline).spec = job
         count_expressions(self._export, self._source)
@@ -166,6 +168,13 @@ class Translation:
         for lane in (each for node in self._export.nodes for each in node.outputs if each not in read):
             reason = "no stage reads this lane; put a destination here"
             self._gap("open output", reason, {"lane": lane}).inputs = self._lanes[lane].names
+
+    def _time_by_arrival(self) -> None:
+        """A Record Deduplicator's time is the clock's."""
+        if any(each.type == "dedupe" and each.config.get("within") for each in self._pipeline.stages):
+            for stage in self._pipeline.stages:
+                if not stage.inputs and stage.type not in (UNSUPPORTED, "lifecycle"):
+                    stage.config.setdefault("eventTime", {})
 
     def _surround(self) -> None:
         export = self._export

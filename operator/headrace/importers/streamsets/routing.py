@@ -44,6 +44,7 @@ def deduplicator(chain: Chain) -> None:
     seconds = options.number("timeWindowSecs")
     config = {
         "keys": [] if compares_all else list(map(chain.name_of, paths)),
+        "nullsMatch": not compares_all,
         "count": options.number("recordCountWindow") or None,
         "within": f"{seconds}s" if seconds else None,
     }

@@ -32,6 +32,7 @@ class Dedupe(ProcessorConfig):
         description="A duplicate's time is at most this far from that of the record that passed.",
     )
     count: int | None = Field(default=None, ge=1, description="Remember only this many records that passed.")
+    nulls_match: bool = Field(default=False, description="Whether a NULL in a key equals a NULL.")
 
     def lanes(self) -> tuple[str, ...]:
         return (MAIN, DUPLICATES)

@@ -65,7 +65,7 @@ class Deduplicator(BatchProcessor):
         # As in a unique index, a key with a NULL in it equals no other.
         named = (find_field(name, batch.column_names) for name in self._config.compared)
         parts = [batch[name] if name else pa.nulls(batch.num_rows) for name in named]
-        if gaps := [each.is_null() for each in parts if each.null_count]:
+        if gaps := [each.is_null() for each in parts if each.null_count and not self._config.nulls_match]:
             keyed = pc.indices_nonzero(pc.invert(reduce(pc.or_, gaps))).cast(pa.int64())
             repeats = keyed.take(self._remember(batch.take(keyed))) if keyed else keyed
         else:
