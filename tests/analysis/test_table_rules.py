@@ -102,3 +102,17 @@ def test_two_jobs_of_a_folder(tmp_path, options, collides):
     (tmp_path / "all.yaml").write_text(yaml.safe_dump_all(documents))
     problems = check_manifests(load_manifests([tmp_path]), "partial")
     assert [each.code for each in problems if each.severity == "Error"] == ["TablesCollide"] * collides
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        write("w", "a, b", "table: t, keys: [id]"),
+        write("v", "a", "table: t, keys: [id]") + write("w", "b", "table: t, keys: [id]"),
+        "- {name: j, type: sql, inputs: [a, b], config: {query: 'SELECT * FROM a JOIN b USING (id)'}}\n"
+        + write("w", "j", "table: t, keys: [id]"),
+    ],
+)
+def test_a_jobs_records_of_no_table_may_be_upserted_together(rest):
+    files = "".join(f"- {{name: {each}, type: files.read, config: {{path: {each}.csv}}}}\n" for each in "ab")
+    assert "TablesCollide" not in errors(files + rest)

@@ -323,3 +323,10 @@ def test_a_load_does_not_cascade_into_a_table_that_refers_to_it(pair):
     pair.wire("tables: [{name: t, method: LogBased}]").rig.arrange(new_run=True, reset=True)
     assert pair.failure().reason == "DeleteCascades"
     assert pair.target.rows("SELECT * FROM notes") == [(1,)]
+
+
+def test_a_load_without_the_tables_key_replaces_the_key_too(pair):
+    pair.source.run("CREATE TABLE t (id int PRIMARY KEY, v int); INSERT INTO t VALUES (1, 5), (2, 5)")
+    pair.wire("tables: [{name: t}]").run()
+    pair.wire("query: SELECT v FROM t", write="{table: t, mode: Replace}").run(reset=True)
+    assert pair.target.rows("SELECT * FROM t") == [(5,), (5,)]

@@ -64,7 +64,10 @@ def table_writers(graph: Graph, job: str, connections: Connections) -> list[Tabl
         for feed in feeds:
             is_named = not feed.entry.is_pattern if feed.entry else bool(config.table)
             if is_named and not feed.is_uncertain:
-                found.append(_writer(node, config, feed, job, connections))
+                writer = _writer(node, config, feed, job, connections)
+                # Records of no table do not say which origin they are from.
+                origins = (feed.origin,) if feed.entry else tuple(sorted({each.origin for each in feeds}))
+                found.append(replace(writer, claim=writer.claim.but(origins=origins)))
     return found
 
 
@@ -112,7 +115,6 @@ def _writer(
     claim = Claim(
         job=job,
         stage=node.name,
-        origins=(feed.origin,),
         source=entry.name if entry else "",
         scope=placement.claimed_scope,
         action="Replace"

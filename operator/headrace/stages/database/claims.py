@@ -48,7 +48,9 @@ class Claim(Model):
         if not self.overlaps(other):
             return False
         actions = {self.action, other.action}
-        overwrites = "Append" not in actions and actions != {"Merge"} and not self.reads_as(other)
+        # One Job's records of no table have only the keys that its manifest gives them.
+        is_one_kind = self.reads_as(other) or (self.job == other.job and not (self.source or other.source))
+        overwrites = "Append" not in actions and actions != {"Merge"} and not is_one_kind
         return clears or overwrites
 
     def collides(self, other: "Claim") -> bool:
@@ -94,5 +96,7 @@ def collision(table: str, own: Claim, other: Claim) -> str:
     else:
         advice = f"Give each of the two a scope of its own, {example}"
         advice += ", and let the one that has written it run first" if other.job != own.job else ""
+        if not (own.source or other.source) and {own.action, other.action} <= {"Upsert", "Merge"}:
+            advice += ". If both are meant to update the same rows, set mode: Upsert on each"
     successor = f". If this Job succeeds it, add takeOverFrom: [{other.job_name(own)}]"
     return f"{problem}. {advice}{successor if other.job != own.job else ''}"

@@ -88,6 +88,17 @@ class Planner:
             absent=tuple(name for name in columns if name in ever_absent),
             soft=applies_changes and self._config.deletes == "Soft",
         )
+        table = target.table
+        replaces = self._config.mode == "Replace" or bool(info and info.load and not self._config.mode)
+        if (
+            table
+            and table.is_own
+            and replaces
+            and not (keys or scope)
+            and fields
+            and not set(own_key) <= set(fields.values())
+        ):
+            segment, table = segment.but(unkeys=True), table.without_key()
         written = {name: column for name, column in fields.items() if column in columns}
         return Shape(
             segment,
@@ -98,7 +109,7 @@ class Planner:
             is_load=bool(info and info.load),
             absent=absent,
             applies_changes=applies_changes,
-            is_tried=bool(target.table and target.table.may_refuse(columns, keys)),
+            is_tried=bool(table and table.may_refuse(columns, keys)),
             limits=self._limits(target, written),
         )
 

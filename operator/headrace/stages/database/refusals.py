@@ -44,6 +44,7 @@ def without_ddl(segment: Segment, table: Existing) -> Segment:
 def can_try(tried: Segment, table: Existing) -> bool:
     return (
         bool(tried.columns)
+        and not tried.unkeys
         and set(tried.keys) <= tried.columns.keys()
         and not table.is_rekeyed_by(tried.keys)
     )

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from headrace.plugin.errors import StageError
 from headrace.plugin.fields import find_field
@@ -46,6 +46,11 @@ class Existing:
 
     def is_rekeyed_by(self, keys: Sequence[str]) -> bool:
         return bool(keys) and self.is_own and not self.is_unique(keys)
+
+    def without_key(self) -> "Existing":
+        key = frozenset(self.primary_key)
+        unique = [each for each in self.unique if each != key]
+        return replace(self, primary_key=(), unique=unique, not_null=set(self.not_null) - key)
 
     def drift(self, wanted: Mapping[str, str], keys: Sequence[str], widest: Widest) -> list[Drift]:
         return plan_drift(self.types, wanted, keys, widest if self.is_own else None)

@@ -95,7 +95,7 @@ def _alterations(session: Session, segment: Segment, table: Existing) -> Iterato
         return bool(session.run(f"SELECT 1 FROM {segment.target} WHERE {quote(column)} {test} LIMIT 1"))
 
     collation = _exact_collation(session)
-    is_rekeyed = table.is_rekeyed_by(segment.keys)
+    is_rekeyed = table.is_rekeyed_by(segment.keys) or segment.unkeys
     keys = segment.keys if is_rekeyed else table.primary_key
     taken, changes = {*table.types, *segment.columns}, table.drift(segment.columns, segment.keys, widest)
     old_key = {name: table.types[name] for name in table.primary_key}
@@ -113,7 +113,7 @@ def _alterations(session: Session, segment: Segment, table: Existing) -> Iterato
     yield from (f"MODIFY {definition(name, type_, keys)}" for name, type_ in modified.items())
     if is_rekeyed:
         yield from ["DROP PRIMARY KEY"] if table.primary_key else []
-        yield f"ADD PRIMARY KEY ({listed(keys)})"
+        yield from [f"ADD PRIMARY KEY ({listed(keys)})"] if keys else []
 
 
 def _collated(type_: str, collation: str) -> str:

@@ -48,7 +48,7 @@ def alterations(session: Session, segment: Segment, table: Table | None) -> Iter
         yield from (marking(segment), *keying(segment))
         return
     alter, taken = f"ALTER TABLE {segment.target}", {*table.columns, *segment.columns}
-    is_rekeyed = existing(table).is_rekeyed_by(segment.keys)
+    is_rekeyed = existing(table).is_rekeyed_by(segment.keys) or segment.unkeys
     if is_rekeyed and (constraint := session.value(_PRIMARY_KEY, table.relation.oid)):
         yield f"{alter} DROP CONSTRAINT {quote(constraint)}"
         yield from (f"{alter} ALTER {quote(name)} DROP NOT NULL" for name in table.primary_key)
