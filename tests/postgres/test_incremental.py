@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from headrace.stages.database import incremental
+from headrace.stages.database import copying, incremental
 from tests.support import postgres as support
 from tests.support.servers import free_port, serving
 from tests.support.waiting import eventually
@@ -174,6 +174,19 @@ def test_an_ordinary_pass_scans_no_indexed_table(pair):
     assert pair.run() == 1
     eventually(lambda: pair.source.value(alone))
     assert pair.source.value(scanned) - before < 100
+
+
+def test_a_bookmark_of_release_0_1_0_goes_on_without_a_repeat(pair, monkeypatch):
+    stored = {"replicationKey": "at", "bookmark": "2", "floor": "2", "seen": {"rows": "SuIKqQjy4V0="}}
+    pair.source.run("CREATE TABLE u (at int, v text); INSERT INTO u VALUES (NULL, 'a'), (1, 'b'), (2, 'c')")
+    pair.source.run("INSERT INTO u VALUES (2, 'tie'), (3, 'new')")
+    pair.wire(table("at", name="u"))
+    with monkeypatch.context() as first_run:
+        first_run.setattr(copying, "resumed", lambda *_: stored)
+        assert pair.run() == 2
+    pair.source.run("INSERT INTO u VALUES (NULL, 'keyless')")
+    pair.run()
+    assert pair.target.rows("SELECT v FROM u ORDER BY v") == [("keyless",), ("new",), ("tie",)]
 
 
 _EDITS = {

@@ -4,6 +4,8 @@ from decimal import Decimal
 
 import pytest
 
+from headrace.engine import text_numbers
+
 pytestmark = pytest.mark.server("postgres")
 
 _WIDE = "1" * 50
@@ -79,13 +81,16 @@ def test_it_groups_and_sums_as_a_number_and_what_does_not_fit_is_an_error(pair, 
     pair.source.run(f"INSERT INTO t VALUES (5, 'NaN'), (6, {_WIDE}), (7, 1e-30)")
     pair.wire(_READ, grouping, write=_OUT).run()
     assert pair.target.rows("SELECT * FROM out ORDER BY 1") == [(9.5, 9.5), (20, 40), (100, 100)]
-    assert len(pair.errors) == 3 and "18 after it" in str(pair.errors[0])
+    assert len(pair.errors) == 3 and "20 after it" in str(pair.errors[0])
 
 
 def test_a_cast_or_a_test_for_a_word_sees_the_text(pair):
     checks = stage("filter", where="beside <> 'NaN' AND beside IS NOT NULL AND beside::DOUBLE > 1")
     pair.wire(_READ, checks, write=_OUT).run()
     assert (pair.target.rows("SELECT id FROM out ORDER BY id"), pair.errors) == ([(3,), (4,)], [])
+    least = stage("aggregate", fields=[{"name": "n", "expr": "min(beside::DOUBLE) + count(beside)"}])
+    pair.wire(_READ, least, write="{table: least, mode: Replace}").run()
+    assert (pair.target.rows("SELECT n FROM least"), pair.errors) == ([(5,)], [])
 
 
 def test_a_precondition_compares_it_on_a_changelog(pair):
@@ -97,6 +102,37 @@ def test_a_precondition_compares_it_on_a_changelog(pair):
         ("10.25", 20.5),
         ("20.00", 40),
     ]
+
+
+def test_a_filter_takes_a_quotient_that_postgres_computed(pair):
+    pair.source.run("UPDATE t SET amount = 1 / 3.0 WHERE id = 1")
+    pair.wire(_READ, stage("filter", where="amount < 0.5"), write=_OUT).run()
+    assert pair.target.rows("SELECT amount::text FROM out") == [("0.33333333333333333333",)]
+
+
+def test_a_key_that_was_remembered_with_its_zeros_is_still_a_duplicate(pair, monkeypatch):
+    pair.source.run("DELETE FROM t WHERE id = 3")
+    pair.wire("tables: [{name: t, replicationKey: id}]", stage("dedupe", keys=["amount"]), write="table: out")
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(text_numbers, "marked", lambda batch, _: batch)
+        pair.run()
+    pair.source.run("INSERT INTO t VALUES (5, 20.00), (6, 100.0)")
+    pair.run()
+    assert pair.target.rows("SELECT id FROM out ORDER BY id") == [(1,), (2,), (4,)]
+
+
+def test_a_window_that_was_stored_with_text_goes_on_with_numbers(pair, monkeypatch):
+    pair.source.run("ALTER TABLE t ADD at timestamp DEFAULT '2026-01-01'")
+    read = {"tables": [{"name": "t", "replicationKey": "id"}], "eventTime": {"field": "at"}}
+    count = [{"name": "n", "expr": "count(*)"}]
+    hourly = stage("aggregate", groupBy=["amount"], fields=count, window={"type": "Tumbling", "size": "1h"})
+    pair.wire(read, hourly, write="{table: out, mode: Append}").rig.job["schedule"] = {"cron": "0 * * * *"}
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(text_numbers, "typed_text", lambda _: None)
+        pair.run()
+    pair.source.run("INSERT INTO t VALUES (5, 100, 0, '2026-01-01'), (6, 1, 0, '2026-01-02')")
+    pair.run()
+    assert pair.target.rows("SELECT n FROM out WHERE amount = 100") == [(2,)]
 
 
 def test_trailing_zeros_make_no_other_key(pair):

@@ -23,7 +23,8 @@ _TYPE = re.compile(
     r"(?P<kind>numeric|decimal|money|interval|time(?=(\(\d\))? with time zone))"
     r"(\(\d+,(?P<scale>-?\d+)\))?[^\[]*(?P<list>\[\])?"
 )
-_DIGITS, _SCALE = 38, 18
+# PostgreSQL gives an ordinary quotient up to 20 decimals.
+DIGITS, SCALE = 38, 20
 # The scales of a product add up, and must leave digits before the point.
 _SCALE_OF_PRODUCT = 24
 # A number without the zeros that do not change it, as a pattern and its replacement.
@@ -66,7 +67,7 @@ class TypedText:
             return f"'{name}' must be a valid {self.kind}"
         scale = self._scale(factors)
         return (
-            f"'{name}' must be a number with at most {_DIGITS - scale} digits before the point and {scale} "
+            f"'{name}' must be a number with at most {DIGITS - scale} digits before the point and {scale} "
             "after it, unless you cast it to a type of your choice"
         )
 
@@ -80,12 +81,10 @@ class TypedText:
         scale = self._scale(factors)
         # A cast alone would round.
         is_too_fine = rf"regexp_matches({value}, '\.\d{{{scale}}}\d*[1-9]')"
-        return (
-            f"CAST(CASE WHEN {is_too_fine} THEN 'too fine' ELSE {value} END AS DECIMAL({_DIGITS}, {scale}))"
-        )
+        return f"CAST(CASE WHEN {is_too_fine} THEN 'too fine' ELSE {value} END AS DECIMAL({DIGITS}, {scale}))"
 
     def _scale(self, factors: int) -> int:
-        most = min(_SCALE, _SCALE_OF_PRODUCT // factors)
+        most = min(SCALE, _SCALE_OF_PRODUCT // factors)
         return most if self.scale is None else max(0, min(most, self.scale))
 
 

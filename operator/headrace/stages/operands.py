@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 from headrace.api.model import Json
 from headrace.plugin import expressions
-from headrace.plugin.config import ProcessorConfig
+from headrace.plugin.config import ColumnFlow, ProcessorConfig
 from headrace.plugin.expressions import Node
 from headrace.plugin.fields import fields_named
 from headrace.plugin.typed_text import factors_in, operands
@@ -32,7 +32,8 @@ def computed_by(config: ProcessorConfig, fields: Collection[str]) -> tuple[list[
         tree = Query.of(config.query).tree
         is_exact = not config.uses_time() and config.input_flows(config.named_inputs()) is not None
         return [name for name in fields if _is_computed(name, tree, may_pass=is_exact)], factors_in(tree)
-    flows = list((config.input_flows(config.named_inputs() or ()) or {}).values()) or [config.column_flow()]
+    by_input = config.input_flows(config.named_inputs() or ())
+    flows: list[ColumnFlow | None] = [*by_input.values()] if by_input else [config.column_flow()]
     if any(not flow or flow.reads_any or (flow.keeps_others and config.state_layout()) for flow in flows):
         return list(fields), 1
     return [name for name in fields if any(flow and fields_named(name, flow.used) for flow in flows)], 1

@@ -27,7 +27,7 @@ class _Reading(Options):
         default=None, description="Incremental: a column that rises with each insert and update."
     )
     lookback: Duration | int | None = Field(
-        default=None, description="Incremental: how far behind the bookmark a row may yet commit."
+        default=None, description="Incremental: how far below the highest key a new transaction may write."
     )
     keys: list[Name] = Field(default=[], description="What identifies a row. By default the primary key.")
     query: NativeSql | None = Field(default=None, description="A SELECT to read in place of a table.")

@@ -23,9 +23,6 @@ def identities(batch: Batch, keys: Sequence[str], connection: duckdb.DuckDBPyCon
     present = [name for name in batch.column_names if name not in METADATA]
     if keys:
         present = list({found for name in keys if (found := find_field(name, present))})
-    for name in numbers_in(batch.schema).keys() & present:
-        shortest = pc.replace_substring_regex(batch[name], *TRAILING_ZEROS)
-        batch = batch.set_column(batch.column_names.index(name), name, shortest)
     if len(keys) == 1:
         column = batch[present[0]] if present else pa.chunked_array([pa.nulls(batch.num_rows)])
         if pa.types.is_signed_integer(column.type) or pa.types.is_null(column.type):
@@ -41,6 +38,14 @@ def identities(batch: Batch, keys: Sequence[str], connection: duckdb.DuckDBPyCon
     text = texts[0] if len(keys) == 1 else _labelled(names, texts)
     query = f"SELECT {_IDENTITY} FROM (SELECT {text} AS text FROM batch)"
     return sql.query(connection, query, pa.table(columns)).column(0).cast(pa.binary())
+
+
+def without_trailing_zeros(batch: Batch) -> Batch:
+    """Of a source's numbers that travel as text, since 9.50 is 9.5."""
+    for name in numbers_in(batch.schema):
+        shortest = pc.replace_substring_regex(batch[name], *TRAILING_ZEROS)
+        batch = batch.set_column(batch.column_names.index(name), name, shortest)
+    return batch
 
 
 def _family(kind: pa.DataType) -> str:

@@ -22,7 +22,7 @@ from headrace.plugin.steps import Attempt, Failure, Fields, Step
 from headrace.plugin.tables import table_of
 from headrace.plugin.times import END, TIME, microseconds
 from headrace.stages.dedupe.config import DUPLICATES, Dedupe
-from headrace.stages.dedupe.identities import as_text, identities
+from headrace.stages.dedupe.identities import as_text, identities, without_trailing_zeros
 
 _SCHEMA = pa.schema({"key": pa.int64(), "time": pa.int64(), "place": pa.int64()})
 _MOST_CHUNKS = 64
@@ -78,6 +78,12 @@ class Deduplicator(BatchProcessor):
         keys = identities(batch, self._config.compared, self._connection)
         if keys.type != self._seen["key"].type:
             keys, self._seen = as_text(keys), self._seen.set_column(0, "key", as_text(self._seen["key"]))
+        if keys.type == pa.binary() and (shortest := without_trailing_zeros(batch)) is not batch:
+            # Release 0.1.0 remembered a number as it was spelt.
+            is_known = pc.is_in(keys, self._known(keys)["key"])
+            keys = pc.if_else(
+                is_known, keys, as_text(identities(shortest, self._config.compared, self._connection))
+            )
         moments = batch[TIME].cast(pa.int64()) if self._within else pa.repeat(0, batch.num_rows)
         arrivals = pa.table({"key": keys, "time": moments})
         repeats = self._repeats(arrivals)

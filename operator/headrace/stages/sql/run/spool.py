@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 
 from headrace.plugin import sql
 from headrace.plugin.times import BEGINNING, TIME
+from headrace.plugin.typed_text import DIGITS, SCALE
 
 MEMORY_BYTES = 32 * 2**20
 _MOST_PIECES = 64
@@ -94,6 +96,7 @@ def stacked(tables: Sequence[pa.Table]) -> pa.Table:
     ]
     floats = {field.name.lower() for each in schemas for field in each if pa.types.is_floating(field.type)}
     tables = [_with_doubles(each, floats) for each in tables]
+    tables = _with_stored_numbers(tables)
     try:
         return pa.concat_tables(tables, promote_options="permissive")
     except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError):
@@ -110,6 +113,19 @@ def _with_doubles(table: pa.Table, names: set[str]) -> pa.Table:
         if pa.types.is_decimal(field.type) and field.name.lower() in names:
             table = table.set_column(index, field.name, table[index].cast(pa.string()).cast(pa.float64()))
     return table
+
+
+def _with_stored_numbers(tables: Sequence[pa.Table]) -> list[pa.Table]:
+    """Release 0.1.0 stored a source's plain numbers as text, and those must meet the ones that come now."""
+    number, cast = pa.decimal128(DIGITS, SCALE), []
+    numbers = {field.name for table in tables for field in table.schema if field.type == number}
+    for table in tables:
+        for index, field in enumerate(table.schema if numbers else ()):
+            if field.name in numbers and field.type == pa.string():
+                with suppress(pa.ArrowInvalid):
+                    table = table.set_column(index, field.name, table[index].cast(number))
+        cast.append(table)
+    return cast
 
 
 def any_between(table: pa.Table, start: int, end: int) -> bool:
