@@ -196,6 +196,7 @@ _EDITS = {
     "replicationKey": (table("id"), "SELECT", table()),
     "default": (table(), "ALTER TABLE t ADD n int DEFAULT 7", table()),
     "type": (table(), "ALTER TABLE t ALTER v TYPE int USING length(v)", table()),
+    "again": (table(), "ALTER TABLE t DROP v, ADD v text DEFAULT 'new'", table()),
     "values": (table(), "ALTER TABLE t ALTER v TYPE text USING v || '!'", table()),
 }
 
@@ -213,6 +214,14 @@ def test_an_edit_that_outdates_rows_reads_them_again_or_stalls_where_that_would_
         pair.rig.job["resetTables"] = {"public.t": "1"}
     assert [pair.run(), pair.run()] == [4, 0]
     pair.assert_equal("t")
+
+
+def test_a_view_that_is_redefined_is_read_again(pair):
+    pair.source.run(add(2))
+    pair.wire(table(name="seen", keys=["id"]), write="table: t").run()
+    pair.source.run("CREATE OR REPLACE VIEW seen AS SELECT id, began, clock, 'other'::text AS v FROM t")
+    assert [pair.run(), pair.run()] == [3, 0]
+    assert pair.target.rows("SELECT DISTINCT v FROM t") == [("other",)]
 
 
 def test_reading_again_keeps_the_rows_that_the_source_has_purged(pair):

@@ -100,7 +100,9 @@ class IncrementalPass:
         rewritten = [*retyped, *source.rewritten_since(self._before.storage)]
         if changed := [name for name in rewritten if name not in widened]:
             keeps_keys = not set(changed).intersection(source.info.keys)
-            return self._reads_again(f"its column '{changed[0]}' was retyped", upserts and keeps_keys)
+            return self._reads_again(
+                f"its column '{changed[0]}' was retyped or redefined", upserts and keeps_keys
+            )
         if rewritten and upserts:
             return True
         delivered = f"{source.within(at_most=self._before.bookmark)} OR {source.lacks_key(None)}"

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pyarrow as pa
 
-from headrace.api.model import Json
+from headrace.api.model import Json, digest
 from headrace.plugin.batch import Batch
 from headrace.plugin.context import Context
 from headrace.plugin.errors import StageError
@@ -28,7 +28,7 @@ _FILES = """
     SELECT sum(relfilenode::bigint)::bigint FROM pg_class
     WHERE oid = ANY (ARRAY(SELECT relid::oid FROM pg_partition_tree(%s::oid)) || %s::oid)
 """
-_COLUMN_VERSIONS = "SELECT attname, xmin::text FROM pg_attribute WHERE attrelid = %s"
+_COLUMN_VERSIONS = "SELECT attname, ARRAY[attnum, xmin::text::bigint] FROM pg_attribute WHERE attrelid = %s"
 
 
 def table_info(name: str, entry: SourceTable, columns: Sequence[Column], keys: Sequence[str]) -> TableInfo:
@@ -177,15 +177,28 @@ class Rows(TableSource):
         return transactions.written_since(self._session, self._table, versions)
 
     def storage(self) -> Json:
-        if not (self._table and self._table.relation.kind in "rp"):
+        if self._table is None:
             return None
         oid = self._table.relation.oid
-        columns = {name: xid for name, xid in self._session.rows(_COLUMN_VERSIONS, oid) if name in self.types}
+        if self._table.relation.kind in "vm":
+            return {"view": digest(self._session.value("SELECT pg_get_viewdef(%s::oid)", oid))}
+        columns = {
+            name: each for name, each in self._session.rows(_COLUMN_VERSIONS, oid) if name in self.types
+        }
         return {"oid": oid, "files": self._session.value(_FILES, oid, oid), "columns": columns}
 
     def rewritten_since(self, storage: Json) -> list[str]:
         """ALTER ... TYPE ... USING can rewrite every value, and leave the type as it was."""
         now = storage and self.storage()
-        if not now or now["oid"] != storage["oid"] or now["files"] == storage["files"]:
+        if not now or now.get("oid") != storage.get("oid"):
             return []
-        return [name for name, xid in now["columns"].items() if storage["columns"].get(name, xid) != xid]
+        if "view" in now:
+            return [name for name in self.types if now != storage and name not in self.info.keys]
+        # With another number, a column was dropped and added again. Its xid changes with any ALTER.
+        compared = 1 if now["files"] == storage["files"] else 2
+        before = storage["columns"]
+        return [
+            name
+            for name, each in now["columns"].items()
+            if before.get(name, each)[:compared] != each[:compared]
+        ]
