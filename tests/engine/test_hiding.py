@@ -1,14 +1,21 @@
 """A mask or a drop that has lost its field stops the run, and the edit that it names settles that."""
 
 import json
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import yaml
 
+from headrace.api.plan import Lane
+from headrace.engine.tail import hidden_fields
 from headrace.plugin.tables import TableInfo, with_table
+from tests.streams.flows import listens
 from tests.support.engine import Rig, transform
+from tests.support.servers import free_port
 
 MASK = "{type: mask, config: {fields: [{name: email, method: Hidden}]}}"
 DROP = "{type: select, config: {drop: [email]}}"
@@ -238,6 +245,36 @@ def tables(**columns):
 def test_some_tables_may_lack_the_field_but_not_all(tmp_path, stage):
     assert transform(tmp_path, tables(a="id", b="email", c="id"), stage).report.reason is None
     assert transform(tmp_path, tables(a="id", b="mail"), stage).report.reason == REFUSED
+
+
+@pytest.mark.parametrize("stage", [MASK, DROP])
+def test_the_first_row_of_a_file_without_a_header_is_not_quoted(tmp_path, stage, capsys):
+    site = Site(tmp_path, stage).put("a.csv", "a@email.de,+49 170 5550", "b@email.de,+49 170 5551")
+    assert site.run() == REFUSED
+    said = f"{site.report} {capsys.readouterr()}"
+    assert ("@" in said, "170 555" in said) == (False, False)
+
+
+def test_a_key_that_changes_between_messages_is_refused(tmp_path):
+    site = Site(tmp_path, MASK)
+    options = {"port": (port := free_port()), "anonymous": True}
+    site.rig.pipeline["stages"][0] |= {"type": "socket.read", "config": options}
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(site.rig.engine, stop=(stop := threading.Event()))
+        try:
+            listens(port)
+            with socket.create_connection(("127.0.0.1", port)) as sender:
+                sender.sendall("".join(f"{json.dumps(each)}\n" for each in (OLD, NEW)).encode())
+            assert running.result(timeout=120).reason == REFUSED
+        finally:
+            stop.set()
+    assert "SECRET" not in str(site.rows())
+
+
+def test_tail_hides_the_field_on_a_lane_that_nothing_reads(tmp_path):
+    plan = Site(tmp_path, "{type: dedupe, config: {keys: [id]}}", DROP).rig.grant().plan
+    assert hidden_fields(plan, Lane("s0", "duplicates")) == ["email"]
+    assert hidden_fields(plan, Lane("s1")) == []
 
 
 def test_a_table_may_be_a_pattern(tmp_path):

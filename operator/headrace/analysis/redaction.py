@@ -201,7 +201,9 @@ def _published(
 
 
 def _unchanged(flow: ColumnFlow, outputs: FieldSet) -> FieldSet:
-    converted = [] if flow.formulas else [name for name in flow.types if flow.assigned.get(name) == {name}]
+    converted = (
+        [] if flow.formulas else [name for name in flow.types if flow.assigned.get(name) == frozenset({name})]
+    )
     kept = [name for name in (*flow.copied, *converted) if name in outputs and name not in flow.masked]
     copies = FieldSet.of(source for name in kept for source in flow.assigned.get(name, ()))
     others = outputs - FieldSet.of([*flow.dropped, *flow.assigned])

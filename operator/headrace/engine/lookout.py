@@ -27,7 +27,7 @@ from headrace.plugin.casts import is_nested
 from headrace.plugin.config import OriginConfig
 from headrace.plugin.errors import StageError, blaming
 from headrace.plugin.fields import fields_named, repeats_of, spellings
-from headrace.plugin.hiding import Hidden, matches_nothing
+from headrace.plugin.hiding import Hidden, is_plain_name, matches_nothing
 from headrace.plugin.steps import Failure, Fields, Keep
 from headrace.plugin.suggest import did_you_mean
 from headrace.plugin.tables import TABLE, Catalog, table_of, with_table
@@ -37,7 +37,6 @@ from headrace.stages.registry import config_of
 
 # Of one hidden field. The oldest are forgotten, since JSON may bring new keys for ever.
 _MOST_COMPANIONS = 4000
-_PLAIN_NAME = re.compile(r"[^\W\d][\w /\[\]-]{0,63}")
 
 
 @dataclass(frozen=True)
@@ -246,7 +245,7 @@ class Lookout:
 
     def check_fields(self, stage: str, fields: Fields) -> None:
         """Some tables may lack what is `optional` in a mask, or what is dropped. Not all of them may."""
-        table = fields.table and fields.table.name
+        table = fields.table_name
         for target in self._paths.targets:
             hidden = target.hidden
             if target.stage == stage and spellings(hidden.name, fields):
@@ -290,7 +289,7 @@ def _lost(
     target: Target, place: str, path: Path, strangers: Iterable[Path], declared_in: str | None = None
 ) -> StageError:
     hidden = target.hidden
-    names = sorted(name for each in strangers if _PLAIN_NAME.fullmatch(name := "/".join(each)))
+    names = sorted(name for each in strangers if is_plain_name(name := "/".join(each)))
     new = f"the new field {', '.join(map(repr, names[:3]))}" if names else "new fields"
     edits = [
         *(["If the file has lost its header, correct it"] if not names else []),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from fnmatch import fnmatchcase
 from headrace.api.plan import EVERY_FIELD
 from headrace.plugin.config import StepsConfig
 from headrace.plugin.errors import StageError
+from headrace.plugin.suggest import did_you_mean
 
 _EXCEPT = f"{EVERY_FIELD}-"
 
@@ -45,8 +47,17 @@ class HidingConfig(StepsConfig):
     def hidden(self) -> Sequence[Hidden]: ...
 
 
+def is_plain_name(name: str) -> bool:
+    """In a file that has lost its header the names are values, which no message may quote."""
+    return bool(re.fullmatch(r"[^\W\d][\w /\[\]-]{0,63}", name))
+
+
+def nearest_field(name: str, fields: Iterable[str]) -> str:
+    return did_you_mean(name, filter(is_plain_name, fields))
+
+
 def matches_nothing(
-    problem: str, advice: str = "If only some input has it, set optional: true"
+    problem: str, advice: str = "Correct the name or, if only some input has it, set optional: true"
 ) -> StageError:
     return StageError(
         f"{problem}{'' if problem.endswith('?') else '.'} {advice}", reason="MaskMatchesNothing"
@@ -60,8 +71,8 @@ class FieldSet:
     names: frozenset[str] = frozenset()
     inverted: bool = False
 
-    def __contains__(self, name: str) -> bool:
-        return (name.lower() in self.names) != self.inverted
+    def __contains__(self, name: object) -> bool:
+        return (str(name).lower() in self.names) != self.inverted
 
     def __bool__(self) -> bool:
         return self.inverted or bool(self.names)

@@ -17,6 +17,10 @@ class Fields(dict[str, str]):
         super().__init__(types)
         self.table = table
 
+    @property
+    def table_name(self) -> str | None:
+        return self.table.name if self.table else None
+
     def is_number_as_text(self, name: str) -> bool:
         """Whether its source has it as a decimal, for which Arrow has no type that is wide enough."""
         own = dict(self.table.types).get(name, "") if self.table and name not in self.table.odd else ""

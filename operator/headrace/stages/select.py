@@ -12,9 +12,8 @@ from headrace.plugin.config import ColumnFlow, Expression, FieldName, Options, r
 from headrace.plugin.context import Context
 from headrace.plugin.errors import StageError
 from headrace.plugin.fields import fields_named, find_field, repeats_of
-from headrace.plugin.hiding import Hidden, HidingConfig, matches_nothing
+from headrace.plugin.hiding import Hidden, HidingConfig, matches_nothing, nearest_field
 from headrace.plugin.steps import Fields, Project, Step
-from headrace.plugin.suggest import did_you_mean
 
 
 class Renaming(Options):
@@ -101,7 +100,7 @@ class Select(HidingConfig):
         found = fields_named(name, fields) + repeats_of(name, fields, context.catalog.repeats)
         # Whether any table has it, only the engine can tell.
         if not (found or self.optional or fields.table):
-            raise matches_nothing(f"the records have no field '{name}' to drop{did_you_mean(name, fields)}")
+            raise matches_nothing(f"the records have no field '{name}' to drop{nearest_field(name, fields)}")
         return found
 
     def new_names(self, names: Iterable[str], parameters: Mapping[str, Json]) -> list[tuple[str, str]]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from headrace.plugin.batch import METADATA
 from headrace.plugin.context import Context
 from headrace.plugin.errors import StageError
+from headrace.plugin.fields import fields_named
 from headrace.plugin.suggest import did_you_mean
 from headrace.stages.database.read_options import DatabaseRead, SourceTable, matches
 
@@ -44,9 +45,19 @@ def announce(
     tables: Mapping[str, SourceTable], context: Context, columns_of: Callable[[str], Iterable[str]]
 ) -> None:
     """Call it before the first emission, and whenever the tables are chosen anew."""
-    for name, entry in tables.items() if context.catalog.wants_columns else ():
-        if not entry.query and name not in context.catalog.columns:
-            context.catalog.columns[name] = list(columns_of(name))
+    columns = context.catalog.columns
+    excluding = {name: entry for name, entry in tables.items() if entry.is_pattern and entry.exclude_columns}
+    for name, entry in (tables if context.catalog.wants_columns else excluding).items():
+        if not entry.query and name not in columns:
+            columns[name] = list(columns_of(name))
+    for entry in {each.name: each for each in excluding.values()}.values():
+        present = {each for name in excluding if excluding[name] is entry for each in columns[name]}
+        if missing := [name for name in entry.exclude_columns if not fields_named(name, present)]:
+            problem = f"no table of '{entry.name}' has a column '{missing[0]}'"
+            hint = did_you_mean(missing[0], present) or "."
+            raise StageError(
+                f"{problem}{hint} Correct or remove it in excludeColumns", reason="ColumnNotFound"
+            )
     context.catalog.announce(context.stage, tables)
 
 

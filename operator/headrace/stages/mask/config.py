@@ -12,7 +12,7 @@ from headrace.plugin.context import Context
 from headrace.plugin.covers import Cover, Strength
 from headrace.plugin.errors import StageError
 from headrace.plugin.fields import spellings
-from headrace.plugin.hiding import Hidden, HidingConfig, matches_nothing
+from headrace.plugin.hiding import Hidden, HidingConfig, matches_nothing, nearest_field
 from headrace.plugin.sql import enclosed, identifier
 from headrace.plugin.steps import Assign, Failure, Fields, Project, Step
 from headrace.plugin.suggest import did_you_mean
@@ -77,14 +77,16 @@ class MaskedField(Options):
 
     def targets(self, fields: Fields, context: Context, masked: Collection[str]) -> list[str]:
         table = fields.table
-        if not self.hidden().applies_to(table and table.name):
+        if not self.hidden().applies_to(fields.table_name):
             is_exposed = bool(spellings(self.name, fields) and not spellings(self.name, masked))
             self._check_table(context.catalog.tables() if table else frozenset(), is_exposed=is_exposed)
             return []
         found = spellings(self.name, fields, context.catalog.repeats)
         if not (found or self.optional):
             holder = f"{table.name} has" if table else "the records have"
-            raise matches_nothing(f"{holder} no field '{self.name}' to mask{did_you_mean(self.name, fields)}")
+            raise matches_nothing(
+                f"{holder} no field '{self.name}' to mask{nearest_field(self.name, fields)}"
+            )
         is_distinct = self.method in KEY_METHODS and not (self.when or self.paths)
         if table and not is_distinct and set(found) & set(table.keys):
             raise StageError(
@@ -177,7 +179,7 @@ class Mask(HidingConfig):
         conditions: list[Step] = []
         masks: list[Step] = []
         types, key = dict(fields), self._key(context)
-        masked = [each.name for each in self.hidden() if each.applies_to(fields.table and fields.table.name)]
+        masked = [each.name for each in self.hidden() if each.applies_to(fields.table_name)]
         for index, field in enumerate(self.fields):
             targets, unless = field.targets(fields, context, masked), None
             if field.when and targets:

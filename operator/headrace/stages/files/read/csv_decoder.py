@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from headrace.plugin import casts
 from headrace.plugin.batch import Batch, with_absent
 from headrace.plugin.expressions import canonical_type
+from headrace.plugin.hiding import is_plain_name
 from headrace.plugin.suggest import did_you_mean
 from headrace.stages.decoding import kinds as k
 from headrace.stages.decoding.known_fields import MOST_FIELDS, carried, remembered
@@ -108,8 +109,10 @@ class Csv(Decoder):
         settled = self._reading.kinds.get(name) if self._reading.config.infer_types else k.VARCHAR
         kind, values, misfits = csv_values.typed(text, settled, self._layout.decimal)
         if kind == k.VARCHAR and not settled and csv_values.looks_numeric(text):
+            # In a file that has lost its header, the name is a value that a mask may be meant for.
+            label = "a column" if self._reading.feeds_mask and not is_plain_name(name) else f"'{name}'"
             self._reading.warn(
-                f"'{name}' is read as text, as not all of it is plain numbers; " + _NUMBER_OPTIONS
+                f"{label} is read as text, as not all of it is plain numbers; " + _NUMBER_OPTIONS
             )
         self._reading.kinds[name] = kind
         return values, misfits
