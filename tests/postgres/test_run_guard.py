@@ -80,7 +80,7 @@ def test_a_table_that_was_emptied_may_be_filled_again(pair, columns):
     assert ids(pair, "counts") == [0]
 
 
-@pytest.mark.parametrize("method", ["method: FullTable", "replicationKey: id", "method: LogBased"])
+@pytest.mark.parametrize("method", ["method: FullTable", "replicationKey: id"])
 def test_a_table_is_copied_again_into_files_only_once_mode_is_stated(pair, method):
     read, config = f"tables: [{{name: t, {method}}}]", {"path": "out", "includeMetadata": ["_hr_op"]}
     pair.wire(read, write={"type": "files.write", "config": config}).run()
@@ -89,3 +89,11 @@ def test_a_table_is_copied_again_into_files_only_once_mode_is_stated(pair, metho
     assert (pair.failure().reason, pair.rig.lines("out")) == ("RepeatedRecords", first)
     pair.wire(read, write={"type": "files.write", "config": config | {"mode": "Append"}}).run()
     assert len(pair.rig.lines("out")) == 2 * len(first)
+
+
+def test_a_new_snapshot_in_a_file_of_changes_follows_a_truncate_and_is_no_repeat(pair):
+    write = {"type": "files.write", "config": {"path": "out", "includeMetadata": ["_hr_op"]}}
+    pair.wire(LOGGED, write=write).run()
+    pair.source.run("ALTER TABLE t ADD tier int DEFAULT 7")
+    pair.run()
+    assert [each["_hr_op"] for each in pair.rig.lines("out")] == ["truncate", "insert", "insert"] * 2

@@ -49,7 +49,7 @@ class TableInfo(Model):
     load: str | None = None
     # Set on the truncate that a changelog's snapshot begins with.
     starts_snapshot: bool = False
-    # For such a load or truncate: whether the origin has delivered the table before, if it can tell.
+    # For a load: whether the origin has delivered the table before, if it can tell.
     is_repeat: bool | None = None
 
     def types_in(self, dialect: str | None) -> dict[str, str]:

@@ -163,7 +163,7 @@ class Replica:
             at_once = copies_at_once(
                 self._marker.demand, self._context, is_repeat=table.is_repeat, can_divide=can_divide
             )
-            opening = source.info.but(starts_snapshot=True, is_repeat=table.is_repeat)
+            opening = source.info.but(starts_snapshot=True)
             yield Emission(marked(with_table(_truncation(source), opening)), unfinished=True)
             table = table.but(needs="Fill", is_divided=can_divide)
         op = INSERT if table.needs == "Fill" else UPDATE

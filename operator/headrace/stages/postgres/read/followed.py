@@ -115,7 +115,7 @@ class Followed:
             if self.replica is None:
                 self.replica = self._begin(table, info)
                 self.snapshot = _snapshot(self.replica)
-                opening = info.but(starts_snapshot=True, is_repeat=self._was_copied)
+                opening = info.but(starts_snapshot=True)
                 self._was_copied = True
                 yield Emission(marked(truncation(opening)), unfinished=True)
             elif self.replica.after and can_divide:
