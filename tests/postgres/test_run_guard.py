@@ -82,7 +82,7 @@ def test_a_table_that_was_emptied_may_be_filled_again(pair, columns):
 
 @pytest.mark.parametrize("method", ["method: FullTable", "replicationKey: id"])
 def test_a_table_is_copied_again_into_files_only_once_mode_is_stated(pair, method):
-    read, config = f"tables: [{{name: t, {method}}}]", {"path": "out", "includeMetadata": ["_hr_op"]}
+    read, config = f"tables: [{{name: t, {method}}}]", {"path": "out"}
     pair.wire(read, write={"type": "files.write", "config": config}).run()
     first = pair.rig.lines("out")
     pair.rig.job["resetTables"] = {"public.t": "again"}
