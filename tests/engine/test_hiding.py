@@ -112,6 +112,14 @@ def test_a_misspelt_mask_that_no_record_has_reached_leaves_error_records_empty(t
     assert [error["record"] for error in site.rows("rejects")] == [{}]
 
 
+def test_a_misspelt_mask_that_no_record_has_reached_conceals_every_folder(tmp_path):
+    site = Site(tmp_path, TYPED, "{type: dedupe, config: {keys: [qty]}}", masking("emial"))
+    site.put("email=SECRET/a.jsonl", {"qty": "1"}, "{")
+    site.rig.pipeline["stages"][0]["onError"] = "Fail"
+    assert site.run() == "BadRecord"
+    assert "email=***/a.jsonl" in site.report.message
+
+
 def test_a_mask_that_is_added_after_the_rename_is_refused(tmp_path):
     site = Site(tmp_path).put("a.csv", "id,email", "1,x").put("b.csv", "id,E-Mail", "2,y")
     site.run()

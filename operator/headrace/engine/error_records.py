@@ -18,10 +18,10 @@ from headrace.plugin.text import to_json
 
 
 class ErrorRecords:
-    def __init__(self, plan: Plan, connection: duckdb.DuckDBPyConnection) -> None:
+    def __init__(self, plan: Plan, connection: duckdb.DuckDBPyConnection, sources: SourceNames) -> None:
         self._plan = plan
         self._connection = connection
-        self._sources = SourceNames(plan.stages)
+        self._sources = sources
         self._redacts = any(stage.redact for stage in plan.stages)
 
     def of_rejected(self, stage: PlannedStage, rejected: Rejected) -> Batch:

@@ -19,7 +19,6 @@ from headrace.engine.lookout import Lookout
 from headrace.engine.outlet import Outlet
 from headrace.engine.parcels import Parcel, union
 from headrace.engine.retractions import Retractions
-from headrace.engine.source_names import SourceNames
 from headrace.engine.tail import Watchers
 from headrace.engine.tally import Tally
 from headrace.engine.text_numbers import TextNumbers
@@ -66,10 +65,10 @@ class Flow:
         self._text_numbers = TextNumbers()
         self._batch_size = plan.batch.size
         connection = sql.connect(plan.parameters)
-        self._error_records = ErrorRecords(plan, connection)
         fusable = [name for name, each in running.items() if not isinstance(each, BatchProcessor | Outlet)]
-        self._sources = SourceNames(plan.stages)
-        self.lookout = Lookout(plan, self._catalog, connection, self._link, fusable, self._sources.shown)
+        self.lookout = Lookout(plan, self._catalog, connection, self._link, fusable)
+        self._sources = self.lookout.sources
+        self._error_records = ErrorRecords(plan, connection, self._sources)
         inspected = {lane.stage for name in self.lookout.inspecting for lane in self._stages[name].inputs}
         self._nodes = [
             _Node(
@@ -101,6 +100,8 @@ class Flow:
         table = None if records is None else table_of(records)
         read = 0 if table and table.retracts else rows
         self.counted += Records.of(read=read + len(unparsed), errors=len(unparsed))
+        if records is not None and not (table and table.retracts):
+            records = self._looked_over(origin, records)
         if unparsed:
             self.tally.fail_unparsed(origin, unparsed, table)
         if unparsed and self._routes_errors(
@@ -115,13 +116,6 @@ class Flow:
             return
         if table:
             records = with_table(records, table.but(origin=origin))
-        if self._repeats != (repeats := len(self._catalog.repeats)):
-            # The same names may have been fields of their own when the masks were last bound.
-            self._repeats = repeats
-            for each in self._nodes:
-                each.chain.forget()
-        if not (table and table.retracts):
-            records = self.lookout.check_origin(origin, records)
         self.fields.read(origin, records)
         for start in range(0, max(rows, 1), self._batch_size):
             batch = numbered(records.slice(start, self._batch_size))
@@ -131,6 +125,14 @@ class Flow:
                 self._advance()
             self._retractions.send()
         self.alignment.note(origin, rows)
+
+    def _looked_over(self, origin: str, records: Batch) -> Batch:
+        if self._repeats != (repeats := len(self._catalog.repeats)):
+            # The same names may have been fields of their own when the masks were last bound.
+            self._repeats = repeats
+            for node in self._nodes:
+                node.chain.forget()
+        return self.lookout.check_origin(origin, records)
 
     def tell(self, lane: Lane, events: Sequence[Event]) -> None:
         """Sends events down a lane. Like error records, they do not count as output."""

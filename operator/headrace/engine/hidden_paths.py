@@ -87,7 +87,12 @@ class HiddenPaths:
             for name in self.above[target.stage] - {target.stage}
             for flow in self._flows.get(name, {}).values()
         )
-        return any(flow and target.hidden.name.lower() in folded(flow.assigned) for flow in flows)
+        name = target.hidden.name.lower()
+        made = (pair for flow in flows if flow for pair in flow.assigned.items())
+        return any(field.lower() == name and name not in folded(sources) for field, sources in made)
+
+    def shares_origin(self, stage: str, target: Target) -> bool:
+        return not self._above(stage).isdisjoint(self.above[target.stage])
 
     def expected(self, target: Target) -> set[Path] | None:
         """Fields of which an origin needs one for this target. None if a stage between may supply it."""

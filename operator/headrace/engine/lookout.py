@@ -21,6 +21,7 @@ import pyarrow.compute as pc
 from headrace.api.plan import MAIN, Lane, Plan, PlannedStage
 from headrace.engine.chain import Chain, Link
 from headrace.engine.hidden_paths import ITEM, HiddenPaths, Path, Target, folded, segments
+from headrace.engine.source_names import SourceNames
 from headrace.plugin import json_sql, sql
 from headrace.plugin.batch import LINE, METADATA, SOURCE, Batch, absent_in, numbered, with_absent
 from headrace.plugin.casts import is_nested
@@ -57,14 +58,13 @@ class Lookout:
         connection: duckdb.DuckDBPyConnection,
         link: Callable[[PlannedStage], Link],
         stateless: Collection[str],
-        show: Callable[[str], str],
     ) -> None:
         self._stages = {stage.name: stage for stage in plan.stages}
         self._paths = HiddenPaths(plan.stages, plan.parameters)
         self._catalog = catalog
         self._connection = connection
         self._stateless = stateless
-        self._show = show
+        self.sources = SourceNames(plan.stages, self.has_doubts)
         self._alone = lru_cache(maxsize=None)(lambda name: Chain([link(self._stages[name])], connection))
         self._watches = lru_cache(maxsize=256)(self._find_watches)
         # By stage, table and hidden path. Checksums stand for the names, which may themselves be data.
@@ -80,7 +80,12 @@ class Lookout:
 
     def snapshot(self) -> bytes | None:
         companions = [[key, list(each)] for key, each in self._companions.items() if key[0] in self._stages]
-        stored = {"companions": companions, "repeats": sorted(self._catalog.repeats.copy())}
+        sighted = sorted([each.stage, each.hidden.name] for each in self._sighted)
+        stored = {
+            "companions": companions,
+            "sighted": sighted,
+            "repeats": sorted(self._catalog.repeats.copy()),
+        }
         return json.dumps(stored).encode() if self._paths.targets and any(stored.values()) else None
 
     def restore(self, snapshot: bytes) -> None:
@@ -90,18 +95,28 @@ class Lookout:
             name = stage if stage in self._stages else names.get(stage, stage)
             self._companions[name, *rest] = dict.fromkeys(companions)
         self._catalog.repeats.update(stored["repeats"])
+        self._sighted.update(
+            each for each in self._paths.targets if [each.stage, each.hidden.name] in stored["sighted"]
+        )
 
     def warnings(self) -> Iterator[str]:
         for target in self._tables_without.keys() - self._matched:
             if not target.hidden.is_dropped and self._tables_without[target] == {""}:
                 yield f"stage '{target.stage}': no record had the field '{target.hidden.name}' to mask"
 
+    def has_doubts(self) -> bool:
+        """Whether a hidden name may be misspelt. A stage that holds records back keeps that from showing."""
+        return any(not (each.hidden.optional or each in self._sighted) for each in self._paths.targets)
+
     def doubts(self, stage: str, records: Batch) -> bool:
-        """Whether a name further on may be misspelt. A stage between may hold records back from it."""
-        return TABLE not in records.column_names and any(
-            stage in self._paths.above[each.stage]
-            and not (each.hidden.optional or each in self._sighted)
-            and not spellings(each.hidden.name, records.column_names)
+        """Whether these records may hold, under its right name, a field that is hidden under a wrong one."""
+        table = records[TABLE][0].as_py() if records.num_rows and TABLE in records.column_names else None
+        names = set(records.column_names).union(*self._catalog.columns.copy().values())
+        return any(
+            not (each in self._sighted or spellings(each.hidden.name, names))
+            and (not each.hidden.optional or (table and not each.hidden.is_dropped))
+            and each.hidden.applies_to(table)
+            and self._paths.shares_origin(stage, each)
             for each in self._paths.targets
         )
 
@@ -179,7 +194,7 @@ class Lookout:
         if not self._is_at_risk(origin, numbered(records), watch.target):
             return
         source = records[SOURCE][0].as_py() if SOURCE in records.column_names else None
-        place = info.name if (info := table_of(batch)) else self._show(source or "a record")
+        place = info.name if (info := table_of(batch)) else self.sources.shown(source or "a record")
         if repeated:
             hidden, name = watch.target.hidden, min(repeated)[0]
             problem = f"{place} repeats '{watch.path[0]}' as '{name}', which the {hidden.verb} would miss"

@@ -1,7 +1,7 @@
 """Keeps hidden values out of the names of sources, which hold them where a folder is named `field=value`."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -17,7 +17,9 @@ _QUOTED_FILE = re.compile(r"'[^']*(/[^']*|\.\w+)'")
 
 
 class SourceNames:
-    def __init__(self, stages: Iterable[PlannedStage]) -> None:
+    def __init__(self, stages: Iterable[PlannedStage], in_doubt: Callable[[], bool] = bool) -> None:
+        """While `in_doubt`, any folder may give a field that is meant to be hidden."""
+        self._in_doubt = in_doubt
         self._hidden = FieldSet()
         # A hidden field is computed from the name, and any part of it may be the value.
         self._is_hidden_whole = False
@@ -50,4 +52,6 @@ class SourceNames:
         # In a message, other words may stand before the folder's name.
         before = unquote(found[1][:-1])
         keys = (before[each.end() :] for each in re.finditer(r"""^|[\s'"]""", before))
-        return found[1] + CONCEALED if any(key in self._hidden for key in keys) else found[0]
+        return (
+            found[1] + CONCEALED if self._in_doubt() or any(key in self._hidden for key in keys) else found[0]
+        )
