@@ -145,6 +145,10 @@ HARMLESS = {
     ),
     "used after it": (a(EMAIL), a(EMAIL, compute(bucket="left(email, 1)"), stage("Script"))),
     "error lane": (a(EMAIL), a(EMAIL, more=ERRORS)),
+    "used after it, behind code": (
+        a(stage("Script"), EMAIL, more=ERRORS),
+        a(stage("Script"), EMAIL, compute(x="n + 1"), more=ERRORS),
+    ),
     "discard": (a(EMAIL), a(EMAIL, more=[after_("s0", stage("discard"))])),
     "second masked destination": (a(EMAIL), a(EMAIL, more=[after_("s1", write("copy"))])),
     "archive renamed": (

@@ -113,7 +113,7 @@ def _print(finished: "Finished", *, as_json: bool) -> None:
     report, records = finished.report, finished.records
     if report.reason == "OffsetsOrphaned":
         typer.echo("Here, discardOffsets is --discard-offsets, and resetToken is --reset.", err=True)
-    if report.reason in ("ReloadNeeded", "TargetMissing"):
+    if report.reason in ("ResyncNeeded", "TargetMissing"):
         options = "--reset-table for a table, --reset for all, and --discard-offsets for discardOffsets"
         typer.echo(f"Here, run again with {options}.", err=True)
     if as_json:

@@ -3,7 +3,7 @@
 import base64
 import json
 import zlib
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,7 +16,7 @@ from headrace.edits.held import HeldEdit, held_edit
 from headrace.edits.outline import Outline, OutlinedStage, tables_told_apart, upstream
 from headrace.edits.replicas import described, keeping, newly_hidden, reload_stall
 from headrace.edits.stalls import Stall, consent
-from headrace.plugin.config import DestinationConfig, OriginConfig, StageConfig
+from headrace.plugin.config import DestinationConfig, StageConfig
 from headrace.plugin.errors import StageError
 from headrace.plugin.hiding import FieldSet
 from headrace.stages.registry import config_of
@@ -230,17 +230,19 @@ class History:
 
     def _predecessors(self, delivery: Delivery) -> dict[str, str]:
         """For each destination, the name that it had. One that is renamed is known by its options or type."""
-        stored = self._version(delivery)
-        read = {lane.stage for each in self.plan.stages for lane in each.inputs if lane.carries_data}
-        last = [each for each in self.plan.stages if each.inputs and each.name not in read]
-        stages = [each for each in last if isinstance(self.outline[each.name].config, DestinationConfig)]
-        found = {each.name: name for each in stages if (name := each.name_among(stored)) in stored}
-        for alike in ("digest", "type"):
+        stored, found = self._version(delivery), dict[str, str]()
+        stages = [
+            each for each in self.plan.stages if isinstance(self.outline[each.name].config, DestinationConfig)
+        ]
+        likenesses: list[Callable[[PlannedStage, PlannedStage], bool]] = [
+            lambda old, new: old.type == new.type and old.name in (new.name, new.renamed_from),
+            lambda old, new: old.digest == new.digest,
+            lambda old, new: old.type == new.type,
+        ]
+        for is_alike in likenesses:
             for stage in (each for each in stages if each.name not in found):
-                gone = (each for name, each in stored.items() if name not in {*self.outline, *found.values()})
-                if old := next(
-                    (each for each in gone if getattr(each, alike) == getattr(stage, alike)), None
-                ):
+                free = (each for each in stored.values() if each.name not in found.values())
+                if old := next((each for each in free if is_alike(each, stage)), None):
                     found[stage.name] = old.name
         return found
 
@@ -256,12 +258,6 @@ class History:
         stages = [each.but(**unchanged.get(each.digest, {})) for each in self._version(delivery).values()]
         of_run = {name: value for name, value in self.plan.parameters.items() if name.startswith("run.")}
         return _outline(stages, _unpacked(delivery.version)[1] | of_run)
-
-
-def table_origins(outline: Outline, names: Collection[str]) -> set[str]:
-    """Those of the stages that are origins, and say which tables they read."""
-    configs = {name: outline[name].config for name in names}
-    return {name for name, each in configs.items() if isinstance(each, OriginConfig) and each.table_names()}
 
 
 def _outline(stages: Iterable[PlannedStage], parameters: Mapping[str, Json]) -> Outline:

@@ -9,7 +9,7 @@ from headrace.edits.stalls import Stall, quoted
 from headrace.plugin.config import DestinationConfig, OriginConfig
 from headrace.plugin.tables import TableInfo
 
-RELOAD_NEEDED = "ReloadNeeded"
+RESYNC_NEEDED = "ResyncNeeded"
 # What becomes of old rows. Replaced: each run's rows take their place. Replica: they stand for the source's
 # rows until the table is loaded anew. History: they stay as they were written, and nothing replaces them.
 Keeping = Literal["Replaced", "Replica", "History"]
@@ -19,12 +19,14 @@ def keeping(outline: Outline, destination: str, table: str | None, *, has_keys: 
     config = outline[destination].config
     assert isinstance(config, DestinationConfig)
     info = TableInfo(name=table, keys=("key",) * has_keys) if table else None
-    if info and table and config.write_mode(info.but(load="any")) == "Load":
-        origins = (each.config for each in upstream(outline, [destination]).values())
-        readers = [each for each in origins if isinstance(each, OriginConfig) and each.may_read(table)]
-        return "Replaced" if readers and all(each.loads_in_each_run(table) for each in readers) else "Replica"
-    mode = config.write_mode(info)
-    return "Replaced" if mode == "Replace" else "Replica" if mode == "Upsert" else "History"
+    origins = (each.config for each in upstream(outline, [destination]).values())
+    readers = [each for each in origins if isinstance(each, OriginConfig) and each.may_read(table)]
+    if info and config.write_mode(info.but(load="any")) == "Load":
+        is_loaded = readers and all(each.loads_in_each_run(info.name) for each in readers)
+        return "Replaced" if is_loaded else "Replica"
+    if (mode := config.write_mode(info)) == "Replace" and all(each.delivers_everything() for each in readers):
+        return "Replaced"
+    return "Replica" if mode == "Upsert" else "History"
 
 
 def newly_hidden(
@@ -79,4 +81,4 @@ def reload_stall(job: str, stage: str, stale: dict[str | None, set[str]], token:
         f"To load it anew, which replaces its rows, {remedy}. "
         f"If you have removed them yourself, add '{token}' to the Job's discardOffsets"
     )
-    return Stall(stage, RELOAD_NEEDED, message, token)
+    return Stall(stage, RESYNC_NEEDED, message, token)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from headrace.api.checkpoint import CheckpointSpec, Delivery
 from headrace.api.model import digest
-from headrace.edits.history import History, Tables, Written, delivery_of, pack_tables, table_origins
+from headrace.edits.history import History, Tables, Written, delivery_of, pack_tables
 from headrace.edits.replicas import keeping
 from headrace.edits.stalls import quoted
 from headrace.engine.branches import is_filtered
@@ -15,6 +15,7 @@ from headrace.plugin.config import DestinationConfig
 from headrace.plugin.destination import Contents
 from headrace.plugin.errors import StageError
 from headrace.plugin.suggest import did_you_mean
+from headrace.stages.database.read_options import DatabaseRead
 from headrace.stages.registry import connection_type
 
 # An output is looked at after this long, and then ever more seldom.
@@ -36,7 +37,9 @@ class Deliveries:
         self._is_unrecorded = has_output and history.latest is None
         # A reset of all offsets replaces no table by itself, so a stale one gets a token of its own.
         stale = (table for each in history.stale_replicas.values() for table in each if table)
-        self._tokens = dict.fromkeys(stale, f"reset-{grant.reset.epoch}") | history.new_table_resets
+        self._tokens = history.new_table_resets | dict.fromkeys(
+            stale if history.is_reset else (), site.feeds.reset_token
+        )
 
     @property
     def reset_tables(self) -> dict[str, str]:
@@ -63,8 +66,8 @@ class Deliveries:
 
     def record(self, *, ended: bool) -> Delivery | None:
         """For a checkpoint that covers all that the destinations have been given."""
-        if self._outlets is None:
-            # No stage was opened, so the record stands as it is.
+        # No stage was opened, or the plan is of an earlier release and does not identify its stages.
+        if self._outlets is None or not all(each.digest for each in self._history.plan.stages):
             return self._history.latest
         if (age := time.monotonic() - self._started) > self._next_look:
             self._next_look = 2 * age
@@ -87,7 +90,7 @@ class Deliveries:
             own |= dict.fromkeys(tables - own.keys(), own.pop(""))
         for table, (has_keys, columns) in outlet.take_written().items():
             known = own.get(table, Written())
-            names = sorted({*columns, *(known.columns or ())})
+            names = sorted(each for each in {*columns, *(known.columns or ())} if not each.startswith("_hr_"))
             place = self._place(outlet.stage.name, table)
             own[table] = known.but(columns=names, has_keys=has_keys, place=place, is_assumed=False)
 
@@ -195,7 +198,8 @@ class Deliveries:
         announced = {name: tables for name in origins if (tables := site.catalog.tables_of(name)) is not None}
         read = {name for tables in announced.values() for name in tables}
         if unknown := sorted(self._history.new_table_resets.keys() - read):
-            listing = table_origins(outline, origins)
+            # Other origins may announce a table only when they come to it.
+            listing = {name for name in origins if isinstance(outline[name].config, DatabaseRead)}
             is_over = ended and site.writer.instance == 0 and len(site.stages) == len(outline)
             if is_over or (listing and announced.keys() == listing):
                 raise StageError(

@@ -24,6 +24,11 @@ class Feeds:
     claims: dict[str, list[Model]] = field(default_factory=dict)
     lock: threading.RLock = field(default_factory=threading.RLock)
 
+    @property
+    def reset_token(self) -> str:
+        """In resetTables, the engine's own token for a table that this reset must replace."""
+        return f"reset-{self.reset_epoch}"
+
     @classmethod
     def among(cls, stages: Iterable[PlannedStage]) -> Self:
         by_name, origins = {stage.name: stage for stage in stages}, dict[str, frozenset[str]]()

@@ -9,7 +9,7 @@ from headrace.analysis.discovery import Flow, job_id, job_names
 from headrace.analysis.impact.findings import UNMASKED, Affected, Finding, change_name
 from headrace.analysis.lineage import Deployment, feeds_in
 from headrace.analysis.redaction import redactions
-from headrace.api.plan import Lane
+from headrace.api.plan import ERRORS, Lane
 from headrace.edits.exposure import (
     ANYWHERE,
     NOWHERE,
@@ -178,6 +178,9 @@ class _Comparison:
             if not is_masked:
                 allowed = [each for each in allowed if each.is_column(subject)]
             found = beyond(shown, allowed, among=everywhere if is_masked else there, is_strict=is_masked)
+            # An error record may hold what gets past the mask anyway.
+            passing = [each for each in everywhere if each.covers or each.via]
+            found = [each for each in found if ERRORS not in each.via or beyond([each], passing)]
             for each in sorted(found, key=lambda each: (each.field, bool(each.covers))):
                 if self._stands_for(each.origin, origins, there):
                     yield name, each

@@ -36,9 +36,9 @@ def copy_table(
     if entry.method == "Incremental":
         emissions = IncrementalPass(source, entry, state, context).emissions(outwaited)
         # Only a load takes the rows that were deleted meanwhile out of the target.
-        emissions = (
-            _as_load(emissions, source, stored) if stored and "replicationKey" not in state else emissions
-        )
+        replaces = stored or state.get("resync") == context.feeds.reset_token
+        if replaces and "replicationKey" not in state:
+            emissions = _as_load(emissions, source, stored)
     elif is_due(name, entry, stored, config, context):
         done = {"run": context.run_id, "loadedAt": int(time.time()), "resync": state.get("resync")}
         emissions = _as_load(_everything(source, Position({name: done})), source, stored)

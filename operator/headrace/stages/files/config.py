@@ -179,6 +179,9 @@ class FilesRead(_Located, OriginConfig):
     def continuous(self) -> bool:
         return self.follow
 
+    def may_read(self, table: str | None) -> bool:
+        return table is None
+
     def declared_columns(self) -> list[Column] | None:
         return self.columns
 

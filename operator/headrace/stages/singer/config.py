@@ -150,7 +150,26 @@ class SingerRead(SingerStage, OriginConfig):
     def column_flow(self) -> ColumnFlow:
         if len(self.streams) != 1 or self.flatten_depth:
             return ColumnFlow()
-        (stream,) = self.streams
+        return self._flow(self.streams[0])
+
+    def table_names(self) -> list[str]:
+        return [each.name for each in self.streams] or ["*"]
+
+    def may_read(self, table: str | None) -> bool:
+        return table is not None and self.entry_for(table) is not None
+
+    def table_flow(self, table: str | None) -> ColumnFlow:
+        stream = self.entry_for(table) if table else None
+        if stream and self.flatten_depth:
+            return ColumnFlow(dropped=frozenset(stream.exclude_columns))
+        return self._flow(stream) if stream else ColumnFlow(keeps_others=False)
+
+    def loads_in_each_run(self, table: str) -> bool:
+        stream = self.entry_for(table)
+        return bool(stream and stream.method == "FullTable" and not self.follow)
+
+    @staticmethod
+    def _flow(stream: Stream) -> ColumnFlow:
         types = {column.name: column.type for column in stream.column_types}
         return ColumnFlow(
             assigned={name: frozenset({name}) for name in [*stream.columns, *types]},
