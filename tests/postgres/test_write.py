@@ -72,16 +72,16 @@ def test_two_tables_of_one_name_do_not_empty_each_other(pair):
 
 def test_drift_adds_widens_keeps_and_sets_aside(pair):
     pair.source.run("CREATE TABLE t AS SELECT 1 AS id, 2 AS grows, 3 AS turns, 4 AS goes")
-    pair.wire("tables: [{name: t, replicationKey: id}]").run()
+    pair.wire("tables: [{name: t, replicationKey: id, keys: [id]}]").run()
     pair.source.run("""
         ALTER TABLE t ALTER grows TYPE bigint, ALTER turns TYPE text, DROP goes, ADD comes bool;
         DELETE FROM t; INSERT INTO t VALUES (2, 5000000000, 'x', true)
     """)
     assert (
-        pair.wire("tables: [{name: t, replicationKey: id}]", write="drift: Fail").failure().reason
+        pair.wire("tables: [{name: t, replicationKey: id, keys: [id]}]", write="drift: Fail").failure().reason
         == "SchemaDrift"
     )
-    pair.wire("tables: [{name: t, replicationKey: id}]").run()
+    pair.wire("tables: [{name: t, replicationKey: id, keys: [id]}]").run()
     assert re.fullmatch(r"id grows turns_\d{8}_\d{4} goes turns comes", " ".join(pair.target.columns("t")))
     assert pair.target.rows("SELECT * FROM t ORDER BY id") == [
         (1, 2, 3, 4, None, None),
