@@ -5,6 +5,7 @@ import zlib
 
 from headrace.api.checkpoint import CheckpointSpec, EngineState, Payload
 from headrace.engine.archive import Archive
+from headrace.engine.holdings import FIELDS
 from headrace.plugin.errors import StageError
 
 _READABLE_BYTES = 32 * 2**10
@@ -22,7 +23,9 @@ def pack(
     text = payload.model_dump_json().encode()
     if len(text) <= _READABLE_BYTES:
         return state.but(payload=payload)
-    content = zlib.compress(text, _FOR_SPEED if payload.state else zlib.Z_DEFAULT_COMPRESSION)
+    content = zlib.compress(
+        text, _FOR_SPEED if payload.state.keys() - {FIELDS} else zlib.Z_DEFAULT_COMPRESSION
+    )
     if len(packed := base64.b64encode(content)) <= _PACKED_BYTES or (roomy and archive is None):
         return state.but(packed=packed.decode())
     if archive is None:
