@@ -330,3 +330,19 @@ def test_a_load_without_the_tables_key_replaces_the_key_too(pair):
     pair.wire("tables: [{name: t}]").run()
     pair.wire("query: SELECT v FROM t", write="{table: t, mode: Replace}").run(reset=True)
     assert pair.target.rows("SELECT * FROM t") == [(5,), (5,)]
+
+
+@pytest.mark.parametrize("step", ["prepare", "commit"])
+def test_staged_rows_that_vanish_fail_the_run_and_are_read_again(shards, monkeypatch, step):
+    original = getattr(PostgresDestination, step)
+
+    def after_dropping(destination, *staged):
+        if staged or destination.segments:
+            shards.target.run("DROP SCHEMA _headrace CASCADE")
+        return original(destination, *staged)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(PostgresDestination, step, after_dropping)
+        shards.wire(read("eu", "Incremental"), write="table: t").failure()
+    shards.run(reset=step == "commit")
+    assert rows(shards) == _BOTH[:2]

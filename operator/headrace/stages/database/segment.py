@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Callable
 from typing import Self
 
 from headrace.api.model import Model
@@ -114,6 +115,11 @@ class Commit(Model):
     def prefix(self) -> str:
         """How the names of all staging tables of its Job and stage begin."""
         return f"s{short_hash(self.checkpoint_id)}_{short_hash(self.stage)}_"
+
+    def is_given_up(self, context: Context, is_staging: Callable[[str], bool]) -> bool:
+        """Whether its rows have vanished, and a reset has since asked for all to be read again."""
+        is_reset = self.epoch < context.feeds.reset_epoch
+        return is_reset and not all(is_staging(self.table(number)) for number in self.numbers)
 
     def table(self, number: int) -> str:
         return f"{self.prefix}{self.instance}_{self.epoch}_{number}"

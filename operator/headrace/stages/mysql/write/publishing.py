@@ -39,6 +39,8 @@ class Publisher:
         self._granted: set[tuple[str, str]] = set()
 
     def publish(self, commit: Commit) -> None:
+        if commit.is_given_up(self._context, self._dialect.is_staging):
+            return
         with (
             self._session.ended_if_idle(_LONGEST_PAUSE_SECONDS),
             self._alone(commit.checkpoint_id, commit.stage, str(commit.instance)),

@@ -133,5 +133,5 @@ class Staging:
         note = self._session.value(f"SELECT segment FROM {_SEGMENTS} WHERE staging = {literal(name)}")
         if note is None or not self._session.run(f"SHOW TABLES LIKE '{name}'"):
             message = f"rows that were checkpointed waited in the table {name}, and someone has dropped it"
-            raise StageError(message, reason="StagedRowsLost")
+            raise StageError(f"{message}. To read them again, reset the Job", reason="StagedRowsLost")
         return Segment.model_validate_json(note)

@@ -61,9 +61,12 @@ class PostgresDestination(StagedDestination):
 
     def commit(self, staged: Json) -> None:
         publisher = Publisher(self._session, self._config.staging_schema)
+        commit = Commit.model_validate(staged)
         with explaining("commit"):
+            if commit.is_given_up(self._context, self._dialect.is_staging):
+                return
             self._session.run("BEGIN; SET LOCAL synchronous_commit = on; SET LOCAL work_mem = '64MB'")
-            segments = self._staging.claim(Commit.model_validate(staged))
+            segments = self._staging.claim(commit)
             require_target(segments, self._context, self._dialect)
             publisher.take_turns(segments)
             for segment in segments:

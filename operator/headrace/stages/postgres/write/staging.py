@@ -133,5 +133,5 @@ class Staging:
             message = (
                 f"rows that were checkpointed waited in {self._schema}.{name}, and someone has dropped it"
             )
-            raise StageError(message, reason="StagedRowsLost")
+            raise StageError(f"{message}. To read them again, reset the Job", reason="StagedRowsLost")
         return Segment.model_validate_json(note)

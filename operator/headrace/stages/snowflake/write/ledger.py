@@ -60,6 +60,8 @@ class Ledger:
             self._session.execute(f"INSERT INTO {self._table} VALUES ({row})")
 
     def publish(self, commit: Commit) -> None:
+        if commit.is_given_up(self._context, self._tables.is_staging):
+            return
         session = self._session
         rows = (
             f"FROM {self._table_of(commit)} WHERE INSTANCE = {commit.instance} AND EPOCH = {commit.epoch} "
