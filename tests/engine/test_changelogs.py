@@ -302,3 +302,13 @@ def test_a_table_gets_no_column_that_only_another_has(tmp_path):
     )
     columns = {table_of(each).name: each.column_names for each in CAPTURED["out"]}
     assert columns == {"a": ["id", "v", "body", "_hr_op"], "b": ["id", "_hr_op"]}
+
+
+@pytest.mark.parametrize("size", [2, 9])
+def test_only_the_last_version_of_a_row_decides_whether_it_stops_matching(tmp_path, monkeypatch, size):
+    monkeypatch.setattr(Capture, "upserts", lambda *_: True)
+    versions = [("", key, v) for key, v in [(1, 1), (1, 0), (2, 0), (2, 1), (3, 1), (None, 0)]]
+    batch = changes(*versions, changelog=False).drop_columns(["_hr_op"])
+    result = transform(tmp_path, batch, POSITIVE, batch={"size": size})
+    assert [row["id"] for row in result.out if "_hr_op" in row] == [1]
+    assert list(replica({"_hr_op": "update"} | row for row in result.out)) == [2, 3]

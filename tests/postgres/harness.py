@@ -11,6 +11,7 @@ from headrace.engine.payload import unpack
 from headrace.engine.run import run_engine
 from tests.support.engine import Rig
 from tests.support.postgres import Database, write_password
+from tests.support.waiting import eventually
 
 
 def _loaded(options):
@@ -148,3 +149,20 @@ def replayed(pair):
             assert change["n"] > rows.get(key, -1), change
             rows[key] = change["n"]
     return rows
+
+
+@contextmanager
+def configured(server, **settings):
+    admin = Database(server, "postgres")
+
+    def change(statements):
+        before = admin.value("SELECT pg_conf_load_time()")
+        for statement in [*statements, "SELECT pg_reload_conf()"]:
+            admin.run(statement)
+        eventually(lambda: admin.value("SELECT pg_conf_load_time()") > before, interval=0.02)
+
+    change(f"ALTER SYSTEM SET {name} = '{value}'" for name, value in settings.items())
+    try:
+        yield
+    finally:
+        change(["ALTER SYSTEM RESET ALL"])

@@ -6,7 +6,7 @@ from datetime import datetime
 
 import pytest
 
-from tests.postgres.harness import LARGE_TEXT, LOGGED, MEANWHILE, history, replayed, to_files
+from tests.postgres.harness import LARGE_TEXT, LOGGED, MEANWHILE, configured, history, replayed, to_files
 from tests.support.chaos import Engine
 from tests.support.victim import Trap
 from tests.support.waiting import eventually
@@ -200,3 +200,12 @@ def test_a_later_copy_leaves_the_target_whole_until_it_is_done(pair):
     with pair.wire(LOGGED | {"rateLimit": 80, "follow": True}).following():
         eventually(lambda: counts.add(pair.target.value("SELECT count(*) FROM t")) or pair.is_equal("t"))
     assert counts == {200}
+
+
+def test_a_run_catches_up_with_commits_that_were_not_flushed_when_it_began(pair, postgres):
+    pair.source.run("CREATE TABLE t (id int PRIMARY KEY)")
+    pair.wire(LOGGED, write=to_files()).run()
+    with configured(postgres, wal_writer_delay="2s"):
+        for key in range(3):
+            pair.source.run(f"SET synchronous_commit = off; INSERT INTO t VALUES ({key})")
+            assert pair.run() == 1

@@ -2,14 +2,13 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import pytest
 import trustme
 
 from headrace.stages import tls
-from tests.postgres.harness import LARGE_TEXT, LOGGED, Pair
-from tests.support.postgres import Database, postgres_server
+from tests.postgres.harness import LARGE_TEXT, LOGGED, Pair, configured
+from tests.support.postgres import postgres_server
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.server("postgres")
@@ -19,23 +18,6 @@ pytestmark = pytest.mark.server("postgres")
 def postgres():
     with postgres_server() as server:
         yield server
-
-
-@contextmanager
-def configured(server, **settings):
-    admin = Database(server, "postgres")
-
-    def change(statements):
-        before = admin.value("SELECT pg_conf_load_time()")
-        for statement in [*statements, "SELECT pg_reload_conf()"]:
-            admin.run(statement)
-        eventually(lambda: admin.value("SELECT pg_conf_load_time()") > before, interval=0.02)
-
-    change(f"ALTER SYSTEM SET {name} = '{value}'" for name, value in settings.items())
-    try:
-        yield
-    finally:
-        change(["ALTER SYSTEM RESET ALL"])
 
 
 def tls_settings(server, authority):

@@ -242,7 +242,8 @@ class Flow:
             return
         elif isinstance(running, Outlet):
             self._peek(node.last.name, batch)
-            self._retractions.settle(node.last.name, batch)
+            if not parcel.from_errors:
+                self._retractions.settle(node.last.name, batch)
             with blaming(node.last.name):
                 batch = for_destination(batch, self._writers[node.last.name])
             batch = self._text_numbers.for_destination(node.last.name, batch)
@@ -267,6 +268,8 @@ class Flow:
                 self.tally.left[stage.name] += batch.num_rows
                 self._text_numbers.leaving(stage, batch)
             if says_something(batch):
+                if ROW not in batch.column_names:
+                    self._retractions.settle(stage.name, batch)
                 parcel = Parcel(batch if ROW in batch.column_names else numbered(batch), from_errors)
                 self._lanes[Lane(stage.name, lane)].append(parcel)
                 if stage.name in self._holders:

@@ -21,7 +21,7 @@ from headrace.plugin.batch import METADATA, ROW, Batch, with_fields
 from headrace.plugin.config import DestinationConfig, ProcessorConfig, StageConfig
 from headrace.plugin.errors import StageError, blaming
 from headrace.plugin.fields import fields_named
-from headrace.plugin.metadata import OP, TABLE
+from headrace.plugin.metadata import OP
 from headrace.plugin.processor import BatchProcessor, Output
 from headrace.plugin.tables import DELETE, TableInfo, table_of, with_table
 
@@ -70,10 +70,13 @@ class Retractions:
             self._watches.append(_Watch(start, batch))
 
     def settle(self, stage: str, records: Batch) -> None:
-        """These records were written there, or failed there. An error deletes nothing."""
-        for watch in self._watches if {TABLE, ROW} <= set(records.column_names) else ():
+        """These records were written there, or failed there. An error deletes nothing.
+
+        Records that have lost their numbers may be any, so then nothing is deleted either.
+        """
+        for watch in self._watches:
             for name in self._feeds[stage]:
-                watch.settled[name].append(records[ROW])
+                watch.settled[name].append((records if ROW in records.column_names else watch.batch)[ROW])
 
     def hold(self, stage: str, records: Batch) -> None:
         """A stage that remembers records, or runs code, has reasons of its own to leave one out."""

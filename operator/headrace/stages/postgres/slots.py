@@ -1,6 +1,7 @@
 """The replication slots that Jobs keep, each with the publication of the same name."""
 
 import time
+from dataclasses import dataclass
 
 from headrace.api.model import Model
 from headrace.plugin.errors import StageError
@@ -26,6 +27,32 @@ class Slot(Model):
     @property
     def retention(self) -> str:
         return "is lost" if self.lost else f"retains {(self.retained_bytes or 0) / 2**20:,.1f} MiB of WAL"
+
+
+@dataclass(frozen=True)
+class LogEnd:
+    """Where the log ended at one moment. Only what is flushed can be read from it."""
+
+    lsn: int
+    deadline: float
+
+    @classmethod
+    def now(cls, session: Session) -> "LogEnd":
+        # A commit with synchronous_commit off is flushed within three rounds of the WAL writer.
+        ((lsn, delay_ms),) = session.rows(
+            "SELECT pg_current_wal_insert_lsn()::text, setting::int "
+            "FROM pg_settings WHERE name = 'wal_writer_delay'"
+        )
+        return cls(lsn_number(lsn), time.monotonic() + 3 * delay_ms / 1000)
+
+    def flushed(self, session: Session) -> int:
+        """How far the log is flushed, once that takes in all that had committed at this moment."""
+        while True:
+            is_late = time.monotonic() > self.deadline
+            lsn = lsn_number(session.value("SELECT pg_current_wal_flush_lsn()::text"))
+            if lsn >= self.lsn or is_late:
+                return lsn
+            time.sleep(0.01)
 
 
 def lsn_text(lsn: int) -> str:

@@ -42,6 +42,7 @@ class Log:
         self._stream: Stream | None = None
         self._slot: str | None = None
         self._lsn = self._acknowledged = 0
+        self._at_start = slots.LogEnd(0, 0)
         self._marker = Marker(Demand.of(reader.context))
 
     def prepare(self, tables: Mapping[Relation, SourceTable]) -> Iterator[Emission]:
@@ -55,6 +56,7 @@ class Log:
                 yield from self._retire(stored)
                 return
             if self._slot is None:
+                self._at_start = slots.LogEnd.now(session)
                 self._open(stored)
             setup.require_published(session, self._publication, filter(self._is_handed_over, tables))
             members = setup.publish(session, self._publication, tables, own=not self._config.publication)
@@ -81,9 +83,7 @@ class Log:
                 if self._context.stopping.is_set():
                     return
                 if until is None and end is None:
-                    end = slots.lsn_number(
-                        self._reader.session.value("SELECT pg_current_wal_flush_lsn()::text")
-                    )
+                    end = self._at_start.flushed(self._reader.session)
                 yield from self._stream_until(end, until)
             if not self._needs_copy():
                 return

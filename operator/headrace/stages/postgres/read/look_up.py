@@ -5,7 +5,6 @@ it. Any other destination records each change, so it gets a value only if the lo
 changed the value since.
 """
 
-import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 import psycopg
@@ -17,16 +16,12 @@ from headrace.stages.postgres.read.lookahead import Lookahead, Transaction
 from headrace.stages.postgres.read.replica import Snapshot
 from headrace.stages.postgres.read.table import Reader
 from headrace.stages.postgres.session import Session
-from headrace.stages.postgres.slots import lsn_number
+from headrace.stages.postgres.slots import LogEnd, lsn_text
 
 # In place of the value of a column that the table no longer has.
 DROPPED = object()
 
 _IS_RUNNING = "SELECT true FROM pg_locks WHERE locktype = 'transactionid' AND transactionid::text = %s"
-_TAKEN = """
-    SELECT pg_current_snapshot()::text, pg_current_wal_insert_lsn()::text, setting::int
-    FROM pg_settings WHERE name = 'wal_writer_delay'
-"""
 
 
 class LatestValues:
@@ -120,18 +115,9 @@ class PastValues:
     def _begin(self, session: Session) -> Snapshot:
         _await_commit(self._reader, self._transaction().xid)
         session.run("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SAVEPOINT unlocked")
-        ((taken, end, delay_ms),) = session.rows(_TAKEN)
-        # The log is sent once it is flushed. An asynchronous commit is seen first, and is flushed within
-        # three rounds of the WAL writer. What stays unflushed for longer is no commit.
-        deadline = time.monotonic() + 3 * delay_ms / 1000
-        while (flushed := lsn_number(session.value("SELECT pg_current_wal_flush_lsn()::text"))) < lsn_number(
-            end
-        ):
-            if time.monotonic() > deadline:
-                break
-            time.sleep(0.01)
-        self._ahead.read_to(min(flushed, lsn_number(end)))
-        return Snapshot(taken, end)
+        taken, end = session.value("SELECT pg_current_snapshot()::text"), LogEnd.now(session)
+        self._ahead.read_to(min(end.flushed(session), end.lsn))
+        return Snapshot(taken, lsn_text(end.lsn))
 
 
 def _await_commit(reader: Reader, xid: int) -> None:

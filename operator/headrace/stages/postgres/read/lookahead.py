@@ -142,7 +142,7 @@ class Lookahead:
         latest = self._db.execute(f"{_NEXT} DESC LIMIT 1", [_row(oid, key), 0]).fetchone()
         # A run of like updates is one entry, or a busy row would be walked through again for each.
         if moved or not latest or latest[0] <= self._taken or latest[3:] != (kept, None):
-            self._insert(_row(oid, key), kept, moved and json.dumps(_texts(moved)))
+            self._insert(_row(oid, key), kept, json.dumps(_texts(moved)) if moved else None)
         if moved:
             # That ends the run of any row which had the key before.
             self._insert(_row(oid, moved), kept, None)
