@@ -285,6 +285,14 @@ def test_tail_hides_the_field_on_a_lane_that_nothing_reads(tmp_path):
     assert hidden_fields(plan, Lane("s1")) == []
 
 
+def test_a_field_that_the_origin_computes_is_not_missing(tmp_path):
+    site = Site(tmp_path, MASK)
+    options = {"count": 2, "fields": [{"name": "email", "expr": "'SECRET'"}]}
+    site.rig.pipeline["stages"][0] |= {"type": "generate", "config": options}
+    del site.rig.pipeline["stages"][2]["config"]["includeMetadata"]
+    assert (site.run(), len(site.rows())) == (None, 2)
+
+
 def test_a_table_may_be_a_pattern(tmp_path):
     stage = MASK.replace("Hidden", "Hidden, table: 'PUBLIC.user*'")
     result = transform(tmp_path, tables(users="email", user_log="email", staff="email"), stage)

@@ -150,9 +150,11 @@ class Lookout:
         found = {folded(path): type_ for path, type_ in types.items()}
         remembered = {key[2:] for key in self._companions if key[:2] == (origin, table or "")}
         required = [each for each in self._paths.targets if not each.hidden.optional]
+        # An origin may make fields in steps of its own.
+        made = folded(self._alone(origin).evaluate(numbered(schema.empty_table())).lanes[MAIN].column_names)
         # Of many tables, a drop needs only one to have its field.
         expected = {
-            each: self._paths.expected(each) or set()
+            each: {path for path in self._paths.expected(each) or () if path[0].lower() not in made}
             for each in required
             if not (table and each.hidden.is_dropped)
         }

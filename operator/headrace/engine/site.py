@@ -22,6 +22,7 @@ from headrace.plugin.context import Context, Mounts, OpenConnection, Writer
 from headrace.plugin.destination import Destination
 from headrace.plugin.errors import StageError, blaming
 from headrace.plugin.feeds import Feeds
+from headrace.plugin.hiding import FieldSet
 from headrace.plugin.metrics import Metrics
 from headrace.plugin.tables import Catalog
 from headrace.stages.files.storage import open_storage
@@ -74,7 +75,7 @@ class Site:
             parameters=self.plan.parameters,
             batch_size=size,
             redacting=bool(stage.redact),
-            feeds_mask=bool(stage.covered and isinstance(config, OriginConfig)),
+            covered=FieldSet.load(stage.covered if isinstance(config, OriginConfig) else []),
             filtered=is_filtered(self.stages, stage.name),
             stopping=self.stopping,
             finishing=self.finishing,

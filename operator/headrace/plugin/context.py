@@ -3,7 +3,7 @@
 import re
 import threading
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -89,8 +89,8 @@ class Context:
     batch_size: int = 32768
     # Whether a mask lies downstream, so that messages must quote no values.
     redacting: bool = False
-    # For an origin: whether a mask or a drop lies downstream, whatever error records may hold.
-    feeds_mask: bool = False
+    # For an origin: the fields that may go into what a mask or a drop hides. False if there are none.
+    covered: Container[str] = ()
     # Whether a filter or route lies downstream, behind which an update may be the first word of its row.
     filtered: bool = False
     # Set when origins are to stop. An idle origin waits on it.

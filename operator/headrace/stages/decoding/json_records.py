@@ -1,6 +1,6 @@
 """Decodes JSON Lines: a clean block in one call, and otherwise only its odd lines one by one."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -32,8 +32,8 @@ class TooSparseError(Exception):
 
 
 class JsonRecords:
-    def __init__(self, declared: Declared, *, with_lines: bool = False) -> None:
-        self._with_lines = with_lines
+    def __init__(self, declared: Declared, covered: Container[str] = ()) -> None:
+        self._covered = covered
         self._declared = {column.name: _likely_kind(column.type) for column in declared.columns}
         self._only_declared = declared.exclusive
 
@@ -46,8 +46,8 @@ class JsonRecords:
         # A key with an unusual escape in it was overlooked, and keeps its type all the same.
         if overlooked := {name: known[name] for name in kinds if name in known and name not in inferred}:
             records, problems, kinds = self._decode(data, lines, inferred | overlooked)
-        if self._with_lines:
-            records = _with_lines(records, data, problems)
+        if self._covered:
+            records = _with_lines(records, data, problems, self._covered)
         return records, problems, remembered(known, kinds)
 
     def _decode(self, data: bytes, lines: int, inferred: k.Kinds) -> tuple[Batch, list[Problem], k.Kinds]:
@@ -189,11 +189,12 @@ def _naming_absent(records: Batch, data: bytes) -> Batch:
     return with_absent(records, set(empty).difference(nulls))
 
 
-def _with_lines(records: Batch, data: bytes, problems: Sequence[Problem]) -> Batch:
+def _with_lines(records: Batch, data: bytes, problems: Sequence[Problem], covered: Container[str]) -> Batch:
     records = records.drop_columns(fields_named(LINE, records.column_names))
     if not records.num_columns:
         return records
-    if not (any(each.null_count or each.type.num_fields for each in records.columns) and b"null" in data):
+    hidden = (records[name] for name in records.column_names if name in covered)
+    if not (any(each.null_count or each.type.num_fields for each in hidden) and b"null" in data):
         return records.append_column(LINE, pa.nulls(records.num_rows, pa.binary()))
     lines = pc.split_pattern(json_arrow.as_array(data.removesuffix(b"\n")), "\n").values
     if len(lines) != records.num_rows:

@@ -1,6 +1,6 @@
 """The bodies of messages as a table, in each format."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -34,8 +34,8 @@ def json_problem(body: bytes) -> str | None:
 
 
 class JsonBodies:
-    def __init__(self, declared: Declared, *, with_lines: bool = False) -> None:
-        self._records = JsonRecords(declared, with_lines=with_lines)
+    def __init__(self, declared: Declared, covered: Container[str] = ()) -> None:
+        self._records = JsonRecords(declared, covered)
         self.kinds: Kinds = {}
 
     def parse(self, bodies: Sequence[bytes | None]) -> Parsed:

@@ -48,7 +48,7 @@ class MessageOrigin(Origin):
         self._context = context
         self._envelope = config.envelope_columns()
         self._declared = Declared.of(config)
-        self._json = bodies.JsonBodies(self._declared, with_lines=context.feeds_mask)
+        self._json = bodies.JsonBodies(self._declared, context.covered)
         self._parser = _PARSERS.get(config.format, self._json.parse)
         # What the origin itself keeps in the Checkpoint, beside the inferred schema.
         self._notes: Mapping[str, Json] = {}

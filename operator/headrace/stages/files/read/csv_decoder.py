@@ -110,7 +110,7 @@ class Csv(Decoder):
         kind, values, misfits = csv_values.typed(text, settled, self._layout.decimal)
         if kind == k.VARCHAR and not settled and csv_values.looks_numeric(text):
             # In a file that has lost its header, the name is a value that a mask may be meant for.
-            label = "a column" if self._reading.feeds_mask and not is_plain_name(name) else f"'{name}'"
+            label = "a column" if self._reading.covered and not is_plain_name(name) else f"'{name}'"
             self._reading.warn(
                 f"{label} is read as text, as not all of it is plain numbers; " + _NUMBER_OPTIONS
             )

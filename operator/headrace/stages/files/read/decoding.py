@@ -1,7 +1,7 @@
 """What the decoders of the text formats share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -23,9 +23,9 @@ class Reading:
     kinds: Kinds = field(default_factory=dict)
     parquet: pa.Schema | None = None
     tails: Tails = field(default_factory=Tails)
-    # The Catalog's `repeats`, and the Context's `feeds_mask`.
+    # The Catalog's `repeats`, and the Context's `covered`.
     repeats: set[str] = field(default_factory=set)
-    feeds_mask: bool = False
+    covered: Container[str] = ()
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from headrace.stages.files.read.decoding import Decoded, Decoder, Reading
 class JsonLines(Decoder):
     def __init__(self, reading: Reading) -> None:
         self._reading = reading
-        self._records = JsonRecords(Declared.of(reading.config), with_lines=reading.feeds_mask)
+        self._records = JsonRecords(Declared.of(reading.config), reading.covered)
 
     def take(self, buffer: bytes, *, final: bool) -> Decoded:
         length = buffer.rfind(b"\n") + 1

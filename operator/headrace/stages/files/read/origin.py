@@ -51,7 +51,7 @@ class FilesOrigin(Origin):
         self._context = context
         connection = context.connections[config.connection] if config.connection else None
         self._reading = Reading(
-            config, context.warn, repeats=context.catalog.repeats, feeds_mask=context.feeds_mask
+            config, context.warn, repeats=context.catalog.repeats, covered=context.covered
         )
         self._source = Source(open_storage(connection, context.mounts), self._reading)
         self._offsets = Offsets(Position(), context.writer)
