@@ -242,3 +242,11 @@ def test_a_failed_probation_does_not_roll_a_mask_back(shop):  # noqa: F811
     shop.advance(seconds=5)
     assert (shop.live("p"), shop.ready("p")) == ([], ("Stalled", "CannotRollBack"))
     assert "p:unmask:email" in shop.message("p")
+
+
+@pytest.mark.parametrize(("after", "version"), [(following(EMAIL), 2), (following(), None)])
+def test_a_misspelt_mask_may_be_corrected_but_not_removed(shop, after, version):  # noqa: F811
+    shop.deploy("p", following(mask("emial")))
+    shop.fail("p", reason="MaskMatchesNothing", message="no field 'emial' to mask", retryable=False)
+    shop.deploy("p", after)
+    assert shop.versions().get("p") == version

@@ -124,9 +124,9 @@ def test_a_job_from_git_is_not_edited_but_can_be_held(kube, on_cluster, metadata
 
 
 @pytest.mark.parametrize("side", ["--server-side=false", "--server-side"])
-def test_a_reset_that_the_next_apply_would_repeat_is_refused(kube, on_cluster, side):
+def test_a_reset_that_the_next_apply_would_undo_is_refused(kube, on_cluster, side):
     kube.kubectl(
         "apply", side, "-f", "-", stdin=json.dumps(manifest("Job", "copy", JOB | {"resetToken": "a"}))
     )
-    assert "would reset it again" in on_cluster("reset", "copy", code=1).stdout
+    assert "would put back" in on_cluster("reset", "copy", code=1).stdout
     assert kube.get("hjob", "copy")["spec"]["resetToken"] == "a"

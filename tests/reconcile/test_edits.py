@@ -121,3 +121,19 @@ def test_plan_warns_of_appended_output_and_of_a_new_place():
 def test_a_token_for_a_table_that_no_origin_names_is_invalid():
     (effect,) = planned(replica(), replica(resetTables={"public.peple": "1"})).jobs
     assert (effect.effect, "did you mean 'public.people'" in effect.message) == ("Invalid", True)
+
+
+def test_the_operator_keeps_a_replica_on_its_version_until_the_table_is_loaded_anew(world):
+    """These Checkpoints do not say what wrote them, as those of release 0.1.0 do not."""
+    world.apply("Connection", "db", DATABASE["spec"])
+    world.apply("Pipeline", "p", replica()[0]["spec"])
+    world.job()
+    world.settle()
+    world.finish()
+    assert world.ready() == ("Ready", "Succeeded")
+    world.apply("Pipeline", "p", replica(mask("ssn"))[0]["spec"])
+    world.settle()
+    assert (world.ready(), world.status().version) == (("Stalled", "ResyncNeeded"), 1)
+    world.edit(resetTables={"public.people": "1"}, runToken="1")
+    world.settle()
+    assert [engine.version for engine in world.live()] == [2]

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from headrace.api.checkpoint import CheckpointSpec, Delivery, spend, was_spent
 from headrace.api.model import Json, Model, digest
 from headrace.api.orphans import living_layouts
 from headrace.api.plan import Plan, PlannedStage
-from headrace.edits.held import HeldEdit, held_edit
 from headrace.edits.outline import Outline, OutlinedStage, tables_told_apart, upstream
 from headrace.edits.replicas import described, keeping, newly_hidden, reload_stall
 from headrace.edits.stalls import Stall, consent
@@ -20,6 +20,9 @@ from headrace.plugin.config import DestinationConfig, StageConfig
 from headrace.plugin.errors import StageError
 from headrace.plugin.hiding import FieldSet
 from headrace.stages.registry import config_of
+
+if TYPE_CHECKING:
+    from headrace.edits.held import HeldEdit
 
 # For each of the two packed parts of a Delivery. The offsets need the rest of the Checkpoint.
 _MOST_BYTES = 12 * 2**10
@@ -115,10 +118,12 @@ class History:
                 found.append(self.reload_stall(stage, waiting))
         return list(dict.fromkeys(found))
 
-    def held_edits(self, spec: CheckpointSpec) -> Iterator[HeldEdit]:
+    def held_edits(self, spec: CheckpointSpec) -> Iterator["HeldEdit"]:
         delivery = spec.state.delivery
         if delivery is None or not spec.state.layouts or self._is_current(delivery):
             return
+        from headrace.edits.held import held_edit
+
         before = self._outline_of(delivery)
         for name, layout, heir in living_layouts(spec, self.plan, self._reset_epoch):
             fits = heir and heir.state_layout == layout and name in before

@@ -71,7 +71,9 @@ def reload_stall(job: str, stage: str, stale: dict[str | None, set[str]], token:
         place, remedy = "its table", "drop it and change the Job's resetToken"
     else:
         options = " ".join(f"--table {each}" for each in tables)
-        command = f"run `headrace reset {job} {options}`, or give each a new token in the Job's resetTables"
+        command = (
+            f"run `headrace reset {job} {options}`, or give it a new token in resetTables for the next run"
+        )
         place = f"its copy of {quoted(set(tables))}"
         remedy = (
             command if len(options) < 200 and not set(options) & set("*?") else "change the Job's resetToken"

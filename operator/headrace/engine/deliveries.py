@@ -15,7 +15,6 @@ from headrace.plugin.config import DestinationConfig
 from headrace.plugin.destination import Contents
 from headrace.plugin.errors import StageError
 from headrace.plugin.suggest import did_you_mean
-from headrace.stages.database.read_options import DatabaseRead
 from headrace.stages.registry import connection_type
 
 # An output is looked at after this long, and then ever more seldom.
@@ -127,7 +126,7 @@ class Deliveries:
 
     def _lacking(self, outlet: Outlet, tables: Mapping[str, Written]) -> list[tuple[str, Written, str]]:
         """Those whose target has nothing, each with how it keeps rows. Gone is a replica without a table."""
-        name, found = outlet.stage.name, []
+        name, found = outlet.stage.name, list[tuple[str, Written, str]]()
         seen: dict[str, Contents | None] = {}
         for table, written in tables.items():
             kind = keeping(self._history.outline, name, table or None, has_keys=written.has_keys)
@@ -198,6 +197,8 @@ class Deliveries:
         announced = {name: tables for name in origins if (tables := site.catalog.tables_of(name)) is not None}
         read = {name for tables in announced.values() for name in tables}
         if unknown := sorted(self._history.new_table_resets.keys() - read):
+            from headrace.stages.database.read_options import DatabaseRead
+
             # Other origins may announce a table only when they come to it.
             listing = {name for name in origins if isinstance(outline[name].config, DatabaseRead)}
             is_over = ended and site.writer.instance == 0 and len(site.stages) == len(outline)

@@ -72,14 +72,14 @@ def _data(body: Body, edit: Body, *, applied: bool) -> Body:
 
 
 def _reset_token_owner(body: Body) -> str | None:
-    """The next apply of a manifest with a resetToken would put that one back, and so reset a second time."""
+    """The next apply of a manifest with a resetToken would put that one back, or conflict with ours."""
     metadata = body["metadata"]
     last_applied = json.loads(metadata.get("annotations", {}).get(_LAST_APPLIED, "{}"))
     appliers = (entry for entry in metadata.get("managedFields", []) if entry["operation"] == "Apply")
     is_stated = "resetToken" in last_applied.get("spec", {}) or any(
         "f:resetToken" in entry.get("fieldsV1", {}).get("f:spec", {}) for entry in appliers
     )
-    return "a manifest whose own resetToken would reset it again at the next apply" if is_stated else None
+    return "a manifest whose own resetToken the next apply would put back" if is_stated else None
 
 
 def _brake(job: Job) -> str | None:

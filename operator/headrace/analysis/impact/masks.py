@@ -25,6 +25,8 @@ from headrace.edits.outline import Outline, OutlinedStage, reads, tables_told_ap
 from headrace.plugin.config import DestinationConfig
 from headrace.plugin.hiding import FieldSet
 
+_NO_SUCH_FIELD = ("MaskMatchesNothing", "ColumnNotFound")
+
 
 @dataclass
 class _Side:
@@ -158,9 +160,24 @@ class _Comparison:
     def leaks(self) -> Iterator[tuple[Hiding, Affected]]:
         for table in tables_told_apart(self._before, self._after):
             for subject, (hiding, is_masked) in self._hidden(table).items():
+                if self._is_corrected(hiding, table):
+                    continue
                 for name, exposure in self._shown(subject, table, hiding, is_masked):
                     stage = name.partition("/")[2]
                     yield hiding, Affected(job=self.job, stage=stage, how=_how(exposure, hiding))
+
+    def _is_corrected(self, hiding: Hiding, table: str | None) -> bool:
+        """Whether the Job fails because there is no such field, and the stage now hides another instead."""
+        failures = self.old.deployments[self.model].job.status.failures
+        if not any(
+            each.reason in _NO_SUCH_FIELD and f"'{hiding.field}'" in each.message.lower() for each in failures
+        ):
+            return False
+        old, new = (
+            {each for each in hidings(outline, table) if each.stage == hiding.stage}
+            for outline in (self._before, self._after)
+        )
+        return hiding not in new and len(new) >= len(old)
 
     def _shown(
         self, subject: Subject, table: str | None, hiding: Hiding, is_masked: bool

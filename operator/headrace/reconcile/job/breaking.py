@@ -120,6 +120,7 @@ class _Versions:
             revision.spec.digest,
             parameters,
             self._connections_digest,
+            *(each.message for each in job.status.failures),
         )
         return _first_seen(_Keyed(content, Deployment(job, revision.spec.pipeline, self._connections)))
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from headrace.analysis.compile import compile_plan
+from headrace.analysis.compile import compile_plan, restart_hash
 from headrace.analysis.impact import refusal
 from headrace.analysis.issues import InvalidError
 from headrace.analysis.parameters import SOME_RUN
@@ -166,7 +166,10 @@ def _unfit_edit(job: Job, target: Target, view: View, ledger: Ledger) -> Obstacl
         if last and last.spec.pipeline:
             with suppress(InvalidError):
                 plan = compile_plan(job, last.spec.pipeline, None, target.connections, ledger.terms.run)
-                specs = with_supposed_delivery(specs, plan.but(reset_tables={}))
+                has_new_tokens = (
+                    restart_hash(job, last.spec.pipeline, target.connections) != job.status.restart_hash
+                )
+                specs = with_supposed_delivery(specs, plan.but(reset_tables={}) if has_new_tokens else plan)
     stalls = History(target.plan, specs).stalls()
     return Stalled(stalls[0].reason, ". Also, ".join(each.message for each in stalls)) if stalls else None
 

@@ -56,11 +56,14 @@ def ignored_tokens(job: Job, terms: Terms | None) -> list[str]:
     """A warning for each token that the Job had before its latest one."""
     if terms is None:
         return []
-    given = {"runToken": (job.spec.run_token, terms.run), "resetToken": (job.spec.reset_token, terms.reset)}
+    given = {
+        "runToken": (job.spec.run_token, terms.run.spent_tokens),
+        "resetToken": (job.spec.reset_token, terms.reset.spent_tokens),
+    }
     return [
         f"its {name} is one that it had before, so it starts nothing: only new text does"
-        for name, (token, last) in given.items()
-        if token and was_spent(token, last.spent_tokens)
+        for name, (token, spent) in given.items()
+        if token and was_spent(token, spent)
     ]
 
 
