@@ -312,3 +312,10 @@ def test_only_the_last_version_of_a_row_decides_whether_it_stops_matching(tmp_pa
     result = transform(tmp_path, batch, POSITIVE, batch={"size": size})
     assert [row["id"] for row in result.out if "_hr_op" in row] == [1]
     assert list(replica({"_hr_op": "update"} | row for row in result.out)) == [2, 3]
+
+
+def test_a_query_that_unnests_passes_on_no_load_of_a_table_that_it_leaves_out(tmp_path):
+    query = """SELECT id, unnest([v, v]) AS each FROM "in" WHERE _hr_table = 'a' AND v > 0"""
+    loads = [of_table(name, ("insert", 1, 1), changelog=False, load="first") for name in "ab"]
+    transform(tmp_path, loads, {"type": "sql", "config": {"query": query}})
+    assert [(table_of(each).name, len(each)) for each in CAPTURED["out"]] == [("a", 2)]

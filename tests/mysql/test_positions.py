@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from headrace.stages.mysql.read.replica import Replica
 from tests.mysql.harness import numbers
 from tests.postgres.harness import MEANWHILE, history, replayed, to_files
 
@@ -63,3 +64,15 @@ def test_a_copy_that_is_resumed_repeats_no_change(pair):
     pair.source.run(MEANWHILE)
     pair.logged(write=to_files()).run()
     assert replayed(pair) == dict(pair.source.rows("SELECT id, n FROM t"))
+
+
+def test_offsets_without_an_era_go_on(pair, monkeypatch):
+    """Release 0.1.0 stored none."""
+    pair.source.run("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
+    with monkeypatch.context() as earlier:
+        earlier.setattr(Replica, "_begin_era", lambda _: None)
+        pair.logged(write=to_files()).run()
+    assert "era" not in pair.offsets["binlog"]
+    pair.source.run("UPDATE t SET id = 2")
+    pair.run()
+    assert [row["id"] for row in history(pair)] == [None, 1, 1, 2]

@@ -112,10 +112,10 @@ class Lookahead:
 
     def _note(self, framed: memoryview) -> None:
         place = self._place
-        if (sent := pgoutput.keepalive(framed)) is not None:
-            place.lsn = place.lsn if place.transaction else max(place.lsn, sent)
+        if framed[0] == pgoutput.KEEPALIVE:
+            place.lsn = place.lsn if place.transaction else max(place.lsn, pgoutput.keepalive(framed))
             return
-        message = pgoutput.unframed(framed)
+        message = bytes(framed[pgoutput.HEADER_BYTES :])
         match message[0]:
             case pgoutput.BEGIN:
                 place.transaction = Transaction(*pgoutput.begin(message)[:2])

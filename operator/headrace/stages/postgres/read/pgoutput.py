@@ -7,8 +7,8 @@ from headrace.plugin.errors import StageError
 
 BEGIN, COMMIT, RELATION, INSERT, UPDATE, DELETE, TRUNCATE = b"BCRIUDT"
 _NULL, _TEXT, _UNCHANGED, _NEW, _WHOLE = b"ntuNO"
-_KEEPALIVE = ord("k")
-_HEADER_BYTES = 25
+# The stream has keepalives, and messages that follow a header.
+KEEPALIVE, HEADER_BYTES = ord("k"), 25
 _DAMAGE = (struct.error, IndexError, ValueError)
 _OID = struct.Struct(">I").unpack_from
 _COUNT = struct.Struct(">H").unpack_from
@@ -33,13 +33,9 @@ def oid_of(message: bytes) -> int:
     return oid
 
 
-def keepalive(framed: memoryview) -> int | None:
-    """How far the server has read the log, if that is what it says."""
-    return struct.unpack_from(">Q", framed, 1)[0] if framed[0] == _KEEPALIVE else None
-
-
-def unframed(framed: memoryview) -> bytes:
-    return bytes(framed[_HEADER_BYTES:])
+def keepalive(framed: memoryview) -> int:
+    """How far the server has read the log."""
+    return _numbers(">Q", bytes(framed), 1)[0]
 
 
 def begin(message: bytes) -> tuple[int, int, int]:

@@ -101,11 +101,11 @@ class Stream:
         )
 
     def _take(self, framed: memoryview) -> None:
-        if (sent := pgoutput.keepalive(framed)) is not None:
+        if framed[0] == pgoutput.KEEPALIVE:
             if not self._transaction:
-                self.lsn = max(self.lsn, sent)
+                self.lsn = max(self.lsn, pgoutput.keepalive(framed))
             return
-        message = pgoutput.unframed(framed)
+        message = bytes(framed[pgoutput.HEADER_BYTES :])
         kind = message[0]
         if kind in _ROWS:
             self._take_row(message)

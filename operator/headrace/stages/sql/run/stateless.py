@@ -10,7 +10,7 @@ from headrace.api.plan import MAIN
 from headrace.plugin import sql
 from headrace.plugin.batch import METADATA, ROW, SOURCE, Batch, Rejected
 from headrace.plugin.context import Context
-from headrace.plugin.expressions import Node
+from headrace.plugin.expressions import Node, names_in
 from headrace.plugin.fields import fields_named
 from headrace.plugin.metadata import is_of_metadata
 from headrace.plugin.processor import BatchProcessor, Output
@@ -22,7 +22,7 @@ from headrace.stages.sql.run.spool import stacked
 from headrace.stages.sql.run.timed import with_metadata
 from headrace.stages.sql.run.workspace import Workspace, as_records
 from headrace.stages.sql.scope import Scope, failure_of
-from headrace.stages.sql.syntax import column_name, name_of
+from headrace.stages.sql.syntax import column_name, conjuncts, name_of, text_of
 from headrace.stages.sql.windows import PLACE
 
 # What one record's values can cause, as opposed to what is wrong with the query or the machine.
@@ -80,6 +80,13 @@ class PerBatchQuery(BatchProcessor):
         self._metadata = query.metadata
         with self._workspace.explaining():
             self._query = f"FROM ({runnable(query.tree, self._workspace.measure)})"
+        self._of_table = [
+            each for each in conjuncts(query.tree.get("where_clause")) if names_in(each) == (TABLE,)
+        ]
+
+    def steps(self, fields: Fields) -> list[Step]:
+        """A table that WHERE leaves out must not come through as a load of no rows."""
+        return [Keep(text_of(each), failure_of(each)) for each in self._of_table if fields.table]
 
     def process(self, batch: Batch) -> Output:
         records = with_metadata(batch, self._metadata).append_column(PLACE, pa.arange(0, batch.num_rows))
