@@ -21,6 +21,10 @@ class Bookmarks(Model):
     def initial(cls, state: Json) -> Self:
         return cls(state=json.dumps(state) if state else None)
 
+    def streams(self) -> set[str]:
+        marks = self._parsed().get("bookmarks")
+        return set(marks) if isinstance(marks, dict) else set()
+
     def after_resets(self, tokens: Mapping[str, str]) -> Self:
         """Without the bookmarks of the streams that the Job has asked to have synced anew."""
         due = [name for name, token in tokens.items() if self.resyncs.get(name) != token]

@@ -32,9 +32,13 @@ class TapOrigin(Origin):
             return
         stored = start.splits.get(SPLIT)
         marks = Bookmarks.model_validate(stored) if stored else Bookmarks.initial(self._config.initial_state)
+        bookmarked, catalog, stage = marks.streams(), self._context.catalog, self._context.stage
         marks = marks.after_resets(self._context.reset_tables)
         try:
             marks = yield from self._sync(marks)
+            # A tap without a catalog may have said nothing of a stream that is to be synced anew.
+            silent = bookmarked & self._context.reset_tables.keys()
+            catalog.announce(stage, silent.union(catalog.tables_of(stage) or ()))
             while self._config.follow:
                 yield Emission(lag_seconds=0)
                 if self._context.stopping.wait(seconds(self._config.poll_interval)):
