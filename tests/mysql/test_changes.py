@@ -1,10 +1,11 @@
-"""The position and the time of a change in the binary log."""
+"""What a change carries, when MySQL is its source or its target."""
 
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from headrace.stages.mysql.read.replica import Replica
+from tests.engine.test_changelogs import of_table
 from tests.mysql.harness import numbers
 from tests.postgres.harness import MEANWHILE, history, replayed, to_files
 
@@ -76,3 +77,10 @@ def test_offsets_without_an_era_go_on(pair, monkeypatch):
     pair.source.run("UPDATE t SET id = 2")
     pair.run()
     assert [row["id"] for row in history(pair)] == [None, 1, 1, 2]
+
+
+def test_a_value_that_was_left_out_is_kept_and_makes_no_row_of_nulls(pair, send):
+    lacking = of_table("public.t", ("update", 1, 6), ("update", 2, 7), absent=("note",))
+    send("{}", of_table("public.t", ("insert", 1, 5)), lacking)
+    assert pair.rig.engine().outcome == "Succeeded"
+    assert pair.target.rows("SELECT id, v, note FROM t") == [(1, 6, "note 5")]
