@@ -217,6 +217,13 @@ def test_a_repeat_that_a_rename_leaves_behind_is_refused(tmp_path):
     assert "'email_2'" in site.report.message
 
 
+def test_a_repeat_that_is_declared_and_renamed_is_published(tmp_path):
+    renamed = "{type: select, config: {rename: [{from: email_2, to: opted_in}]}}"
+    site = Site(tmp_path, renamed, MASK, reading={"columnTypes": [{"name": "email_2", "type": "VARCHAR"}]})
+    assert site.put("a.csv", "id,email,email", "1,SECRET,yes").run() is None
+    assert site.rows()[0]["opted_in"] == "yes"
+
+
 def test_a_path_matches_each_case_and_repeat_or_the_record_fails(tmp_path):
     texts = [
         '{"A":{"Email":"SECRET","EMAIL":"SECRET"},"a":{"email":"SECRET","email":"SECRET"}}',
