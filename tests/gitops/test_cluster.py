@@ -324,3 +324,18 @@ def test_a_settled_source_writes_nothing_even_when_another_replica_takes_over(gi
     eventually(lambda: requests() > seen + 6)
     assert versions() == before
     assert '"Apply"' not in standby.metrics()
+
+
+def test_a_revert_that_takes_a_mask_away_waits_too(git):
+    clear, masked = pipeline(), pipeline()
+    config = {"fields": [{"name": "id", "method": "Hash"}]}
+    clear["spec"]["stages"][1:] = [{"name": "out", "type": "log", "inputs": ["in"]}]
+    masked["spec"]["stages"][1:] = [
+        {"name": "private", "type": "mask", "inputs": ["in"], "config": config},
+        {"name": "out", "type": "log", "inputs": ["private"]},
+    ]
+    for version, each in enumerate([clear, masked], start=1):
+        git.deploy({"a.yaml": [each, job()]})
+        eventually(lambda wanted=version: len(git.kube.get("hjob", "copy")["status"]["accepted"]) == wanted)
+    commit = git.repository.push({"a.yaml": [clear, job()]})
+    assert "copy:unmask:id" in git.wait_for("BreakingChange", commit)

@@ -150,3 +150,12 @@ def test_a_replica_does_not_go_on_into_a_table_that_lacks_the_earlier_rows(shop,
     shop.rig.job["resetTables"] = {"public.people": "1", "public.items": "1"}
     shop.run()
     assert everything(shop, "people" if change == "dropped" else "other.people").count("555-") == 2
+
+
+@pytest.mark.parametrize("instances", [1, 2])
+def test_a_late_mask_is_settled_once_whichever_instance_wrote_the_table(shop, instances):
+    shop.wire(reading("Incremental")).run(instances=2)
+    assert shop.wire(reading("Incremental"), *HIDING).failure().reason == "ResyncNeeded"
+    shop.run(instances=instances, reset=True)
+    assert not CLEAR.search(everything(shop))
+    assert shop.run(instances=instances) == 0
