@@ -150,7 +150,7 @@ def test_a_large_launch_and_a_long_report_still_fit():
     assert len(encode_launch(large)) < 256 * 1024
     assert decode_launch(encode_launch(large)) == large
     with pytest.raises(ValueError, match="engine image of the operator's release"):
-        decode_launch(encode_launch(launch.but(format_version=2)))
+        decode_launch(encode_launch(launch.but(format_version=99)))
     encoded = encode_report(Report(outcome="Failed", message='"å\n' * 9000))
     assert len(encoded) <= 4096
     assert decode_report(encoded).message.startswith('"å\n')

@@ -147,7 +147,7 @@ def test_a_hold_takes_the_grant_at_once_even_from_an_engine_that_is_draining(wor
 def test_checkpoints_of_a_newer_release_are_left_alone(world):
     world.start()
     world.finish()
-    world.write(world.checkpoint(), format_version=2)
+    world.write(world.checkpoint(), format_version=99)
     world.edit(runToken="again")
     world.settle()
     assert (world.ready(), len(world.launches)) == (("Stalled", "NewerCheckpoint"), 1)

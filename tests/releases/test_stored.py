@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 
 from headrace import __version__
+from headrace.api.checkpoint import FORMAT_VERSION
 from headrace.api.kinds import KINDS, parse
 from headrace.cluster.embedded.database import Database
 from headrace.engine.payload import unpack
@@ -88,4 +89,7 @@ def test_a_half_done_run_ends_as_if_it_had_never_stopped(release, form, how):
         report = scenes.resume_with_stored_plan(rig) if how == "stored plan" else rig.engine()
     assert report.outcome == "Succeeded", report
     assert all(expected.values())
+    # An earlier release would misread what this one has stored, and refuses it by this number.
+    rig.arrange(new_run=True)
+    assert [spec.format_version for spec in rig.ledger.specs] == [FORMAT_VERSION]
     assert scenes.results(folder) == expected

@@ -14,7 +14,9 @@ from headrace.api.job import Records
 from headrace.api.model import Json, Model, digest
 from headrace.api.resource import AGE_COLUMN, PrinterColumn, Resource
 
-FORMAT_VERSION = 1
+# An engine raises a Checkpoint to this when it stores state there. The operator never does, so an engine of
+# the release before runs on through an upgrade.
+FORMAT_VERSION = 2
 # More would take room that the offsets need.
 MAX_COUNTED_STAGES = 200
 _SPENT_TOKENS_KEPT = 200
@@ -167,7 +169,7 @@ class EngineState(Model):
 class CheckpointSpec(Model):
     """The operator's grant and the engine's state."""
 
-    format_version: int = Field(default=FORMAT_VERSION, description="The version of this format.")
+    format_version: int = Field(default=1, description="The version of the format of its state.")
     id: str = Field(description="The same in all of a Job's Checkpoints. It marks their output.")
     job: str = Field(description="The Job.")
     job_uid: str | None = Field(default=None, description="The UID of the Job that holds the grant.")

@@ -9,7 +9,7 @@ from headrace.api.job import Guarantee, Port, StateStore
 from headrace.api.model import Json, Model
 from headrace.api.pipeline import Batching, OnError
 
-PLAN_FORMAT_VERSION = 1
+PLAN_FORMAT_VERSION = 2
 TAIL_PORT = 17117
 # Set where an engine stands behind a Service, and so must listen on more than loopback.
 EXPOSED_VARIABLE = "HEADRACE_EXPOSED"

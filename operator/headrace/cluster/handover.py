@@ -21,9 +21,9 @@ def encode_launch(launch: Launch) -> str:
 
 def decode_launch(text: str) -> Launch:
     fields = json.loads(text if text.startswith("{") else zlib.decompress(base64.b64decode(text)))
-    if (found := fields.get("formatVersion")) != PLAN_FORMAT_VERSION:
+    if (found := fields.get("formatVersion")) not in range(1, PLAN_FORMAT_VERSION + 1):
         raise ValueError(
-            f"the plan has format {found} and this engine reads {PLAN_FORMAT_VERSION}:"
+            f"the plan has format {found} and this engine reads up to {PLAN_FORMAT_VERSION}:"
             " use an engine image of the operator's release"
         )
     return Launch.model_validate(fields)

@@ -50,7 +50,8 @@ class Ledger:
     def _store_once(self, state: EngineState) -> None:
         while (self.spec.state.epoch, self.spec.state.sequence) != (state.epoch, state.sequence):
             try:
-                self._current = self._store.swap(self._current.but(spec=self.spec.but(state=state)))
+                spec = self.spec.but(state=state, format_version=FORMAT_VERSION)
+                self._current = self._store.swap(self._current.but(spec=spec))
             except ConflictError:
                 # Perhaps only a label changed, or an earlier try whose answer was lost did arrive.
                 self._current = self._granted(self._store.load(self._instance))
@@ -58,7 +59,7 @@ class Ledger:
     def amend(self, other: Checkpoint, spec: CheckpointSpec) -> bool:
         """Writes another Checkpoint of the Job, unless someone has changed it since it was loaded."""
         try:
-            _patiently(lambda: self._store.swap(other.but(spec=spec)))
+            _patiently(lambda: self._store.swap(other.but(spec=spec.but(format_version=FORMAT_VERSION))))
         except ConflictError:
             return False
         return True

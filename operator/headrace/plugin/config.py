@@ -140,8 +140,6 @@ class ColumnFlow:
     copied: frozenset[str] = frozenset()
     # Masked fields of which some values are left as they are.
     partly_masked: frozenset[str] = frozenset()
-    # Masked fields that are hashed without a key, so that a guessed value can be confirmed.
-    hashed: frozenset[str] = frozenset()
     # The DuckDB types that it gives to assigned fields, whatever they are made from.
     types: Mapping[str, str] = field(default_factory=dict)
     # Assigned fields and their SQL. With `keeps_others`, each sees those before it.
@@ -156,6 +154,8 @@ class ColumnFlow:
     keeps_types: Literal["All", "Json", "None"] = "All"
     # How much of each masked field is hidden, in order, if it says more than `partly_masked` does.
     covers: Sequence[Cover] = ()
+    # Masked fields that are hashed without a key, so that a guessed value can be confirmed.
+    hashed: frozenset[str] = frozenset()
 
     def covers_in(self, table: str | None) -> list[Cover]:
         """Those that apply to the records of a table, or of none."""

@@ -89,8 +89,6 @@ class Context:
     batch_size: int = 32768
     # Whether a mask lies downstream, so that messages must quote no values.
     redacting: bool = False
-    # For an origin: the fields that may go into what a mask or a drop hides. False if there are none.
-    covered: Container[str] = ()
     # Whether a filter or route lies downstream, behind which an update may be the first word of its row.
     filtered: bool = False
     # Set when origins are to stop. An idle origin waits on it.
@@ -98,14 +96,10 @@ class Context:
     # A stage sets this to end the run as if its input had ended.
     finishing: threading.Event = field(default_factory=threading.Event)
     catalog: Catalog = field(default_factory=Catalog)
-    feeds: Feeds = field(default_factory=Feeds)
     # Tells the user of something that is not an error. Repeats are dropped.
     warn: Callable[[str], None] = lambda _: None
     metrics: Metrics = field(default_factory=Metrics)
     job: str = ""
-    # To whom the output belongs, as NAMESPACE/JOB. It outlasts runs and resets, and a backfill or a replay
-    # has that of the Job which it is made from.
-    owner: str = ""
     # The Job's resetTables: an origin syncs a table anew when its token differs from the one it stored.
     reset_tables: Mapping[str, str] = field(default_factory=dict)
     # How the engine reads all of a finite origin for a stage. See `read_all`.
@@ -114,6 +108,12 @@ class Context:
     ephemeral: bool = False
     # Offsets and state may have any size: they are on a local disk, or the Job has a stateStore.
     roomy: bool = False
+    # To whom the output belongs, as NAMESPACE/JOB. It outlasts runs and resets, and a backfill or a replay
+    # has that of the Job which it is made from.
+    owner: str = ""
+    # For an origin: the fields that may go into what a mask or a drop hides. False if there are none.
+    covered: Container[str] = ()
+    feeds: Feeds = field(default_factory=Feeds)
 
     def owner_named(self, job: str) -> str:
         """The `owner` of another Job, which is given as JOB in this namespace, or as NAMESPACE/JOB."""

@@ -111,7 +111,10 @@ class Ledger:
     def put(self, job: Job, terms: Terms, instance: int, epoch: int) -> Create | Replace:
         spec = CheckpointSpec(job=job.name, instance=instance, epoch=epoch, **vars(terms))
         if existing := self.checkpoints.get(instance):
-            return Replace(existing.but(spec=spec.but(state=existing.spec.state)))
+            stored = existing.spec
+            return Replace(
+                existing.but(spec=spec.but(state=stored.state, format_version=stored.format_version))
+            )
         metadata = Metadata(
             name=checkpoint_name(job.name, instance),
             namespace=job.metadata.namespace,
