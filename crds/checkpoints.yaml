@@ -55,7 +55,7 @@ spec:
             properties:
               formatVersion:
                 type: integer
-                description: 'The version of this format. Default: 1.'
+                description: 'The version of the format of its state. Default: 1.'
               id:
                 type: string
                 description: The same in all of a Job's Checkpoints. It marks their output.
