@@ -329,3 +329,43 @@ def test_state_types_and_metrics_outlive_an_engine(tmp_path):
 def test_a_snapshot_that_json_would_change_is_refused(tmp_path):
     code = PASS_ON + "\ndef snapshot(): return {1: 2}\ndef restore(snapshot): pass"
     assert "key that is not a str" in transform(tmp_path, numbers(1), python(code)).report.message
+
+
+@pytest.mark.parametrize(
+    ("code", "options", "is_misspelt"),
+    [
+        ("def transform(r, emit): emit({'total': 1})", {"columns": columns(totl="BIGINT")}, True),
+        ("def transform_batch(b, emit): emit(b)", {"columns": columns(stauts="VARCHAR")}, True),
+        (PASS_ON, {"columns": columns(status_reason="VARCHAR")}, False),
+        ("def transform(r, emit): r.get('stauts') and emit(r)", {}, True),
+        ("def transform(r, emit): r['stauts'] and emit(r)", {}, True),
+        ("def transform(r, emit): r.get('coupon') or emit(r)", {}, False),
+        ("def transform(r, emit): (r.get('statuss') or r['status']) and emit(r)", {}, False),
+        ("def transform(r, emit): r['status2'] = 1; r['status2'] and emit(r)", {}, False),
+    ],
+)
+def test_a_misspelt_field_stops_the_run(code, options, is_misspelt, tmp_path):
+    rig = filing(tmp_path, python(code, **options))
+    (tmp_path / "1.json").write_text('[{"status": "paid"}]')
+    assert (rig.engine().reason == "UnknownField", bool(rig.lines("out"))) == (is_misspelt, not is_misspelt)
+
+
+def test_code_does_not_go_on_without_a_field_that_was_renamed(tmp_path):
+    code = "def transform(r, emit): r.get('status') == 'paid' and emit(r)"
+    rig = filing(tmp_path, python(code))
+    (tmp_path / "1.json").write_text('[{"id": 1, "status": "paid"}]')
+    rig.run().arrange(new_run=True)
+    (tmp_path / "2.json").write_text('[{"id": 2, "state": "paid"}]')
+    assert rig.engine().reason == "UnknownField"
+    rig.pipeline["stages"][1] |= python(code.replace("status", "state"))
+    assert [each["id"] for each in rig.run().lines("out")] == [1, 2]
+
+
+def filing(folder, stage):
+    stages = [
+        {"name": "in", "type": "files.read", "config": {"path": "*.json"}},
+        {"name": "it", "inputs": ["in"], **stage},
+        {"name": "out", "type": "files.write", "inputs": ["it"], "config": {"path": "out"}},
+        {"name": "errors", "type": "discard", "inputs": ["*.errors"]},
+    ]
+    return Rig(folder, {"stages": stages})

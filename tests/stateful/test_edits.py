@@ -141,3 +141,31 @@ def test_the_state_is_given_up_or_kept_as_the_token_says(choice, total, tmp_path
     before, after = UNFIT["operand changed"]
     held = Held(tmp_path, *before)
     assert [row["f0"] for row in held.agree(tokens(held.edit(*after))[choice])] == [total]
+
+
+def looked_up(column="mail", records=(), **options):
+    rows = [{"k": SECRET, "mail": "m", "team": "t"}, *records]
+    fields = [{"name": "c", "column": column, **options}]
+    return stage("lookup", records=rows, keys=[{"field": "k"}], fields=fields)
+
+
+def dated(format_):
+    return [
+        compute(c="'01/02/2026'"),
+        stage("convert", fields=[{"name": "c", "type": "DATE", "format": format_}]),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "fits"),
+    [
+        ([looked_up()], [looked_up("team")], False),
+        ([looked_up()], [looked_up(default="none")], False),
+        ([looked_up()], [looked_up(records=[{"k": "bo", "mail": "n", "team": "t"}])], True),
+        (dated("%d/%m/%Y"), dated("%m/%d/%Y"), False),
+    ],
+)
+def test_a_lookup_or_a_format_decides_how_a_held_field_is_made(before, after, fits, tmp_path):
+    holder = windows(groupBy=["c"])
+    report = Held(tmp_path, before, holder).edit(after, holder)
+    assert (report.outcome == "Succeeded") if fits else ("make 'c' in another way" in report.message)

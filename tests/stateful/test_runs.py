@@ -224,3 +224,41 @@ def restore(snapshot): seen.extend(snapshot)"""
         tmp_path, {"type": "python", "config": {"code": code, **options}}, origin={"read": "All"}
     )
     assert deliver(deliver(trial, a=timed((1,)))).values("count") == [(each,) for each in counts]
+
+
+def with_lateness(trial, stage, lateness):
+    trial.origin = {"eventTime": {"field": "t", "lateness": lateness}}
+    trial.change(stage)
+    return trial
+
+
+@pytest.mark.parametrize(
+    ("kind", "counts", "late"), [("tumbling", [1, 3], [50]), ("hopping", [1, 1, 1, 2, 2, 2], [50, 70])]
+)
+def test_a_raised_lateness_takes_the_records_whose_windows_are_open(kind, counts, late, tmp_path):
+    trial = deliver(trial_of(tmp_path, STAGES[kind]), a=timed((1, "p", 1), (90, "p", 90)))
+    with_lateness(trial, STAGES[kind], "1h")
+    deliver(trial, a=timed((50, "p", 50), (70, "p", 70), (85, "p", 85), (DAY, "p", 0)))
+    assert [each["record"]["v"] for each in trial.errors()] == late
+    assert [count for (count,) in trial.values("f0")] == counts
+
+
+def test_a_raised_lateness_lets_no_forgotten_key_pass_again(tmp_path):
+    stage = {"type": "dedupe", "config": {"keys": ["k"], "within": "10s"}}
+    trial = deliver(trial_of(tmp_path, stage), a=timed((1, "p", 1), (90, "q", 2)))
+    deliver(with_lateness(trial, stage, "1h"), a=timed((2, "p", 3), (50, "p", 4), (85, "q", 5)))
+    assert trial.values("v") == [(1,), (2,), (4,)]
+    assert [(each["code"], each["record"]["v"]) for each in trial.errors()] == [("Late", 3)]
+
+
+def test_a_held_number_meets_its_text(tmp_path):
+    trial = deliver(trial_of(tmp_path, STAGES["tumbling"]), a=timed((1, 1.0, 1), (2, 2.5, 1)))
+    deliver(trial, a=timed((3, "1", 1), (4, "2.5", 1), (60, "A", 1)))
+    assert trial.values("k", "f0") == [("1", 2), ("2.5", 2)]
+
+
+def test_the_largest_of_numbers_does_not_go_on_as_that_of_texts(tmp_path):
+    trial = deliver(trial_of(tmp_path, windows("max(v)")), a=timed((1, "p", 9), (2, "p", 100)))
+    SCRIPTS["a"].append(timed((3, "p", "20"), (60, "p", "x")))
+    trial.rig.arrange(new_run=True)
+    assert (trial.engine().reason, trial.rows()) == ("OffsetsOrphaned", [])

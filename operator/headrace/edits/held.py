@@ -209,7 +209,9 @@ class _Recipes:
         formulas = {key.lower(): stage.meaning(text) for key, text in flow.formulas}
         types = {key.lower(): type_.upper() for key, type_ in flow.types.items()}
         is_coded = not isinstance(config, StepsConfig) and name not in formulas and read != {TIME}
-        return given(*read) | {formulas.get(name) or types.get(name, ""), *[self._action(stage)] * is_coded}
+        methods = {text for key, text in flow.methods.items() if key.lower() == name}
+        own_part = {formulas.get(name) or types.get(name, ""), *[self._action(stage)] * is_coded}
+        return given(*read) | own_part | methods
 
     def _action(self, stage: OutlinedStage) -> str:
         is_plain = stage.looks_up or isinstance(stage.config, StepsConfig)

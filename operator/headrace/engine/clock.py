@@ -113,7 +113,10 @@ class Clock(BatchProcessor):
             believed = self._believed(moments, now)
             marks = pc.cumulative_max(pc.subtract(believed, self._lateness), start=self._watermark)
             self._watermark, self._previous = marks[-1].as_py(), moments[-1].as_py()
-            message = f"the record is late: its time is more than {self._config.lateness} behind the latest"
+            message = (
+                f"the record is late: its time is more than {self._config.lateness} behind the latest. "
+                "To take it, raise eventTime.lateness"
+            )
             batch = without(batch, pc.less(moments, marks), "Late", message)
         return Output({MAIN: batch}, rejected)
 
@@ -170,7 +173,7 @@ class Clock(BatchProcessor):
 
     @property
     def promised(self) -> int:
-        """No record that it passes on is earlier, in this run or a later one."""
+        """No record that it passes on is earlier, in this run or a later one with the same lateness."""
         return self._watermark
 
     def watermark(self, of_input: int) -> int:
@@ -179,7 +182,7 @@ class Clock(BatchProcessor):
     def snapshot(self) -> bytes | None:
         if self.reached == BEGINNING and not (self.reads_time and self._config.idle_after):
             return None
-        facts = {"watermark": self._watermark, "previous": self._previous}
+        facts = {"watermark": self._watermark, "previous": self._previous, "lateness": self._lateness}
         return Snapshot({"basis": self._basis, **facts, "heard": self._heard, "idled": self._idled}).encode()
 
     def restore(self, snapshot: bytes) -> None:
@@ -189,7 +192,9 @@ class Clock(BatchProcessor):
         if facts["watermark"] > (limit := times.now() + self._max_ahead):
             self.overshot = limit
             return
-        self._watermark = facts["watermark"]
+        # A raised lateness holds at once. The stages below refuse what they can no longer take.
+        raised = max(0, self._lateness - facts.get("lateness", self._lateness))
+        self._watermark = max(BEGINNING, facts["watermark"] - raised)
         self._previous = facts.get("previous", self.latest)
         self._heard, self._idled = facts.get("heard", self._heard), facts.get("idled", self._idled)
 

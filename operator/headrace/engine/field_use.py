@@ -22,6 +22,7 @@ from headrace.api.model import digest
 from headrace.api.plan import Plan, PlannedStage
 from headrace.engine.binding import Program
 from headrace.plugin.batch import METADATA, SOURCE, Batch, absent_in
+from headrace.plugin.code.config import BaseCodeConfig
 from headrace.plugin.config import (
     ColumnFlow,
     OriginConfig,
@@ -32,7 +33,7 @@ from headrace.plugin.config import (
 )
 from headrace.plugin.errors import StageError
 from headrace.plugin.expressions import walk
-from headrace.plugin.suggest import did_you_mean
+from headrace.plugin.suggest import SLIP, did_you_mean
 from headrace.plugin.tables import Catalog, table_of
 from headrace.stages.files.paths import format_of
 from headrace.stages.registry import config_of
@@ -148,6 +149,11 @@ class FieldUse:
                 continue
             elif table and any(self._mark(read, table) in each for each in (self._had, self._had_before)):
                 raise _lost(stage.name, name, f"the table '{table}'")
+            elif name in (asked := _asked_by_code(self._configs[stage.name])):
+                # Code can deal with a field that has yet to come, so only a slip of the pen counts.
+                others = (each for each, _ in program.input if each not in asked and each not in METADATA)
+                if hint := did_you_mean(name, others, likeness=SLIP):
+                    self._missing[read] = hint
             else:
                 hint = did_you_mean(name, [each for each, _ in program.input if each not in METADATA])
                 # `convert` gives a type to a field that has yet to come, unless the name looks misspelt.
@@ -197,9 +203,10 @@ class FieldUse:
         # A name that a query does not qualify may be meant for any of its inputs.
         bare = {path[0] for path in _column_paths(planned)}
         of_one = {name.lower() for name in own.used} - bare if own else set()
+        used = fields_in(*planned.preconditions).union(flow.used if flow else (), _asked_by_code(config))
         return {
             name: _Read(stage, input_ if name.lower() in of_one else "", name)
-            for name in sorted(fields_in(*planned.preconditions).union(flow.used if flow else ()))
+            for name in sorted(used)
             if name.lower() not in METADATA
         }
 
@@ -259,6 +266,13 @@ class FieldUse:
         for name, edition in self._editions.items():
             if known := stored["inputs"].get(edition + name):
                 self._inputs[name] = _Input(known[0], set(known[1]), known[2])
+
+
+def _asked_by_code(config: StageConfig) -> frozenset[str]:
+    """Where `reads` names the fields, the stage's flow has them."""
+    if isinstance(config, BaseCodeConfig) and config.input_fields() is None:
+        return config.outline().asks_for
+    return frozenset()
 
 
 def _input_flow(stage: PlannedStage, config: StageConfig, input_: str) -> ColumnFlow | None:

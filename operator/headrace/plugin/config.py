@@ -156,6 +156,8 @@ class ColumnFlow:
     covers: Sequence[Cover] = ()
     # Masked fields that are hashed without a key, so that a guessed value can be confirmed.
     hashed: frozenset[str] = frozenset()
+    # For assigned fields without a formula, the options that decide their values.
+    methods: Mapping[str, str] = field(default_factory=dict)
 
     def covers_in(self, table: str | None) -> list[Cover]:
         """Those that apply to the records of a table, or of none."""

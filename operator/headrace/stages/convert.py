@@ -1,5 +1,7 @@
 """The `convert` stage."""
 
+from dataclasses import replace
+
 from pydantic import Field, field_validator
 
 from headrace.plugin.casts import NULL_TYPE, parse_time, strict_cast
@@ -41,7 +43,8 @@ class Convert(StepsConfig):
         return fields
 
     def column_flow(self) -> ColumnFlow:
-        return ColumnFlow.declaring(self.fields)
+        formats = {each.name: each.format for each in self.fields if each.format}
+        return replace(ColumnFlow.declaring(self.fields), methods=formats)
 
     def steps(self, fields: Fields, context: Context) -> list[Step]:
         declares = not context.catalog.is_one_of_many(fields.table)

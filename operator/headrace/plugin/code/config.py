@@ -21,6 +21,8 @@ class Outline:
 
     role: type[Code[Any]]
     methods: frozenset[str]
+    # The fields that its source is seen to ask each record for.
+    asks_for: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, code: type[Code[Any]]) -> Outline:

@@ -3,7 +3,7 @@
 A field's type is declared, or settled by its first value, so it does not depend on where batches end.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from headrace.plugin.code.faults import CODE_FAILED
 from headrace.plugin.errors import StageError
 from headrace.plugin.fields import find_field
 from headrace.plugin.steps import Failure
+from headrace.plugin.suggest import SLIP, did_you_mean
 
 InputTypes = Mapping[str, pa.DataType]
 _MOST_FIELDS = 4000
@@ -40,6 +41,7 @@ class Shaper:
         self._config = config
         # The fields in order, by lane and table. None for one that is declared, or has had no value.
         self.settled: dict[str, dict[str, Settled | None]] = {}
+        self._emitted: set[str] = set()
 
     def shape(self, emitter: Emitter, inputs: InputTypes, table: str = "") -> Shaped:
         failed, lanes = dict(emitter.failed), {}
@@ -66,6 +68,21 @@ class Shaper:
     def is_open(self, lane: str) -> bool:
         return self._config.keeps_undeclared() or not self._config.output_columns(lane)
 
+    def check_spelling(self, lane: str, emitted: Collection[str]) -> None:
+        """A misspelt column would be NULL, and the field that was meant would be dropped."""
+        if self.is_open(lane):
+            return
+        declared = self.declared(lane)
+        self._emitted.update(name for name in declared if find_field(name, emitted))
+        for name in sorted(declared.keys() - self._emitted):
+            dropped = (each for each in emitted if not find_field(each, declared))
+            if hint := did_you_mean(name, dropped, likeness=SLIP):
+                raise StageError(
+                    f"the code emits no field '{name}', which columns names{hint} Correct the name; or, "
+                    "if records may lack it, emit None for it",
+                    reason="UnknownField",
+                )
+
     def misfit(self, name: str, target: values.Target, lane: str) -> Failure:
         advice = "" if name in self.declared(lane) else "; declare its type in columns"
         message = f"the code gave '{name}' a value that {target.name} cannot hold{advice}"
@@ -78,6 +95,7 @@ class Shaper:
         found = dict.fromkeys(name for record in records for name in record if name not in METADATA)
         if not all(isinstance(name, str) for name in found):
             raise StageError("the code emits a field whose name is not a str", reason=CODE_FAILED)
+        self.check_spelling(lane, found)
         spelt = {name: find_field(name, found) or name for name in declared}
         proper = {spelling: name for name, spelling in spelt.items()}
         settled = self.settled.setdefault(f"{lane} {table}", {})

@@ -103,6 +103,7 @@ class EachBatch(RunningCode[BatchTransform[Any]]):
 
     def _as_declared(self, made: Batch, lane: str, failed: list[tuple[Batch, Failure]]) -> Batch:
         declared = self._shaper.declared(lane)
+        self._shaper.check_spelling(lane, made.column_names)
         for name, target in declared.items():
             spelt = find_field(name, made.column_names)
             before = made[spelt] if spelt else pa.nulls(made.num_rows)

@@ -14,18 +14,22 @@ import pyarrow.compute as pc
 
 from headrace.api.plan import MAIN
 from headrace.plugin import sql
-from headrace.plugin.batch import Batch
+from headrace.plugin.batch import Batch, Rejected
 from headrace.plugin.fields import find_field
 from headrace.plugin.processor import BatchProcessor, Output
 from headrace.plugin.snapshots import Snapshot
 from headrace.plugin.steps import Attempt, Failure, Fields, Step
 from headrace.plugin.tables import table_of
-from headrace.plugin.times import END, TIME, microseconds
+from headrace.plugin.times import BEGINNING, END, TIME, microseconds
 from headrace.stages.dedupe.config import DUPLICATES, Dedupe
 from headrace.stages.dedupe.identities import as_text, identities, without_trailing_zeros
 
 _SCHEMA = pa.schema({"key": pa.int64(), "time": pa.int64(), "place": pa.int64()})
 _MOST_CHUNKS = 64
+_LATE = (
+    "the record is late: this stage has forgotten the keys that it may repeat. "
+    "To judge it, remove the Job's output and reset it"
+)
 
 
 class Deduplicator(BatchProcessor):
@@ -37,6 +41,8 @@ class Deduplicator(BatchProcessor):
         self._count = config.count or END
         self._seen = _SCHEMA.empty_table()
         self._passed = 0
+        # A record before this time may repeat a key that is forgotten. A raised lateness lets one come.
+        self._sure_from = BEGINNING
         # The memory for loads, and the load of each table that is in it.
         self._of_loads: Deduplicator | None = None
         self._loads: dict[str, str] = {}
@@ -48,7 +54,14 @@ class Deduplicator(BatchProcessor):
 
     def process(self, batch: Batch) -> Output:
         table = table_of(batch)
-        return (self._memory_for(table.name, table.load) if table and table.load else self)._sift(batch)
+        if table and table.load:
+            return self._memory_for(table.name, table.load)._sift(batch)
+        if self._within and batch.num_rows:
+            is_late = pc.less(batch[TIME].cast(pa.int64()), self._sure_from).fill_null(False)
+            if pc.any(is_late).as_py():
+                lanes = self._sift(batch.filter(pc.invert(is_late))).lanes
+                return Output(lanes, [Rejected(batch.filter(is_late), "Late", _LATE)])
+        return self._sift(batch)
 
     def _memory_for(self, table: str, load: str) -> "Deduplicator":
         """A load replaces its target, so it must not lose the rows that an earlier one had too."""
@@ -140,8 +153,15 @@ class Deduplicator(BatchProcessor):
     def advance(self, watermark: int) -> Iterator[Output]:
         # The end of a run is no reason to forget: the next one may bring a duplicate.
         if self._within and watermark != END:
-            self._forget("time", watermark - self._within)
+            times, below = self._seen["time"], watermark - self._within
+            if (last := pc.max(times.filter(pc.less(times, below))).as_py()) is not None:
+                self._sure_from = max(self._sure_from, last + self._within + 1)
+            self._forget("time", below)
         yield from ()
+
+    def withdraw_watermark(self, beyond: int) -> None:
+        if self._sure_from > beyond:
+            self._sure_from = BEGINNING
 
     def _forget(self, column: str, below: int) -> None:
         if self._seen.num_rows and pc.min(self._seen[column]).as_py() < below:
@@ -150,13 +170,14 @@ class Deduplicator(BatchProcessor):
             self._seen = self._seen.combine_chunks()
 
     def snapshot(self) -> bytes | None:
-        if not self._seen.num_rows:
+        if not self._seen.num_rows and self._sure_from == BEGINNING:
             return None
-        return Snapshot({"passed": self._passed}, {"seen": self._seen}).encode()
+        return Snapshot({"passed": self._passed, "sure": self._sure_from}, {"seen": self._seen}).encode()
 
     def restore(self, snapshot: bytes) -> None:
         stored = Snapshot.decode(snapshot)
         self._seen, self._passed = stored.tables["seen"], stored.facts["passed"]
+        self._sure_from = stored.facts.get("sure", BEGINNING)
 
     def close(self) -> None:
         self._connection.close()

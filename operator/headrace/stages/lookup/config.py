@@ -130,10 +130,12 @@ class Lookup(ProcessorConfig):
 
     def column_flow(self) -> ColumnFlow:
         keys = frozenset(each.field for each in self.matched)
+        matched = sorted((each.field.lower(), each.source.lower()) for each in self.matched)
         return ColumnFlow(
             assigned={each.name: keys for each in self.fields},
             used=keys,
             unpacked=frozenset() if self.fields else keys,
+            methods={each.name: repr((each.source.lower(), each.default, matched)) for each in self.fields},
         )
 
     def dataset_flow(self) -> ColumnFlow:

@@ -47,7 +47,32 @@ def defined_in(code: str) -> Defined:
     for name, function in functions.items():
         if not name.startswith("_") and hasattr(role, name):
             _check_hook(function, list(signature(getattr(role, name)).parameters)[0 if classes else 1 :])
-    return Defined(classes[0][0].name if classes else None, Outline(role, frozenset(functions)))
+    hooks = (functions[name] for name in ("transform", "group_by") if name in role.__abstractmethods__)
+    asks_for = frozenset(name for each in hooks for name in _asked_for(each, 1 if classes else 0))
+    return Defined(classes[0][0].name if classes else None, Outline(role, frozenset(functions), asks_for))
+
+
+def _asked_for(hook: _Function, place: int) -> set[str]:
+    """The names in `record["name"]` and `record.get("name")`, but for those that it sets or tests for."""
+    arguments = [each.arg for each in hook.args.posonlyargs + hook.args.args]
+    record = arguments[place] if place < len(arguments) else None
+    asked, excused = set[str](), set[str]()
+    for node in ast.walk(hook):
+        match node:
+            case ast.Name(id=owner, ctx=ast.Store()) | ast.Attribute(ast.Name(id=owner), "update"):
+                if owner == record:
+                    return set()
+            case ast.Subscript(ast.Name(id=owner), ast.Constant(str(name)), ast.Load()) | ast.Call(
+                ast.Attribute(ast.Name(id=owner), "get"), [ast.Constant(str(name)), *_]
+            ):
+                asked.update([name] if owner == record else ())
+            case (
+                ast.Subscript(_, ast.Constant(str(name)), ast.Store())
+                | ast.Call(ast.Attribute(_, "setdefault"), [ast.Constant(str(name)), *_])
+                | ast.Compare(ast.Constant(str(name)), [ast.In() | ast.NotIn()])
+            ):
+                excused.add(name)
+    return asked - excused
 
 
 def _check_hook(function: _Function, wanted: list[str]) -> None:

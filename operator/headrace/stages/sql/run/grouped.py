@@ -107,6 +107,11 @@ class WindowAggregator(TimedProcessor):
         last_start = latest if self._is_session else latest - (latest - self._window.origin) % self._slide
         return last_start + self._size
 
+    def open_from(self) -> int:
+        if self._is_session or self.reached == times.BEGINNING:
+            return self.reached
+        return self._first_open(self.reached) - self._slide + self._size
+
     def _first_open(self, watermark: int) -> int:
         """The start of the earliest window that ends after a time."""
         closed = watermark - self._size
@@ -142,6 +147,12 @@ class WindowAggregator(TimedProcessor):
         if not (self._partials and records):
             return
         earlier = [self._partials.widenable(panes.table())] if panes else []
+        if earlier and self._partials.has_turned_to_text(earlier[0], records.table()):
+            raise StageError(
+                "its open windows hold a min or max of a field that has become text, which sorts otherwise. "
+                "Change the type back; or remove the Job's output and change its resetToken",
+                reason="OffsetsOrphaned",
+            )
         held = stacked([*earlier, records.table()])
         keys = [
             sql.identifier(found) for each in self._fields if (found := find_field(each, held.column_names))

@@ -58,6 +58,7 @@ class Partial:
     # Its value for one record.
     start: str
     is_count: bool = False
+    operand: str = ""
 
 
 @dataclass
@@ -72,6 +73,14 @@ class Partials:
     def can_add_up(self, operands: Mapping[str, pa.ChunkedArray]) -> bool:
         types = (operands[name].type for name in self.summed if name in operands)
         return not any(pa.types.is_temporal(each) or pa.types.is_interval(each) for each in types)
+
+    def has_turned_to_text(self, earlier: pa.Table, records: pa.Table) -> bool:
+        texts = {each.name for each in records.schema if each.type == pa.string()}
+        return any(
+            each.operand in texts and earlier[name].type not in (pa.string(), pa.null())
+            for name, each in self.columns.items()
+            if each.merge in ("min", "max")
+        )
 
     def folds(self, *, has_earlier: bool) -> Iterator[str]:
         """Select items for a table in which records, which have a PLACE, follow earlier partial results."""
@@ -146,4 +155,4 @@ def _merged(call: Node, partials: Partials) -> str | None:
         partials.summed.add(operand)
     if name in ("avg", "mean"):
         return f"CAST({merge(Partial('sum', value))} / {merge(count)} AS DOUBLE)"
-    return merge(Partial(name, value)) if name in _OWN_MERGE else None
+    return merge(Partial(name, value, operand=operand)) if name in _OWN_MERGE else None

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.plugin import sql
+from headrace.plugin.casts import as_lasting_text
 from headrace.plugin.times import BEGINNING, TIME
 from headrace.plugin.typed_text import DIGITS, SCALE
 
@@ -96,7 +97,8 @@ def stacked(tables: Sequence[pa.Table]) -> pa.Table:
     ]
     floats = {field.name.lower() for each in schemas for field in each if pa.types.is_floating(field.type)}
     tables = [_with_doubles(each, floats) for each in tables]
-    tables = _with_stored_numbers(tables)
+    texts = {field.name.lower() for each in schemas for field in each if field.type == pa.string()}
+    tables = _with_stored_numbers([_with_texts(each, floats & texts) for each in tables])
     try:
         return pa.concat_tables(tables, promote_options="permissive")
     except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError):
@@ -112,6 +114,17 @@ def _with_doubles(table: pa.Table, names: set[str]) -> pa.Table:
     for index, field in enumerate(table.schema):
         if pa.types.is_decimal(field.type) and field.name.lower() in names:
             table = table.set_column(index, field.name, table[index].cast(pa.string()).cast(pa.float64()))
+    return table
+
+
+def _with_texts(table: pa.Table, names: set[str]) -> pa.Table:
+    """A key that was read as the double 1.0 must meet the `1` that comes once its field is text."""
+    for index, field in enumerate(table.schema):
+        if pa.types.is_floating(field.type) and field.name.lower() in names:
+            query = f"SELECT {as_lasting_text('v', 'DOUBLE')} FROM batch"
+            with sql.connect() as connection:
+                texts = sql.query(connection, query, pa.table({"v": table[index]})).column(0)
+            table = table.set_column(index, field.name, texts)
     return table
 
 

@@ -24,11 +24,15 @@ from headrace.stages.sql.syntax import RESERVED
 from headrace.stages.sql.windows import PLACE
 
 NO_RECORDS = pa.schema({TIME: pa.timestamp("us"), PLACE: pa.int64()}).empty_table()
-_LATE = "the record is late: this stage has already emitted its results for that time"
+_START_OVER = "remove the Job's output and reset it"
+_LATE = (
+    "the record is late: this stage has already emitted its results for that time. "
+    f"To count it in them, {_START_OVER}"
+)
 _CLOSED = (
-    "the record is late: the end of an earlier run closed this stage's results for its time. To emit each "
-    "run's results by themselves, set closeAtEnd: true. To keep them open between runs, give the Job a "
-    "schedule and reset it"
+    "the record is late: the end of an earlier run closed this stage's results for its time. To keep them "
+    f"open between runs, give the Job a schedule, then {_START_OVER}. To emit each run's part of them by "
+    "itself, set closeAtEnd: true"
 )
 _HOLDS = (
     "it holds results that the watermark has not closed, and a later run will emit them. "
@@ -61,6 +65,10 @@ class TimedProcessor(BatchProcessor):
     def close_results(self, after: int, latest: int) -> Generator[Batch, None, int]:
         """Yields all that is left, given the latest time held. Returns the time from which it can go on."""
 
+    def open_from(self) -> int:
+        """The earliest time of a record that changes nothing that the watermark has released."""
+        return self.reached
+
     def hold(self, name: str, records: Batch) -> None:
         self.spools[name].append(records)
 
@@ -68,8 +76,9 @@ class TimedProcessor(BatchProcessor):
         return self.process_input(next(iter(self.spools)), batch)
 
     def process_input(self, name: str, batch: Batch) -> Output:
-        # An origin's clock has refused its late records. These come from one that had ended, and went on.
-        in_time, rejected = pc.greater_equal(moments(batch), max(self.reached, self._closed)), []
+        # An origin's clock has refused its late records. These come from one that had ended and went on,
+        # or whose lateness was raised.
+        in_time, rejected = pc.greater_equal(moments(batch), max(self.open_from(), self._closed)), []
         if not pc.all(in_time, min_count=0, skip_nulls=False).as_py():
             in_time = in_time.fill_null(False)
             entered = [
