@@ -17,6 +17,7 @@ from headrace.analysis.issues import Steps, errors_in, issue, path_text
 from headrace.analysis.manifests import Manifest, Manifests, Problem
 from headrace.analysis.output_rules import check_jobs_files
 from headrace.analysis.parameters import ANY_RUN, all_values, check_given
+from headrace.analysis.reread_rules import check_replaced_inputs
 from headrace.analysis.table_rules import TableWriter, first_rival, table_writers
 from headrace.analysis.template_rules import check_pod_template
 from headrace.analysis.topology_rules import check_sla, check_topology
@@ -115,7 +116,16 @@ class _Namespace:
         graphs = {name: graph for name, graph in found.items() if graph}
         specs = self._connections(list(self.entries.get("Connection", {}))) if graphs else {}
         known = {name: config for name, each in specs.items() if (config := resolve_connection(each).model)}
-        for name, each in (*self._shared_tables(graphs, known), *check_jobs_files(namespace, graphs, known)):
+        repeating = {
+            name
+            for name, entry in jobs.items()
+            if isinstance(job := entry.resource, Job) and (job.spec.schedule or job.spec.after)
+        }
+        for name, each in (
+            *self._shared_tables(graphs, known),
+            *check_jobs_files(namespace, graphs, known),
+            *check_replaced_inputs(graphs, repeating, known),
+        ):
             yield jobs[name].place.problem(each)
 
     def _shared_tables(self, graphs: dict[str, Graph], known: Connections) -> Iterator[tuple[str, Issue]]:

@@ -18,7 +18,9 @@ from headrace.analysis.stages import Node
 from headrace.api.plan import Lane
 from headrace.plugin.config import ColumnFlow, DestinationConfig, OriginConfig, ProcessorConfig, fields_in
 from headrace.plugin.hiding import FieldSet, HidingConfig
+from headrace.plugin.metadata import METADATA_FIELDS
 from headrace.plugin.times import TIME
+from headrace.stages.select import Select
 
 _NOTHING = FieldSet()
 _EVERYTHING = ~_NOTHING
@@ -56,6 +58,8 @@ def _hidden_by(node: Node) -> Iterator[tuple[FieldSet, bool]]:
         yield FieldSet.of(flow.masked), True
     elif isinstance(node.config, HidingConfig) and (hidden := node.config.hidden()):
         yield FieldSet.of(each.name for each in hidden), False
+    elif isinstance(node.config, Select) and node.config.keep:
+        yield ~FieldSet.of([*node.config.keep, *METADATA_FIELDS]), False
 
 
 def _described(node: Node, lanes: list[Lane]) -> _Stage:

@@ -46,7 +46,7 @@ def check_later_runs(graph: Graph, job: JobSpec) -> Iterator[Issue]:
     at = ("spec", "schedule" if job.schedule else "after")
     for stage, problem in _only_new(graph, skips_dated=True):
         yield issue("OnlyNewRecords", at, f"stage '{stage}': in each later run, {problem}")
-    coverage = _coverage(graph)
+    coverage = coverage_of(graph)
     for stage in coverage.appending_unasked():
         if (origins := coverage.repeating_origins(stage)) and not is_dated(graph.nodes[stage]):
             problem = repeat_problem(f"all records of '{origins[0]}'", may_replace=coverage.is_whole(stage))
@@ -54,7 +54,7 @@ def check_later_runs(graph: Graph, job: JobSpec) -> Iterator[Issue]:
 
 
 def _only_new(graph: Graph, *, skips_dated: bool = False) -> Iterator[tuple[str, str]]:
-    coverage = _coverage(graph)
+    coverage = coverage_of(graph)
     # Once for an origin says all: it has one remedy.
     told: set[str] = set()
     for stage in (*coverage.summing(), *coverage.replacing()):
@@ -65,7 +65,7 @@ def _only_new(graph: Graph, *, skips_dated: bool = False) -> Iterator[tuple[str,
                 yield stage, coverage.only_new_problem(stage, name)
 
 
-def _coverage(graph: Graph) -> Coverage:
+def coverage_of(graph: Graph) -> Coverage:
     actions = graph.actions()
     configs = {name: node.config for name, node in graph.nodes.items() if node.config and name not in actions}
     return Coverage(configs, graph.inputs)

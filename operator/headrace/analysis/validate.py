@@ -16,6 +16,7 @@ from headrace.analysis.lane_rules import check_lanes
 from headrace.analysis.output_rules import check_replaced_files
 from headrace.analysis.parameters import ANY_RUN, all_values, check_declarations
 from headrace.analysis.ports import check_ports
+from headrace.analysis.reread_rules import check_own_files
 from headrace.analysis.run_rules import check_whole_runs
 from headrace.analysis.state_rules import check_named_inputs, check_times
 from headrace.analysis.table_rules import check_table_writers
@@ -54,6 +55,7 @@ def check_graph(graph: Graph) -> Iterator[Issue]:
     yield from check_events(graph)
     yield from check_fixed_names(graph)
     yield from check_replaced_files(graph)
+    yield from check_own_files(graph)
 
 
 def validate_connection(spec: ConnectionSpec) -> list[Issue]:

@@ -56,15 +56,26 @@ class Coverage:
         """Those whose records reach a destination again in each run."""
         origins = self._origins(self.above(destination, _is_data))
         # Behind an origin that merely keeps no offsets, a stage such as dedupe remembers earlier runs.
-        unchecked = self.above(
-            destination, lambda lane: lane.carries_data and not self._remembers(lane.stage)
-        )
+        unchecked = self.direct_origins(destination)
         return [
             name
             for name, each in origins.items()
             if each.reads_everything()
             or (each.delivers_everything() and name in unchecked and not each.states_read())
         ]
+
+    def direct_origins(self, destination: str) -> dict[str, OriginConfig]:
+        """Those whose records reach a destination without passing a stage that remembers earlier runs."""
+        return self._origins(
+            self.above(destination, lambda lane: lane.carries_data and not self._remembers(lane.stage))
+        )
+
+    def is_delivered_whole(self, origin: str) -> bool:
+        """Whether what is new in an origin is said to be complete, and only ever replaces output as it is."""
+        config, below = self.configs[origin], self.destinations(origin)
+        is_summed = any(origin in self.origins(name) for name in self.summing())
+        is_stated = isinstance(config, OriginConfig) and config.states_read()
+        return is_stated and not is_summed and bool(below) and below.keys() <= {*self.replacing()}
 
     def above(self, stage: str, follows: Callable[[Lane], bool]) -> set[str]:
         found = {stage}
@@ -97,6 +108,13 @@ class Coverage:
 def repeat_problem(what: str, *, may_replace: bool = True) -> str:
     replace = "To keep only the latest copy, set mode: Replace. " if may_replace else ""
     return f"it would append {what} a second time. {replace}To keep every copy, state mode: Append"
+
+
+def redelivery_problem(what: str, origin: str) -> str:
+    return (
+        f"it would append {what} a second time. To keep only the latest copy, set mode: Replace, with "
+        f"read: All on '{origin}'. To keep every copy, state mode: Append"
+    )
 
 
 def _is_data(lane: Lane) -> bool:

@@ -53,12 +53,22 @@ class Csv(Decoder):
             raise UnreadableError("the header has none of the columns; check header, skipRows and delimiter")
         if len(self._names) > MOST_FIELDS and not config.columns:
             raise UnreadableError(f"the header has over {MOST_FIELDS} fields; name those to read in columns")
+        # A mask stops such a file by a rule of its own.
+        if config.header and not self._reading.covered and self._is_row_of_values():
+            raise UnreadableError(
+                "its first row has a number, and none of the names that earlier files have; give it a header"
+            )
         for name in missing:
             warn(f"a file has no column '{name}', so it is NULL{did_you_mean(name, self._names)}")
         if lines := self._layout.title_lines:
             warn(f"took the first {lines} line(s) of a file for a title; skipRows says where the header is")
         if self._layout.decimal and not config.decimal_separator:
             warn("read the commas in a file's numbers as decimal marks; decimalSeparator says what they are")
+
+    def _is_row_of_values(self) -> bool:
+        known = self._reading.kinds
+        is_alien = len(known) >= len(self._names) and known.keys().isdisjoint(self._names)
+        return is_alien and any(name.replace(".", "", 1).isdigit() for name in self._names)
 
     def _in_utf8(self, data: bytes) -> bytes:
         if self._reading.config.encoding or not is_windows_1252(data):

@@ -4,6 +4,7 @@ import base64
 import time
 import zlib
 from collections.abc import Generator, Iterator, Sequence
+from contextlib import suppress
 from itertools import accumulate
 
 import pyarrow as pa
@@ -19,7 +20,7 @@ from headrace.stages.decoding import kinds
 from headrace.stages.files import paths
 from headrace.stages.files.config import FilesRead
 from headrace.stages.files.read.decoding import Reading
-from headrace.stages.files.read.files import Block, InputFile
+from headrace.stages.files.read.files import UNREADABLE, Block, InputFile
 from headrace.stages.files.read.offsets import UNPROVED, Entry, Offsets
 from headrace.stages.files.read.shaping import conversion, shaped
 from headrace.stages.files.read.source import Source
@@ -74,7 +75,7 @@ class FilesOrigin(Origin):
         if self._config.follow:
             yield from self._follow(tracker)
             return
-        selected = self._source.selected(None)
+        selected = self._source.selected(self._following_since)
         if not selected:
             self._context.warn(problem := f"no file matches '{self._config.path}'")
             if not (self._config.allow_no_files or self._source.is_empty_folder()):
@@ -87,7 +88,29 @@ class FilesOrigin(Origin):
                 f"'{paths.printable(unwritten.path)}' has no bytes, which no file of its format has. "
                 "If it stands for no records, set allowNoFiles: true"
             )
-        yield from self._read_all(tracker.plan(selected))
+        known = {entry.path for entry in self._offsets}
+        tasks = tracker.plan(selected)
+        if self.gives_whole_deliveries:
+            tasks = [self._whole(task) if task.file.path in known else task for task in tasks]
+        elif repeating := next(filter(self._repeats_records, tasks), None):
+            self.repeated = f"records of the rewritten file '{self._named(repeating.file)}'"
+        yield from self._read_all(tasks)
+
+    def _named(self, file: StoredFile) -> str:
+        """A folder's name may hold a value that a mask covers."""
+        return paths.printable(file.path.rpartition("/")[2])
+
+    def _whole(self, task: Task) -> Task:
+        if task.entry is None or not 0 <= task.entry.size < task.file.size:
+            return task
+        self._offsets.swap(task.entry, None)
+        return Task(task.file, task.key)
+
+    def _repeats_records(self, task: Task) -> bool:
+        if task.is_rewrite and self._source.can_rotate(task.file.path):
+            with suppress(FileNotFoundError, RewrittenError), self._source.open(task.file) as (_, opened):
+                return opened.begins_with_record()
+        return False
 
     def _follow(self, tracker: Tracker) -> Iterator[Emission]:
         on_disk = self._source.storage.files_can_grow
@@ -148,6 +171,8 @@ class FilesOrigin(Origin):
         self._events += [] if entry else [Event("new-file", paths.printable(file.path))]
         turn_ends = time.monotonic() + _TURN_SECONDS
         for block in opened.blocks(begun, final=self._is_final(file)):
+            if block.is_last and any(each.code == UNREADABLE for each in block.unparsed):
+                self.missing = f"'{self._named(file)}' cannot be read. Mend that file, or remove it"
             for after, records, unparsed in self._slices(block, file, skip):
                 if block.is_last:
                     after = finished(after, is_refused=True)
@@ -220,6 +245,7 @@ class FilesOrigin(Origin):
                 self._offsets.swap(entry, None)
         if "parquet" in memory:
             self._reading.parquet = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(memory["parquet"])))
-        if self._config.follow:
+        # With `read` stated, a run is to get all that the path names, or one delivery, and no file beside it.
+        if self._config.follow or (self._source.storage.files_can_grow and not self._config.states_read()):
             # File times lag the clock by a tick.
             self._following_since = memory.get("followingSince", round(time.time() - 0.02, 3))

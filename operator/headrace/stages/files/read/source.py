@@ -1,10 +1,11 @@
 """The files that a path selects, and the way into each."""
 
+import gzip
 import posixpath
 import re
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import BinaryIO
 
 from headrace.plugin.errors import StageError
@@ -18,6 +19,7 @@ from headrace.stages.files.read.text_file import TextFile
 from headrace.stages.files.storage import Storage, StoredFile
 
 _ROTATION_SUFFIX = re.compile(r"[-.][-_0-9]+(\.gz)?$")
+_COMPARED_BYTES = 64 << 10
 
 
 class Source:
@@ -32,7 +34,30 @@ class Source:
         """What the path selects, and what rotation has made of those files since that time."""
         after = self._config.modified_after
         files = (file for file in self._listed(rotated_since) if self._is_matched(file.path, rotated_since))
-        return [file for file in files if after is None or file.modified > after.timestamp()]
+        chosen = [file for file in files if after is None or file.modified > after.timestamp()]
+        if rotated_since is None or self._config.follow:
+            return chosen
+        return [file for file in chosen if not self._is_stray(file)]
+
+    def _is_stray(self, file: StoredFile) -> bool:
+        """Whether it only has the name of a rotation, as a backup of a file that is still there has."""
+        live = _ROTATION_SUFFIX.sub("", file.path)
+        if live == file.path or self.selects(file.path):
+            return False
+        if not self.can_rotate(file.path):
+            return True
+        with (
+            explained("read", paths.printable(file.path)),
+            suppress(FileNotFoundError, EOFError, gzip.BadGzipFile, zlib.error),
+            self.storage.open(live) as original,
+            self.storage.open(file.path) as stored,
+        ):
+            copy = gzip.GzipFile(fileobj=stored) if file.path.endswith(".gz") else stored
+            while data := copy.read(_COMPARED_BYTES):
+                if data != original.read(len(data)):
+                    return False
+            return True
+        return False
 
     def is_empty_folder(self) -> bool:
         """The top of a volume does not count: it is empty too while nothing is mounted there."""
@@ -46,14 +71,18 @@ class Source:
         folder, pattern = self._selection.folder, self._selection.pattern
         if self.storage.is_folder(self._path):
             return [file for file in self.storage.list(self._path) if self._has_format(file)]
+        literal = []
         if pattern is None or not paths.has_wildcard(self._path):
-            if rotated_since is None:
-                return self._literal()
+            if rotated_since is None or not self._config.follow:
+                literal = self._literal()
+            if rotated_since is None or not (self._config.follow or self.can_rotate(self._path)):
+                return literal
             folder, pattern = posixpath.split(self._path)
         depth = None if "**" in pattern else pattern.count("/")
         files = self.storage.list(folder, depth=depth, hidden=any(map(paths.is_hidden, pattern.split("/"))))
         chosen = [file for file in files if _is_chosen(file, folder, pattern, rotated_since)]
-        return [file for file in chosen if self._has_format(file)]
+        named = {file.path for file in literal}
+        return [*literal, *(file for file in chosen if file.path not in named and self._has_format(file))]
 
     def partition_values(self, path: str) -> dict[str, str | None]:
         return partitions.values_in(paths.printable(paths.relative(path, self._selection.folder)))

@@ -6,6 +6,7 @@ to return. A file that no entry claims is new.
 A file's bucket follows from its first line, so rotation never hands it to another instance.
 """
 
+import math
 import posixpath
 import re
 import time
@@ -40,6 +41,8 @@ class Task:
     file: StoredFile
     key: int
     entry: Entry | None = None
+    # Whether it has taken the place of a file with the same key, which was read and is gone.
+    is_rewrite: bool = False
 
     @property
     def version(self) -> str:
@@ -85,8 +88,11 @@ class Tracker:
                 placed[moved.path] = self._settle(entry, moved, present[moved.path], listed)
             else:
                 lost.append(entry)
+        gone = {(entry.path, entry.key) for entry in lost if entry.offset}
         new = [
-            Task(file, key) for file, key in own.items() if file.path in listed and file.path not in placed
+            Task(file, key, is_rewrite=(file.path, key) in gone)
+            for file, key in own.items()
+            if file.path in listed and file.path not in placed
         ]
         # A volume that shows no file at all may not be mounted yet.
         if selected:
@@ -103,7 +109,8 @@ class Tracker:
 
     def _order(self, task: Task) -> tuple[bool, float, str]:
         is_within = bool(task.entry and task.entry.within)
-        return not is_within, task.file.modified if self._follow else 0, task.file.path
+        is_by_time = self._follow or not self._source.selects(task.file.path)
+        return not is_within, task.file.modified if is_by_time else math.inf, task.file.path
 
     def _keep_in_place(self, listed: Mapping[str, StoredFile]) -> tuple[dict[str, Task], list[Entry]]:
         placed: dict[str, Task] = {}

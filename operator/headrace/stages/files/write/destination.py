@@ -114,6 +114,8 @@ class FilesDestination(Destination):
                     self._start(_Place(folder), pa.schema(fields))
         for place in list(self._open):
             self._finish(place)
+        if self._config.mode == "ReplacePartitions" and self._staged:
+            self._replacing.require_one_layout(self._storage.list(self._folder))
         remove = [] if self._config.mode == "Append" else list(self._replacing.removals(self._replaced()))
         if not self._staged and not remove:
             return None

@@ -36,6 +36,20 @@ class Replacing:
                 self._require_unclaimed(path, author)
                 yield path, None
 
+    def require_one_layout(self, files: Iterable[StoredFile]) -> None:
+        """Files from before an edit of `partitionBy` are in no partition that a run replaces."""
+        for file in files:
+            path = paths.relative(file.path, self._config.folder())
+            author, folders = author_of(path), path.split("/")[self._config.per_table : -1]
+            is_own = author is not None and author.tag == self._tag
+            if is_own and all("=" in each for each in folders) and not self._is_laid_out(path):
+                message = (
+                    f"'{self._config.path}' holds files that this stage wrote with another partitionBy, and "
+                    "their records would stay beside the new ones. Give it a new path, or run it once with "
+                    "mode: Replace and read: All"
+                )
+                raise StageError(message, reason="PartitionsChanged")
+
     def is_data(self, path: str) -> bool:
         """Whether the file would be removed, or stop the run."""
         if author := author_of(path):
