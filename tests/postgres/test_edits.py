@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.plan.builders import compute, mask, rename, stage
+from tests.plan.builders import compute, mask, rename, stage, where
 
 pytestmark = pytest.mark.server("postgres")
 METHODS = {
@@ -85,7 +85,9 @@ def test_nothing_stalls_where_no_old_value_stays(shop):
     assert not CLEAR.search(everything(shop))
     shop.wire(reading("Incremental"), *HIDING, compute(twice="n * 2")).run()
     shop.source.run("ALTER TABLE people ADD email text")
-    shop.wire(reading("Incremental"), *HIDING, mask("email", table="public.people")).run()
+    shop.wire(
+        reading("Incremental"), *HIDING, compute(twice="n * 2"), mask("email", table="public.people")
+    ).run()
 
 
 def test_appended_rows_stay_with_a_warning(shop):
@@ -159,3 +161,119 @@ def test_a_late_mask_is_settled_once_whichever_instance_wrote_the_table(shop, in
     shop.run(instances=instances, reset=True)
     assert not CLEAR.search(everything(shop))
     assert shop.run(instances=instances) == 0
+
+
+EDITS = {
+    "filter": ([where("n > 1")], [where("n < 2")], "SELECT id, n FROM people WHERE n < 2"),
+    "table": ([where("_hr_table = 'public.items'")], [], "SELECT id, n FROM people"),
+    "formula": ([compute(n="n * 2")], [compute(n="n * 3")], "SELECT id, n * 3 FROM people"),
+    "key": ([], [compute(id="id + 1000")], "SELECT id + 1000, n FROM people"),
+    "renamed": ([rename("n", "m")], [], "SELECT id, n FROM people"),
+    "kept": ([stage("select", keep=["id"])], [stage("select", keep=["id", "n"])], "SELECT id, n FROM people"),
+    "unmasked": ([mask("n", "Number")], [], "SELECT id, n FROM people"),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_an_edit_above_a_log_based_replica_copies_it_again_once(shop, edit):
+    before, after, query = EDITS[edit]
+    shop.wire(reading(), *before).run()
+    shop.wire(reading(), *after).run()
+    assert sorted(shop.target.rows("SELECT id, n FROM people")) == sorted(shop.source.rows(query))
+    assert shop.run() == 0
+
+
+@pytest.mark.parametrize("way", ["resetTables", "resetToken", "discardOffsets"])
+@pytest.mark.parametrize(("method", "write"), [("Incremental", {}), ("LogBased", {"deletes": "Soft"})])
+def test_an_edit_stalls_where_a_new_load_would_take_away_deleted_rows(shop, method, write, way):
+    shop.wire(reading(method), where("n > 1"), write=write).run()
+    report = shop.wire(reading(method), where("n < 2"), write=write).failure()
+    assert (report.reason, "--table public.people`" in report.message) == ("ResyncNeeded", True)
+    if way == "resetTables":
+        shop.rig.job[way] = {"public.people": "1", "public.items": "1"}
+    elif way == "discardOffsets":
+        shop.rig.job[way] = [token(report)]
+    shop.run(reset=way == "resetToken")
+    assert shop.target.rows("SELECT id FROM people") == [(2 if way == "discardOffsets" else 1,)]
+    assert shop.run() == 0
+
+
+def test_an_edit_above_a_replica_does_not_repeat_a_history_beside_it(shop):
+    history = stage(
+        "postgres.write", connection="target", schema="log", mode="Append", includeMetadata=["_hr_op"]
+    )
+    for condition in ("n > 1", "n < 2"):
+        shop.wire(reading(), where(condition))
+        shop.rig.pipeline["stages"].append(history | {"name": "history", "inputs": ["in"]})
+        if condition == "n > 1":
+            shop.run()
+    assert shop.failure().reason == "ResyncNeeded"
+
+
+@pytest.mark.parametrize("method", ["LogBased", "Incremental"])
+def test_a_replica_that_someone_emptied_is_not_gone_on_with(shop, method):
+    shop.wire(reading(method)).run()
+    shop.target.run("TRUNCATE people")
+    report = shop.failure()
+    assert (report.reason, "job --table public.people`" in report.message) == ("TargetMissing", True)
+    shop.rig.job["resetTables"] = {"public.people": "1"}
+    shop.run()
+    assert shop.is_equal("people")
+
+
+@pytest.mark.parametrize("statement", ["TRUNCATE people", "DELETE FROM people"])
+def test_a_replica_that_its_source_emptied_goes_on(shop, statement):
+    shop.wire(reading()).run()
+    shop.source.run(statement)
+    shop.run()
+    shop.source.run("INSERT INTO people VALUES (3, 3, '', 3)")
+    assert shop.run() == 1
+
+
+def test_a_replica_that_was_left_out_of_a_run_must_be_loaded_anew(shop):
+    second = stage("postgres.write", connection="target", schema="other") | {"name": "b", "inputs": ["in"]}
+    shop.wire(reading()).rig.pipeline["stages"].append(second)
+    shop.run()
+    shop.source.run("DELETE FROM people WHERE id = 1")
+    shop.wire(reading()).run()
+    shop.rig.pipeline["stages"].append(second)
+    assert shop.failure().reason == "TargetMissing"
+    shop.run(reset=True)
+    assert everything(shop, "other.people") == everything(shop)
+
+
+REFILLS = [
+    "TRUNCATE people; INSERT INTO people VALUES (7, 7, '', 1)",
+    "CREATE TABLE next (LIKE people INCLUDING ALL); INSERT INTO next VALUES (7, 7, '', 1);"
+    "DROP TABLE people; ALTER TABLE next RENAME TO people",
+]
+
+
+@pytest.mark.parametrize("statement", REFILLS)
+def test_a_refilled_incremental_table_is_upserted_again(shop, statement):
+    shop.wire(reading("Incremental")).run()
+    shop.source.run(statement)
+    shop.run()
+    assert shop.target.rows("SELECT id FROM people ORDER BY id") == [(1,), (2,), (7,)]
+    assert shop.run() == 0
+
+
+@pytest.mark.parametrize("statement", REFILLS)
+def test_a_refilled_incremental_table_stalls_an_append_and_a_vacuum_does_not(shop, statement):
+    shop.wire(reading("Incremental"), write={"mode": "Append"}).run()
+    shop.source.run("VACUUM FULL people")
+    assert shop.run() == 0
+    shop.source.run(statement)
+    assert shop.failure().reason == "ResyncNeeded"
+
+
+@pytest.mark.parametrize("type_", ["timestamptz", "timestamp", "date"])
+def test_a_row_that_is_dated_in_the_future_hides_no_later_row(pair, type_):
+    pair.source.run(
+        f"CREATE TABLE t (id int, at {type_}); INSERT INTO t VALUES (1, now()), (2, '2999-01-01')"
+    )
+    pair.wire({"tables": [{"name": "public.t"}], "replicationKey": "at"}).run()
+    for id_ in (3, 4):
+        pair.source.run(f"INSERT INTO t VALUES ({id_}, now())")
+        assert pair.run() == 1
+    assert pair.is_equal("t")

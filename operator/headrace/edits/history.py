@@ -41,6 +41,8 @@ class Written(Model):
     is_assumed: bool = False
     # Someone takes the output away as it comes.
     is_swept: bool = False
+    # The last record left a row, so the target is empty only if someone else has emptied it.
+    has_rows: bool = False
 
 
 # By destination and source table. Records of no table are under "".
@@ -189,13 +191,56 @@ class History:
 
     @cached_property
     def stale_replicas(self) -> dict[str, dict[str | None, set[str]]]:
-        """By destination and table, the columns that the plan hides and a replica still has."""
+        """By destination, the tables that wait to be loaded anew, and what is newly hidden in each."""
         found = self._hidden_in("Replica")
+        for stage, table in self._outdated:
+            if table not in self.renewals:
+                found.setdefault(stage, {}).setdefault(table, set())
         return {
             stage: each
             for stage, each in found.items()
             if self._token(stage) not in self.plan.discard_offsets
         }
+
+    @cached_property
+    def renewals(self) -> dict[str, str]:
+        """A token for each table that an edit has outdated, and that can be copied again unasked."""
+        if not (self.latest and self._outdated):
+            return {}
+        from headrace.edits.outdated import can_copy_again
+
+        token = f"edit-{digest([self.latest.epoch, _wiring(self.plan)])[-8:]}"
+        return {table: token for _, table in self._outdated if can_copy_again(self.outline, table)}
+
+    @cached_property
+    def _outdated(self) -> list[tuple[str, str]]:
+        """Each as a destination and a table, unless the Job has consented to leave it so."""
+        if self.latest is None or self._is_current(self.latest):
+            return []
+        from headrace.edits.outdated import is_outdated
+
+        before = self._outline_of(self.latest)
+        written = [(name, each) for own in self.tables.values() for name, each in own.items() if name]
+        # An edit may let through a table of which nothing was written.
+        origins = {name: each for name, each in before.items() if each.is_origin}
+        named = {
+            each for each in tables_told_apart(origins) if each and "." in each and not set(each) & set("*?")
+        }
+        tables = (named | dict(written).keys()) - {name for name, each in written if not each.has_keys}
+        return [
+            (heir, table)
+            for heir, writer in self._predecessors(self.latest).items()
+            if self._token(heir) not in self.plan.discard_offsets
+            for table in sorted(tables)
+            if is_outdated(
+                before,
+                writer,
+                self.outline,
+                heir,
+                table,
+                self.tables.get(heir, {}).get(table, Written()).columns,
+            )
+        ]
 
     def reload_stall(self, stage: str, stale: dict[str | None, set[str]]) -> Stall:
         return reload_stall(self.plan.job, stage, stale, self._token(stage))

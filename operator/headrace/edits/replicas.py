@@ -66,7 +66,8 @@ def described(columns: set[str]) -> str:
 
 
 def reload_stall(job: str, stage: str, stale: dict[str | None, set[str]], token: str) -> Stall:
-    what, tables = described(set().union(*stale.values())), sorted(filter(None, stale))
+    """`stale` has each table's newly hidden columns. A table with none is out of date in another way."""
+    hidden, tables = set[str]().union(*stale.values()), sorted(filter(None, stale))
     if None in stale:
         place, remedy = "its table", "drop it and change the Job's resetToken"
     else:
@@ -78,9 +79,14 @@ def reload_stall(job: str, stage: str, stale: dict[str | None, set[str]], token:
         remedy = (
             command if len(options) < 200 and not set(options) & set("*?") else "change the Job's resetToken"
         )
+    if hidden:
+        cause = f"has written {described(hidden)} that the pipeline now hides, and {place} keeps them"
+        otherwise = "If you have removed them yourself"
+    else:
+        cause = f"would apply the edit only to rows that change, and {place} would keep the rest as they are"
+        otherwise = "To leave the earlier rows as they are"
     message = (
-        f"'{stage}' has written {what} that the pipeline now hides, and {place} keeps them. "
-        f"To load it anew, which replaces its rows, {remedy}. "
-        f"If you have removed them yourself, add '{token}' to the Job's discardOffsets"
+        f"'{stage}' {cause}. To load it anew, which replaces its rows, {remedy}. "
+        f"{otherwise}, add '{token}' to the Job's discardOffsets"
     )
     return Stall(stage, RESYNC_NEEDED, message, token)

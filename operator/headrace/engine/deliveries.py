@@ -36,9 +36,8 @@ class Deliveries:
         self._is_unrecorded = has_output and history.latest is None
         # A reset of all offsets replaces no table by itself, so a stale one gets a token of its own.
         stale = (table for each in history.stale_replicas.values() for table in each if table)
-        self._tokens = history.new_table_resets | dict.fromkeys(
-            stale if history.is_reset else (), site.feeds.reset_token
-        )
+        of_reset = dict.fromkeys(stale if history.is_reset else (), site.feeds.reset_token)
+        self._tokens = history.renewals | history.new_table_resets | of_reset
 
     @property
     def reset_tables(self) -> dict[str, str]:
@@ -92,6 +91,8 @@ class Deliveries:
             names = sorted(each for each in {*columns, *(known.columns or ())} if not each.startswith("_hr_"))
             place = self._place(outlet.stage.name, table)
             own[table] = known.but(columns=names, has_keys=has_keys, place=place, is_assumed=False)
+        for table in own.keys() & outlet.leaves_rows.keys():
+            own[table] = own[table].but(has_rows=outlet.leaves_rows[table])
 
     def _announced(self, stage: str) -> frozenset[str]:
         origins = self._site.feeds.origins[stage]
@@ -105,11 +106,22 @@ class Deliveries:
         is_new_job = last is not None and last.job_uid not in (None, self._grant.job_uid)
         own, missing = self._own(stage.name), set()
         is_incomplete = earlier is None
-        for table, written, kind in self._lacking(
-            outlet, own if earlier else dict(self._of_siblings(stage.name))
-        ):
+        tables = own if earlier else dict(self._of_siblings(stage.name))
+        if earlier is None:
+            # Whatever a new replica's table holds, it lacks the changes that the others were given.
+            outline, keyed = self._history.outline, (name for name, each in tables.items() if each.has_keys)
+            replicas = (
+                name for name in keyed if keeping(outline, stage.name, name, has_keys=True) == "Replica"
+            )
+            missing = {name for name in replicas if not (tables[name].is_assumed or self._is_coming(name))}
+        for table, written, kind in self._lacking(outlet, tables):
             is_moved = written.place != self._place(stage.name, table)
-            if kind == "Gone" or (kind == "Replica" and is_moved) or (is_new_job and not is_moved):
+            is_emptied = written.has_keys and written.has_rows
+            if (
+                kind == "Gone"
+                or (kind == "Replica" and (is_moved or is_emptied))
+                or (is_new_job and not is_moved)
+            ):
                 missing.add(table)
             elif is_moved:
                 is_incomplete = True
@@ -131,7 +143,7 @@ class Deliveries:
         for table, written in tables.items():
             kind = keeping(self._history.outline, name, table or None, has_keys=written.has_keys)
             place = self._place(name, table)
-            is_coming = self._history.reloads(table) or (table and kind == "Replaced")
+            is_coming = self._is_coming(table) or (table and kind == "Replaced")
             if written.is_assumed or is_coming or (written.is_swept and written.place == place):
                 continue
             if place not in seen:
@@ -139,6 +151,9 @@ class Deliveries:
             if seen[place] in ("Gone", "Empty"):
                 found.append((table, written, "Gone" if (kind, seen[place]) == ("Replica", "Gone") else kind))
         return found
+
+    def _is_coming(self, table: str) -> bool:
+        return self._history.reloads(table) or table in self._history.renewals
 
     def _place(self, stage: str, table: str) -> str:
         if (stage, table) not in self._places:
@@ -173,9 +188,9 @@ class Deliveries:
         options = "" if "" in missing or len(options) > 300 else options
         what = "what the Job has read" if "" in missing else f"the rows of {quoted(missing)}"
         raise StageError(
-            f"the Job would go on from its offsets, but the target of '{stage}' is gone or empty, and lacks "
-            f"{what}. To read that again, run `headrace reset {plan.job}{options}`, or change the Job's "
-            f"{'resetTables' if options else 'resetToken'}. To go on with only what is new, "
+            f"the Job would go on from its offsets, but the target of '{stage}' is new, gone or empty, "
+            f"and lacks {what}. To read that again, run `headrace reset {plan.job}{options}`, or change the "
+            f"Job's {'resetTables' if options else 'resetToken'}. To go on with only what is new, "
             f"add '{token}' to its discardOffsets",
             reason="TargetMissing",
         )

@@ -12,6 +12,7 @@ from headrace.plugin.batch import Batch, Rejected
 from headrace.plugin.destination import Destination
 from headrace.plugin.errors import blaming
 from headrace.plugin.events import Event
+from headrace.plugin.metadata import OP
 from headrace.plugin.tables import TableInfo, table_of
 
 T = TypeVar("T")
@@ -34,6 +35,8 @@ class Outlet:
         self.has_uncommitted = False
         # Told the table of each batch of data that it is given.
         self.on_write: Callable[[TableInfo | None], None] = lambda _: None
+        # By source table, whether its latest record was written as a row. Kept by the destination's thread.
+        self.leaves_rows: dict[str, bool] = {}
         self._thread = ThreadPoolExecutor(1, thread_name_prefix=stage.name)
         self._writes: deque[Future[Written]] = deque()
         self._given: dict[str, tuple[bool, set[str]]] = {}
@@ -59,6 +62,8 @@ class Outlet:
     def _write(self, batch: Batch, from_errors: bool) -> Written:
         rejected = self.destination.write(batch)
         refused = sum(each.records.num_rows for each in rejected)
+        if (table := table_of(batch)) and not from_errors and (batch.num_rows or table.load):
+            self.leaves_rows[table.name] = not refused and _ends_with_row(batch, table)
         return Written(0 if from_errors else batch.num_rows - refused, rejected)
 
     def written(self, *, wait: bool) -> Iterator[Written]:
@@ -83,6 +88,12 @@ class Outlet:
         closed = self.call(self.destination.close)
         self._thread.shutdown()
         closed.result()
+
+
+def _ends_with_row(batch: Batch, table: TableInfo) -> bool:
+    if table.retracts or not batch.num_rows:
+        return False
+    return OP not in batch.column_names or batch[OP][-1].as_py() in ("insert", "update")
 
 
 def commit_and_tell(destination: Destination, staged: Json) -> Sequence[Event]:

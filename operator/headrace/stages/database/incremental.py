@@ -11,7 +11,7 @@ below each open transaction, unless the database says who wrote a row and so can
 import re
 import time
 from collections.abc import Iterator, Sequence
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -36,6 +36,8 @@ _PATIENCE_SECONDS, _LOOK_AGAIN_SECONDS = 1, 0.05
 _ROOM, _AMPLE_ROOM = 12_000, 1_000_000
 # Also shared: the latest rows that stay in the window where open transactions cannot be seen.
 _ROWS_IN_DOUBT = 8_000
+# How far a key that is being taken can be ahead of this machine's clock, with a time zone and without one.
+_SKEW, _LOCAL_TIME = timedelta(minutes=1), timedelta(hours=14, minutes=1)
 _CLOCK_READING = re.compile(r"\d{4}-\d\d-\d\d.\d\d:\d\d:(?!00(\.0*)?([Z+-]|$))")
 
 
@@ -91,7 +93,23 @@ class IncrementalPass:
             return self._reads_again("its option where has changed", downstream.upserts and can_remove)
         if before.replication_key != now.replication_key:
             return self._reads_again("its replicationKey has changed", downstream.upserts)
-        return self._columns_have_changed(dict(before.columns or self._source.types))
+        return self._columns_have_changed(dict(before.columns or self._source.types)) or self._is_refilled()
+
+    def _is_refilled(self) -> bool:
+        """A table that was truncated or swapped can have new rows below the bookmark."""
+        source, before = self._source, self._before
+        if before.bookmark is None or not source.is_refilled_since(before.storage):
+            return False
+        passed = f"{source.where} AND {source.within(below=before.floor or before.bookmark)}"
+        # Where the database can tell, rows that were only moved, as by VACUUM FULL, do not count.
+        is_unread = source.written_since(before.versions)
+        if self._highest(f"{passed} AND {is_unread or 'TRUE'}") is None:
+            return False
+        if self._downstream.upserts:
+            return True
+        if is_unread or self._highest(source.within(at_least=before.bookmark)) is None:
+            raise self._stall("it was emptied or swapped, and has new rows with lower keys")
+        return False
 
     def _columns_have_changed(self, old: dict[str, str]) -> bool:
         source, upserts = self._source, self._downstream.upserts
@@ -154,7 +172,11 @@ class IncrementalPass:
     def _settled(self) -> str | None:
         """The highest key less the lookback, but never below the floor: rows there are forgotten."""
         source, floor = self._source, self._before.floor
-        if (highest := self._highest(source.within(at_least=floor))) is None:
+        highest = self._highest(source.within(at_least=floor))
+        if highest is not None and (present := _present_if_before(highest)):
+            # A row that is dated in the future says nothing of the keys that are being taken now.
+            highest = self._highest(source.within(at_least=floor, at_most=present))
+        if highest is None:
             return floor
         key = self._text(self._less_lookback(highest))
         if (
@@ -373,3 +395,12 @@ class IncrementalPass:
 
     def _unfinished(self, raw: Batch) -> Iterator[Emission]:
         return (Emission(batch, unfinished=True) for batch in self._records(raw) if batch.num_rows)
+
+
+def _present_if_before(key: pa.Array) -> str | None:
+    """The latest time that can be the present, spelt as a key, if this key is a later one."""
+    if not (types.is_timestamp(key.type) or types.is_date(key.type)):
+        return None
+    has_zone = types.is_timestamp(key.type) and key.type.tz is not None
+    now = pa.array([datetime.now(UTC) + (_SKEW if has_zone else _LOCAL_TIME)]).cast(key.type, safe=False)
+    return str(Renderer().text(now)[0].as_py()) if pc.greater(key, now)[0].as_py() else None

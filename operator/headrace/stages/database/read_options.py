@@ -153,6 +153,10 @@ class DatabaseRead(_Reading, DatabaseStage, OriginConfig):
         entry = self._entry_for(table)
         return bool(entry and entry.method == "FullTable" and (self.reload_interval or not self.follow))
 
+    def method_of(self, table: str) -> str | None:
+        entry = self._entry_for(table)
+        return entry.method if entry else None
+
     def _entry_for(self, table: str | None) -> SourceTable | None:
         """Without the Connection, a name that lacks a schema may be in any."""
         if table is None:

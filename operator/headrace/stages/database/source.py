@@ -105,6 +105,10 @@ class TableSource(ABC):
         """What `rewritten_since` is to be given later."""
         return None
 
+    def is_refilled_since(self, storage: Json) -> bool:
+        """Whether the table may have been emptied or swapped, so that its rows are others."""
+        return False
+
     def rewritten_since(self, storage: Json) -> list[str]:
         """The columns whose values a change of the table's definition may have changed."""
         return []

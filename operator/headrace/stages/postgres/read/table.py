@@ -187,6 +187,10 @@ class Rows(TableSource):
         }
         return {"oid": oid, "files": self._session.value(_FILES, oid, oid), "columns": columns}
 
+    def is_refilled_since(self, storage: Json) -> bool:
+        now = storage and self.storage()
+        return bool(now) and any(now.get(each) != storage.get(each) for each in ("oid", "files"))
+
     def rewritten_since(self, storage: Json) -> list[str]:
         """ALTER ... TYPE ... USING can rewrite every value, and leave the type as it was."""
         now = storage and self.storage()
