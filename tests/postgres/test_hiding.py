@@ -44,3 +44,25 @@ def test_a_pattern_excludes_only_what_one_of_its_tables_has(pair):
     assert "did you mean 'phone'" in pair.wire(read.replace("NAME", "fone")).failure().message
     pair.wire(read.replace("NAME", "phone")).run()
     assert pair.target.rows("SELECT * FROM b") == [(1,)]
+
+
+@pytest.mark.parametrize("method", ["FullTable", "LogBased"])
+@pytest.mark.parametrize("edit", ["mask", "exclude", "name"])
+def test_a_masked_table_under_a_new_name_does_not_come_out_in_clear(pair, method, edit):
+    def wire(masked="public.a", tables="", options=""):
+        masking = f"{{type: mask, config: {{fields: [{{table: '{masked}', name: email, method: Hidden}}]}}}}"
+        return pair.wire(f"{{method: {method}, tables: [{{name: 'public.*'}}{tables}]{options}}}", masking)
+
+    pair.source.run(f"{_TABLES}; CREATE TABLE staff (LIKE a INCLUDING ALL)")
+    wire().run()
+    pair.source.run("INSERT INTO staff VALUES (1, 'open'); CREATE TABLE c (LIKE b INCLUDING ALL)")
+    pair.run()
+    pair.source.run("ALTER TABLE a RENAME TO a_old; CREATE TABLE a (LIKE a_old INCLUDING ALL)")
+    assert [pair.failure().reason for _ in range(2)] == ["MaskMatchesNothing"] * 2
+    assert not pair.target.columns("a_old")
+    if edit == "exclude":
+        wire(options=", excludeTables: [public.a_old]").run()
+        assert not pair.target.columns("a_old")
+    else:
+        (wire("public.a*") if edit == "mask" else wire(tables=", {name: public.a_old}")).run()
+        assert pair.target.rows("SELECT email FROM a_old") == [("hidden" if edit == "mask" else "clear",)]

@@ -69,6 +69,8 @@ class Lookout:
         self._watches = lru_cache(maxsize=256)(self._find_watches)
         # By stage, table and hidden path. Checksums stand for the names, which may themselves be data.
         self._companions: dict[tuple[str, ...], dict[int, None]] = {}
+        # Checksums of the tables that the Job began with, and of later ones that are no masked table's copy.
+        self._tables: set[int] | None = None
         self._matched: set[Target] = set()
         # The targets whose field is known to exist, if only in an origin.
         self._sighted = {each for each in self._paths.targets if self._paths.is_made_above(each)}
@@ -81,7 +83,11 @@ class Lookout:
     def snapshot(self) -> bytes | None:
         companions = [[key, list(each)] for key, each in self._companions.items() if key[0] in self._stages]
         sighted = sorted([each.stage, each.hidden.name] for each in self._sighted)
+        if self._tables is None and any(each.hidden.table for each in self._paths.targets):
+            announced = self._catalog.tables()
+            self._tables = {_checksum((name,)) for name in announced} if announced else None
         stored = {
+            "tables": sorted(self._tables or ()),
             "companions": companions,
             "sighted": sighted,
             "repeats": sorted(self._catalog.repeats.copy()),
@@ -94,6 +100,8 @@ class Lookout:
         for (stage, *rest), companions in stored["companions"]:
             name = stage if stage in self._stages else names.get(stage, stage)
             self._companions[name, *rest] = dict.fromkeys(companions)
+        if any(each.hidden.table for each in self._paths.targets):
+            self._tables = set(stored.get("tables", ())) or None
         self._catalog.repeats.update(stored["repeats"])
         self._sighted.update(
             each for each in self._paths.targets if [each.stage, each.hidden.name] in stored["sighted"]
@@ -129,6 +137,9 @@ class Lookout:
         if not (self._paths.targets and batch.num_rows):
             return batch
         table = info.name if (info := table_of(batch)) else None
+        if table and self._tables is not None and _checksum((table,)) not in self._tables:
+            self._check_new_table(origin, table, batch)
+            self._tables.add(_checksum((table,)))
         schema = batch.schema.remove_metadata()
         for watch in self._watches(origin, table, schema, len(self._catalog.repeats)):
             known = self._companions.setdefault((origin, table or "", *folded(watch.path)), {})
@@ -141,6 +152,27 @@ class Lookout:
                 padded = batch.append_column(watch.path[0], pa.nulls(batch.num_rows))
                 batch = with_absent(padded, absent_in(batch) | {watch.path[0]})
         return batch
+
+    def _check_new_table(self, origin: str, table: str, batch: Batch) -> None:
+        """A masked table that is renamed or copied must not come out in clear through a pattern."""
+        config = config_of(self._stages[origin])
+        if not isinstance(config, OriginConfig) or {table, table.partition(".")[2]} & {*config.table_names()}:
+            return
+        paths = {path for each in batch.schema for path, _ in _walk(each)}
+        present = set(map(_checksum, paths))
+        hidden = self._paths.follow(origin, table, paths, self._catalog.repeats).hidden
+        for (stage, other, *path), companions in self._companions.items():
+            is_alike = companions and {*companions, _checksum(tuple(path))} <= present
+            if stage != origin or other == table or not is_alike or tuple(path) in hidden:
+                continue
+            for target, named in self._paths.follow(origin, other, {tuple(path)}).named.items():
+                if named and not target.hidden.applies_to(table):
+                    raise matches_nothing(
+                        f"the new table {table} has the columns of {other}, but its '{'/'.join(path)}' "
+                        "is not masked",
+                        f"Mask it too, or put it in excludeTables of '{origin}'. If it is harmless, "
+                        "name it in tables there",
+                    ).at(target.stage)
 
     def _find_watches(self, origin: str, table: str | None, schema: pa.Schema, _repeats: int) -> list[_Watch]:
         config = config_of(self._stages[origin])
