@@ -87,7 +87,8 @@ def keys_to_match(
     told = {*keys} - {TABLE} if info and info.retracts else {*keys}
     if info and info.changelog and told != {*scope, *info.keys}:
         message = f"a delete from {info.name} has only its own key, so {placement} cannot have another"
-        raise StageError(message, reason="NoKey")
+        advice = "Remove keys from this stage"
+        raise StageError(f"{message}. {advice}", reason="NoKey")
     return keys
 
 

@@ -28,6 +28,9 @@ _FILES = """
     SELECT sum(relfilenode::bigint)::bigint FROM pg_class
     WHERE oid = ANY (ARRAY(SELECT relid::oid FROM pg_partition_tree(%s::oid)) || %s::oid)
 """
+_CACHED = """
+    SELECT 1 FROM pg_sequence WHERE seqrelid = to_regclass(pg_get_serial_sequence(%s, %s)) AND seqcache > 1
+"""
 _COLUMN_VERSIONS = "SELECT attname, ARRAY[attnum, xmin::text::bigint] FROM pg_attribute WHERE attrelid = %s"
 
 
@@ -159,7 +162,11 @@ class Rows(TableSource):
     def open_transactions(self) -> set[str]:
         # The rows of these are written elsewhere, or at another time than they appear.
         is_a_copy = self._table and self._table.relation.kind in "mf"
-        return {UNSEEN} if is_a_copy else transactions.open_transactions(self._session)
+        if is_a_copy:
+            return {UNSEEN}
+        # A session keeps the numbers that it has cached for its later transactions.
+        is_cached = self._table and self._session.rows(_CACHED, self._table.relation.quoted, self._key_name)
+        return transactions.open_transactions(self._session) | ({UNSEEN} if is_cached else set())
 
     @property
     def has_versions(self) -> bool:
