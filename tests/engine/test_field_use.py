@@ -120,6 +120,14 @@ def test_sparse_json_and_idle_runs_pass(read, tmp_path):
     assert ids(land(rig, "2.jsonl", {"id": 3, "note": "new"}).run()) == [1, 2, 3]
 
 
+def test_a_sparse_field_that_is_renamed_is_missed_once_that_cannot_be_chance(tmp_path):
+    rig = Rig(tmp_path, pipeline("filter"))
+    land(rig, "1.jsonl", {"id": 1, "status": "paid"}, {"id": 2}).run()
+    land(rig, "2.jsonl", *({"id": number, "state": "paid"} for number in range(3, 23)))
+    rig.arrange(new_run=True)
+    assert (rig.engine().reason, rig.totals.in_) == ("UnknownField", 2)
+
+
 def test_a_continuous_job_fails_at_its_first_checkpoint(tmp_path):
     rig = land(Rig(tmp_path, pipeline("filter", "stauts", follow=True)), "1.csv", {"id": 1, "status": "paid"})
     deadline = threading.Timer(60, (stop := threading.Event()).set)

@@ -89,7 +89,7 @@ def test_a_renamed_origin_never_replays_silently(tmp_path):
     rig.pipeline = copying(numbers(3000), "renamed")
     rig.arrange(new_run=True)
     report = rig.engine()
-    assert (report.reason, report.retryable) == ("OffsetsOrphaned", False)
+    assert (report.reason, report.retryable) == ("OrphanedOffsets", False)
     assert "renamedFrom: in" in report.message
     rig.pipeline = copying(numbers(3000), "renamed", renamedFrom="in")
     rig.run()
@@ -106,7 +106,7 @@ def test_a_new_source_needs_consent_and_that_consent_covers_no_other(tmp_path):
     rig.job = {"discardOffsets": [orphan.token]}
     assert ids(rig.run()) == [1, 2]
     rig.pipeline = copying(files("c"))
-    assert rig.engine().reason == "OffsetsOrphaned"
+    assert rig.engine().reason == "OrphanedOffsets"
 
 
 def in_background(rig, launch, stop):

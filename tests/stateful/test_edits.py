@@ -109,7 +109,7 @@ FREE = {
 
 
 def tokens(report):
-    assert report.reason == "OffsetsOrphaned", report
+    assert report.reason == "OrphanedOffsets", report
     return re.findall(r"add '(it:\S+)'", report.message)
 
 

@@ -261,4 +261,4 @@ def test_the_largest_of_numbers_does_not_go_on_as_that_of_texts(tmp_path):
     trial = deliver(trial_of(tmp_path, windows("max(v)")), a=timed((1, "p", 9), (2, "p", 100)))
     SCRIPTS["a"].append(timed((3, "p", "20"), (60, "p", "x")))
     trial.rig.arrange(new_run=True)
-    assert (trial.engine().reason, trial.rows()) == ("OffsetsOrphaned", [])
+    assert (trial.engine().reason, trial.rows()) == ("OrphanedOffsets", [])

@@ -164,7 +164,7 @@ def test_a_change_that_open_windows_do_not_survive_waits_for_consent(tmp_path):
     trial.engine()
     trial.change(windows(groupBy=["k"]))
     report = trial.engine()
-    assert (report.reason, "holds state for tumble" in report.message) == ("OffsetsOrphaned", True)
+    assert (report.reason, "holds state for tumble" in report.message) == ("OrphanedOffsets", True)
     trial.rig.job = {"discardOffsets": [report.message.split("add '")[1].partition("'")[0]]}
     assert trial.run().values("k", "f0") == [("p", 1)]
 

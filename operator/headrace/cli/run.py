@@ -111,7 +111,7 @@ def _counts(records: "Records") -> str:
 
 def _print(finished: "Finished", *, as_json: bool) -> None:
     report, records = finished.report, finished.records
-    if report.reason == "OffsetsOrphaned":
+    if report.reason == "OrphanedOffsets":
         typer.echo("Here, discardOffsets is --discard-offsets, and resetToken is --reset.", err=True)
     if report.reason in ("ResyncNeeded", "TargetMissing"):
         options = "--reset-table for a table, --reset for all, and --discard-offsets for discardOffsets"

@@ -29,6 +29,7 @@ from headrace.plugin.times import BEGINNING, END, TIME
 # A longer pause between two ticks is the engine's own, and says nothing about the origin.
 _LONGEST_TICK_SECONDS = 1.0
 _QUIET_SECONDS = 2.0
+_MAX_AHEAD = "1d"
 # Hard to believe: this far ahead of the clock, or of the record before.
 _CLOCK_SKEW, _LEAP = times.microseconds("1m"), times.microseconds("366d")
 _TIMESTAMP = pa.timestamp("us")
@@ -43,7 +44,7 @@ class Clock(BatchProcessor):
         self._expression = sql.identifier(config.field) if config.field else config.expr
         self._basis = [source, self._expression]
         self._lateness = times.microseconds(config.lateness)
-        self._max_ahead = times.microseconds(config.max_ahead)
+        self._max_ahead = times.microseconds(config.max_ahead or _MAX_AHEAD)
         self._watermark = BEGINNING
         self._previous: int | None = None
         # By the wall clock: when its last record came, and up to when its silence has moved the watermark.
@@ -104,9 +105,8 @@ class Clock(BatchProcessor):
 
         if (batch := timed.lanes[MAIN]).num_rows:
             early = pc.greater(batch[TIME].cast(pa.int64()), now + self._max_ahead)
-            message = (
-                f"its time is more than {self._config.max_ahead} ahead of the clock (eventTime.maxAhead)"
-            )
+            limit = self._config.max_ahead or _MAX_AHEAD
+            message = f"its time is more than {limit} ahead of the clock (eventTime.maxAhead)"
             batch = without(batch, early, "Early", f"the record is early: {message}")
         if batch.num_rows:
             moments = batch[TIME].cast(pa.int64())

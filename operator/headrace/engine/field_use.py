@@ -4,8 +4,8 @@ Such a field is NULL, so a filter would drop every record and the offsets would 
 leaves out what it has no value for, and tables differ, so only two things count:
 
 - No record has ever had the field. It is misspelt, or has yet to be declared.
-- The input had it and has lost it: a table, a file with a header, or JSON in which every record had it
-  until a new field came in its place.
+- The input had it and has lost it: a table, a file with a header, or JSON in which a new field has come, and
+  so many records in a row lack the old one that it cannot be chance.
 
 What the records have had is checkpointed, so that a later run knows it. Names are stored as checksums,
 since a file without a header has values where the names should be.
@@ -14,7 +14,7 @@ since a file without a header has values where the names should be.
 import json
 import zlib
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -44,6 +44,7 @@ _ONLY_COPYING = ("compute", "convert", "select")
 # A stream may mix kinds of messages, so its first few do not show which fields all have.
 _MESSAGES_TO_TRUST = 1000
 _MOST_REMEMBERED = 4000
+_TOO_UNLIKELY = 1e-6
 _DECLARE = "if records may lack it, list it in the Pipeline's optionalFields"
 
 
@@ -51,15 +52,26 @@ _DECLARE = "if records may lack it, list it in the Pipeline's optionalFields"
 class _Input:
     """What an origin has delivered."""
 
-    # For each field, whether it has always been there.
-    always: dict[str, bool] = field(default_factory=dict)
+    # For each field, the share of recent records that lacked it.
+    lacking: dict[str, float] = field(default_factory=dict)
     tables: set[str] = field(default_factory=set)
     records: int = 0
+
+    def would_have(self, name: str, records: int) -> bool:
+        """Whether one of so many records is all but sure to have the field."""
+        return self.lacking.get(name, 1) ** records < _TOO_UNLIKELY
+
+    def note(self, lacking: Mapping[str, int], records: int) -> None:
+        for name, count in lacking.items() if records else ():
+            if name in self.lacking or len(self.lacking) < _MOST_REMEMBERED:
+                before = self.lacking.get(name, 1) * self.records
+                self.lacking[name] = (before + count) / (self.records + records)
+        self.records = min(self.records + records, _MESSAGES_TO_TRUST)
 
 
 @dataclass(frozen=True)
 class _Loss:
-    """What the batch that is on its way lacks, of the fields that its origin has always had."""
+    """What the batch that is on its way lacks, of the fields that its origin used to have."""
 
     source: str = ""
     fields: frozenset[str] = frozenset()
@@ -115,20 +127,21 @@ class FieldUse:
         source = str(batch[SOURCE][0].as_py()) if batch.num_rows and SOURCE in batch.column_names else origin
         has_header = is_file and (stage.config.get("format") or format_of(source)) in _WITH_HEADER
         absent = {_sum(name) for name in absent_in(batch)}
-        complete = {
-            _sum(name): not column.null_count or has_header
+        rows = batch.num_rows
+        lacking = {
+            _sum(name): rows if table or _sum(name) in absent else 0 if has_header else column.null_count
             for name, column in zip(batch.column_names, batch.columns, strict=True)
             if name not in METADATA
         }
         is_trusted = is_file or not config.continuous() or known.records >= _MESSAGES_TO_TRUST
-        is_rename = is_trusted and bool(complete.keys() - absent - known.always.keys()) and bool(known.always)
-        lost = frozenset(each for each in absent if has_header or (is_rename and known.always.get(each)))
-        self._loss = _Loss(source, lost, frozenset(complete.keys() - lost), is_rename)
-        for name, is_complete in complete.items():
-            if name in known.always or len(known.always) < _MOST_REMEMBERED:
-                was = known.always.get(name, not known.records)
-                known.always[name] = was and is_complete and name not in absent and not table
-        known.records = min(known.records + batch.num_rows, _MESSAGES_TO_TRUST)
+        is_rename = (
+            is_trusted and bool(known.lacking) and bool(lacking.keys() - absent - known.lacking.keys())
+        )
+        lost = frozenset(
+            each for each in absent if has_header or (is_rename and known.would_have(each, rows))
+        )
+        self._loss = _Loss(source, lost, frozenset(lacking.keys() - lost), is_rename)
+        known.note(lacking, rows)
         known.tables.update([_sum(table.name)] if table else ())
 
     def enter(self, program: Program, absent: Collection[str], table: str, input_: str) -> None:
@@ -219,8 +232,8 @@ class FieldUse:
         }
         if not self._missing:
             return
-        always = {name for each in self._inputs.values() for name, is_so in each.always.items() if is_so}
-        of_tables = {name for each in self._inputs.values() if len(each.tables) > 1 for name in each.always}
+        always = {name for each in self._inputs.values() for name, share in each.lacking.items() if not share}
+        of_tables = {name for each in self._inputs.values() if len(each.tables) > 1 for name in each.lacking}
         for read, hint in self._missing.items():
             was_sparse = self._mark(read) in self._had_before and _sum(read.name) not in always
             # The input that has the field may have had no record yet.
@@ -255,7 +268,7 @@ class FieldUse:
         if not (had or any(len(each.tables) > 1 for each in self._inputs.values())):
             return None
         inputs = {
-            self._editions[name] + name: [each.always, sorted(each.tables), each.records]
+            self._editions[name] + name: [each.lacking, sorted(each.tables), each.records]
             for name, each in self._inputs.items()
         }
         return zlib.compress(json.dumps({"had": sorted(had), "inputs": inputs}).encode())

@@ -48,11 +48,10 @@ def recover(site: Site, ledger: Ledger, archive: Archive | None) -> Recovered:
     grant = ledger.spec
     resources, everyone = _load(ledger, archive)
     if orphans := find_orphans(site.plan, (grant.but(state=each.state) for each in everyone)):
-        raise StageError("; ".join(orphan.explain() for orphan in orphans), reason="OffsetsOrphaned")
+        raise StageError("; ".join(orphan.explain() for orphan in orphans), reason="OrphanedOffsets")
     history = History(site.plan, [grant.but(instance=each.instance, state=each.state) for each in everyone])
     if stalls := history.stalls():
-        reason = "OffsetsOrphaned" if stalls[0].reason == "OrphanedOffsets" else stalls[0].reason
-        raise StageError("; ".join(each.message for each in stalls), reason=reason)
+        raise StageError("; ".join(each.message for each in stalls), reason=stalls[0].reason)
     valid = {each.instance: offsets.valid_offsets(site.plan, grant, each) for each in everyone}
     merged = offsets.newest(valid.values())
     deliveries = Deliveries(site, grant, history, has_output=any(each.state.totals.out for each in everyone))

@@ -64,8 +64,8 @@ class EventTime(Options):
     idle_after: Duration | None = Field(
         default=None, description="After this long without a record, its time goes on with the clock."
     )
-    max_ahead: Duration = Field(
-        default="1d", description="A record further than this ahead of the clock is an error."
+    max_ahead: Duration | None = Field(
+        default=None, description="A record further than this ahead of the clock is an error. By default 1d."
     )
 
     @model_validator(mode="after")

@@ -151,7 +151,7 @@ class WindowAggregator(TimedProcessor):
             raise StageError(
                 "its open windows hold a min or max of a field that has become text, which sorts otherwise. "
                 "Change the type back; or remove the Job's output and change its resetToken",
-                reason="OffsetsOrphaned",
+                reason="OrphanedOffsets",
             )
         held = stacked([*earlier, records.table()])
         keys = [
@@ -173,7 +173,7 @@ class WindowAggregator(TimedProcessor):
             raise StageError(
                 "its open windows have another length than a parameter now gives. Change that back; "
                 "or, to start over, change the Job's resetToken",
-                reason="OffsetsOrphaned",
+                reason="OrphanedOffsets",
             )
         super().restore(snapshot.removeprefix(self._mark))
         if self.spools[self._input]:
