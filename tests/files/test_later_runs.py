@@ -50,17 +50,11 @@ def test_a_delivery_that_grew_replaces_as_a_whole_and_appends_its_rest(tmp_path,
     assert ids(rig.run().run()) == [1, 2, 3]
 
 
-@pytest.mark.parametrize(
-    ("edit", "expected"), [({"read": "All", "mode": "Replace"}, [1, 3]), ({"mode": "Append"}, [1, 1, 2, 3])]
-)
-def test_a_corrected_file_is_not_appended_again_unasked(tmp_path, edit, expected):
+def test_a_new_delivery_under_the_same_name_may_begin_like_the_last(tmp_path):
     deliver(tmp_path, "in/a.jsonl", 1, 2)
     rig = Rig(tmp_path, pipeline()).run()
     deliver(tmp_path, "in/a.jsonl", 1, 3)
-    for _ in range(2):
-        assert (refusal(rig).reason, ids(rig)) == ("RepeatedRecords", [1, 2])
-    rig.pipeline = pipeline(**edit)
-    assert ids(rig.run()) == expected
+    assert ids(rig.run()) == [1, 1, 2, 3]
 
 
 @pytest.mark.parametrize("title", ["", "Daily orders\n"])

@@ -12,7 +12,6 @@ from headrace.analysis.issues import issue
 from headrace.analysis.run_rules import coverage_of, is_dated
 from headrace.api.pipeline import Issue
 from headrace.plugin.config import Connections
-from headrace.stages.coverage import redelivery_problem
 from headrace.stages.files import partitions, paths
 from headrace.stages.files.config import FilesRead, FilesWrite
 
@@ -54,9 +53,10 @@ def check_replaced_inputs(
                     continue
                 writers = replaced[_system(reader, connections)]
                 if other := next((each for each, writer in writers if _reads(reader, writer)), None):
-                    problem = redelivery_problem("their records", origin)
                     message = (
-                        f"stage '{name}': the Job '{other}' replaces the files of '{origin}', so {problem}"
+                        f"stage '{name}': the Job '{other}' replaces the files of '{origin}', so it would "
+                        "append their records a second time. To keep only the latest copy, set "
+                        f"mode: Replace, with read: All on '{origin}'. To keep every copy, state mode: Append"
                     )
                     yield job, issue("RepeatedRecords", ("spec", "pipeline"), message)
 

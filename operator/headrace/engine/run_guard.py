@@ -21,7 +21,7 @@ from headrace.plugin.config import OriginConfig
 from headrace.plugin.errors import StageError
 from headrace.plugin.origin import Position
 from headrace.plugin.tables import TableInfo
-from headrace.stages.coverage import Coverage, redelivery_problem, repeat_problem
+from headrace.stages.coverage import Coverage, repeat_problem
 from headrace.stages.registry import config_of
 
 
@@ -116,16 +116,6 @@ class RunGuard:
             self._require_accepted(name, table)
         self._loads.clear()
         self._tally.tables.clear()
-        for origin, tap in self._taps.items():
-            if what := tap.origin.repeated:
-                self._judge_redelivery(origin, what)
-                tap.origin.repeated = None
-
-    def _judge_redelivery(self, origin: str, what: str) -> None:
-        for name in self._coverage.appending_unasked():
-            config = self._coverage.direct_origins(name).get(origin)
-            if config and not config.states_read() and self._may_hold_output(name):
-                raise StageError(redelivery_problem(what, origin), reason="RepeatedRecords").at(name)
 
     def _note_write(self, name: str, table: TableInfo | None) -> None:
         mode = self._destinations[name].write_mode(table)

@@ -49,8 +49,6 @@ class Origin(ABC):
     share_read: float | None = None
     # Set if it found no input at all, which is not the same as an empty one: why, and what to do about it.
     missing: str | None = None
-    # Set, before it emits them, if it is sure to deliver records of an earlier run again: which ones.
-    repeated: str | None = None
     # Set by the engine if what is new replaces the output. A delivery that grew is then to be given whole.
     gives_whole_deliveries = False
 

@@ -110,13 +110,6 @@ def repeat_problem(what: str, *, may_replace: bool = True) -> str:
     return f"it would append {what} a second time. {replace}To keep every copy, state mode: Append"
 
 
-def redelivery_problem(what: str, origin: str) -> str:
-    return (
-        f"it would append {what} a second time. To keep only the latest copy, set mode: Replace, with "
-        f"read: All on '{origin}'. To keep every copy, state mode: Append"
-    )
-
-
 def _is_data(lane: Lane) -> bool:
     return lane.carries_data
 

@@ -72,10 +72,6 @@ class InputFile(ABC):
         """Whether the entry's own checksum is of all its stored bytes."""
         return False
 
-    def begins_with_record(self) -> bool:
-        """Whether its key is that of its first record, so that a file with the same key has that too."""
-        return False
-
     def part_read(self, entry: Entry) -> Entry | None:
         """If it is shorter than what the entry has read, an entry for as much as is proved to be read."""
         return None

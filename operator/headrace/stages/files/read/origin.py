@@ -4,7 +4,6 @@ import base64
 import time
 import zlib
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import suppress
 from itertools import accumulate
 
 import pyarrow as pa
@@ -92,8 +91,6 @@ class FilesOrigin(Origin):
         tasks = tracker.plan(selected)
         if self.gives_whole_deliveries:
             tasks = [self._whole(task) if task.file.path in known else task for task in tasks]
-        elif repeating := next(filter(self._repeats_records, tasks), None):
-            self.repeated = f"records of the rewritten file '{self._named(repeating.file)}'"
         yield from self._read_all(tasks)
 
     def _named(self, file: StoredFile) -> str:
@@ -105,12 +102,6 @@ class FilesOrigin(Origin):
             return task
         self._offsets.swap(task.entry, None)
         return Task(task.file, task.key)
-
-    def _repeats_records(self, task: Task) -> bool:
-        if task.is_rewrite and self._source.can_rotate(task.file.path):
-            with suppress(FileNotFoundError, RewrittenError), self._source.open(task.file) as (_, opened):
-                return opened.begins_with_record()
-        return False
 
     def _follow(self, tracker: Tracker) -> Iterator[Emission]:
         on_disk = self._source.storage.files_can_grow

@@ -2,7 +2,6 @@
 
 import codecs
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 
 from zlib_ng.zlib_ng import crc32
@@ -40,14 +39,6 @@ class TextFile(InputFile):
         count = 2 if self._format == "csv" else 1
         lines = self._text.head.lstrip()[:_KEY_BYTES].split(b"\n")[:count]
         return crc32(b"".join(line.rstrip() for line in lines))
-
-    def begins_with_record(self) -> bool:
-        if self._format != "csv":
-            return self._format == "jsonl"
-        with suppress(UnreadableError):
-            decoder = self._decoder()
-            return decoder is not None and self._text.head.count(b"\n", 0, decoder.start) <= 1
-        return False
 
     def holds(self, entry: Entry, *, quickly: bool = False) -> bool:
         if quickly and (tail := self._reading.tails.get(entry)):

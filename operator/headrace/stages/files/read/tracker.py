@@ -41,8 +41,6 @@ class Task:
     file: StoredFile
     key: int
     entry: Entry | None = None
-    # Whether it has taken the place of a file with the same key, which was read and is gone.
-    is_rewrite: bool = False
 
     @property
     def version(self) -> str:
@@ -88,11 +86,8 @@ class Tracker:
                 placed[moved.path] = self._settle(entry, moved, present[moved.path], listed)
             else:
                 lost.append(entry)
-        gone = {(entry.path, entry.key) for entry in lost if entry.offset}
         new = [
-            Task(file, key, is_rewrite=(file.path, key) in gone)
-            for file, key in own.items()
-            if file.path in listed and file.path not in placed
+            Task(file, key) for file, key in own.items() if file.path in listed and file.path not in placed
         ]
         # A volume that shows no file at all may not be mounted yet.
         if selected:
