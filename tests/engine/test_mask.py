@@ -131,6 +131,22 @@ def test_paths_mask_their_parts_and_change_nothing_else(tmp_path, method, first,
     assert result.out == [{"v": DOCUMENT % (first, second)}, *records[1:]]
 
 
+@pytest.mark.parametrize("optional", [False, True])
+def test_a_document_of_another_shape_does_not_pass(tmp_path, optional):
+    fitting = ['{"u":{"e":"ana"}}', '{"u":null}', '{"u":[]}', '{"u":""}', None]
+    others = ['{"u":[{"e":"ana"}]}', '{"u":"ana"}', '{"u":4670123}', '[{"u":{"e":"ana"}}]', '"ana"']
+    stage = masking(method="Hidden", paths=["u/e"], optional=optional)
+    result = transform(tmp_path, [{"v": each} for each in fitting + others], stage)
+    assert [each["v"] for each in result.out] == ['{"u":{"e":"hidden"}}', *fitting[1:]]
+    assert [error["record"] for error in result.errors] == [{}] * len(others)
+
+
+def test_paths_can_name_both_shapes(tmp_path):
+    records = [{"v": '{"e":"ana"}'}, {"v": '[{"e":"ana"}]'}]
+    result = transform(tmp_path, records, masking(method="Hidden", paths=["e", "0/e"], optional=True))
+    assert result.out == [{"v": '{"e":"hidden"}'}, {"v": '[{"e":"hidden"}]'}]
+
+
 def test_paths_lead_into_structs_too(tmp_path):
     records = [{"v": {"name": "Ana", "age": age}} for age in (10, 40)]
     result = transform(tmp_path, records, masking(method="Hidden", paths=["name"], when="v.age < 18"))

@@ -23,6 +23,7 @@ from headrace.stages.mask.methods import (
     Method,
     close_document,
     open_document,
+    require_shapes,
 )
 
 _DOCUMENT = "_hr_document"
@@ -127,6 +128,13 @@ class MaskedField(Options):
             masked = close_document(_DOCUMENT, type_) if self.paths else masker.value(value, type_)
             if self.paths:
                 yield Assign(_DOCUMENT, open_document(value, type_), failure)
+                shaped = require_shapes(_DOCUMENT, self.paths)
+                misshapen = Failure("MaskFailed", f"'{name}' has another shape than its paths lead through")
+                yield Assign(
+                    _DOCUMENT,
+                    f"CASE WHEN {unless} THEN NULL ELSE {shaped} END" if unless else shaped,
+                    misshapen,
+                )
                 yield from (
                     Assign(_DOCUMENT, masker.at_path(_DOCUMENT, path), failure) for path in self.paths
                 )

@@ -1,6 +1,7 @@
 """The SQL of each masking method."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -15,6 +16,8 @@ TEXT_METHODS = ("Hash", "Hmac", "HashSkipFirst", "SkipEnds", "Hidden", "Custom")
 KEY_METHODS = ("Hash", "Hmac", "HashSkipFirst")
 
 _SHA256_BLOCK = 64
+# JSON in which no value can hide.
+_EMPTY = """('null', 'true', 'false', '""', '[]', '{}')"""
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,25 @@ class Masker:
                 return f"CASE WHEN {hidden} > 0 THEN {ends} ELSE repeat('*', length({text})) END"
             case _:
                 return "'hidden'"
+
+
+def require_shapes(document: str, paths: Sequence[str]) -> str:
+    """Throws where a path meets text, or a list in place of an object. The value may be in there."""
+    steps = [tuple(path.lower().strip("/").split("/")) for path in paths]
+    misfits = []
+    for holder in sorted({each[:depth] for each in steps for depth in range(len(each))}):
+        if any(holder[: len(each)] == each for each in steps):
+            continue
+        keys = {each[len(holder)] for each in steps if each[: len(holder)] == holder}
+        fits = [f"CAST(json_extract({document}, _hr_at) AS VARCHAR) IN {_EMPTY}"]
+        for key in sorted(keys):
+            fits.append(f"json_type({document}, _hr_at) = '{'ARRAY' if key.isdigit() else 'OBJECT'}'")
+            fits += [f"json_exists({document}, _hr_at || '/{key}')"] if key.isdigit() else []
+        pointers = "['']"
+        for key in holder:
+            pointers = _pointers_to(key, document, pointers)
+        misfits.append(f"len(list_filter({pointers}, lambda _hr_at: NOT ({' OR '.join(fits)}))) > 0")
+    return f"CAST(CASE WHEN {' OR '.join(misfits)} THEN '' ELSE CAST({document} AS VARCHAR) END AS JSON)"
 
 
 def _pointers_to(key: str, document: str, holders: str) -> str:
