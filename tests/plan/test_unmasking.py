@@ -112,6 +112,15 @@ LEAKS = {
         job("a", read("raw"), EMAIL, write("vault"), after_("s0", write("orders"))),
     ),
     "origin renamed": (a(EMAIL), job("a", read("raw") | {"name": "in"}, after_("in", write("orders")))),
+    **{
+        f"dropped, and copied by {formula}": (a(drop("email")), a(compute(c=formula), drop("email")))
+        for formula in ("lower(trim(email))", "{'e': email}", "email.home", "coalesce(email, '') || x")
+    },
+    "dropped, and flattened first": (a(drop("email")), a(stage("flatten", fields=["email"]), drop("email"))),
+    "dropped, and copied with its row": (
+        a(drop("email")),
+        a(stage("sql", query="SELECT *, to_json(s0) AS raw FROM s0"), drop("email")),
+    ),
     "drop removed": (a(drop("email")), a()),
     "drop becomes a hash": (a(drop("email")), a(EMAIL)),
     "exclusion removed": (a(source=tables(EXCLUDED, "public.staff")), a(source=BOTH)),
@@ -160,6 +169,7 @@ HARMLESS = {
     "table added": (a(source=tables(EXCLUDED)), a(source=tables(EXCLUDED, "public.staff"))),
     "table removed": (a(source=tables(EXCLUDED, "public.staff")), a(source=tables("public.staff"))),
     "helper field kept": (a(compute(t="x + 1"), drop("t")), a(compute(t="x + 1"))),
+    "a dropped one is tested": (a(drop("email")), a(compute(c="email IS NULL"), drop("email"))),
     "computed from a dropped one": (a(drop("email")), a(DOMAIN, drop("email"))),
     "keep widened": (a(stage("select", keep=["a"])), a(stage("select", keep=["a", "b"]))),
     "code unchanged": (a(stage("Script"), EMAIL), a(stage("Script"), where("x > 1"), EMAIL)),

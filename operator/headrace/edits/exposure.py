@@ -12,6 +12,7 @@ from headrace.api.plan import ERRORS, Lane
 from headrace.edits.outline import Outline, OutlinedStage
 from headrace.plugin.config import ColumnFlow, DestinationConfig
 from headrace.plugin.covers import Cover
+from headrace.plugin.expressions import calls, parse, walk
 
 # In place of a field's name.
 ANYWHERE, NOWHERE = "*", ""
@@ -19,6 +20,14 @@ ANYWHERE, NOWHERE = "*", ""
 UNNAMED = "?"
 # Routes that part and meet again double the ways. Beyond this many, their conditions are not told apart.
 _MOST_WAYS = 512
+_PLAIN_NODES = ("COLUMN_REF", "CONSTANT", "PARAMETER", "CAST", "FUNCTION", "OPERATOR")
+_PLAIN_OPERATORS = ("OPERATOR_COALESCE", "STRUCT_EXTRACT", "ARRAY_EXTRACT", "ARRAY_CONSTRUCTOR")
+_REPACKAGING = frozenset(
+    {"lower", "upper", "lcase", "ucase", "trim", "ltrim", "rtrim", "lpad", "rpad", "strip_accents", "nullif"}
+    | {"||", "concat", "concat_ws", "format", "printf", "replace", "to_text", "base64", "encode", "hex"}
+    | {"struct_pack", "row", "list_value", "to_json", "json_object", "json_array"}
+    | {"struct_extract", "->>", "json_extract", "json_extract_string"}
+)
 
 
 class Subject(NamedTuple):
@@ -50,13 +59,15 @@ class Exposure:
     via: frozenset[str] = frozenset()
     # What a record must meet to come this way.
     conditions: frozenset[str] = frozenset()
+    # Whether none of those formulas is known to take something away, so that the values can still be read.
+    is_whole: bool = True
 
     @property
     def shows(self) -> bool:
         return self.field != NOWHERE and not any(each.hides_all for each in self.covers)
 
     def is_column(self, subject: Subject) -> bool:
-        return not self.via or self.field == subject.name
+        return self.is_whole or self.field == subject.name
 
 
 class Hiding(NamedTuple):
@@ -166,8 +177,10 @@ def beyond(
 def _through(
     stage: OutlinedStage, flow: ColumnFlow | None, entering: Exposure, table: str | None
 ) -> Iterator[Exposure]:
-    def derived(field: str, how: str) -> Exposure:
-        return replace(entering, field=field, via=entering.via | {how})
+    def derived(field: str, how: str, *, is_whole: bool = True) -> Exposure:
+        return replace(
+            entering, field=field, via=entering.via | {how}, is_whole=entering.is_whole and is_whole
+        )
 
     name = entering.field
     if name == NOWHERE:
@@ -186,12 +199,26 @@ def _through(
             how = (
                 stage.meaning(formulas[field]) if field in formulas else _unknown_formula(stage, flow, table)
             )
-            ways.append(replace(entering, field=field.lower()) if is_same else derived(field.lower(), how))
+            is_whole = _repackages(formulas[field]) if field in formulas else flow.reads_any
+            copy = replace(entering, field=field.lower())
+            ways.append(copy if is_same else derived(field.lower(), how, is_whole=is_whole))
         if flow.unpacked and not stage.looks_up and name in {*lowered(flow.unpacked), ANYWHERE}:
             ways.append(derived(ANYWHERE, _unknown_formula(stage, flow, table)))
         if isinstance(stage.config, DestinationConfig) and not ways and name in lowered(flow.used):
-            ways.append(derived(name, stage.digest))
+            ways.append(derived(name, stage.digest, is_whole=False))
         yield from ways or [replace(entering, field=NOWHERE)]
+
+
+def _repackages(formula: str) -> bool:
+    """Whether it only casts, pads, joins, wraps or unwraps what it reads, or changes its case."""
+    tree = list(walk(parse(formula)))
+    is_plain = all(node.get("class") in (None, *_PLAIN_NODES) for node in tree)
+    is_test = any(node.get("class") == "OPERATOR" and node["type"] not in _PLAIN_OPERATORS for node in tree)
+    return (
+        is_plain
+        and not is_test
+        and all(node["function_name"].lower() in _REPACKAGING for node in calls(formula))
+    )
 
 
 def _unknown_formula(stage: OutlinedStage, flow: ColumnFlow, table: str | None) -> str:
