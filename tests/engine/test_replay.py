@@ -1,5 +1,7 @@
+import json
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from hashlib import sha256
 
 import pyarrow as pa
 import pytest
@@ -81,6 +83,59 @@ def test_a_replay_needs_a_dropped_field_that_is_read_first(tmp_path):
 )
 def test_other_errors_are_left(tmp_path, selection):
     assert (fail_and_replay(tmp_path, **selection).outcome, CAPTURED["out"]) == ("Succeeded", [])
+
+
+HASH = {"type": "mask", "config": {"fields": [{"name": "a/b~", "method": "Hash"}]}}
+FLATTEN = {"type": "flatten", "config": {}}
+
+
+def behind(earlier, spec):
+    origin, check, *rest = spec.dump()["stages"]
+    names = ["in", *(f"s{index}" for index in range(len(earlier)))]
+    added = [{"name": names[at + 1], "inputs": [names[at]], **each} for at, each in enumerate(earlier)]
+    return PipelineSpec.model_validate({"stages": [origin, *added, check | {"inputs": names[-1:]}, *rest]})
+
+
+def replay_after_edit(folder, then, now, *later):
+    CAPTURED.clear()
+    TABLES["in"] = [AWKWARD.select(["ok", "a/b~", "big"])]
+    Rig(folder, behind(then, pipeline("ok")).dump()).run()
+    spec = replay_pipeline(behind(now, pipeline("true", *later)), {}, {"stage": "check", "jobs": ["job"]})
+    replay = Rig(folder, spec.dump(), lineage="replay")
+    replay.use_state("replay")
+    return replay.engine().reason, [row for batch in CAPTURED["out"] for row in batch.to_pylist()]
+
+
+@pytest.mark.parametrize(
+    ("then", "now", "later"),
+    [([], [HASH], []), ([], [HASH, FLATTEN], []), ([HASH], [], [yaml.safe_dump(HASH)])],
+    ids=["added", "added before an unknown stage", "moved behind"],
+)
+def test_a_replay_neither_skips_a_mask_nor_repeats_one(tmp_path, then, now, later):
+    assert replay_after_edit(tmp_path, then, now, *later) == ("CannotReplay", [])
+
+
+def test_a_mask_of_a_field_that_the_records_lack_stops_no_replay(tmp_path):
+    alias = {"type": "mask", "config": {"fields": [{"name": "other", "method": "Hash", "optional": True}]}}
+    _, rows = replay_after_edit(tmp_path, [HASH], [HASH, alias])
+    assert [row["a/b~"] for row in rows] == [sha256(b"00123").hexdigest()]
+
+
+@pytest.mark.parametrize("config", [{"drop": ["a/b~"]}, {"keep": ["ok", "big"]}])
+def test_a_replay_leaves_out_what_is_now_removed_before_the_stage(tmp_path, config):
+    _, rows = replay_after_edit(tmp_path, [], [{"type": "select", "config": config}])
+    assert rows == [{"ok": False, "big": 2**63 - 1}]
+
+
+@pytest.mark.parametrize(("version", "outcome"), [(1, "Succeeded"), (2, "Failed")])
+def test_records_that_note_no_masks_go_by_their_version(tmp_path, version, outcome):
+    record = {"job": "job", "version": version, "stage": "check", "time": "2026-12-01T00:00:00Z"}
+    record |= {"metadata": {"types": {"a/b~": "VARCHAR"}}, "record": {"a/b~": "x"}}
+    (tmp_path / "bad/1").mkdir(parents=True)
+    (tmp_path / "bad/1/a.jsonl").write_text(json.dumps(record) + "\n")
+    masked = behind([HASH], pipeline("true"))
+    spec = replay_pipeline(masked, {}, {"stage": "check", "jobs": ["job"]}, {1: masked, 2: pipeline("true")})
+    assert Rig(tmp_path, spec.dump()).engine().outcome == outcome
 
 
 def test_redacted_records_are_refused_with_the_alternative(tmp_path):

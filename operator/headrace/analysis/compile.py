@@ -7,6 +7,7 @@ from functools import lru_cache
 from itertools import chain
 from typing import get_args
 
+from headrace.analysis.arrivals import Arrival, arrivals
 from headrace.analysis.connections import check_use, connection_uses, resolve_connection
 from headrace.analysis.graph import Graph, build_graph
 from headrace.analysis.issues import InvalidError, errors_in, issue, limited
@@ -44,6 +45,7 @@ class _Bound:
     issues: tuple[Issue, ...]
     covered: Mapping[str, list[str]]
     redacts: bool
+    arrivals: Mapping[str, Arrival]
 
 
 def compile_plan(
@@ -168,7 +170,7 @@ def _bind_texts(pipeline: str, parameters: str, of_run: str) -> _Bound:
     spec, given = PipelineSpec.model_validate_json(pipeline), json.loads(parameters)
     graph = build_graph(spec, all_values(spec, given, json.loads(of_run)))
     issues = tuple(limited(chain(check_declarations(spec), check_given(spec, given), check_graph(graph))))
-    return _Bound(graph, issues, redactions(graph), spec.error_records != "Full")
+    return _Bound(graph, issues, redactions(graph), spec.error_records != "Full", arrivals(graph))
 
 
 def _planned(node: Node, bound: _Bound, source: str | None) -> PlannedStage:
@@ -183,6 +185,7 @@ def _planned(node: Node, bound: _Bound, source: str | None) -> PlannedStage:
         run_if=node.guards.options.get("runIf"),
         redact=bound.covered[node.name] if bound.redacts else [],
         covered=bound.covered[node.name],
+        masks=dict(bound.arrivals[node.name].masks),
         source=source,
         renamed_from=node.stage.renamed_from,
     )

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Mapping
 
+from headrace.analysis.arrivals import arrivals
 from headrace.analysis.graph import ALL_ERRORS, Graph, build_graph, downstream, parse_lane
 from headrace.analysis.parameters import ANY_RUN, all_values
 from headrace.analysis.stages import Node
@@ -24,7 +25,10 @@ class CannotReplayError(Exception):
 
 
 def replay_pipeline(
-    spec: PipelineSpec, parameters: Mapping[str, Json], selection: Mapping[str, Json]
+    spec: PipelineSpec,
+    parameters: Mapping[str, Json],
+    selection: Mapping[str, Json],
+    history: Mapping[int, PipelineSpec] | None = None,
 ) -> PipelineSpec:
     """`selection` has the options of `errors.read` that say which records, `stage` among them."""
     name = selection["stage"]
@@ -40,6 +44,16 @@ def replay_pipeline(
     options = {**_stored_at(graph, name), **selection}
     if unneeded := _only_dropped(graph, name, kept):
         options["unneeded"] = unneeded
+    arriving = arrivals(graph)[name]
+    if arriving.removed:
+        options["removed"] = arriving.removed.dump()
+    if arriving.masks:
+        options["masks"] = dict(arriving.masks)
+        options["alikeVersions"] = [
+            version
+            for version, earlier in (history or {}).items()
+            if _masks_at(earlier, parameters, name) == arriving.masks
+        ]
     origin = Stage(name=ORIGIN, type="errors.read", config=options)
     stages = [origin]
     for node in (node for each, node in graph.nodes.items() if each in kept):
@@ -47,6 +61,11 @@ def replay_pipeline(
         inputs = [lane for lane in node.stage.inputs if lane == ALL_ERRORS or parse_lane(lane).stage in kept]
         stages.append(node.stage.but(inputs=[ORIGIN] if node.name == name else inputs, renamed_from=None))
     return spec.but(stages=stages, description=f"Replays the error records of '{name}'.")
+
+
+def _masks_at(spec: PipelineSpec, parameters: Mapping[str, Json], stage: str) -> Mapping[str, list[str]]:
+    arriving = arrivals(build_graph(spec, all_values(spec, parameters, ANY_RUN))).get(stage)
+    return arriving.masks if arriving else {}
 
 
 def _only_dropped(graph: Graph, start: str, below: set[str]) -> list[str]:

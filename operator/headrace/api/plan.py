@@ -53,6 +53,8 @@ class PlannedStage(Model):
     redact: list[str] = []
     # What masks cover, whatever errorRecords says. `headrace tail` leaves it out.
     covered: list[str] = []
+    # The masks that each field has been through. Error records note them, for a replay to compare.
+    masks: dict[str, list[str]] = {}
     # For an origin: what its offsets refer to. It is the same in every run.
     source: str | None = None
     renamed_from: str | None = None

@@ -39,6 +39,8 @@ class ErrorRecords:
         metadata["types"] = _repeat_json(Binder(self._connection).fields_of(shown.schema), rows)
         if redacted := [name for name in fields if name in covered]:
             metadata["redacted"] = _repeat_json(redacted, rows)
+        if stage.masks:
+            metadata["masks"] = _repeat_json(stage.masks, rows)
         return self._table(
             stage,
             code=pa.repeat(rejected.code, rows),

@@ -84,8 +84,11 @@ async def run_replay(target: Target, name: str, window: Window) -> Answer:
     jobs = [name, *(each for each, earlier in others.items() if earlier.stage != window.stage)]
     bounds = {key: at.isoformat() for key, at in (("since", window.since), ("until", window.until)) if at}
     selection = {"stage": window.stage, "jobs": jobs, "retries": job.name, **bounds}
+    _, wanted = await wanted_pipeline(target, original)
+    revisions = await revisions_of(target, original.spec.pipeline.name)
+    history = {each.spec.version: each.spec.pipeline for each in revisions if each.spec.pipeline}
     try:
-        spec = replay_pipeline((await wanted_pipeline(target, original))[1], job.spec.parameters, selection)
+        spec = replay_pipeline(wanted, job.spec.parameters, selection, history)
     except CannotReplayError as error:
         raise CommandError(str(error)) from None
     await _run(target, Pipeline(metadata=job.metadata, spec=spec), job)

@@ -16,7 +16,14 @@ from headrace.stages.files.config import FilesRead
 if TYPE_CHECKING:
     from headrace.plugin.origin import Origin
 
-_COLUMNS = {"job": "VARCHAR", "stage": "VARCHAR", "time": "VARCHAR", "metadata": "JSON", "record": "JSON"}
+_COLUMNS = {
+    "job": "VARCHAR",
+    "version": "BIGINT",
+    "stage": "VARCHAR",
+    "time": "VARCHAR",
+    "metadata": "JSON",
+    "record": "JSON",
+}
 
 
 class ErrorsRead(OriginConfig):
@@ -33,6 +40,13 @@ class ErrorsRead(OriginConfig):
     )
     unneeded: list[FieldName] = Field(
         default=[], description="Fields that the records may have left out. They come back as NULL."
+    )
+    removed: list[str] = Field(default=[], description="Fields that no longer reach the stage, to leave out.")
+    masks: dict[str, list[str]] = Field(
+        default={}, description="What the records' metadata.masks must say of the fields that they have."
+    )
+    alike_versions: list[int] = Field(
+        default=[], description="Versions that mask alike, for records of the first Job that note no masks."
     )
 
     def files(self) -> FilesRead:
