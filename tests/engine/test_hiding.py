@@ -1,6 +1,7 @@
 """A mask or a drop that has lost its field stops the run, and the edit that it names settles that."""
 
 import json
+import re
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -104,6 +105,73 @@ def test_to_declare_a_harmless_field_settles_it_and_keeps_the_watch(tmp_path):
     assert site.put("b.jsonl", NEW).run() == REFUSED
 
 
+def optional(stage):
+    return stage.replace("Hidden", "Hidden, optional: true").replace("[email]}", "[email], optional: true}")
+
+
+def records(suffix, *rows):
+    lines = (",".join(str(value or "") for value in row.values()) for row in rows)
+    return [",".join(rows[0]), *lines] if suffix == "csv" else rows
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
+@pytest.mark.parametrize("empty", [None, ""])
+@pytest.mark.parametrize("new", [{"email_address": "SECRET" * 9}, {"reach": "SECRETS"}])
+def test_a_rename_that_leaves_the_old_field_empty_is_refused(tmp_path, suffix, empty, new):
+    site = Site(tmp_path, MASK).put(f"a.{suffix}", *records(suffix, OLD))
+    assert site.run() is None
+    assert site.put(f"b.{suffix}", *records(suffix, {"id": 2, "email": empty} | new)).run() == REFUSED
+    assert "set optional" not in site.report.message
+
+
+@pytest.mark.parametrize("kind", RENAMES)
+@pytest.mark.parametrize("stage", [optional(MASK), optional(DROP), "declared"])
+def test_neither_optional_nor_declared_types_let_a_rename_through(tmp_path, kind, stage):
+    suffix, first, second = RENAMES[kind]
+    types = {"columnTypes": [{"name": "id", "type": "INTEGER"}, {"name": "email", "type": "VARCHAR"}]}
+    site = Site(tmp_path, MASK, reading=types) if stage == "declared" else Site(tmp_path, stage)
+    assert site.put(f"a.{suffix}", *first).run() is None
+    assert site.put(f"b.{suffix}", *second).run() == REFUSED
+    assert ("'E-Mail'" in site.report.message) == (kind != "no header")
+
+
+def test_an_optional_column_that_gives_way_to_any_other_is_refused(tmp_path):
+    site = Site(tmp_path, optional(MASK)).put("a.csv", "id,email", "1,a@example.com")
+    assert site.put("b.csv", "id,total,paid", "2,19,true").run() is None
+    assert site.put("c.csv", "id,reach", "3,SECRET").run() == REFUSED
+
+
+def test_a_sparse_field_is_missed_only_for_one_that_is_like_it(tmp_path):
+    site = Site(tmp_path, MASK).put("a.jsonl", {"id": 1, "email": "SECRET@example.com"}, {"id": 2})
+    assert site.run() is None
+    assert site.put("b.jsonl", {"id": 3, "coupon": "SPRING", "email_sent": False}).run() is None
+    assert site.put("c.jsonl", {"id": 4, "reach": "SECRET@example.org"}).run() == REFUSED
+
+
+def test_optional_settles_it_where_the_message_says_so(tmp_path):
+    site = Site(tmp_path, MASK).put("a.jsonl", OLD)
+    assert site.run() is None
+    assert site.put("b.jsonl", {"id": 2, "total": 19}).run() == REFUSED
+    assert "set optional: true" in site.report.message
+    site.use(optional(MASK))
+    assert (site.run(), len(site.rows())) == (None, 2)
+
+
+def test_new_fields_pass_once_both_names_are_hidden(tmp_path):
+    site = Site(tmp_path, DROP.replace("[email]", "[email, E-Mail], optional: true"))
+    site.put("a.csv", "id,email", "1,SECRET").put("b.csv", "id,E-Mail", "2,SECRET")
+    assert site.put("c.csv", "id,E-Mail,total", "3,SECRET,19").run() is None
+
+
+@pytest.mark.parametrize("wrap", [lambda user: user, json.dumps])
+def test_a_token_settles_a_harmless_field_that_cannot_be_declared(tmp_path, wrap):
+    site = Site(tmp_path, PATH).put("a.jsonl", {"user": wrap(OLD)})
+    assert site.run() is None
+    assert site.put("b.jsonl", {"user": wrap({"email": "", "email_status": "none"})}).run() == REFUSED
+    site.rig.job = {"discardOffsets": re.findall(r"add '(\S+)'", site.report.message)}
+    assert (site.run(), len(site.rows())) == (None, 2)
+
+
 def test_a_misspelt_mask_that_no_record_has_reached_leaves_error_records_empty(tmp_path):
     site = Site(tmp_path, TYPED, "{type: dedupe, config: {keys: [id]}}", masking("emial"))
     assert site.put("a.jsonl", OLD | {"qty": "bad"}, OLD | {"qty": "1"}).run() == REFUSED
@@ -156,6 +224,10 @@ def test_no_stage_in_between_hides_a_rename(tmp_path, stages):
         ([PATH], json.dumps),
         (["{type: flatten}", masking("user_email")], lambda user: user),
         (["{type: explode, config: {field: user}}", PATH], lambda user: [user]),
+        ([PATH.replace("[email]", "['*/email']")], lambda user: [user]),
+        ([PATH.replace("[email]", "['to/*/email']")], lambda user: json.dumps({"to": [user]})),
+        ([PATH.replace("Hidden", "Hidden, optional: true")], lambda user: user),
+        ([PATH.replace("Hidden", "Hidden, optional: true")], json.dumps),
     ],
 )
 def test_a_renamed_member_is_refused(tmp_path, stages, wrap):

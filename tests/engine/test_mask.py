@@ -141,6 +141,14 @@ def test_a_document_of_another_shape_does_not_pass(tmp_path, optional):
     assert [error["record"] for error in result.errors] == [{}] * len(others)
 
 
+def test_a_star_stands_for_every_item_of_a_list(tmp_path):
+    given = '{"to":[{"e":"ana","n":1.10},{"n":2},null,{"E":"bo"}],"cc":[["ana"],[]]}'
+    records = [{"v": each} for each in (given, '{"to":[]}', '{"to":{"e":"ana"}}', '{"to":["ana"]}')]
+    result = transform(tmp_path, records, masking(method="Hidden", paths=["to/*/e", "cc/*/*"], optional=True))
+    assert result.out == [{"v": given.replace("ana", "hidden").replace("bo", "hidden")}, {"v": '{"to":[]}'}]
+    assert [error["record"] for error in result.errors] == [{}, {}]
+
+
 def test_paths_can_name_both_shapes(tmp_path):
     records = [{"v": '{"e":"ana"}'}, {"v": '[{"e":"ana"}]'}]
     result = transform(tmp_path, records, masking(method="Hidden", paths=["e", "0/e"], optional=True))

@@ -72,7 +72,7 @@ LEAKS = {
     "when changed": (a(mask("email", when="age < 18")), a(mask("email", when="age < 16"))),
     "paths added": (a(EMAIL), a(mask("email", paths=["a"]))),
     "fewer paths": (a(mask("email", paths=["a", "b"])), a(mask("email", paths=["a"]))),
-    "optional": (a(EMAIL), a(mask("email", optional=True))),
+
     "weaker method": (a(mask("email", "Hidden")), a(EMAIL)),
     "more kept": (a(mask("email", "SkipEnds", keep=1)), a(mask("email", "SkipEnds", keep=9))),
     "custom": (a(mask("email", "Custom", expr="'x'")), a(mask("email", "Custom", expr="email"))),
@@ -142,6 +142,7 @@ LEAKS = {
 
 HARMLESS = {
     "stronger": (a(EMAIL), a(mask("email", "Hidden"))),
+    "optional": (a(EMAIL), a(mask("email", optional=True))),
     "dropped instead": (a(EMAIL), a(drop("email"))),
     "hidden instead of dropped": (a(drop("email")), a(mask("email", "SetNull"))),
     "renamed with it": (a(EMAIL), a(rename("email", "mail"), mask("mail"))),

@@ -66,3 +66,35 @@ def test_a_masked_table_under_a_new_name_does_not_come_out_in_clear(pair, method
     else:
         (wire("public.a*") if edit == "mask" else wire(tables=", {name: public.a_old}")).run()
         assert pair.target.rows("SELECT email FROM a_old") == [("hidden" if edit == "mask" else "clear",)]
+
+
+_REQUIRED = "{type: mask, config: {fields: [{name: email, method: Hidden}]}}"
+_PEOPLE = "CREATE TABLE a (id int PRIMARY KEY, email text); INSERT INTO a VALUES (1, 'a@example.com')"
+
+
+@pytest.mark.parametrize("method", ["FullTable", "LogBased"])
+def test_a_new_table_need_not_have_the_masked_field_unless_it_has_one_like_it(pair, method):
+    pair.source.run(_PEOPLE)
+    pair.wire(f"{{method: {method}, {_ALL}}}", _REQUIRED).run()
+    pair.source.run("CREATE TABLE b (id int PRIMARY KEY, note text); INSERT INTO b VALUES (1, 'open')")
+    pair.run()
+    pair.source.run("INSERT INTO b VALUES (2, 'open')")
+    pair.run()
+    pair.assert_equal("b")
+    pair.source.run("CREATE TABLE c (id int PRIMARY KEY, e_mail text); INSERT INTO c VALUES (1, 'clear')")
+    assert [pair.failure().reason for _ in range(2)] == ["MaskMatchesNothing"] * 2
+    assert not pair.target.columns("c")
+
+
+def test_each_of_the_first_tables_must_have_a_masked_field(pair):
+    pair.source.run(_TABLES)
+    assert "public.b has no field 'email'" in pair.wire(_ALL, _REQUIRED).failure().message
+
+
+@pytest.mark.parametrize("stage", [_REQUIRED, _MASK.replace("NAME", "email")])
+def test_values_that_move_to_a_new_column_are_refused(pair, stage):
+    pair.source.run(_PEOPLE)
+    pair.wire(_ALL, stage).run()
+    pair.source.run("ALTER TABLE a ADD reach text; UPDATE a SET reach = email, email = NULL")
+    assert pair.failure().reason == "MaskMatchesNothing"
+    assert "example.com" not in str(pair.target.rows("SELECT * FROM a"))

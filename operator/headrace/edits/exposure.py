@@ -152,7 +152,7 @@ def beyond(
     """Those that show what none of the allowed ones does.
 
     Where some of `among` are hidden and some are not, the conditions that choose between them count too.
-    If it is not strict, one formula is as good as another, and an optional mask as good as any.
+    If it is not strict, one formula is as good as another.
     """
     is_mixed = len({(each.covers, each.field == NOWHERE) for each in among if not each.via}) > 1
     common = frozenset.intersection(*(each.conditions for each in among)) if is_mixed else None
@@ -162,9 +162,7 @@ def beyond(
         if old.field == NOWHERE or (new.origin in origins and new.origin != old.origin):
             return False
         if old.covers:
-            return all(
-                any(one.includes(each, is_strict=is_strict) for one in new.covers) for each in old.covers
-            )
+            return all(any(one.includes(each) for one in new.covers) for each in old.covers)
         is_chosen = common is None or bool(new.covers) or old.conditions - common <= new.conditions
         is_as_derived = (
             old.via <= new.via if is_strict else not old.via or bool(new.via) or old.field == new.field

@@ -5,7 +5,7 @@ So each field that is held must be made in the same way in both.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from headrace.api.plan import Lane
@@ -197,7 +197,7 @@ class _Recipes:
             return given(*(self.names - {TIME} if lane else [name])) | {stage.code(self.table)}
         if flow.masked:
             covers = (each for each in flow.covers_in(self.table) if each.field.lower() == name)
-            own = {replace(each.settled(stage.meaning), optional=False) for each in covers}
+            own = {each.settled(stage.meaning) for each in covers}
             return given(name) and given(name) | own
         if (read := assigned_in(flow).get(name)) is None:
             unpacked = (

@@ -14,8 +14,8 @@ from headrace.engine.clock import Clock, stamped
 from headrace.engine.error_records import ErrorRecords
 from headrace.engine.events import event_records
 from headrace.engine.field_use import FieldUse
-from headrace.engine.holdings import FIELDS, LOOKOUT
-from headrace.engine.lookout import Lookout
+from headrace.engine.holdings import FIELDS, HIDDEN_FIELDS
+from headrace.engine.mask_guard import MaskGuard
 from headrace.engine.outlet import Outlet
 from headrace.engine.parcels import Parcel, union
 from headrace.engine.retractions import Retractions
@@ -66,10 +66,10 @@ class Flow:
         self._batch_size = plan.batch.size
         connection = sql.connect(plan.parameters)
         fusable = [name for name, each in running.items() if not isinstance(each, BatchProcessor | Outlet)]
-        self.lookout = Lookout(plan, self._catalog, connection, self._link, fusable)
-        self._sources = self.lookout.sources
+        self.mask_guard = MaskGuard(plan, self._catalog, connection, self._link, fusable)
+        self._sources = self.mask_guard.sources
         self._error_records = ErrorRecords(plan, connection, self._sources)
-        inspected = {lane.stage for name in self.lookout.inspecting for lane in self._stages[name].inputs}
+        inspected = {lane.stage for name in self.mask_guard.inspecting for lane in self._stages[name].inputs}
         self._nodes = [
             _Node(
                 group[0],
@@ -132,7 +132,7 @@ class Flow:
             self._repeats = repeats
             for node in self._nodes:
                 node.chain.forget()
-        return self.lookout.check_origin(origin, records)
+        return self.mask_guard.check_origin(origin, records)
 
     def tell(self, lane: Lane, events: Sequence[Event]) -> None:
         """Sends events down a lane. Like error records, they do not count as output."""
@@ -162,7 +162,7 @@ class Flow:
             self._release(stage, outputs)
 
     def snapshots(self) -> dict[str, bytes | None]:
-        taken = {FIELDS: self.fields.snapshot(), LOOKOUT: self.lookout.snapshot()}
+        taken = {FIELDS: self.fields.snapshot(), HIDDEN_FIELDS: self.mask_guard.snapshot()}
         for name, processor in self._holders.items():
             with blaming(name):
                 taken[name] = processor.snapshot()
@@ -191,13 +191,13 @@ class Flow:
     def warnings(self) -> Iterator[str]:
         yield from self.fields.warnings()
         yield from sorted(self._retractions.warnings)
-        yield from self.lookout.warnings()
+        yield from self.mask_guard.warnings()
 
     def _link(self, stage: PlannedStage) -> Link:
         running = self._running[stage.name]
 
         def steps(fields: Fields) -> list[Step]:
-            self.lookout.check_fields(stage.name, fields)
+            self.mask_guard.check_fields(stage.name, fields)
             own = (running.destination if isinstance(running, Outlet) else running).steps(fields)
             return self._text_numbers.steps(stage, running, fields, [*_entry_checks(stage), *own])
 
@@ -225,8 +225,8 @@ class Flow:
                 yield Parcel(parcel.batch, parcel.from_errors, input_name(str(lane)))
 
     def _evaluate(self, node: _Node, parcel: Parcel) -> None:
-        if node.first.name in self.lookout.inspecting:
-            self.lookout.check_documents(node.first.name, parcel.batch)
+        if node.first.name in self.mask_guard.inspecting:
+            self.mask_guard.check_documents(node.first.name, parcel.batch)
         result = node.chain.evaluate(parcel.batch, self._peek if self.watchers else None)
         table = table_of(parcel.batch)
         for program, absent in result.entered:
@@ -285,7 +285,7 @@ class Flow:
         if self._routes_errors(
             stage, f"{self._sources.shown(source)}: {rejected.message}" if source else rejected.message
         ):
-            if stage.redact and self.lookout.doubts(stage.name, records):
+            if stage.redact and self.mask_guard.doubts(stage.name, records):
                 stage = stage.but(redact=[EVERY_FIELD])
             batch = self._error_records.of_rejected(stage, rejected)
             self._lanes[Lane(stage.name, ERRORS)].append(Parcel(batch, True))

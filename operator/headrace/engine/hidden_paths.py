@@ -8,6 +8,7 @@ from functools import cached_property
 from headrace.api.model import Json
 from headrace.api.plan import PlannedStage
 from headrace.plugin.config import ColumnFlow, ProcessorConfig, StepsConfig
+from headrace.plugin.covers import EVERY_ITEM
 from headrace.plugin.errors import blaming
 from headrace.plugin.fields import spellings
 from headrace.plugin.hiding import Hidden, HidingConfig
@@ -43,6 +44,12 @@ def folded(path: Iterable[str]) -> Path:
 
 def segments(path: str) -> Path:
     return folded(path.strip("/").split("/"))
+
+
+def is_related(one: Path, other: Path) -> bool:
+    """Whether one lies within the other."""
+    length = min(len(one), len(other))
+    return folded(one[:length]) == folded(other[:length])
 
 
 class HiddenPaths:
@@ -167,4 +174,4 @@ def _meet(target: Target, trails: _Trails, repeats: Collection[str], found: Arri
 
 
 def _without_positions(path: Path) -> Path:
-    return tuple(ITEM if each.isdigit() else each for each in path)
+    return tuple(ITEM if each.isdigit() or each == EVERY_ITEM else each for each in path)

@@ -16,7 +16,7 @@ from headrace.plugin.times import CLOSED
 FIELDS = ".fields"
 
 # What the engine itself remembers of hidden fields. It fits any plan, and no stage can have this name.
-LOOKOUT = "(hidden fields)"
+HIDDEN_FIELDS = "(hidden fields)"
 
 
 def valid_state(plan: Plan, grant: CheckpointSpec, stored: Stored) -> dict[str, Stamped]:
@@ -33,8 +33,8 @@ def valid_state(plan: Plan, grant: CheckpointSpec, stored: Stored) -> dict[str, 
             found[stage.name] = held[name]
     if FIELDS in held and held[FIELDS].epoch >= grant.reset.epoch:
         found[FIELDS] = held[FIELDS]
-    if LOOKOUT in held and held[LOOKOUT].epoch >= grant.reset.epoch:
-        found[LOOKOUT] = held[LOOKOUT]
+    if HIDDEN_FIELDS in held and held[HIDDEN_FIELDS].epoch >= grant.reset.epoch:
+        found[HIDDEN_FIELDS] = held[HIDDEN_FIELDS]
     return found
 
 
@@ -61,7 +61,7 @@ def updated(
 
 def outliving_the_run(plan: Plan, held: Mapping[str, Stamped]) -> dict[str, Stamped]:
     lasting = {stage.name for stage in plan.stages if not stage.state_ends_with_run}
-    return {name: each for name, each in held.items() if name in lasting or name in (FIELDS, LOOKOUT)}
+    return {name: each for name, each in held.items() if name in lasting or name in (FIELDS, HIDDEN_FIELDS)}
 
 
 def layouts_of(plan: Plan, held: Mapping[str, Stamped]) -> dict[str, Stamped]:

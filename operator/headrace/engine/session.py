@@ -54,8 +54,8 @@ class Session:
         self._flow = Flow(site.plan.but(stages=stages), running, catalog=site.catalog)
         if known := recovered.held.get(holdings.FIELDS):
             self._flow.fields.restore(holdings.snapshot_in(known))
-        if known := recovered.held.get(holdings.LOOKOUT):
-            self._flow.lookout.restore(holdings.snapshot_in(known))
+        if known := recovered.held.get(holdings.HIDDEN_FIELDS):
+            self._flow.mask_guard.restore(holdings.snapshot_in(known))
         self._flow.watchers = site.watchers
         self._guard = RunGuard(site, stages, recovered, self._taps, self._outlets, self._flow.tally)
         self._vitals = vitals = site.vitals

@@ -1,9 +1,13 @@
 """How much of a field a mask hides, so that two masks can be compared."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from fnmatch import fnmatchcase
+
+# In a path, in place of a position in a list.
+EVERY_ITEM = "*"
 
 
 class Strength(IntEnum):
@@ -27,13 +31,12 @@ class Cover:
     table: str | None = None
     path: str | None = None
     when: str | None = None
-    optional: bool = False
     # The fields that go into the masked value.
     reads: frozenset[str] = frozenset()
 
     @property
     def hides_all(self) -> bool:
-        return self.strength == Strength.CONSTANT and not (self.path or self.when or self.optional)
+        return self.strength == Strength.CONSTANT and not (self.path or self.when)
 
     def applies_to(self, table: str | None) -> bool:
         # Only * and ? are special, since a table's name may have brackets in it.
@@ -42,17 +45,27 @@ class Cover:
 
     def settled(self, meaning: Callable[[str], str]) -> "Cover":
         """Once it is known to apply, its field and table no longer matter."""
-        when = self.when and meaning(self.when)
+        when = meaning(self.when) if self.when and not self._spares_only_null() else None
         return replace(self, field="", table=None, method=meaning(self.method), when=when, reads=frozenset())
 
-    def includes(self, other: "Cover", *, is_strict: bool = True) -> bool:
+    def _spares_only_null(self) -> bool:
+        name = re.escape(self.field)
+        test = rf"""\(?\s*(?:{name}|"{name}")\s*(?:IS\s+NOT\s+NULL|(?:<>|!=)\s*'')\s*\)?"""
+        return bool(re.fullmatch(rf"\s*{test}(?:\s+AND\s+{test})?\s*", self.when or "", re.IGNORECASE))
+
+    def includes(self, other: "Cover") -> bool:
         """Whether it hides all that the other does."""
         is_alike = self.strength != Strength.PARTIAL or (
             self.method == other.method and self.keep <= other.keep
         )
         return (
             (self.strength > other.strength or (self.strength == other.strength and is_alike))
-            and (self.path is None or f"{other.path}/".startswith(f"{self.path}/"))
+            and (self.path is None or _leads_to(self.path, other.path))
             and self.when in (None, other.when)
-            and (other.optional or not self.optional or not is_strict)
         )
+
+
+def _leads_to(path: str, other: str | None) -> bool:
+    steps, others = path.split("/"), other.split("/") if other else []
+    pairs = zip(steps, others, strict=False)
+    return len(steps) <= len(others) and all(a == b or (a == EVERY_ITEM and b.isdigit()) for a, b in pairs)

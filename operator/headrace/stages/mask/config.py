@@ -52,7 +52,9 @@ class MaskedField(Options):
         default=None, ge=1, le=64, description="How many characters HashSkipFirst and SkipEnds leave."
     )
     paths: list[FieldName] = Field(
-        default=[], description="Mask only these parts of a JSON value, such as a/b/0, in any case."
+        default=[],
+        description="Mask only these parts of a JSON value, such as a/b/0, in any case. "
+        "* stands for every item of a list.",
     )
     when: Expression | None = Field(
         default=None,
@@ -69,8 +71,6 @@ class MaskedField(Options):
             raise ValueError("keep goes with the methods HashSkipFirst and SkipEnds, and they need it")
         if (self.expr is not None) != (self.method == "Custom") or (self.expr and self.paths):
             raise ValueError("expr goes with the method Custom, which needs it and takes no paths")
-        if any("*" in path.split("/") for path in self.paths):
-            raise ValueError("a path names keys and list positions, and has no wildcards")
         return self
 
     def hidden(self) -> Hidden:
@@ -83,10 +83,10 @@ class MaskedField(Options):
             self._check_table(context.catalog.tables() if table else frozenset(), is_exposed=is_exposed)
             return []
         found = spellings(self.name, fields, context.catalog.repeats)
-        if not (found or self.optional):
-            holder = f"{table.name} has" if table else "the records have"
+        # Which tables must have it, only the engine can tell.
+        if not (found or self.optional or table):
             raise matches_nothing(
-                f"{holder} no field '{self.name}' to mask{nearest_field(self.name, fields)}"
+                f"the records have no field '{self.name}' to mask{nearest_field(self.name, fields)}"
             )
         is_distinct = self.method in KEY_METHODS and not (self.when or self.paths)
         if table and not is_distinct and set(found) & set(table.keys):
@@ -114,7 +114,7 @@ class MaskedField(Options):
         )
         cover = Cover(self.name, strength, self.expr or self.method, self.keep or 0, self.table, reads=reads)
         for path in self.paths or [""]:
-            yield replace(cover, path=path.lower() or None, when=self.when, optional=self.optional)
+            yield replace(cover, path=path.lower() or None, when=self.when)
 
     def result_type(self, type_: str) -> str:
         if self.paths:

@@ -7,6 +7,7 @@ from typing import Literal
 
 from headrace.plugin import json_sql
 from headrace.plugin.casts import NULL_TYPE, as_lasting_text, is_moment, is_nested, is_number
+from headrace.plugin.covers import EVERY_ITEM
 from headrace.plugin.errors import StageError
 from headrace.plugin.sql import literal
 
@@ -87,7 +88,8 @@ def require_shapes(document: str, paths: Sequence[str]) -> str:
         keys = {each[len(holder)] for each in steps if each[: len(holder)] == holder}
         fits = [f"CAST(json_extract({document}, _hr_at) AS VARCHAR) IN {_EMPTY}"]
         for key in sorted(keys):
-            fits.append(f"json_type({document}, _hr_at) = '{'ARRAY' if key.isdigit() else 'OBJECT'}'")
+            shape = "ARRAY" if key.isdigit() or key == EVERY_ITEM else "OBJECT"
+            fits.append(f"json_type({document}, _hr_at) = '{shape}'")
             fits += [f"json_exists({document}, _hr_at || '/{key}')"] if key.isdigit() else []
         pointers = "['']"
         for key in holder:
@@ -102,6 +104,8 @@ def _pointers_to(key: str, document: str, holders: str) -> str:
     keys = f"list_filter(json_keys({document}, _hr_in), lambda _hr_key: lower(_hr_key) = lower({wanted}))"
     if key.isdigit():
         keys = f"CASE WHEN json_exists({document}, _hr_in || '/' || {wanted}) THEN [{wanted}] END"
+    if key == EVERY_ITEM:
+        keys = f"CAST(range(CAST(json_array_length({document}, _hr_in) AS BIGINT)) AS VARCHAR[])"
     pointers = f"list_transform({keys}, lambda _hr_key: _hr_in || '/' || replace(_hr_key, '~', '~0'))"
     return f"flatten(list_transform({holders}, lambda _hr_in: {pointers}))"
 

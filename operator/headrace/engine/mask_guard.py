@@ -1,17 +1,13 @@
 """Stops a run in which a mask or a drop has lost its field, before the value gets out under another name.
 
 A stage cannot see that for itself, as origins and other stages fill in NULL for a field that has gone.
-So for each hidden field the engine remembers its companions: the fields that have had a value in a record
-that had it too. A record is suspect if it lacks the hidden field and has a value in any other field. It
-ends the run if it would reach the stage that hides the field, or an error lane on the way there.
+So the engine looks for renames in what the origins read. A record with a suspect field ends the run if it
+would reach the stage that hides the field, or an error lane on the way there.
 """
 
 import json
-import re
-import zlib
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import lru_cache, reduce
 
 import duckdb
@@ -20,37 +16,28 @@ import pyarrow.compute as pc
 
 from headrace.api.plan import MAIN, Lane, Plan, PlannedStage
 from headrace.engine.chain import Chain, Link
-from headrace.engine.hidden_paths import ITEM, HiddenPaths, Path, Target, folded, segments
+from headrace.engine.document_keys import new_keys
+from headrace.engine.hidden_paths import HiddenPaths, Path, Target, folded, is_related, segments
+from headrace.engine.likeness import sound_alike
+from headrace.engine.path_values import has_value, paths_in
+from headrace.engine.renames import Known, Suspects, Watch, checksum, find_suspects
 from headrace.engine.source_names import SourceNames
-from headrace.plugin import json_sql, sql
+from headrace.plugin import sql
 from headrace.plugin.batch import LINE, METADATA, SOURCE, Batch, absent_in, numbered, with_absent
-from headrace.plugin.casts import is_nested
 from headrace.plugin.config import OriginConfig
 from headrace.plugin.errors import StageError, blaming
 from headrace.plugin.fields import fields_named, repeats_of, spellings
-from headrace.plugin.hiding import Hidden, is_plain_name, matches_nothing
+from headrace.plugin.hiding import Hidden, is_plain_name, matches_nothing, nearest_field
 from headrace.plugin.steps import Failure, Fields, Keep
 from headrace.plugin.suggest import did_you_mean
 from headrace.plugin.tables import TABLE, Catalog, table_of, with_table
-from headrace.stages.decoding import json_values
 from headrace.stages.decoding.declared import Declaring
 from headrace.stages.registry import config_of
 
-# Of one hidden field. The oldest are forgotten, since JSON may bring new keys for ever.
-_MOST_COMPANIONS = 4000
+_MOST_NAMED = 3
 
 
-@dataclass(frozen=True)
-class _Watch:
-    """One path of an origin, which a target is meant for."""
-
-    target: Target
-    path: Path
-    # The paths that it might have become, as no stage hides them.
-    others: tuple[Path, ...]
-
-
-class Lookout:
+class MaskGuard:
     def __init__(
         self,
         plan: Plan,
@@ -67,10 +54,12 @@ class Lookout:
         self.sources = SourceNames(plan.stages, self.has_doubts)
         self._alone = lru_cache(maxsize=None)(lambda name: Chain([link(self._stages[name])], connection))
         self._watches = lru_cache(maxsize=256)(self._find_watches)
-        # By stage, table and hidden path. Checksums stand for the names, which may themselves be data.
-        self._companions: dict[tuple[str, ...], dict[int, None]] = {}
+        self._agreed = set(plan.discard_offsets)
+        # By stage, table and hidden path.
+        self._known: defaultdict[tuple[str, ...], Known] = defaultdict(Known)
         # Checksums of the tables that the Job began with, and of later ones that are no masked table's copy.
-        self._tables: set[int] | None = None
+        self._first_tables: set[int] = set()
+        self._later_tables: set[int] = set()
         self._matched: set[Target] = set()
         # The targets whose field is known to exist, if only in an origin.
         self._sighted = {each for each in self._paths.targets if self._paths.is_made_above(each)}
@@ -78,16 +67,20 @@ class Lookout:
         targets = self._paths.targets
         catalog.wants_columns = any(each.hidden.optional != each.hidden.is_dropped for each in targets)
         # The stages whose input `check_documents` must be shown.
-        self.inspecting = {each.stage for each in targets if each.hidden.paths and not each.hidden.optional}
+        self.inspecting = {each.stage for each in targets if each.hidden.paths}
 
     def snapshot(self) -> bytes | None:
-        companions = [[key, list(each)] for key, each in self._companions.items() if key[0] in self._stages]
+        companions = [
+            [key, list(each.companions), sorted(each.looks), each.is_sparse]
+            for key, each in self._known.items()
+            if key[0] in self._stages
+        ]
         sighted = sorted([each.stage, each.hidden.name] for each in self._sighted)
-        if self._tables is None and any(each.hidden.table for each in self._paths.targets):
-            announced = self._catalog.tables()
-            self._tables = {_checksum((name,)) for name in announced} if announced else None
+        if not self._first_tables and any(not each.hidden.is_dropped for each in self._paths.targets):
+            self._first_tables = {checksum((name,)) for name in self._catalog.tables() or ()}
         stored = {
-            "tables": sorted(self._tables or ()),
+            "tables": sorted(self._first_tables),
+            "laterTables": sorted(self._later_tables),
             "companions": companions,
             "sighted": sighted,
             "repeats": sorted(self._catalog.repeats.copy()),
@@ -97,11 +90,11 @@ class Lookout:
     def restore(self, snapshot: bytes) -> None:
         stored = json.loads(snapshot)
         names = {each.renamed_from: name for name, each in self._stages.items() if each.renamed_from}
-        for (stage, *rest), companions in stored["companions"]:
+        for (stage, *rest), companions, looks, is_sparse in stored["companions"]:
             name = stage if stage in self._stages else names.get(stage, stage)
-            self._companions[name, *rest] = dict.fromkeys(companions)
-        if any(each.hidden.table for each in self._paths.targets):
-            self._tables = set(stored.get("tables", ())) or None
+            self._known[name, *rest] = Known(dict.fromkeys(companions), set(looks), is_sparse)
+        if any(not each.hidden.is_dropped for each in self._paths.targets):
+            self._first_tables, self._later_tables = set(stored["tables"]), set(stored["laterTables"])
         self._catalog.repeats.update(stored["repeats"])
         self._sighted.update(
             each for each in self._paths.targets if [each.stage, each.hidden.name] in stored["sighted"]
@@ -137,32 +130,38 @@ class Lookout:
         if not (self._paths.targets and batch.num_rows):
             return batch
         table = info.name if (info := table_of(batch)) else None
-        if table and self._tables is not None and _checksum((table,)) not in self._tables:
+        if table and self._is_later(table) and checksum((table,)) not in self._later_tables:
             self._check_new_table(origin, table, batch)
-            self._tables.add(_checksum((table,)))
+            self._later_tables.add(checksum((table,)))
         schema = batch.schema.remove_metadata()
         for watch in self._watches(origin, table, schema, len(self._catalog.repeats)):
-            known = self._companions.setdefault((origin, table or "", *folded(watch.path)), {})
-            if unproved := [path for path in watch.others if _checksum(path) not in known]:
-                self._judge(
-                    origin, batch, lines, watch, _strangers(batch, lines, watch.path, unproved), known
-                )
-            if known and not (table or fields_named(watch.path[0], batch.column_names)):
+            known = self._known[origin, table or "", *folded(watch.path)]
+            self._judge(origin, batch, lines, watch, known)
+            is_needed = known.companions and not (table or watch.target.hidden.optional)
+            if is_needed and not fields_named(watch.path[0], batch.column_names):
                 # An origin with very many fields leaves some out, and its stage would take that for a typo.
                 padded = batch.append_column(watch.path[0], pa.nulls(batch.num_rows))
                 batch = with_absent(padded, absent_in(batch) | {watch.path[0]})
         return batch
+
+    def _is_later(self, table: str) -> bool:
+        return bool(self._first_tables) and checksum((table,)) not in self._first_tables
+
+    def _may_lack(self, target: Target, table: str | None) -> bool:
+        """A table that has come since the Job began need not have a field that is masked in others."""
+        is_named = table and (target.hidden.table or "").lower() == table.lower()
+        return bool(table and self._is_later(table) and target in self._sighted and not is_named)
 
     def _check_new_table(self, origin: str, table: str, batch: Batch) -> None:
         """A masked table that is renamed or copied must not come out in clear through a pattern."""
         config = config_of(self._stages[origin])
         if not isinstance(config, OriginConfig) or {table, table.partition(".")[2]} & {*config.table_names()}:
             return
-        paths = {path for each in batch.schema for path, _ in _walk(each)}
-        present = set(map(_checksum, paths))
+        paths = {path for each in batch.schema for path, _ in paths_in(each)}
+        present = set(map(checksum, paths))
         hidden = self._paths.follow(origin, table, paths, self._catalog.repeats).hidden
-        for (stage, other, *path), companions in self._companions.items():
-            is_alike = companions and {*companions, _checksum(tuple(path))} <= present
+        for (stage, other, *path), known in self._known.items():
+            is_alike = known.companions and {*known.companions, checksum(tuple(path))} <= present
             if stage != origin or other == table or not is_alike or tuple(path) in hidden:
                 continue
             for target, named in self._paths.follow(origin, other, {tuple(path)}).named.items():
@@ -174,13 +173,15 @@ class Lookout:
                         "name it in tables there",
                     ).at(target.stage)
 
-    def _find_watches(self, origin: str, table: str | None, schema: pa.Schema, _repeats: int) -> list[_Watch]:
+    def _find_watches(self, origin: str, table: str | None, schema: pa.Schema, _repeats: int) -> list[Watch]:
         config = config_of(self._stages[origin])
         if isinstance(config, OriginConfig) and config.declared_columns() is not None:
             return []
-        types = {path: type_ for each in schema if each.name not in METADATA for path, type_ in _walk(each)}
+        types = {
+            path: type_ for each in schema if each.name not in METADATA for path, type_ in paths_in(each)
+        }
         found = {folded(path): type_ for path, type_ in types.items()}
-        remembered = {key[2:] for key in self._companions if key[:2] == (origin, table or "")}
+        remembered = {key[2:] for key in self._known if key[:2] == (origin, table or "")}
         required = [each for each in self._paths.targets if not each.hidden.optional]
         # An origin may make fields in steps of its own.
         made = folded(self._alone(origin).evaluate(numbered(schema.empty_table())).lanes[MAIN].column_names)
@@ -188,57 +189,68 @@ class Lookout:
         expected = {
             each: {path for path in self._paths.expected(each) or () if path[0].lower() not in made}
             for each in required
-            if not (table and each.hidden.is_dropped)
+            if not ((table and each.hidden.is_dropped) or self._may_lack(each, table))
         }
         gone = {path for path in remembered.union(*expected.values()) if folded(path) not in found}
         arrivals = self._paths.follow(origin, table, types.keys() | gone, self._catalog.repeats)
         # A user who has declared a field knows of it.
-        declared = config.declared() if isinstance(config, Declaring) else []
-        harmless = arrivals.hidden | {(column.name.lower(),) for column in declared}
+        harmless = arrivals.hidden | {(name.lower(),) for name in _declared(self._stages[origin])}
         self._sighted.update(each for each, paths in arrivals.named.items() if paths & types.keys())
         watches = []
-        for target in required:
+        for target in self._paths.targets:
             for path in sorted(arrivals.named.get(target, ())):
                 is_own = path in types or path in remembered or path in expected.get(target, ())
                 holders = (found.get(folded(path[:length])) for length in range(1, len(path)))
                 # What has become JSON is for `check_documents`.
                 if is_own and not any(each and _is_text(each) for each in holders):
-                    others = (each for each in types if not _is_related(each, path))
+                    others = [each for each in types if not is_related(each, path)]
                     strangers = tuple(each for each in others if folded(each) not in harmless)
-                    watches.append(_Watch(target, path, strangers))
+                    hidden = tuple(each for each in others if folded(each) in arrivals.hidden)
+                    watches.append(Watch(target, path, strangers, hidden))
         return watches
 
     def _judge(
-        self,
-        origin: str,
-        batch: Batch,
-        lines: pa.ChunkedArray | None,
-        watch: _Watch,
-        strangers: Mapping[Path, pa.Array | None],
-        known: dict[int, None],
+        self, origin: str, batch: Batch, lines: pa.ChunkedArray | None, watch: Watch, known: Known
     ) -> None:
-        suspects = {path: rows for path, rows in strangers.items() if rows is not None}
+        target, info = watch.target, table_of(batch)
         repeats = repeats_of(watch.path[0], batch.column_names, self._catalog.repeats)
-        repeated = {path: _has_value(batch, path) for path in strangers if path[0] in repeats}
-        suspects = repeated or suspects
-        _learn(known, (path for path, rows in strangers.items() if rows is None and path not in repeated))
-        if not suspects:
+        repeated = {
+            path: rows
+            for path in (watch.others if repeats else ())
+            if path[0] in repeats and not known.has(path) and (rows := has_value(batch, path)).true_count
+        }
+        self._learn_agreed(target, watch.others, known)
+        suspects = Suspects(repeated) if repeated else find_suspects(batch, lines, watch, known)
+        if not suspects.rows:
             return
-        records = with_table(batch.filter(reduce(pc.or_, suspects.values())), table_of(batch))
-        if not self._is_at_risk(origin, numbered(records), watch.target):
+        records = with_table(batch.filter(reduce(pc.or_, suspects.rows.values())), info)
+        if not self._is_at_risk(origin, numbered(records), target):
             return
         source = records[SOURCE][0].as_py() if SOURCE in records.column_names else None
-        place = info.name if (info := table_of(batch)) else self.sources.shown(source or "a record")
+        place = info.name if info else self.sources.shown(source or "a record")
         if repeated:
-            hidden, name = watch.target.hidden, min(repeated)[0]
+            hidden, name = target.hidden, min(repeated)[0]
             problem = f"{place} repeats '{watch.path[0]}' as '{name}', which the {hidden.verb} would miss"
-            raise matches_nothing(problem, f"Name it in the {hidden.verb} too").at(watch.target.stage)
+            raise matches_nothing(problem, f"Name it in the {hidden.verb} too").at(target.stage)
         # In a file that lacks its header the names are values, and only its folders give a known field.
-        is_known = (_checksum(each) in known and _has_value(batch, each).true_count for each in watch.others)
-        has_header = lines is not None or info or ("=" not in (source or "") and any(is_known))
-        can_declare = isinstance(config_of(self._stages[origin]), Declaring) and max(map(len, suspects)) == 1
-        names = suspects if has_header else ()
-        raise _lost(watch.target, place, watch.path, names, origin if can_declare else None)
+        declared = {name.lower() for name in _declared(self._stages[origin])}
+        given = {(name,) for name in set(batch.column_names) - absent_in(batch) - set(METADATA)}
+        is_known = (known.has(each) or each[0].lower() in declared for each in given)
+        is_nested = max(map(len, suspects.rows)) > 1
+        has_header = lines is not None or info or is_nested or ("=" not in (source or "") and any(is_known))
+        can_declare = isinstance(config_of(self._stages[origin]), Declaring)
+        raise _lost(
+            target,
+            place,
+            watch.path,
+            suspects.rows if has_header else (),
+            declared_in=origin if can_declare and not is_nested else None,
+            pass_if_optional=suspects.pass_if_optional,
+        )
+
+    def _learn_agreed(self, target: Target, paths: Iterable[Path], known: Known) -> None:
+        if self._agreed:
+            known.learn(each for each in paths if _token(target, each) in self._agreed)
 
     def _is_at_risk(self, name: str, records: Batch, target: Target) -> bool:
         """Tries these records on the way to the target. A filter may turn out to keep them from it."""
@@ -267,30 +279,32 @@ class Lookout:
         """The keys of JSON are in no schema, so they are compared where a mask's `paths` meet them."""
         table = info.name if (info := table_of(batch)) else None
         own = [each for each in self._paths.targets if each.stage == stage and each.hidden.applies_to(table)]
-        for target in (each for each in own if each.hidden.paths and not each.hidden.optional):
+        for target in (each for each in own if each.hidden.paths):
             name = target.hidden.name.lower()
             alike = (each.hidden for each in own if each.hidden.name.lower() == name)
             masked = {segments(path) for each in alike for path in each.paths}
             for field in spellings(name, batch.column_names, self._catalog.repeats):
                 for path in map(segments, target.hidden.paths):
-                    known = self._companions.setdefault((stage, table or "", name, *path), {})
+                    known = self._known[stage, table or "", name, *path]
                     with blaming(stage):
-                        if self._new_keys(batch, field, path, known) - masked:
-                            concerned = self._concerned(batch, target.hidden)
-                            if new := self._new_keys(concerned, field, path, known) - masked:
-                                raise _lost(target, f"'{field}'", path, new)
+                        if self._suspect_keys(target, batch[field], path, known).keys() - masked:
+                            concerned = self._concerned(batch, target.hidden)[field]
+                            suspects = self._suspect_keys(target, concerned, path, known)
+                            if new := suspects.keys() - masked:
+                                is_unlike = not any(suspects[each] for each in new)
+                                raise _lost(target, f"'{field}'", path, new, pass_if_optional=is_unlike)
 
-    def _new_keys(self, batch: Batch, field: str, path: Path, known: dict[int, None]) -> set[Path]:
-        """The keys on the way to this path that only documents without it have."""
-        documents = pa.table({"value": batch[field]})
-        type_ = str(self._connection.from_arrow(documents.schema.empty_table()).types[0])
-        shapes = sql.query(self._connection, _shapes_query(path, type_), documents).to_pylist()
-        keys = defaultdict[bool, set[Path]](set)
-        for shape in shapes:
-            for depth, names in enumerate(shape["keys"]):
-                keys[shape["has"]].update((*path[:depth], name) for name in names or ())
-        _learn(known, keys[True])
-        return {each for each in keys[False] if _checksum(each) not in known and not _is_related(each, path)}
+    def _suspect_keys(
+        self, target: Target, documents: pa.ChunkedArray, path: Path, known: Known
+    ) -> dict[Path, bool]:
+        """Each with whether it is like the hidden one."""
+        found = new_keys(self._connection, documents, path, known)
+        self._learn_agreed(target, found, known)
+        return {
+            key: each.is_alike
+            for key, each in found.items()
+            if not known.has(key) and (each.is_alike or (each.is_in_its_place and not target.hidden.optional))
+        }
 
     def check_fields(self, stage: str, fields: Fields) -> None:
         """Some tables may lack what is `optional` in a mask, or what is dropped. Not all of them may."""
@@ -299,6 +313,8 @@ class Lookout:
             hidden = target.hidden
             if target.stage == stage and spellings(hidden.name, fields):
                 self._sighted.add(target)
+            if target.stage == stage and table and not (hidden.optional or hidden.is_dropped):
+                self._require_in_table(target, table, fields)
             if target.stage != stage or hidden.optional == hidden.is_dropped or not hidden.applies_to(table):
                 continue
             if spellings(hidden.name, fields, self._catalog.repeats):
@@ -307,6 +323,20 @@ class Lookout:
                 self._tables_without[target].add(table or "")
                 if table and not self._may_yet_match(target):
                     raise self._in_no_table(target, fields)
+
+    def _require_in_table(self, target: Target, table: str, fields: Fields) -> None:
+        name = target.hidden.name
+        if spellings(name, fields, self._catalog.repeats) or not target.hidden.applies_to(table):
+            return
+        if not self._may_lack(target, table):
+            raise matches_nothing(f"{table} has no field '{name}' to mask{nearest_field(name, fields)}")
+        own = (each.hidden for each in self._paths.targets if each.hidden.applies_to(table))
+        clear = set(fields).difference(*(spellings(each.name, fields) for each in own))
+        if alike := sorted(each for each in clear if sound_alike(each, name) and fields[each] != "BOOLEAN"):
+            raise matches_nothing(
+                f"the new table {table} has no '{name}', but '{alike[0]}', which the mask would miss",
+                f"Mask that too, with optional: true. If it is harmless, set optional: true for '{name}'",
+            )
 
     def _may_yet_match(self, target: Target) -> bool:
         if (tables := self._catalog.tables()) is None:
@@ -335,126 +365,39 @@ class Lookout:
 
 
 def _lost(
-    target: Target, place: str, path: Path, strangers: Iterable[Path], declared_in: str | None = None
+    target: Target,
+    place: str,
+    path: Path,
+    suspects: Iterable[Path],
+    *,
+    pass_if_optional: bool,
+    declared_in: str | None = None,
 ) -> StageError:
     hidden = target.hidden
-    names = sorted(name for each in strangers if is_plain_name(name := "/".join(each)))
-    new = f"the new field {', '.join(map(repr, names[:3]))}" if names else "new fields"
-    edits = [
-        *(["If the file has lost its header, correct it"] if not names else []),
-        f"If the field was renamed, {hidden.verb} the new name too, with optional: true",
-        *(
-            [f"If what is new is harmless, declare it in columnTypes of '{declared_in}'"]
-            if declared_in
-            else []
-        ),
-        f"If only some input has '{hidden.name}', set optional: true for it",
-    ]
+    named = sorted(each for each in suspects if is_plain_name("/".join(each).replace("*", "_")))[:_MOST_NAMED]
+    new = f"the new field {', '.join(repr('/'.join(each)) for each in named)}" if named else "new fields"
+    tokens = ", ".join(repr(_token(target, each)) for each in named)
+    edits = [] if named else ["If the file has lost its header, correct it"]
+    edits.append(f"If the field was renamed, {hidden.verb} the new name too, with optional: true")
+    if declared_in:
+        edits.append(f"If what is new is harmless, declare it in columnTypes of '{declared_in}'")
+    elif named:
+        edits.append(f"If what is new is harmless, add {tokens} to the Job's discardOffsets")
+    if pass_if_optional:
+        edits.append(f"If only some input has '{hidden.name}', set optional: true for it")
     problem = f"{place} lacks '{'/'.join(path)}' and has {new}, which the {hidden.verb} would miss"
     return matches_nothing(problem, ". ".join(edits)).at(target.stage)
 
 
-def _strangers(
-    batch: Batch, lines: pa.ChunkedArray | None, hidden: Path, paths: Sequence[Path]
-) -> dict[Path, pa.Array | None]:
-    """Of the paths with values: None for a companion of the hidden one, and for another where they are."""
-    valued = {path: rows for path in paths if (rows := _has_value(batch, path)).true_count}
-    if not valued:
-        return {}
-    has = _has_value(batch, hidden)
-    if lines is None:
-        # The records of one header all have the same fields.
-        is_named = len(hidden) == 1 and hidden[0].lower() in folded(
-            set(batch.column_names) - absent_in(batch)
-        )
-        return dict.fromkeys(valued) if is_named or has.true_count else dict(valued)
-    return {
-        path: None if pc.and_(rows, has).true_count or _any_has_null(lines.filter(rows), hidden) else rows
-        for path, rows in valued.items()
-    }
+def _token(target: Target, path: Path) -> str:
+    """The consent to publish a field that cannot be declared."""
+    return f"{target.stage}:harmless-{checksum(path[-1:]):08x}"
 
 
-def _any_has_null(lines: pa.ChunkedArray, path: Path) -> bool:
-    """Whether one of these lines of JSON has the key, with null for its value."""
-    keys = "|".join((re.escape(f'"{each}"') if each.isascii() else '"') for each in path)
-    likely = lines.filter(pc.match_substring_regex(lines, rf"(?:{keys})\s*:\s*null", ignore_case=True))
-    return any(_is_null_at(json_values.parse(line.as_py()), folded(path)) for line in likely)
-
-
-def _is_null_at(value: object, path: Path) -> bool:
-    if isinstance(value, dict) and path:
-        return any(key.lower() == path[0] and _is_null_at(each, path[1:]) for key, each in value.items())
-    if isinstance(value, list) and path:
-        return any(_is_null_at(each, path[1:]) for each in value)
-    return value is None
-
-
-def _has_value(batch: Batch, path: Path) -> pa.Array:
-    """For each record, whether it has a value there, under any case of the names."""
-    found = pa.repeat(False, batch.num_rows)
-    for name in (each for each in batch.column_names if each.lower() == path[0].lower()):
-        found = pc.or_(found, _is_filled(batch[name].combine_chunks(), folded(path[1:])))
-    return found
-
-
-def _is_filled(values: pa.Array, path: Path) -> pa.Array:
-    if not path:
-        return values.is_valid()
-    if pa.types.is_struct(values.type) and path[0] in (names := folded(values.type.names)):
-        return _is_filled(pc.struct_field(values, [names.index(path[0])]), path[1:])
-    if _is_list(values.type) and path[0] == ITEM:
-        parents = pc.list_parent_indices(values).filter(_is_filled(pc.list_flatten(values), path[1:]))
-        return pc.is_in(pa.arange(0, len(values)), parents)
-    return pa.repeat(False, len(values))
-
-
-def _walk(field: pa.Field, above: Path = ()) -> Iterator[tuple[Path, pa.DataType]]:
-    path = (*above, field.name)
-    yield path, field.type
-    if pa.types.is_struct(field.type):
-        for member in field.type:
-            yield from _walk(member, path)
-    elif _is_list(field.type):
-        yield from _walk(field.type.value_field.with_name(ITEM), path)
-
-
-def _is_list(type_: pa.DataType) -> bool:
-    return bool(pa.types.is_list(type_) or pa.types.is_large_list(type_))
+def _declared(origin: PlannedStage) -> list[str]:
+    config = config_of(origin)
+    return [column.name for column in config.declared()] if isinstance(config, Declaring) else []
 
 
 def _is_text(type_: pa.DataType) -> bool:
     return type_ in (pa.json_(), pa.string(), pa.large_string())
-
-
-def _is_related(one: Path, other: Path) -> bool:
-    """Whether one lies within the other."""
-    length = min(len(one), len(other))
-    return folded(one[:length]) == folded(other[:length])
-
-
-def _checksum(path: Path) -> int:
-    return zlib.crc32("\0".join(folded(path)).encode(errors="replace"))
-
-
-def _learn(known: dict[int, None], paths: Iterable[Path]) -> None:
-    known.update(dict.fromkeys(sorted(map(_checksum, paths))))
-    while len(known) > _MOST_COMPANIONS:
-        del known[next(iter(known))]
-
-
-def _shapes_query(path: Path, type_: str) -> str:
-    """Whether a document has the path, and its keys at each level. One that ends in null tells nothing."""
-    pointers = ["''", *(json_sql.pointer("/".join(path[:depth])) for depth in range(1, len(path) + 1))]
-    ends = [
-        f"json_type(document, {at}) = 'null'"
-        + (f" OR json_type(document, {at}) = 'ARRAY'" if each.isdigit() else "")
-        + f" AND NOT json_exists(document, {inner})"
-        for each, at, inner in zip(path, pointers, pointers[1:], strict=False)
-    ]
-    text = f"CAST({'to_json(value)' if is_nested(type_) else 'value'} AS VARCHAR)"
-    return f"""
-        SELECT DISTINCT json_exists(document, {pointers[-1]}) AS has,
-               [{", ".join(f"json_keys(document, {at})" for at in pointers[:-1])}] AS keys
-        FROM (SELECT TRY_CAST(lower({text}) AS JSON) AS document FROM batch)
-        WHERE document IS NOT NULL AND ({" OR ".join(ends)}) IS NOT TRUE
-    """

@@ -1,0 +1,40 @@
+"""Whether a new field may be a hidden one under another name, going by how it sounds and looks."""
+
+import re
+from collections.abc import Collection, Iterable
+
+# The look of a value is its kind and the magnitude of its length. That is stored, so it must tell no more.
+ADDRESS = "address"
+_SHORTEST_PART = 4
+
+
+def looks_of(values: Iterable[object]) -> set[str]:
+    """True and false have none, since they can hold nothing that was hidden."""
+    texts = (str(each) for each in values if not isinstance(each, bool))
+    return {ADDRESS if "@" in text else f"{_kind(text)} {len(text).bit_length()}" for text in texts}
+
+
+def look_alike(new: Iterable[str], hidden: Collection[str]) -> bool:
+    return any(near in hidden for each in new for near in _near(each))
+
+
+def sound_alike(one: str, other: str) -> bool:
+    """As `email` and `E-Mail` or `email_address` do, and `ip` and `client_ip`, but not `ip` and `zip`."""
+    short, long = sorted((one, other), key=lambda name: len("".join(_words(name))))
+    part, words = "".join(_words(short)), _words(long)
+    return part in words or (len(part) >= _SHORTEST_PART and part in "".join(words))
+
+
+def _kind(text: str) -> str:
+    if not re.search(r"[^\W\d_]", text):
+        return "number"
+    return "code" if re.search(r"\d", text) else "words"
+
+
+def _near(look: str) -> list[str]:
+    kind, _, size = look.partition(" ")
+    return [f"{kind} {int(size) + step}" for step in (-1, 0, 1)] if size else [look]
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())

@@ -1,0 +1,112 @@
+"""Finds the fields of a batch that may be a hidden one under a new name.
+
+A field that has had a value in a record together with the hidden one is its companion, and is no rename.
+Any other is suspect if it is like the hidden field, or if that has gone just as it came.
+"""
+
+import zlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import reduce
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from headrace.engine.hidden_paths import Path, Target, folded
+from headrace.engine.likeness import ADDRESS, look_alike, looks_of, sound_alike
+from headrace.engine.path_values import any_has_null, has_value, some_values
+from headrace.plugin.batch import Batch, absent_in
+
+# Of one hidden field. The oldest are forgotten, since JSON may bring new keys for ever.
+_MOST_COMPANIONS = 4000
+# With this many values that are unlike the hidden ones, a field is not looked at again.
+_ENOUGH_VALUES = 16
+
+
+@dataclass(frozen=True)
+class Watch:
+    """One path of an origin, which a target is meant for."""
+
+    target: Target
+    path: Path
+    # The paths that it might have become, as no stage hides them.
+    others: tuple[Path, ...]
+    # Those that are hidden too. One that never comes together with it is its other name.
+    hidden: tuple[Path, ...]
+
+
+@dataclass
+class Known:
+    """What is remembered of one hidden path. Checksums stand for names, which may themselves be data."""
+
+    companions: dict[int, None] = field(default_factory=dict)
+    looks: set[str] = field(default_factory=set)
+    # Records of JSON have lacked it, and had nothing new in its place.
+    is_sparse: bool = False
+
+    def has(self, path: Path) -> bool:
+        return checksum(path) in self.companions
+
+    def learn(self, paths: Iterable[Path]) -> None:
+        self.companions.update(dict.fromkeys(sorted(map(checksum, paths))))
+        while len(self.companions) > _MOST_COMPANIONS:
+            del self.companions[next(iter(self.companions))]
+
+
+@dataclass(frozen=True)
+class Suspects:
+    # Each with the records that have it.
+    rows: Mapping[Path, pa.Array]
+    # Whether they would pass if the hidden field were optional.
+    pass_if_optional: bool = False
+
+
+def checksum(path: Path) -> int:
+    return zlib.crc32("\0".join(folded(path)).encode(errors="replace"))
+
+
+def find_suspects(batch: Batch, lines: pa.ChunkedArray | None, watch: Watch, known: Known) -> Suspects:
+    """Learns from the batch too. Without `lines` of JSON, all its records have the same fields."""
+    is_first, is_optional = not known.looks, watch.target.hidden.optional
+    known.looks |= looks_of(some_values(batch, watch.path))
+    unproved = [path for path in (*watch.others, *watch.hidden) if not known.has(path)]
+    apart = {path: rows for path in unproved if (rows := has_value(batch, path)).true_count}
+    may_turn_sparse = lines is not None and known.looks and not known.is_sparse
+    if not (apart or may_turn_sparse):
+        return Suspects({})
+    has = has_value(batch, watch.path)
+    known.learn(path for path, rows in apart.items() if pc.and_(rows, has).true_count)
+    apart = {path: rows for path, rows in apart.items() if not known.has(path)}
+    new = {path: rows for path, rows in apart.items() if path not in watch.hidden}
+    if may_turn_sparse:
+        known.is_sparse = bool(reduce(pc.or_, new.values(), has).false_count)
+    if not new or (is_optional and not known.looks):
+        known.learn(new)
+        return Suspects({})
+    values = {path: some_values(batch, path) for path in new}
+    # What comes with its first values may have been there all along, so most looks prove nothing.
+    looks = known.looks & {ADDRESS} if is_first else known.looks
+    alike = {path for path in new if _is_alike(path, looks_of(values[path]), watch.path, looks)}
+    has_another_name = reduce(pc.or_, (apart[path] for path in apart.keys() - new.keys()), has)
+    is_swap = lines is None and len(new) == 1 and bool(known.looks)
+    replacing = {
+        path
+        for path, rows in (new.items() if is_swap or not (is_optional or known.is_sparse) else ())
+        if pc.and_not(rows, has_another_name).true_count and _is_gone(batch, lines, watch.path, rows)
+    }
+    passing = new.keys() - alike - replacing
+    known.learn(path for path in passing if is_first or len(values[path]) >= _ENOUGH_VALUES)
+    return Suspects({path: new[path] for path in alike | replacing}, not (alike or is_swap))
+
+
+def _is_alike(path: Path, looks: set[str], hidden: Path, hidden_looks: set[str]) -> bool:
+    return bool(looks) and (sound_alike(path[-1], hidden[-1]) or look_alike(looks, hidden_looks))
+
+
+def _is_gone(batch: Batch, lines: pa.ChunkedArray | None, hidden: Path, rows: pa.Array) -> bool:
+    """As opposed to being there, and empty."""
+    given = has_value(batch, hidden, or_blank=True)
+    if lines is not None:
+        return not (pc.and_(rows, given).true_count or any_has_null(lines.filter(rows), hidden))
+    is_named = len(hidden) == 1 and hidden[0].lower() in folded(set(batch.column_names) - absent_in(batch))
+    return not (is_named or given.true_count)
