@@ -72,7 +72,6 @@ LEAKS = {
     "when changed": (a(mask("email", when="age < 18")), a(mask("email", when="age < 16"))),
     "paths added": (a(EMAIL), a(mask("email", paths=["a"]))),
     "fewer paths": (a(mask("email", paths=["a", "b"])), a(mask("email", paths=["a"]))),
-
     "weaker method": (a(mask("email", "Hidden")), a(EMAIL)),
     "more kept": (a(mask("email", "SkipEnds", keep=1)), a(mask("email", "SkipEnds", keep=9))),
     "custom": (a(mask("email", "Custom", expr="'x'")), a(mask("email", "Custom", expr="email"))),
@@ -95,6 +94,10 @@ LEAKS = {
     "one table of two": (a(EMAIL, source=BOTH), a(mask("email", table="public.people"), source=BOTH)),
     "copied": (a(EMAIL), a(compute(contact="email"), EMAIL)),
     "computed from": (a(DOMAIN, EMAIL), a(compute(domain="lower(email)"), EMAIL)),
+    "tested for a value": (a(EMAIL), a(compute(c="nullif(email, 'a@b') IS NULL"), EMAIL)),
+    "tested and copied": (a(EMAIL), a(compute(c="CASE WHEN email IS NOT NULL THEN email END"), EMAIL)),
+    "when another is there": (a(EMAIL), a(mask("email", when="phone IS NOT NULL"))),
+    "one item of all": (a(mask("email", paths=["*/a"])), a(mask("email", paths=["0/a"]))),
     "a part was shown": (a(DOMAIN, EMAIL), a(DOMAIN)),
     "renamed past it": (
         a(mask("email", optional=True)),
@@ -143,6 +146,20 @@ LEAKS = {
 HARMLESS = {
     "stronger": (a(EMAIL), a(mask("email", "Hidden"))),
     "optional": (a(EMAIL), a(mask("email", optional=True))),
+    "tested for NULL": (a(EMAIL), a(compute(c="email IS NOT NULL AND x > 1"), EMAIL)),
+    "tested in a query": (
+        a(EMAIL),
+        a(stage("sql", query="SELECT *, email IS NOT NULL AS c FROM s0"), EMAIL),
+    ),
+    **{
+        f"counted by {each['type']}": (a(EMAIL), a(EMAIL, more=[after_("s0", each), write("counts")]))
+        for each in (
+            stage("aggregate", groupBy=["x"], fields=[{"name": "n", "expr": "count(DISTINCT email)"}]),
+            stage("sql", query="SELECT x, count(DISTINCT s0.email) AS n FROM s0 GROUP BY x"),
+        )
+    },
+    "when it is there": (a(EMAIL), a(mask("email", when="email IS NOT NULL"))),
+    "all items": (a(mask("email", paths=["0/a"])), a(mask("email", paths=["*/a"]))),
     "dropped instead": (a(EMAIL), a(drop("email"))),
     "hidden instead of dropped": (a(drop("email")), a(mask("email", "SetNull"))),
     "renamed with it": (a(EMAIL), a(rename("email", "mail"), mask("mail"))),
@@ -191,6 +208,29 @@ def test_it_is_breaking(case):
 def test_it_is_free(case):
     before, after = HARMLESS[case]
     assert blocked([before], [after]) == []
+
+
+KEEP = stage("select", keep=["id"])
+DECLARED = read("raw", columns=[{"name": name, "type": "VARCHAR"} for name in ("id", "email")])
+
+
+@pytest.mark.parametrize("source", [read("raw"), DECLARED, PEOPLE])
+@pytest.mark.parametrize(
+    ("stages", "more", "breaks"),
+    [
+        ([], [], True),
+        ([drop("id")], [], True),
+        ([KEEP, after_("s0 s1", where("true"))], [], True),
+        ([stage("select", keep=["id", "email"])], [], False),
+        ([stage("sql", query="SELECT id FROM s0")], [], False),
+        ([stage("Script"), KEEP], [], False),
+        ([KEEP], [after_("s0", write("vault"))], False),
+    ],
+)
+def test_to_take_a_keep_away_lets_unknown_columns_out(source, stages, more, breaks):
+    assert (
+        blocked([a(KEEP, source=source)], [a(*stages, source=source, more=more)]) == ["a:unmask:*"] * breaks
+    )
 
 
 def test_it_is_blamed_on_the_job_that_changes():

@@ -84,7 +84,7 @@ def _stop_on_signal() -> threading.Event:
 
 def _run(selection: "Selection", state: Path | None, stop: threading.Event, *, reset: bool) -> "Finished":
     from headrace.cli.progress import Reading, progress_bar
-    from headrace.cluster.embedded.foreground import run_in_foreground
+    from headrace.cluster.embedded.foreground import UnmaskingError, run_in_foreground
     from headrace.cluster.embedded.state import exclusively
     from headrace.cluster.ports import StoreError
     from headrace.engine.store import UnavailableError
@@ -100,7 +100,7 @@ def _run(selection: "Selection", state: Path | None, stop: threading.Event, *, r
                 request.job.name, lambda: Reading(vitals.share_read(), _counts(vitals.counted))
             ):
                 return run_in_foreground(request, folder, stop)
-    except (StoreError, UnavailableError, OSError) as error:
+    except (StoreError, UnavailableError, UnmaskingError, OSError) as error:
         typer.echo(f"error: {error}", err=True)
         raise typer.Exit(1) from None
 
@@ -116,6 +116,8 @@ def _print(finished: "Finished", *, as_json: bool) -> None:
     if report.reason in ("ResyncNeeded", "TargetMissing"):
         options = "--reset-table for a table, --reset for all, and --discard-offsets for discardOffsets"
         typer.echo(f"Here, run again with {options}.", err=True)
+    if report.reason == "MaskMatchesNothing" and "discardOffsets" in (report.message or ""):
+        typer.echo("Here, discardOffsets is --discard-offsets.", err=True)
     if as_json:
         result = finished.dump()
         typer.echo(json.dumps(result.pop("report") | result, indent=2))

@@ -37,7 +37,8 @@ class Selection:
     volumes: Path
 
     def request(self) -> Request:
-        return Request(self.job, self.pipeline.spec, self.connections, self.secrets, self.volumes)
+        annotated = (self.pipeline, self.job)
+        return Request(self.job, self.pipeline.spec, self.connections, self.secrets, self.volumes, annotated)
 
     def resetting(self, tables: Sequence[str]) -> "Selection":
         tokens = self.job.spec.reset_tables | dict.fromkeys(tables, os.urandom(8).hex())

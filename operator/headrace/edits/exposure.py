@@ -8,11 +8,13 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from headrace.api.model import Json
 from headrace.api.plan import ERRORS, Lane
 from headrace.edits.outline import Outline, OutlinedStage
 from headrace.plugin.config import ColumnFlow, DestinationConfig
 from headrace.plugin.covers import Cover
-from headrace.plugin.expressions import calls, parse, walk
+from headrace.plugin.expressions import calls, names_in, parse, walk
+from headrace.plugin.hiding import HidingConfig
 
 # In place of a field's name.
 ANYWHERE, NOWHERE = "*", ""
@@ -22,6 +24,7 @@ UNNAMED = "?"
 _MOST_WAYS = 512
 _PLAIN_NODES = ("COLUMN_REF", "CONSTANT", "PARAMETER", "CAST", "FUNCTION", "OPERATOR")
 _PLAIN_OPERATORS = ("OPERATOR_COALESCE", "STRUCT_EXTRACT", "ARRAY_EXTRACT", "ARRAY_CONSTRUCTOR")
+_COUNTS = ("count", "approx_count_distinct")
 _REPACKAGING = frozenset(
     {"lower", "upper", "lcase", "ucase", "trim", "ltrim", "rtrim", "lpad", "rpad", "strip_accents", "nullif"}
     | {"||", "concat", "concat_ws", "format", "printf", "replace", "to_text", "base64", "encode", "hex"}
@@ -83,6 +86,13 @@ def hidings(outline: Outline, table: str | None) -> Iterator[Hiding]:
             masked = {each.field.lower() for each in flow.covers_in(table)}
             dropped = lowered(flow.dropped) - lowered(flow.used)
             yield from (Hiding(stage.name, name, name in masked) for name in sorted(masked | dropped))
+
+
+def keep_lists(outline: Outline, table: str | None) -> Iterator[tuple[str, frozenset[str]]]:
+    """Each stage that lets through only the fields that it lists, and those fields."""
+    for stage in (each for each in outline.values() if isinstance(each.config, HidingConfig)):
+        flows = (flow for _, flow in stage.flows(table) if flow and not flow.keeps_others)
+        yield from ((stage.name, lowered(flow.used)) for flow in flows)
 
 
 def sources(outline: Outline, stage: str, field: str, table: str | None) -> set[Source]:
@@ -193,6 +203,8 @@ def _through(
         for field, read in flow.assigned.items():
             if stage.looks_up or not (flow.reads_any or (read and name in {*lowered(read), ANYWHERE})):
                 continue
+            if field in formulas and _only_counts(formulas[field], None if name == ANYWHERE else name):
+                continue
             is_same = field in flow.copied or (field.lower() == name and field not in formulas)
             how = (
                 stage.meaning(formulas[field]) if field in formulas else _unknown_formula(stage, flow, table)
@@ -205,6 +217,25 @@ def _through(
         if isinstance(stage.config, DestinationConfig) and not ways and name in lowered(flow.used):
             ways.append(derived(name, stage.digest, is_whole=False))
         yield from ways or [replace(entering, field=NOWHERE)]
+
+
+def _only_counts(formula: str, name: str | None) -> bool:
+    """Whether it only counts this field, or asks if it is NULL. None stands for any field."""
+
+    def counts(node: dict[str, Json]) -> bool:
+        is_count = str(node.get("function_name")).lower() in _COUNTS and not node.get("filter")
+        is_test = node.get("type") in ("OPERATOR_IS_NULL", "OPERATOR_IS_NOT_NULL")
+        # Around anything but the plain field, either could ask what its value is.
+        return (is_count or is_test) and all(each["class"] == "COLUMN_REF" for each in list(walk(node))[1:])
+
+    def rest(tree: Json) -> Json:
+        if isinstance(tree, dict):
+            return None if counts(tree) else {key: rest(each) for key, each in tree.items()}
+        return list(map(rest, tree)) if isinstance(tree, list) else tree
+
+    tree = parse(formula)
+    before, after = lowered(names_in(tree)), lowered(names_in(rest(tree)))
+    return bool(before and not after) if name is None else name in before - after
 
 
 def _repackages(formula: str) -> bool:

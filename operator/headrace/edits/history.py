@@ -3,9 +3,9 @@
 import base64
 import json
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -14,7 +14,7 @@ from headrace.api.model import Json, Model, digest
 from headrace.api.orphans import living_layouts
 from headrace.api.plan import Plan, PlannedStage
 from headrace.edits.outline import Outline, OutlinedStage, tables_told_apart, upstream
-from headrace.edits.replicas import described, keeping, newly_hidden, reload_stall
+from headrace.edits.replicas import described, idle_stall, keeping, newly_hidden, reload_stall
 from headrace.edits.stalls import Stall, consent
 from headrace.plugin.config import DestinationConfig, StageConfig
 from headrace.plugin.errors import StageError
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 # For each of the two packed parts of a Delivery. The offsets need the rest of the Checkpoint.
 _MOST_BYTES = 12 * 2**10
-_OUTLINED = {"name", "type", "config", "inputs", "digest", "run_if"}
+_OUTLINED = {"name", "type", "config", "inputs", "digest", "run_if", "redact", "covered"}
 
 
 class Written(Model):
@@ -157,6 +157,23 @@ class History:
                 own = {table: Written.model_validate(each) for table, each in stored.get(name, {}).items()}
                 found[heir] = found.get(heir, {}) | own
         return found
+
+    def edit(self) -> tuple[Outline, Outline] | None:
+        """The version that last ran and the plan's, if they differ and anything has been written."""
+        has_written = any(spec.state.totals.out for spec in self.checkpoints)
+        if not (self.latest and has_written) or self.latest.version == _pack_version(self.plan):
+            return None
+        before = _with_redaction(self._outline_of(self.latest), self._version(self.latest).values())
+        return before, _with_redaction(self.outline, self.plan.stages)
+
+    def idle_stall(self, stage: str) -> Stall | None:
+        """For a destination that replaces its output, in a run that has nothing to replace it with."""
+        found = (
+            each for kind in ("Replaced", "History") for each in self._hidden_in(kind).get(stage, {}).values()
+        )
+        if not (hidden := set[str]().union(*found)) or self._token(stage) in self.plan.discard_offsets:
+            return None
+        return idle_stall(stage, hidden, self._token(stage))
 
     def earlier(self, destination: str) -> PlannedStage | None:
         """The destination as it was when the Job last ran."""
@@ -315,6 +332,14 @@ def _outline(stages: Iterable[PlannedStage], parameters: Mapping[str, Json]) -> 
         each.name: OutlinedStage(
             each.name, each.inputs, _config(each), each.digest, parameters, each.run_if, redact=~FieldSet()
         )
+        for each in stages
+    }
+
+
+def _with_redaction(outline: Outline, stages: Collection[PlannedStage]) -> Outline:
+    is_full = any(each.covered != each.redact for each in stages)
+    return {
+        each.name: replace(outline[each.name], redact=None if is_full else FieldSet.load(each.redact))
         for each in stages
     }
 

@@ -65,6 +65,15 @@ def described(columns: set[str]) -> str:
     return "columns" if UNNAMED in columns else f"values of {quoted(columns)}"
 
 
+def idle_stall(stage: str, hidden: set[str], token: str) -> Stall:
+    message = (
+        f"'{stage}' has written {described(hidden)} that the pipeline now hides, and nothing new has come to "
+        "replace them. To read the input again, change the Job's resetToken. If you have removed them "
+        f"yourself, add '{token}' to its discardOffsets"
+    )
+    return Stall(stage, RESYNC_NEEDED, message, token)
+
+
 def reload_stall(job: str, stage: str, stale: dict[str | None, set[str]], token: str) -> Stall:
     """`stale` has each table's newly hidden columns. A table with none is out of date in another way."""
     hidden, tables = set[str]().union(*stale.values()), sorted(filter(None, stale))

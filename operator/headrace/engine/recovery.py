@@ -42,6 +42,7 @@ class Recovered:
     # Nothing has been stored since a reset.
     starts_over: bool
     deliveries: Deliveries
+    history: History
 
 
 def recover(site: Site, ledger: Ledger, archive: Archive | None) -> Recovered:
@@ -81,6 +82,7 @@ def recover(site: Site, ledger: Ledger, archive: Archive | None) -> Recovered:
         any(_has_read_before(each.state, grant.run.id) for each in everyone),
         all(each.state.epoch < grant.reset.epoch for each in everyone),
         deliveries,
+        history,
     )
 
 

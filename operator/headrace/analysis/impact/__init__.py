@@ -6,6 +6,7 @@ the Job reconciler all go by it, so that they cannot disagree.
 
 from headrace.analysis.impact.comparison import compare, may_break, unmasking
 from headrace.analysis.impact.findings import Finding, allowed_by, annotation_for, refusal
+from headrace.analysis.impact.masks import unmasked_since
 from headrace.analysis.impact.namespace import Namespace, check_change
 
 __all__ = [
@@ -17,5 +18,6 @@ __all__ = [
     "compare",
     "may_break",
     "refusal",
+    "unmasked_since",
     "unmasking",
 ]

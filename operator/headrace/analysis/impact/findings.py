@@ -50,7 +50,7 @@ class Finding(Model):
 
 def change_name(pipeline: str, verb: str, subject: str) -> str:
     """It says nothing of versions or readers, so it is the same in a pull request and in every cluster."""
-    return f"{pipeline}:{verb}:{quote(subject, safe='/:=')}"
+    return f"{pipeline}:{verb}:{quote(subject, safe='/:=*')}"
 
 
 def names_in(text: str) -> set[str]:

@@ -1,7 +1,7 @@
 """Finds columns that a mask or a drop hid, and of which a destination would now get more."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from headrace.analysis.compile import stage_digest
@@ -9,16 +9,20 @@ from headrace.analysis.discovery import Flow, job_id, job_names
 from headrace.analysis.impact.findings import UNMASKED, Affected, Finding, change_name
 from headrace.analysis.lineage import Deployment, feeds_in
 from headrace.analysis.redaction import redactions
+from headrace.api.job import Failure
 from headrace.api.plan import ERRORS, Lane
 from headrace.edits.exposure import (
     ANYWHERE,
     NOWHERE,
+    UNNAMED,
     Exposure,
     Hiding,
     Subject,
     beyond,
     follow,
     hidings,
+    keep_lists,
+    lowered,
     sources,
 )
 from headrace.edits.outline import Outline, OutlinedStage, reads, tables_told_apart, upstream
@@ -46,6 +50,9 @@ class _Side:
 
     def destinations(self, job: str) -> list[str]:
         return [name for name, each in self._own(job).items() if isinstance(each.config, DestinationConfig)]
+
+    def failures(self, job: str) -> list[Failure]:
+        return self.deployments[job].job.status.failures
 
     def place(self, job: str) -> int:
         return self._order.get(job, 0)
@@ -99,6 +106,46 @@ class _Side:
             )
 
 
+class _Version:
+    """One Job as its Checkpoints or its plan have it, where only its options tell what a stage accesses."""
+
+    def __init__(self, job: str, outline: Outline) -> None:
+        self._stages = {
+            f"{job}/{name}": replace(
+                each,
+                name=f"{job}/{name}",
+                inputs=[Lane(f"{job}/{lane.stage}", lane.name) for lane in each.inputs],
+            )
+            for name, each in outline.items()
+        }
+        self.systems = {name: {each.digest} for name, each in self._stages.items()}
+
+    def outline(self, _job: str) -> Outline:
+        return self._stages
+
+    def destinations(self, _job: str) -> list[str]:
+        return [name for name, each in self._stages.items() if isinstance(each.config, DestinationConfig)]
+
+    def failures(self, _job: str) -> list[Failure]:
+        return []
+
+    def sharing(self, stages: Collection[str], systems: Collection[str]) -> list[str]:
+        return [name for name in stages if name in self._stages and self._stages[name].digest in systems]
+
+
+def unmasked_since(
+    job: str, pipeline: str, versions: tuple[Outline, Outline], allowed: Collection[str]
+) -> list[Finding]:
+    """What a Job would show that it hid when it last ran, unless all of that is allowed."""
+    old, new = (_Version(job, each) for each in versions)
+    found: dict[str, tuple[Hiding, dict[Affected, None]]] = {}
+    for hiding, leak in _Comparison(old, job, new, job, is_successor=True).leaks():
+        found.setdefault(hiding.field, (hiding, {}))[1][leak] = None
+    findings = [_finding(job, pipeline, hiding, leaks, breaks=True) for hiding, leaks in found.values()]
+    findings = [each.but(excused_by="Annotation") if each.name in allowed else each for each in findings]
+    return findings if any(each.blocks for each in findings) else []
+
+
 def unmasked_columns(
     before: Mapping[str, Deployment],
     after: Mapping[str, Deployment],
@@ -118,16 +165,27 @@ def unmasked_columns(
                 found.setdefault((cause, hiding.field, is_successor), (hiding, {}))[1][leak] = None
     for (job, column, breaks), (hiding, leaks) in sorted(found.items()):
         if breaks or (job, column, True) not in found:
-            was = f"{'masked' if hiding.is_mask else 'left out'} in {hiding.stage.partition('/')[0]}"
-            yield Finding(
-                severity="Breaking" if breaks else "Warning",
-                code=UNMASKED,
-                job=job,
-                message=f"'{column}' was {was}, and more of it would now reach a destination",
-                column=column,
-                affected=list(leaks),
-                name=change_name(after[job].job.spec.pipeline.name, "unmask", column) if breaks else None,
-            )
+            yield _finding(job, after[job].job.spec.pipeline.name, hiding, leaks, breaks=breaks)
+
+
+def _finding(job: str, pipeline: str, hiding: Hiding, leaks: Iterable[Affected], *, breaks: bool) -> Finding:
+    column, place = hiding.field, hiding.stage.partition("/")[0]
+    was = "masked" if hiding.is_mask else "left out"
+    message = f"'{column}' was {was} in {place}, and more of it would now reach a destination"
+    if column == UNNAMED:
+        column, message = (
+            "*",
+            f"a keep in {place} left out every other column, and they would now get through",
+        )
+    return Finding(
+        severity="Breaking" if breaks else "Warning",
+        code=UNMASKED,
+        job=job,
+        message=message,
+        column=column,
+        affected=list(leaks),
+        name=change_name(pipeline, "unmask", column) if breaks else None,
+    )
 
 
 def _models(job: str, old: _Side, new: _Side) -> dict[str, bool]:
@@ -151,9 +209,9 @@ def _models(job: str, old: _Side, new: _Side) -> dict[str, bool]:
 class _Comparison:
     """What one Job would write, against what an earlier one hid."""
 
-    old: _Side
+    old: _Side | _Version
     model: str
-    new: _Side
+    new: _Side | _Version
     job: str
     is_successor: bool
 
@@ -165,10 +223,38 @@ class _Comparison:
                 for name, exposure in self._shown(subject, table, hiding, is_masked):
                     stage = name.partition("/")[2]
                     yield hiding, Affected(job=self.job, stage=stage, how=_how(exposure, hiding))
+            if self.is_successor and reads(self._before, table):
+                yield from self._no_longer_kept_out(table)
+
+    def _no_longer_kept_out(self, table: str | None) -> Iterator[tuple[Hiding, Affected]]:
+        """To list a column in a keep is to publish it knowingly. To take the list away is not."""
+        before, after = self._before, self._after
+        if not (keeper := next((stage for stage, _ in keep_lists(before, table)), None)):
+            return
+        flows = (each.flow(None, table) for each in before.values() if not each.inputs)
+        declared = {name for flow in flows if flow for name in lowered(flow.copied | flow.used)}
+        listed = {name for _, names in keep_lists(after, table) for name in names}
+        for subject in map(Subject, sorted({UNNAMED, *declared} - listed)):
+            was, now = follow(before, subject, table), follow(after, subject, table)
+            kept_out = {
+                each.origin
+                for stage, _ in keep_lists(before, table)
+                for lane in before[stage].inputs
+                for each in was[lane.stage]
+                if each.field == subject.name and not each.covers
+            }
+            for name in self.new.destinations(self.job):
+                there = [each for one in self._predecessors(name) for each in was[one]]
+                had_none = all(each.field != subject.name for each in there)
+                is_behind = any(each.origin in kept_out for each in there)
+                shown = (each for each in now[name] if each.field == subject.name and not each.covers)
+                if had_none and is_behind and any(self._stands_for(x.origin, kept_out, there) for x in shown):
+                    affected = Affected(job=self.job, stage=name.partition("/")[2], how="writes them")
+                    yield Hiding(keeper, UNNAMED, is_mask=False), affected
 
     def _is_corrected(self, hiding: Hiding, table: str | None) -> bool:
         """Whether the Job fails because there is no such field, and the stage now hides another instead."""
-        failures = self.old.deployments[self.model].job.status.failures
+        failures = self.old.failures(self.model)
         if not any(
             each.reason in _NO_SUCH_FIELD and f"'{hiding.field}'" in each.message.lower() for each in failures
         ):

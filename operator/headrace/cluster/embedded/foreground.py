@@ -2,7 +2,7 @@
 
 import secrets as random_tokens
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,9 +14,11 @@ from headrace.api.job import Job, Records
 from headrace.api.model import Model
 from headrace.api.pipeline import PipelineSpec
 from headrace.api.plan import Launch, Plan, Report
+from headrace.api.resource import Resource
 from headrace.cluster.embedded.checkpoints import SqliteCheckpoints
 from headrace.cluster.embedded.secrets import Secrets, new_private_path, remove_secrets, write_secrets
 from headrace.cluster.launches import needed_claims, needed_secrets
+from headrace.edits.history import History
 from headrace.engine.run import run_engine
 from headrace.engine.store import load_all
 from headrace.engine.vitals import Vitals
@@ -32,11 +34,17 @@ class Request:
     connections: Mapping[str, ConnectionSpec]
     secrets: Secrets
     volumes: Path
+    # The Pipeline and any Job as their files have them, whose annotations may allow a breaking change.
+    annotated: Sequence[Resource] = ()
     reset: bool = False
     # Whether the state folder is thrown away afterwards.
     ephemeral: bool = False
     adjust: Callable[[Plan], Plan] | None = None
     vitals: Vitals | None = None
+
+
+class UnmaskingError(Exception):
+    """The pipeline would show what it hid when it last ran on this state."""
 
 
 class Finished(Model):
@@ -49,7 +57,7 @@ class Finished(Model):
 
 
 def run_in_foreground(request: Request, state_dir: Path, stop: threading.Event) -> Finished:
-    """Raises InvalidError before it stores anything."""
+    """Raises InvalidError or UnmaskingError before it stores anything."""
     job = request.job
     store = SqliteCheckpoints(state_dir, job.metadata.namespace, job.name)
     report = Report(outcome="Restored")
@@ -71,6 +79,7 @@ def _grant(request: Request, store: SqliteCheckpoints) -> Launch:
     ledger = Ledger.of(load_all(store.load))
     terms = _terms(ledger, datetime.now(UTC).replace(microsecond=0), reset=request.reset)
     plan = compile_plan(request.job, request.pipeline, None, request.connections, terms.run)
+    _require_same_hiding(request, plan, ledger)
     for change in ledger.fence(request.job, terms):
         assert isinstance(change.resource, Checkpoint)
         (store.create if isinstance(change, Create) else store.swap)(change.resource)
@@ -82,6 +91,14 @@ def _grant(request: Request, store: SqliteCheckpoints) -> Launch:
         # No later run will emit what this one would leave open.
         plan = plan.but(stages=[stage.but(at_end="Forget") for stage in plan.stages])
     return Launch(plan=plan.but(ephemeral=request.ephemeral, roomy=True), run=spec.run, epoch=spec.epoch)
+
+
+def _require_same_hiding(request: Request, plan: Plan, ledger: Ledger) -> None:
+    if versions := History(plan, ledger.specs).edit():
+        from headrace.analysis.impact import allowed_by, refusal, unmasked_since
+
+        if found := unmasked_since(plan.job, plan.pipeline, versions, allowed_by(request.annotated)):
+            raise UnmaskingError(refusal(found))
 
 
 def _terms(ledger: Ledger, now: datetime, *, reset: bool) -> Terms:

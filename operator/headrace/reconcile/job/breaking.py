@@ -4,19 +4,30 @@ Every Job is judged against where the others are going, not where they are. So a
 change together wait for nothing, whichever is applied first, and no two can wait for each other.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 
-from headrace.analysis.impact import Finding, allowed_by, compare, may_break, refusal, unmasking
+from headrace.analysis.impact import (
+    Finding,
+    allowed_by,
+    compare,
+    may_break,
+    refusal,
+    unmasked_since,
+    unmasking,
+)
 from headrace.analysis.impact.neighbourhood import neighbourhood
 from headrace.analysis.lineage import Deployment
+from headrace.api.checkpoint import CheckpointSpec
 from headrace.api.connection import Connection
 from headrace.api.gitsource import GitSource
 from headrace.api.job import Job
 from headrace.api.model import digest
 from headrace.api.pipeline import Pipeline
+from headrace.api.plan import Plan
 from headrace.api.revision import Revision
+from headrace.edits.history import History
 from headrace.reconcile.conditions import Stalled
 from headrace.reconcile.revisions import find_revision, pinned_or_latest, pipeline_revisions
 from headrace.reconcile.view import View
@@ -73,6 +84,17 @@ def leaks(job: Job, wanted: Revision, view: View) -> list[Finding]:
     allowed = _allowed(view)
     findings = [each.but(excused_by="Annotation") if each.name in allowed else each for each in found]
     return findings if any(each.blocks for each in findings) else []
+
+
+def leaks_on_checkpoints(
+    job: Job, plan: Plan, checkpoints: Sequence[CheckpointSpec], view: View
+) -> Stalled | None:
+    """A Job that is deleted and applied again has no status, so its Checkpoints tell what it hid."""
+    if job.status.accepted or job.status.version or job.spec.backfill:
+        return None
+    versions = History(plan, checkpoints).edit()
+    found = unmasked_since(job.name, job.spec.pipeline.name, versions, _allowed(view)) if versions else []
+    return Stalled(BREAKING_CHANGE, f"it does not start, because {refusal(found)}") if found else None
 
 
 def _is_exempt(job: Job, wanted: Revision) -> bool:

@@ -17,7 +17,7 @@ from headrace.api.plan import Plan
 from headrace.api.revision import Revision
 from headrace.edits.history import History, with_supposed_delivery
 from headrace.reconcile.conditions import Stalled, Waiting
-from headrace.reconcile.job.breaking import breaking_change, leaks
+from headrace.reconcile.job.breaking import breaking_change, leaks, leaks_on_checkpoints
 from headrace.reconcile.job.compiled import Compiler
 from headrace.reconcile.job.rollback import cannot_roll_back, rollback_from, rolled_back
 from headrace.reconcile.job.triggers import after_cycle, wants_reset
@@ -174,10 +174,15 @@ def _unfit_edit(job: Job, target: Target, view: View, ledger: Ledger) -> Obstacl
     return Stalled(stalls[0].reason, ". Also, ".join(each.message for each in stalls)) if stalls else None
 
 
+def _unmasks(job: Job, target: Target, view: View, ledger: Ledger) -> Obstacle | None:
+    return leaks_on_checkpoints(job, target.plan, ledger.specs, view)
+
+
 # What a version that compiles must also pass before the Job moves to it.
 _GATES: tuple[Callable[[Job, Target, View, Ledger], Obstacle | None], ...] = (
     _newer_format,
     _waits_for_itself,
+    _unmasks,
     _orphaned_offsets,
     _unfit_edit,
 )
