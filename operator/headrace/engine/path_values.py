@@ -58,7 +58,9 @@ def _plain(values: pa.Array) -> list[object]:
 
 
 def _columns(batch: Batch, path: Path) -> Iterator[pa.Array]:
-    return (batch[name].combine_chunks() for name in batch.column_names if name.lower() == path[0].lower())
+    columns = (batch[name] for name in batch.column_names if name.lower() == path[0].lower())
+    # Combining would copy even a single chunk.
+    return (each.chunk(0) if each.num_chunks == 1 else each.combine_chunks() for each in columns)
 
 
 def _at(values: pa.Array, path: Path) -> pa.Array:

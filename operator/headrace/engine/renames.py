@@ -74,7 +74,7 @@ def find_suspects(batch: Batch, lines: pa.ChunkedArray | None, watch: Watch, kno
     may_turn_sparse = lines is not None and known.looks and not known.is_sparse
     if not (apart or may_turn_sparse):
         return Suspects({})
-    has = has_value(batch, watch.path)
+    has = has_value(batch, watch.path, or_blank=not apart)
     known.learn(path for path, rows in apart.items() if pc.and_(rows, has).true_count)
     apart = {path: rows for path, rows in apart.items() if not known.has(path)}
     new = {path: rows for path, rows in apart.items() if path not in watch.hidden}
