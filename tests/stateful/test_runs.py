@@ -1,6 +1,7 @@
 """Windows and joins at the end of a run, and what one misdated record does to later ones."""
 
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from random import Random
 
 import pyarrow as pa
@@ -191,6 +192,31 @@ def test_one_misdated_record_makes_no_other_late(misdated, errors, tmp_path):
     trial = deliver(trial_of(tmp_path, windows()), a=dated(old[0], misdated, old[1], misdated))
     assert deliver(trial, a=dated(*old[2:])).values("f0") == [(3,)]
     assert [each["code"] for each in trial.errors()] == errors * 2
+
+
+@pytest.mark.parametrize("size", [1, 4])
+@pytest.mark.parametrize("place", [0, 1, 2])
+@pytest.mark.parametrize("ahead", [DAY // 8, 3 * DAY, 200 * DAY])
+def test_a_record_misdated_within_a_backlog_makes_no_other_late(ahead, place, size, tmp_path):
+    old = [at(second) - timedelta(days=3650) for second in (1, 2, 3)]
+    old.insert(place, old[0] + timedelta(seconds=ahead))
+    trial = Trial(
+        tmp_path, windows(), {"a": [dated(*old[at : at + size]) for at in range(0, 4, size)]}, STRICT
+    )
+    assert (trial.run().values("f0"), trial.errors()) == ([(3,), (1,)], [])
+
+
+def test_a_misdated_record_at_the_end_of_a_run_makes_none_of_the_next_late(tmp_path):
+    old = [at(second) - timedelta(days=3650) for second in (1, 30 * DAY, 2, 70)]
+    trial = deliver(trial_of(tmp_path, windows()), a=dated(*old[:2]))
+    assert (deliver(trial, a=dated(*old[2:])).values("f0"), trial.errors()) == ([(2,)], [])
+
+
+def test_dedupe_knows_a_key_whose_type_has_changed(tmp_path):
+    trial = trial_of(tmp_path, {"type": "dedupe", "config": {"keys": ["k"]}}, origin={})
+    for keys in ([1], ["1"], [1.0, 2.5], [Decimal("1.00"), Decimal("2.50"), Decimal("10.00")], [10]):
+        deliver(trial, a=pa.table({"k": keys}))
+    assert [float(key) for (key,) in trial.values("k")] == [1, 2.5, 10]
 
 
 @pytest.mark.parametrize("kind", ["tumbling", "rows"])

@@ -17,7 +17,7 @@ from headrace.analysis.issues import Steps, errors_in, issue, path_text
 from headrace.analysis.manifests import Manifest, Manifests, Problem
 from headrace.analysis.output_rules import check_jobs_files
 from headrace.analysis.parameters import ANY_RUN, all_values, check_given
-from headrace.analysis.reread_rules import check_replaced_inputs
+from headrace.analysis.reread_rules import check_removed_inputs, check_replaced_inputs
 from headrace.analysis.table_rules import TableWriter, first_rival, table_writers
 from headrace.analysis.template_rules import check_pod_template
 from headrace.analysis.topology_rules import check_sla, check_topology
@@ -124,6 +124,7 @@ class _Namespace:
         for name, each in (
             *self._shared_tables(graphs, known),
             *check_jobs_files(namespace, graphs, known),
+            *check_removed_inputs(graphs, known),
             *check_replaced_inputs(graphs, repeating, known),
         ):
             yield jobs[name].place.problem(each)

@@ -1,4 +1,4 @@
-"""Whether records would come back as new files, and be appended again.
+"""Whether records would come back as new files, and be appended again, or input be replaced.
 
 An origin takes every new file for new records. That is wrong of the files that its own records were written
 to, and of those that another Job writes anew in each run.
@@ -14,12 +14,13 @@ from headrace.api.pipeline import Issue
 from headrace.plugin.config import Connections
 from headrace.stages.files import partitions, paths
 from headrace.stages.files.config import FilesRead, FilesWrite
+from headrace.stages.lookup.config import Lookup
 
 
 def check_own_files(graph: Graph) -> Iterator[Issue]:
     for name, origins in graph.origins().items():
         writer = graph.nodes[name].config
-        if not isinstance(writer, FilesWrite) or writer.mode != "Append":
+        if not isinstance(writer, FilesWrite):
             continue
         for origin in sorted(origins):
             reader = graph.nodes[origin].config
@@ -59,6 +60,36 @@ def check_replaced_inputs(
                         f"mode: Replace, with read: All on '{origin}'. To keep every copy, state mode: Append"
                     )
                     yield job, issue("RepeatedRecords", ("spec", "pipeline"), message)
+
+
+def check_removed_inputs(
+    graphs: Mapping[str, Graph], connections: Connections
+) -> Iterator[tuple[str, Issue]]:
+    """Each Job that would remove files which another Job reads, and which are not its output."""
+    readers: defaultdict[object, list[tuple[str, str]]] = defaultdict(list)
+    for job, graph in graphs.items():
+        for node in graph.nodes.values():
+            reader = node.config.file if isinstance(node.config, Lookup) else node.config
+            if isinstance(reader, FilesRead) and (pattern := reader.selection().pattern):
+                readers[_system(reader, connections), reader.selection().folder].append((job, pattern))
+    for job, graph in graphs.items():
+        for name, node in graph.nodes.items():
+            writer = node.config
+            if not (isinstance(writer, FilesWrite) and writer.mode == "Replace") or writer.per_table:
+                continue
+            system = _system(writer, connections)
+            for other, pattern in readers[system, writer.folder()] if system else ():
+                is_output = pattern.startswith(("part", "*", "?", "[")) or "/" in pattern
+                if (
+                    other != job
+                    and not is_output
+                    and pattern.removesuffix(".gz").endswith(f".{writer.format}")
+                ):
+                    message = (
+                        f"stage '{name}' replaces '{writer.path}', and would remove '{pattern}' there, which "
+                        f"the Job '{other}' reads. Give the stage its own path"
+                    )
+                    yield job, issue("TablesCollide", ("spec", "pipeline"), message)
 
 
 def _system(config: FilesRead | FilesWrite, connections: Connections) -> object:

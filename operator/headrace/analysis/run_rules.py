@@ -47,6 +47,8 @@ def check_later_runs(graph: Graph, job: JobSpec) -> Iterator[Issue]:
     for stage, problem in _only_new(graph, skips_dated=True):
         yield issue("OnlyNewRecords", at, f"stage '{stage}': in each later run, {problem}")
     coverage = coverage_of(graph)
+    for stage, _, problem in coverage.forgetful():
+        yield issue("OnlyNewRecords", at, f"stage '{stage}': {problem}")
     for stage in coverage.appending_unasked():
         if (origins := coverage.repeating_origins(stage)) and not is_dated(graph.nodes[stage]):
             problem = repeat_problem(f"all records of '{origins[0]}'", may_replace=coverage.is_whole(stage))

@@ -31,7 +31,9 @@ _LONGEST_TICK_SECONDS = 1.0
 _QUIET_SECONDS = 2.0
 _MAX_AHEAD = "1d"
 # Hard to believe: this far ahead of the clock, or of the record before.
-_CLOCK_SKEW, _LEAP = times.microseconds("1m"), times.microseconds("366d")
+_CLOCK_SKEW, _LEAP = times.microseconds("1m"), times.microseconds("1h")
+# Where no record follows, a leap of up to this much is taken for a pause.
+_PAUSE = times.microseconds("7d")
 _TIMESTAMP = pa.timestamp("us")
 # 0001-01-01 and 9999-12-31.
 _FIRST, _LAST = -62_135_596_800_000_000, 253_402_214_400_000_000
@@ -47,6 +49,8 @@ class Clock(BatchProcessor):
         self._max_ahead = times.microseconds(config.max_ahead or _MAX_AHEAD)
         self._watermark = BEGINNING
         self._previous: int | None = None
+        # Whether the previous time was not ahead of the clock when it was read.
+        self._was_past = False
         # By the wall clock: when its last record came, and up to when its silence has moved the watermark.
         self._heard = self._idled = times.now()
         self._has_read = False
@@ -113,6 +117,7 @@ class Clock(BatchProcessor):
             believed = self._believed(moments, now)
             marks = pc.cumulative_max(pc.subtract(believed, self._lateness), start=self._watermark)
             self._watermark, self._previous = marks[-1].as_py(), moments[-1].as_py()
+            self._was_past = moments[-1].as_py() <= now + _CLOCK_SKEW
             message = (
                 f"the record is late: its time is more than {self._config.lateness} behind the latest. "
                 "To take it, raise eventTime.lateness"
@@ -121,24 +126,33 @@ class Clock(BatchProcessor):
         return Output({MAIN: batch}, rejected)
 
     def _believed(self, moments: pa.ChunkedArray, now: int) -> pa.ChunkedArray:
-        """Each time, or the one before it in place of one that is hard to believe."""
-        if (previous := self._previous) is None:
-            first = moments[0].as_py()
-            previous = first if first <= now + _CLOCK_SKEW else BEGINNING + self._lateness
+        """For each record, the latest time that it and the record before bear out."""
+        previous = BEGINNING + self._lateness if self._previous is None else self._previous
         span = pc.min_max(moments).as_py()
-        if span["max"] <= min(now + _CLOCK_SKEW, min(previous, span["min"]) + _LEAP):
+        if previous <= self.latest and span["max"] <= min(
+            now + _CLOCK_SKEW, min(previous, span["min"]) + _LEAP
+        ):
             return moments
         before = pa.chunked_array([[previous], *moments[:-1].chunks], pa.int64())
-        is_doubted = pc.or_(
-            pc.greater(moments, now + _CLOCK_SKEW), pc.greater(moments, pc.add(before, _LEAP))
-        )
-        return pc.if_else(is_doubted, pc.min_element_wise(before, moments), moments)
+        earlier, later = pc.min_element_wise(before, moments), pc.max_element_wise(before, moments)
+        is_doubted = pc.or_(pc.greater(later, now + _CLOCK_SKEW), pc.greater(later, pc.add(earlier, _LEAP)))
+        return pc.if_else(is_doubted, earlier, later)
+
+    def _believe_last(self) -> None:
+        """No record has come to bear out the last one, or to belie it."""
+        if self._previous is None or not self._was_past:
+            return
+        if self._watermark == BEGINNING or self._previous <= self.latest + _PAUSE:
+            self._watermark = max(self._watermark, self._previous - self._lateness)
+        self._was_past = False
 
     def tick(self, others: int) -> None:
         """Lets time pass. An idle origin goes on with the wall clock, and keeps up with the `others`."""
         now = time.monotonic()
         passed, self._ticked = min(now - self._ticked, _LONGEST_TICK_SECONDS), now
         idle_after = self._config.idle_after
+        if not self.is_moving:
+            self._believe_last()
         if not self._expression:
             self._watermark = max(self._watermark, times.now())
         elif idle_after and not self.has_ended and self._quiet_seconds >= seconds(idle_after):
@@ -180,9 +194,11 @@ class Clock(BatchProcessor):
         return END if self.has_ended else self._watermark
 
     def snapshot(self) -> bytes | None:
-        if self.reached == BEGINNING and not (self.reads_time and self._config.idle_after):
+        is_blank = self.reached == BEGINNING and self._previous is None
+        if is_blank and not (self.reads_time and self._config.idle_after):
             return None
         facts = {"watermark": self._watermark, "previous": self._previous, "lateness": self._lateness}
+        facts["wasPast"] = self._was_past
         return Snapshot({"basis": self._basis, **facts, "heard": self._heard, "idled": self._idled}).encode()
 
     def restore(self, snapshot: bytes) -> None:
@@ -196,6 +212,7 @@ class Clock(BatchProcessor):
         raised = max(0, self._lateness - facts.get("lateness", self._lateness))
         self._watermark = max(BEGINNING, facts["watermark"] - raised)
         self._previous = facts.get("previous", self.latest)
+        self._was_past = facts.get("wasPast", False)
         self._heard, self._idled = facts.get("heard", self._heard), facts.get("idled", self._idled)
 
 

@@ -4,14 +4,14 @@ The rules hold for every destination, as they go by `write_mode` alone. A refusa
 so nothing of what it objects to is published, and the offsets stay.
 
 - Nothing new replaces nothing, and only the new never replaces the whole, unless `read: New` is stated.
-- Input that is missing, or that was all rejected, is not an empty source.
+- Input that is missing, or that was all rejected, is not an empty source. No offset moves past the latter.
 - What was delivered before is not appended again, unless `mode: Append` is stated.
 """
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 
-from headrace.api.plan import EVENTS, PlannedStage
+from headrace.api.plan import ERRORS, EVENTS, Lane, PlannedStage
 from headrace.engine.intake import Tap
 from headrace.engine.outlet import Outlet
 from headrace.engine.recovery import Recovered
@@ -23,6 +23,11 @@ from headrace.plugin.origin import Position
 from headrace.plugin.tables import TableInfo
 from headrace.stages.coverage import Coverage, repeat_problem
 from headrace.stages.registry import config_of
+
+# A run with fewer records may well have only bad ones.
+_MANY_KEPT, _MANY_DISCARDED = 10, 2
+# These give a new Job none of the records that another has had.
+_GIVING_ONCE = ("amqp.read", "http.listen", "socket.read", "lifecycle")
 
 
 class RunGuard:
@@ -41,6 +46,7 @@ class RunGuard:
             {stage.name: config_of(stage) for stage in stages}, {stage.name: stage.inputs for stage in stages}
         )
         self._destinations = self._coverage.destinations()
+        self._origins = [each for each in self._coverage.configs.values() if isinstance(each, OriginConfig)]
         self._recovered = recovered
         self._taps = {tap.stage: tap for tap in taps}
         self._outlets = {outlet.stage.name: outlet for outlet in outlets}
@@ -55,17 +61,28 @@ class RunGuard:
         self._may_append: set[str] = set()
         for name, outlet in self._outlets.items():
             outlet.on_write = partial(self._note_write, name)
+            outlet.destination.gets_everything = self._gets_everything(name)
         for name, tap in self._taps.items():
             tap.origin.gives_whole_deliveries = self._coverage.is_delivered_whole(name)
 
     def judge_start(self) -> None:
         for name in self._coverage.appending_unasked():
             self._judge_repeat(name, None)
+            self._require_no_predecessor(name)
             if self._site.plan.ephemeral and self._takes_data(name) and self._holds_output(name):
                 self._site.warn(
                     f"stage '{name}': it adds to earlier output. Without a state folder, each run reads and "
                     "appends everything: pass --state, or state mode"
                 )
+
+        for stage, origin, problem in self._coverage.forgetful():
+            if self._recovered.has_run_before and origin in self._site.feeds.resumed:
+                raise StageError(problem, reason="OnlyNewRecords").at(stage)
+
+    @property
+    def rejects_all(self) -> bool:
+        """Whether the run would fail if it ended now. It must then move no offset."""
+        return bool(self._tally.failed) and self._rejecting_stage() is not None
 
     def judge_input(self, moves: Mapping[str, Position]) -> set[str]:
         """At the end of the input. Returns the processors that have nothing to sum up, and must not."""
@@ -108,6 +125,12 @@ class RunGuard:
             for name, config in self._coverage.destinations(stage).items():
                 if config.write_mode(None) == "Upsert" and self._outlets[name].has_uncommitted:
                     self._require_accepted(stage, None)
+        if stage := self._rejecting_stage():
+            problem = (
+                "every record was rejected, so the offsets stay, and the next run reads them again. "
+                f"Mend the input, or the stage. The last: {self._tally.last_messages[stage]}"
+            )
+            raise StageError(problem, reason="AllRejected").at(stage)
         return idle
 
     def judge_loads(self) -> None:
@@ -142,6 +165,51 @@ class RunGuard:
             problem = repeat_problem(what, may_replace=self._coverage.is_whole(name))
             raise StageError(problem, reason="RepeatedRecords").at(name)
         self._may_append.add(name)
+
+    def _require_no_predecessor(self, name: str) -> None:
+        """A Job that was renamed has no offsets, and only the output can tell of its earlier name."""
+        origins, recovered = self._site.feeds.origins[name], self._recovered
+        has_offsets = any(recovered.merged[each].splits for each in origins if each in recovered.merged)
+        if recovered.has_run_before or has_offsets or self._site.plan.ephemeral:
+            return
+        stages = [self._stages[each] for each in origins]
+        if any(each.is_dated or each.type in _GIVING_ONCE for each in stages):
+            return
+        outlet = self._outlets[name]
+        if other := outlet.call(outlet.destination.predecessor).result():
+            job = other.removeprefix(f"{self._site.plan.namespace}/")
+            problem = (
+                f"the Job '{job}' has appended the same input here, and this Job would append it again. "
+                f"If this is that Job, name it '{job}' again: its offsets go by its name. To write all anew, "
+                "give this stage a new path. To keep what both append, state mode: Append"
+            )
+            raise StageError(problem, reason="RepeatedRecords").at(name)
+
+    def _gets_everything(self, name: str) -> bool:
+        origins = self._coverage.origins(name).values()
+        above = self._coverage.above(name, lambda _: True)
+        is_dated = any(self._stages[each].is_dated for each in above)
+        return self._takes_data(name) and not is_dated and all(each.reads_everything() for each in origins)
+
+    def _rejecting_stage(self) -> str | None:
+        """The stage to blame, if none of an origin's records reached a destination, and they are many."""
+        state, tally = self._recovered.state, self._tally
+        has_delivered = state.run_id == self._site.run_id and state.records.out
+        if has_delivered or self._site.plan.is_trial or any(each.continuous() for each in self._origins):
+            return None
+        for origin in self._taps:
+            blamed = all_rejected(list(self._stages.values()), origin, tally)
+            below = [name for name in self._outlets if origin in self._site.feeds.origins[name]]
+            # What a replay rejects is stored already.
+            if below and all(name in blamed for name in below) and self._stages[origin].type != "errors.read":
+                stage = blamed[below[0]]
+                if tally.failed[stage] >= (_MANY_KEPT if self._keeps_errors(stage) else _MANY_DISCARDED):
+                    return stage
+        return None
+
+    def _keeps_errors(self, name: str) -> bool:
+        readers = (each for each in self._stages.values() if Lane(name, ERRORS) in each.inputs)
+        return self._stages[name].on_error == "Route" and any(each.type != "discard" for each in readers)
 
     def _is_repeat(self, name: str, table: TableInfo) -> bool:
         if table.is_repeat is not None or table.load is None:

@@ -80,6 +80,7 @@ class Site:
             stopping=self.stopping,
             finishing=self.finishing,
             catalog=self.catalog,
+            optional_fields=self.plan.optional_fields,
             feeds=self.feeds,
             warn=lambda message: self.warn(f"stage '{stage.name}': {message}"),
             metrics=self.metrics.setdefault(stage.name, Metrics()),

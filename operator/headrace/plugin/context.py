@@ -3,7 +3,7 @@
 import re
 import threading
 import zlib
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -113,6 +113,8 @@ class Context:
     owner: str = ""
     # For an origin: the fields that may go into what a mask or a drop hides. False if there are none.
     covered: Container[str] = ()
+    # The Pipeline's optionalFields.
+    optional_fields: Sequence[str] = ()
     feeds: Feeds = field(default_factory=Feeds)
 
     def owner_named(self, job: str) -> str:

@@ -23,6 +23,9 @@ OUTPUT_LOST = "StagedOutputLost"
 
 
 class Destination(ABC):
+    # Set by the engine: each run gives it all of the same sources.
+    gets_everything = False
+
     def steps(self, fields: Fields) -> Sequence[Step]:
         """What the engine is to do to records before `write`, as it would for a processor."""
         return ()
@@ -39,6 +42,10 @@ class Destination(ABC):
 
         The run began with `first_epoch`. Only False lets a run go on that would lose or repeat such output.
         """
+        return None
+
+    def predecessor(self) -> str | None:
+        """Another Job that is known to have added records of the same sources here, as NAMESPACE/JOB."""
         return None
 
     def contents(self, table: str | None) -> Contents | None:

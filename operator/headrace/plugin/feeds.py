@@ -18,6 +18,8 @@ class Feeds:
     origins: Mapping[str, frozenset[str]] = field(default_factory=dict)
     # The origins that go on from stored offsets, and so leave out what they delivered before.
     resumed: set[str] = field(default_factory=set)
+    # By stage: the addresses of the files that it has selected to read. No destination may remove them.
+    files: dict[str, set[str]] = field(default_factory=dict)
     # Offsets of earlier epochs were discarded by a reset.
     reset_epoch: int = 0
     # By place: what the destinations have claimed there since the engine started. `lock` guards it.

@@ -5,12 +5,13 @@ run, needs the first, and one that appends needs the second. Validation and the 
 find the same mismatches and name the same edit.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from headrace.api.plan import EVENTS, Lane
 from headrace.plugin.config import DestinationConfig, OriginConfig, ProcessorConfig, StageConfig
 from headrace.plugin.tables import TableInfo
+from headrace.stages.dedupe.config import Dedupe
 
 # A destination that would append even this appends whatever it is given.
 _KEYED_LOAD = TableInfo(name="any.table", keys=("key",), load="load")
@@ -69,6 +70,20 @@ class Coverage:
         return self._origins(
             self.above(destination, lambda lane: lane.carries_data and not self._remembers(lane.stage))
         )
+
+    def forgetful(self) -> Iterator[tuple[str, str, str]]:
+        """Each `dedupe` that starts anew in each run, an origin whose earlier records it needs, and why."""
+        for stage in (name for name, each in self.configs.items() if isinstance(each, Dedupe)):
+            origins = self.origins(stage)
+            anew = [name for name, each in origins.items() if each.reads_everything()]
+            only_new = [name for name, each in origins.items() if not each.delivers_everything()]
+            if anew and only_new and self.destinations(stage).keys() - self.replacing():
+                problem = (
+                    f"it starts anew in each run, since '{anew[0]}' reads everything, so it would pass what "
+                    f"repeats an earlier record of '{only_new[0]}'. Set read: All on '{only_new[0]}' too, "
+                    "and replace the output with mode: Replace"
+                )
+                yield stage, only_new[0], problem
 
     def is_delivered_whole(self, origin: str) -> bool:
         """Whether what is new in an origin is said to be complete, and only ever replaces output as it is."""

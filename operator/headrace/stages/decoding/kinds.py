@@ -140,7 +140,8 @@ def misfit_message(field: str, kind: Kind) -> str:
     wider = JSON if isinstance(kind, dict | list) or kind == VARCHAR else VARCHAR
     return (
         f"earlier records settled the field '{field}' as {name}, which cannot hold this value without loss; "
-        f"give it a type such as {wider} in columnTypes"
+        f"give it a type such as {wider} in columnTypes. If this record is already an error record, then "
+        "deliver it again, or remove the Job's output and reset it"
     )
 
 

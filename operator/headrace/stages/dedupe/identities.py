@@ -40,11 +40,21 @@ def identities(batch: Batch, keys: Sequence[str], connection: duckdb.DuckDBPyCon
     return sql.query(connection, query, pa.table(columns)).column(0).cast(pa.binary())
 
 
-def without_trailing_zeros(batch: Batch) -> Batch:
-    """Of a source's numbers that travel as text, since 9.50 is 9.5."""
+def without_trailing_zeros(batch: Batch, keys: Sequence[str], connection: duckdb.DuckDBPyConnection) -> Batch:
+    """Of decimals, and of a source's numbers that travel as text, since 9.50 is 9.5 and 1.00 is 1."""
     for name in numbers_in(batch.schema):
         shortest = pc.replace_substring_regex(batch[name], *TRAILING_ZEROS)
         batch = batch.set_column(batch.column_names.index(name), name, shortest)
+    for index, field in enumerate(batch.schema):
+        if (
+            pa.types.is_decimal(field.type)
+            and field.type.scale > 0
+            and (not keys or find_field(field.name, keys))
+        ):
+            values = pa.table({"value": batch.column(index), ROW: batch[ROW]})
+            pattern = ", ".join(map(sql.literal, TRAILING_ZEROS))
+            query = f"SELECT regexp_replace(CAST(value AS VARCHAR), {pattern}) FROM batch"
+            batch = batch.set_column(index, field.name, sql.query(connection, query, values).column(0))
     return batch
 
 

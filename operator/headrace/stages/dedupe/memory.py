@@ -91,7 +91,11 @@ class Deduplicator(BatchProcessor):
         keys = identities(batch, self._config.compared, self._connection)
         if keys.type != self._seen["key"].type:
             keys, self._seen = as_text(keys), self._seen.set_column(0, "key", as_text(self._seen["key"]))
-        if keys.type == pa.binary() and (shortest := without_trailing_zeros(batch)) is not batch:
+        if (
+            keys.type == pa.binary()
+            and (shortest := without_trailing_zeros(batch, self._config.compared, self._connection))
+            is not batch
+        ):
             # Release 0.1.0 remembered a number as it was spelt.
             is_known = pc.is_in(keys, self._known(keys)["key"])
             keys = pc.if_else(

@@ -210,6 +210,10 @@ class FilesWrite(_Located, DestinationConfig):
     partition_by: list[FieldName] = Field(
         default=[], description="Fields that become folders, such as country=DE, instead of columns."
     )
+    keep_other_partitions: bool = Field(
+        default=False,
+        description="ReplacePartitions behind read: All: keep a partition that the input no longer has.",
+    )
     per_table: bool = Field(default=False, description="Give each table the folder PATH/SCHEMA.TABLE.")
     take_over_from: list[Annotated[str, Field(min_length=1)]] = Field(
         default=[], description="Jobs whose output this one takes over, as after a rename."

@@ -8,6 +8,7 @@ import uuid
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO
 
@@ -45,6 +46,11 @@ class Disk(Storage):
     def __init__(self, root: Path, *, confined: bool) -> None:
         self._root = root.resolve()
         self._confined = confined
+        self._real_folder = lru_cache(maxsize=64)(lambda folder: os.path.realpath(self._locate(folder)))
+
+    def address(self, path: str) -> str:
+        folder, slash, name = path.rpartition("/")
+        return f"{self._real_folder(folder or slash)}/{name}"
 
     def list(self, folder: str, *, depth: int | None = None, hidden: bool = False) -> list[StoredFile]:
         found = []

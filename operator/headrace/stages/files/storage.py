@@ -51,6 +51,10 @@ class Storage(ABC):
         """None unless it is a file."""
 
     @abstractmethod
+    def address(self, path: str) -> str:
+        """The same for one file, whichever Connection or path leads to it."""
+
+    @abstractmethod
     def is_folder(self, path: str) -> bool: ...
 
     @abstractmethod

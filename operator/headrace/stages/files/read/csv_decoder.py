@@ -43,6 +43,7 @@ class Csv(Decoder):
         if final and len(table) > 1 and csv_values.names_a_total(table[0][-1].as_py()):
             self._reading.warn("a file's last row looks like a total, and is read as a record; filter it out")
         records = self._typed(table, rows)
+        self._reading.offered = self._names
         problems = sorted(rows.problems, key=lambda problem: problem.line)
         return Decoded(length, records, problems, rows.line_breaks(len(table)))
 

@@ -26,6 +26,11 @@ class Reading:
     # The Catalog's `repeats`, and the Context's `covered`.
     repeats: set[str] = field(default_factory=set)
     covered: Container[str] = ()
+    # In lower case: the fields that the input may lack, and those of `columns` that it has had.
+    optional: Container[str] = ()
+    had: set[str] = field(default_factory=set)
+    # With `columns`: the names in the latest block, read or not.
+    offered: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

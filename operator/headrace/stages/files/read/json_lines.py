@@ -1,9 +1,12 @@
 """Decodes a file of JSON Lines, a block of whole lines at a time."""
 
+from headrace.plugin.batch import absent_in
 from headrace.stages.decoding import json_values
 from headrace.stages.decoding.declared import Declared
 from headrace.stages.decoding.json_records import JsonRecords, TooSparseError
 from headrace.stages.files.read.decoding import Decoded, Decoder, Reading
+
+_SAMPLE_LINES = 20
 
 
 class JsonLines(Decoder):
@@ -33,4 +36,7 @@ class JsonLines(Decoder):
         line_breaks = len(data) - len(data.replace(b"\n", b""))
         lines = line_breaks + (not data.endswith(b"\n"))
         records, problems, self._reading.kinds = self._records.decode(data, lines, self._reading.kinds)
+        if self._reading.config.columns and absent_in(records):
+            sample = map(json_values.parse, data.split(b"\n", _SAMPLE_LINES)[:_SAMPLE_LINES])
+            self._reading.offered = [name for each in sample if isinstance(each, dict) for name in each]
         return Decoded(len(data), records, problems, line_breaks)

@@ -22,7 +22,7 @@ class Entry(NamedTuple):
     """One file. It is known by its content, as names rotate and inodes do not survive a copy."""
 
     path: str
-    # A hash of its first line or, where files are never renamed, of its path. It gives the bucket.
+    # A hash of its first line or, where files do not rotate, of its path. It gives the bucket.
     key: int
     # The end of the last block that was begun, in bytes of text or rows of Parquet.
     offset: int = 0
@@ -78,6 +78,13 @@ class Offsets:
             for bucket, stored in start.splits.items()
             if writer.owns(bucket)
         }
+        # The other instances' entries, as they were at the start.
+        self.others = [
+            Entry.load(each)
+            for bucket, stored in start.splits.items()
+            if not writer.owns(bucket)
+            for each in stored or []
+        ]
         self._changed: set[str] = set()
         # The most files that were ever there at once, which the Checkpoint is known to have room for.
         self.most_files: int = (start.memory or {}).get("mostFiles", sum(map(len, self._buckets.values())))

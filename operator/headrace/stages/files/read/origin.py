@@ -51,7 +51,11 @@ class FilesOrigin(Origin):
         self._context = context
         connection = context.connections[config.connection] if config.connection else None
         self._reading = Reading(
-            config, context.warn, repeats=context.catalog.repeats, covered=context.covered
+            config,
+            context.warn,
+            repeats=context.catalog.repeats,
+            covered=context.covered,
+            optional={name.lower() for name in context.optional_fields},
         )
         self._source = Source(open_storage(connection, context.mounts), self._reading)
         self._offsets = Offsets(Position(), context.writer)
@@ -75,6 +79,8 @@ class FilesOrigin(Origin):
             yield from self._follow(tracker)
             return
         selected = self._source.selected(self._following_since)
+        addresses = {self._source.storage.address(file.path) for file in selected}
+        self._context.feeds.files[self._context.stage] = addresses
         if not selected:
             self._context.warn(problem := f"no file matches '{self._config.path}'")
             if not (self._config.allow_no_files or self._source.is_empty_folder()):
@@ -220,6 +226,8 @@ class FilesOrigin(Origin):
             "mostFiles": self._offsets.most_files,
             "options": self._options,
         }
+        if self._reading.had:
+            memory["had"] = sorted(self._reading.had)
         if self._reading.parquet is not None:
             memory["parquet"] = base64.b64encode(self._reading.parquet.serialize()).decode()
         if self._following_since is not None:
@@ -230,6 +238,7 @@ class FilesOrigin(Origin):
         self._offsets = Offsets(start, self._context.writer)
         self._memory = memory = start.memory or {"fields": []}
         self._reading.kinds = kinds.load(memory)
+        self._reading.had = set(memory.get("had", ()))
         if memory.get("options", self._options) != self._options:
             # The new options may be just what a file needed of which nothing could be read.
             for entry in (each for each in self._offsets if not each.offset):

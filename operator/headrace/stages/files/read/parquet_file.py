@@ -91,6 +91,7 @@ class ParquetFile(InputFile):
         file = pq.ParquetFile(self._handle, buffer_size=1 << 20, pre_buffer=self._is_remote)
         wanted = self._reading.config.columns or ()
         names = file.schema_arrow.names
+        self._reading.offered = names
         columns = [name for column in wanted for name in fields_named(column.name, names)]
         row, self._rows = 0, file.metadata.num_rows
         for index in range(file.num_row_groups):

@@ -1,19 +1,24 @@
 """The last touches to a file's records: names, partition fields, declared columns and their source."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 import pyarrow as pa
 
 from headrace.plugin import casts
 from headrace.plugin.batch import ROW, SOURCE, Batch, with_absent
 from headrace.plugin.config import Column
+from headrace.plugin.errors import StageError
 from headrace.plugin.expressions import canonical_type
 from headrace.plugin.fields import fields_named
 from headrace.plugin.steps import Assign, Fields
+from headrace.plugin.suggest import did_you_mean
 from headrace.stages.decoding import declared
 from headrace.stages.decoding.declared import Declared, distinct_names, present_names
 from headrace.stages.files.config import FilesRead
 from headrace.stages.files.read.decoding import Reading
+
+# So that `naem` and `nme` are like `name`.
+_ALIKE = 0.7
 
 
 def shaped(records: Batch, reading: Reading, source: str, partition: Mapping[str, str | None]) -> Batch:
@@ -21,6 +26,7 @@ def shaped(records: Batch, reading: Reading, source: str, partition: Mapping[str
     columns = dict(zip(distinct_names(records.column_names, reading.repeats), records.columns, strict=True))
     columns.pop(ROW, None)
     given = present_names(records, columns).union(map(str.lower, partition))
+    _require_spelt(reading, given, [*columns, *partition])
     for key, value in partition.items():
         name = next(iter(fields_named(key, columns)), key)
         if name not in columns or columns[name].null_count == rows:
@@ -29,6 +35,23 @@ def shaped(records: Batch, reading: Reading, source: str, partition: Mapping[str
     columns[SOURCE] = pa.DictionaryArray.from_arrays(pa.repeat(pa.scalar(0, pa.int8()), rows), [source])
     absent = [name for name in columns if name != SOURCE and name.lower() not in given]
     return with_absent(pa.table(columns), absent)
+
+
+def _require_spelt(reading: Reading, given: Collection[str], found: Sequence[str]) -> None:
+    """A name in `columns` that no file has had is a mistake, if a field that is left unread is like it."""
+    names = [column.name for column in reading.config.columns or ()]
+    reading.had.update(name.lower() for name in names if name.lower() in given)
+    for name in names:
+        if name.lower() in reading.had or name.lower() in reading.optional:
+            continue
+        others = [each for each in names if each != name]
+        unread = [each for each in {*reading.offered, *found} - {name} if not fields_named(each, others)]
+        if hint := did_you_mean(name, unread, likeness=_ALIKE):
+            message = (
+                f"no file has the field '{name}' that columns names{hint} Correct the name; or, if "
+                "files may lack it, list it in the Pipeline's optionalFields"
+            )
+            raise StageError(message, reason="UnknownField")
 
 
 def conversion(column: Column, fields: Fields, config: FilesRead) -> Assign:

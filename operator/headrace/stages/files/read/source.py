@@ -107,14 +107,16 @@ class Source:
         format_ = self._format(file.path)
         on_disk = self.storage.files_can_grow
         with explained("read", paths.printable(file.path)), self.storage.open(file.path) as handle:
+            identity = rotation.identity(handle.fileno()) if on_disk else 0
             if format_ in ("parquet", "avro", "xml", "xlsx"):
                 with ExitStack() as cleanup:
-                    yield path_key(file.path), self._whole_file(handle, file, cleanup)
+                    whole = self._whole_file(handle, file, cleanup)
+                    whole.identity = identity
+                    yield path_key(file.path), whole
                 return
             text = Text(handle, self._config.encoding, can_change=on_disk)
             opened = TextFile(text, file, format_ or "jsonl", self._reading)
-            if self.can_rotate(file.path):
-                opened.identity = rotation.identity(handle.fileno())
+            opened.identity = identity
             yield opened.first_line_key() if self.can_rotate(file.path) else path_key(file.path), opened
 
     def _whole_file(self, handle: BinaryIO, file: StoredFile, cleanup: ExitStack) -> InputFile:

@@ -86,6 +86,7 @@ class Tracker:
                 placed[moved.path] = self._settle(entry, moved, present[moved.path], listed)
             else:
                 lost.append(entry)
+        lost = self._follow_moves(lost, [file for file in keys if file.path not in placed], placed, listed)
         new = [
             Task(file, key) for file, key in own.items() if file.path in listed and file.path not in placed
         ]
@@ -175,6 +176,37 @@ class Tracker:
         shortened = (self._shortened(entry, file) for file in copies if self._follow)
         return next(filter(None, shortened), None)
 
+    def _follow_moves(
+        self,
+        lost: list[Entry],
+        unclaimed: list[StoredFile],
+        placed: dict[str, Task],
+        listed: Mapping[str, StoredFile],
+    ) -> list[Entry]:
+        """Places the files that are keyed by their path, and have another now. Returns what is still lost.
+
+        The new key may be another instance's. That one takes the entry over, and until then it stays here.
+        """
+        others = self._offsets.others
+        taken = {entry.path for entry in others}
+        gone = (each for each in others if not (each.path in listed and each.has_all_of(listed[each.path])))
+        # An entry that release 0.1.0 stored has no identity, so the time must do.
+        by_mark = {each.identity or each.version: each for each in (*gone, *lost)} if unclaimed else {}
+        own, left = set(lost), set(lost)
+        for file in unclaimed if self._source.storage.files_can_grow else ():
+            sighting = self._sightings[file]
+            entry = by_mark.get(sighting.identity or 0) or by_mark.get(file.version)
+            if not entry or entry.path == file.path or self._source.can_rotate(file.path):
+                continue
+            if not self._writer.owns(bucket_of(sighting.key)):
+                left -= set() if file.path in taken else {entry}
+            elif file.path in listed and (found := self._found(entry._replace(key=sighting.key), file)):
+                self._offsets.swap(entry if entry in own else None, found)
+                placed[file.path] = self._settle(found, found, file, listed)
+                own.discard(entry)
+                left.discard(entry)
+        return [entry for entry in lost if entry in left]
+
     def _shortened(self, entry: Entry, file: StoredFile) -> Entry | None:
         """Copy-truncate leaves out of its copy the lines that came last, which may have been read."""
         with suppress(FileNotFoundError, RewrittenError), self._source.open(file) as (_, opened):
@@ -212,7 +244,7 @@ class Tracker:
         if file.size and file not in self._sightings:
             key, identity = path_key(file.path), None
             try:
-                if self._source.can_rotate(file.path):
+                if self._source.storage.files_can_grow:
                     with self._source.open(file) as (key, opened):
                         identity = opened.identity
             except (FileNotFoundError, RewrittenError):

@@ -26,7 +26,11 @@ class Bucket(Storage):
 
     def __init__(self, config: S3, connection: OpenConnection) -> None:
         self._name = config.bucket
+        self._site = config.site()
         self._client = Client(config, connection)
+
+    def address(self, path: str) -> str:
+        return f"{self._site or ''} s3://{self._name}/{path}"
 
     def list(self, folder: str, *, depth: int | None = None, hidden: bool = False) -> list[StoredFile]:
         query: dict[str, Any] = {"Bucket": self._name, "Prefix": paths.join(folder, "")}

@@ -60,7 +60,7 @@ class FilesDestination(Destination):
         self._names = Names(context)
         self._renderer = Renderer()
         self._partitioner = Partitioner(config, self._storage, self._renderer)
-        self._replacing = Replacing(config, context, self._names.tag)
+        self._replacing = Replacing(config, context, self._storage, self._names.tag)
         # For each table, its fields so far with their latest types.
         self._fields: dict[str, dict[str, pa.DataType]] = {}
         # The longest unused first.
@@ -97,10 +97,14 @@ class FilesDestination(Destination):
 
     def holds_output(self, first_epoch: int) -> bool:
         if self._config.mode != "Append":
-            return any(self._replacing.is_data(file.path) for file in self._replaced())
+            return any(self._replacing.is_data(file) for file in self._replaced())
         return any(
             self._names.is_earlier(file.path, first_epoch) for file in self._storage.list(self._folder)
         )
+
+    def predecessor(self) -> str | None:
+        files = self._storage.list(self._folder) if self._names.input_tag else ()
+        return next(filter(None, (self._names.predecessor(file.path) for file in files)), None)
 
     def contents(self, table: str | None) -> Contents:
         has_files = self._storage.list(self._folder, depth=0) or self._storage.list(self._folder)
@@ -114,9 +118,14 @@ class FilesDestination(Destination):
                     self._start(_Place(folder), pa.schema(fields))
         for place in list(self._open):
             self._finish(place)
-        if self._config.mode == "ReplacePartitions" and self._staged:
-            self._replacing.require_one_layout(self._storage.list(self._folder))
-        remove = [] if self._config.mode == "Append" else list(self._replacing.removals(self._replaced()))
+        replaced = [] if self._config.mode == "Append" else self._replaced()
+        if self._config.mode == "ReplacePartitions":
+            files = self._storage.list(self._folder)
+            if self._staged:
+                self._replacing.require_one_layout(files)
+            if self.gets_everything and not self._config.keep_other_partitions:
+                self._replacing.require_none_left(files, set(replaced))
+        remove = list(self._replacing.removals(replaced))
         if not self._staged and not remove:
             return None
         receipt = self._names.hidden(RECEIPT) if self._is_recoverable else ""

@@ -11,7 +11,7 @@ from headrace.plugin.context import Context
 
 # Release 0.1.0 wrote no owner.
 _PUBLISHED = re.compile(
-    r"part-\d{8}T\d{12}-([0-9a-f]{12})-\d+-(\d+)(?:-([^_]*)_([^_]*?))?"
+    r"part-\d{8}T\d{12}-([0-9a-f]{12})-\d+-(\d+)(?:-([^_]*)_([^_]*?)(?:_([0-9a-f]{8}))?)?"
     r"\.(jsonl|json|csv|parquet|avro|xml|xlsx|txt)(?:\.gz)?"
 )
 
@@ -24,14 +24,26 @@ class Author(NamedTuple):
     epoch: int
     owner: str | None
     format: str
+    # Stands for the sources of its records.
+    input_tag: str | None
 
 
 def author_of(path: str) -> Author | None:
     """None unless Headrace published the file."""
     if not (found := _PUBLISHED.fullmatch(path.rpartition("/")[2])):
         return None
-    tag, epoch, namespace, job, extension = found.groups()
-    return Author(tag, int(epoch), job and f"{namespace}/{job}", extension.replace("txt", "text"))
+    tag, epoch, namespace, job, input_tag, extension = found.groups()
+    return Author(tag, int(epoch), job and f"{namespace}/{job}", extension.replace("txt", "text"), input_tag)
+
+
+def _input_tag(context: Context) -> str:
+    """Empty for an error lane."""
+    origins = [context.feeds.stages[name] for name in context.feeds.origins.get(context.stage, ())]
+    # The source of a glob is its folder.
+    sources = sorted(
+        repr([each.source, each.config.get("path"), each.config.get("match")]) for each in origins
+    )
+    return hashlib.sha256(repr(sources).encode()).hexdigest()[:8] if sources else ""
 
 
 class Names:
@@ -42,7 +54,10 @@ class Names:
         self.tag = hashlib.sha256(f"{writer.checkpoint_id}/{context.stage}".encode()).hexdigest()[:12]
         self._own = f"{self.tag}-{writer.instance}-{writer.epoch}"
         # The name of a namespace or a Job has no underscore.
-        self._owner = context.owner and "-" + context.owner.replace("/", "_")
+        self._owner = context.owner
+        self.input_tag = _input_tag(context)
+        parts = filter(None, [*context.owner.split("/"), self.input_tag])
+        self._ending = context.owner and "-" + "_".join(parts)
         self._numbers = count()
         self._microsecond = 0
 
@@ -54,12 +69,18 @@ class Names:
         self._microsecond = max(time.time_ns() // 1000, self._microsecond + 1)
         second, fraction = divmod(self._microsecond, 1_000_000)
         moment = f"{datetime.fromtimestamp(second, UTC):%Y%m%dT%H%M%S}{fraction:06}"
-        return f"part-{moment}-{self._own}{self._owner}.{extension}"
+        return f"part-{moment}-{self._own}{self._ending}.{extension}"
 
     def is_earlier(self, path: str, first_epoch: int) -> bool:
         """Whether Headrace published the file, other than by this stage in the run that began then."""
         author = author_of(path)
         return author is not None and not (author.tag == self.tag and author.epoch >= first_epoch)
+
+    def predecessor(self, path: str) -> str | None:
+        """The Job that published the file, if it is another one and read the same sources."""
+        author = author_of(path)
+        is_alike = author is not None and author.input_tag == self.input_tag
+        return author.owner if author and is_alike and author.owner != self._owner else None
 
     def is_left_over(self, name: str, kind: str) -> bool:
         """Whether it is a hidden file of this kind that an earlier engine left to this one."""
