@@ -1,6 +1,7 @@
 """The names of output files. A published one says whose it is, so that no other Job removes it."""
 
 import hashlib
+import json
 import re
 import time
 from datetime import UTC, datetime
@@ -14,6 +15,8 @@ _PUBLISHED = re.compile(
     r"part-\d{8}T\d{12}-([0-9a-f]{12})-\d+-(\d+)(?:-([^_]*)_([^_]*?)(?:_([0-9a-f]{8}))?)?"
     r"\.(jsonl|json|csv|parquet|avro|xml|xlsx|txt)(?:\.gz)?"
 )
+# The options that choose among what an origin's source has.
+_SELECTING = ("path", "match", "tables")
 
 
 class Author(NamedTuple):
@@ -39,9 +42,8 @@ def author_of(path: str) -> Author | None:
 def _input_tag(context: Context) -> str:
     """Empty for an error lane."""
     origins = [context.feeds.stages[name] for name in context.feeds.origins.get(context.stage, ())]
-    # The source of a glob is its folder.
     sources = sorted(
-        repr([each.source, each.config.get("path"), each.config.get("match")]) for each in origins
+        json.dumps([each.source, *map(each.config.get, _SELECTING)], sort_keys=True) for each in origins
     )
     return hashlib.sha256(repr(sources).encode()).hexdigest()[:8] if sources else ""
 
