@@ -125,12 +125,12 @@ class RunGuard:
             for name, config in self._coverage.destinations(stage).items():
                 if config.write_mode(None) == "Upsert" and self._outlets[name].has_uncommitted:
                     self._require_accepted(stage, None)
-        if stage := self._rejecting_stage():
+        if rejecting := self._rejecting_stage():
             problem = (
                 "every record was rejected, so the offsets stay, and the next run reads them again. "
-                f"Mend the input, or the stage. The last: {self._tally.last_messages[stage]}"
+                f"Mend the input, or the stage. The last: {self._tally.last_messages[rejecting]}"
             )
-            raise StageError(problem, reason="AllRejected").at(stage)
+            raise StageError(problem, reason="AllRejected").at(rejecting)
         return idle
 
     def judge_loads(self) -> None:
