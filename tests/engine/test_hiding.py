@@ -135,6 +135,17 @@ def test_neither_optional_nor_declared_types_let_a_rename_through(tmp_path, kind
     assert ("'E-Mail'" in site.report.message) == (kind != "no header")
 
 
+@pytest.mark.parametrize("kind", ["csv", "json", "parquet"])
+def test_to_declare_the_new_name_does_not_publish_it_but_its_token_does(tmp_path, kind):
+    suffix, first, second = RENAMES[kind]
+    site = Site(tmp_path, MASK, reading={"columnTypes": [{"name": "E-Mail", "type": "VARCHAR"}]})
+    assert site.put(f"a.{suffix}", *first).run() is None
+    assert site.put(f"b.{suffix}", *second).run() == REFUSED
+    assert "columnTypes" not in site.report.message
+    site.rig.job = {"discardOffsets": re.findall(r"add '(\S+)'", site.report.message)}
+    assert len(site.rig.run().lines("out/data")) == 2
+
+
 def test_an_optional_column_that_gives_way_to_any_other_is_refused(tmp_path):
     site = Site(tmp_path, optional(MASK)).put("a.csv", "id,email", "1,a@example.com")
     assert site.put("b.csv", "id,total,paid", "2,19,true").run() is None

@@ -193,8 +193,8 @@ class MaskGuard:
         }
         gone = {path for path in remembered.union(*expected.values()) if folded(path) not in found}
         arrivals = self._paths.follow(origin, table, types.keys() | gone, self._catalog.repeats)
-        # A user who has declared a field knows of it.
-        harmless = arrivals.hidden | {(name.lower(),) for name in _declared(self._stages[origin])}
+        names = folded(each.name for each in config.declared()) if isinstance(config, Declaring) else ()
+        declared = frozenset(each for each in types if len(each) == 1 and each[0].lower() in names)
         self._sighted.update(each for each, paths in arrivals.named.items() if paths & types.keys())
         watches = []
         for target in self._paths.targets:
@@ -204,9 +204,9 @@ class MaskGuard:
                 # What has become JSON is for `check_documents`.
                 if is_own and not any(each and _is_text(each) for each in holders):
                     others = [each for each in types if not is_related(each, path)]
-                    strangers = tuple(each for each in others if folded(each) not in harmless)
+                    strangers = tuple(each for each in others if folded(each) not in arrivals.hidden)
                     hidden = tuple(each for each in others if folded(each) in arrivals.hidden)
-                    watches.append(Watch(target, path, strangers, hidden))
+                    watches.append(Watch(target, path, strangers, hidden, declared))
         return watches
 
     def _judge(
@@ -216,7 +216,7 @@ class MaskGuard:
         repeats = repeats_of(watch.path[0], batch.column_names, self._catalog.repeats)
         repeated = {
             path: rows
-            for path in (watch.others if repeats else ())
+            for path in (set(watch.others) - watch.declared if repeats else ())
             if path[0] in repeats and not known.has(path) and (rows := has_value(batch, path)).true_count
         }
         self._learn_agreed(target, watch.others, known)
@@ -233,12 +233,11 @@ class MaskGuard:
             problem = f"{place} repeats '{watch.path[0]}' as '{name}', which the {hidden.verb} would miss"
             raise matches_nothing(problem, f"Name it in the {hidden.verb} too").at(target.stage)
         # In a file that lacks its header the names are values, and only its folders give a known field.
-        declared = {name.lower() for name in _declared(self._stages[origin])}
         given = {(name,) for name in set(batch.column_names) - absent_in(batch) - set(METADATA)}
-        is_known = (known.has(each) or each[0].lower() in declared for each in given)
+        is_known = (known.has(each) or each in watch.declared for each in given)
         is_nested = max(map(len, suspects.rows)) > 1
         has_header = lines is not None or info or is_nested or ("=" not in (source or "") and any(is_known))
-        can_declare = isinstance(config_of(self._stages[origin]), Declaring)
+        can_declare = suspects.pass_if_declared and isinstance(config_of(self._stages[origin]), Declaring)
         raise _lost(
             target,
             place,
@@ -390,13 +389,8 @@ def _lost(
 
 
 def _token(target: Target, path: Path) -> str:
-    """The consent to publish a field that cannot be declared."""
+    """The consent to publish a field where declaring it is not possible, or not enough."""
     return f"{target.stage}:harmless-{checksum(path[-1:]):08x}"
-
-
-def _declared(origin: PlannedStage) -> list[str]:
-    config = config_of(origin)
-    return [column.name for column in config.declared()] if isinstance(config, Declaring) else []
 
 
 def _is_text(type_: pa.DataType) -> bool:

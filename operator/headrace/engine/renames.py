@@ -33,6 +33,8 @@ class Watch:
     others: tuple[Path, ...]
     # Those that are hidden too. One that never comes together with it is its other name.
     hidden: tuple[Path, ...]
+    # Those of the others that the origin declares. They are suspect only if they are alike.
+    declared: frozenset[Path]
 
 
 @dataclass
@@ -57,7 +59,8 @@ class Known:
 class Suspects:
     # Each with the records that have it.
     rows: Mapping[Path, pa.Array]
-    # Whether they would pass if the hidden field were optional.
+    # Whether they would pass if they were declared, and if the hidden field were optional.
+    pass_if_declared: bool = False
     pass_if_optional: bool = False
 
 
@@ -88,15 +91,16 @@ def find_suspects(batch: Batch, lines: pa.ChunkedArray | None, watch: Watch, kno
     looks = known.looks & {ADDRESS} if is_first else known.looks
     alike = {path for path in new if _is_alike(path, looks_of(values[path]), watch.path, looks)}
     has_another_name = reduce(pc.or_, (apart[path] for path in apart.keys() - new.keys()), has)
-    is_swap = lines is None and len(new) == 1 and bool(known.looks)
+    unknown = {path: rows for path, rows in new.items() if path not in watch.declared}
+    is_swap = lines is None and len(unknown) == 1 and bool(known.looks)
     replacing = {
         path
-        for path, rows in (new.items() if is_swap or not (is_optional or known.is_sparse) else ())
+        for path, rows in (unknown.items() if is_swap or not (is_optional or known.is_sparse) else ())
         if pc.and_not(rows, has_another_name).true_count and _is_gone(batch, lines, watch.path, rows)
     }
     passing = new.keys() - alike - replacing
     known.learn(path for path in passing if is_first or len(values[path]) >= _ENOUGH_VALUES)
-    return Suspects({path: new[path] for path in alike | replacing}, not (alike or is_swap))
+    return Suspects({path: new[path] for path in alike | replacing}, not alike, not (alike or is_swap))
 
 
 def _is_alike(path: Path, looks: set[str], hidden: Path, hidden_looks: set[str]) -> bool:
