@@ -294,6 +294,22 @@ def test_a_repeated_header_is_hidden_and_a_numbered_one_is_not(tmp_path, stage):
     assert site.rows()[0]["email_2"] == "kept"
 
 
+@pytest.mark.parametrize("header", ["email,name", "E-Mail,name", "Mail,Who"])
+@pytest.mark.parametrize("first", ["Al,SECRET@example.com", "1,SECRET"])
+@pytest.mark.parametrize("is_appended", [False, True])
+def test_a_second_header_does_not_move_the_value_to_another_column(tmp_path, header, first, is_appended):
+    second = ",".join(reversed(first.split(",")))
+    site = Site(tmp_path, MASK).put("a.csv", "name,email", first)
+    assert not is_appended or site.run() is None
+    site.put("a.csv", "name,email", first, header, second).run()
+    assert "second header" in f"{site.report.message} {site.rows('rejects')}"
+
+
+def test_a_row_of_words_under_a_mask_is_no_header(tmp_path):
+    site = Site(tmp_path, MASK).put("a.csv", "via,email", "post,SECRET@a", "email,none", "post,SECRET@b")
+    assert (site.run(), len(site.rows())) == (None, 3)
+
+
 def test_a_repeat_that_a_rename_leaves_behind_is_refused(tmp_path):
     site = Site(tmp_path, "{type: select, config: {rename: [{from: email, to: who}]}}", masking("who"))
     assert site.put("a.csv", "id,email,email", "1,SECRET,SECRET").run() == REFUSED

@@ -128,6 +128,34 @@ def test_a_file_without_rows_is_no_error(lake, content):
     assert (read.rows, read.unparsed) == ([], [])
 
 
+@pytest.mark.parametrize("row", ["1,Bo", "Bo,bo@example.com"])
+def test_a_lone_row_is_not_taken_for_a_header(lake, row):
+    lake.put("a.csv", row)
+    assert lake.read("a.csv").places == ["a.csv:1"]
+    assert len(lake.read("a.csv", header=False).rows) == 1
+
+
+@pytest.mark.parametrize(("row", "places"), [("Bo,Oslo", ["in/2.csv:1"]), ("name,2026", [])])
+def test_a_lone_row_is_compared_with_earlier_headers(lake, row, places):
+    lake.put("in/1.csv", "name,city\nAl,Rome\n")
+    lake.put("in/2.csv", row)
+    assert lake.read("in").places == places
+
+
+def test_exports_that_were_joined_are_read_as_one_if_their_headers_agree(lake):
+    lake.put("a.csv", CLEAN + "\ufeff" + CLEAN)
+    read = lake.read("a.csv")
+    assert (read.rows, read.unparsed) == (ROWS * 2, [])
+    lake.put("a.csv", CLEAN + "price,name,id\n7,Cy,3\n")
+    read = lake.read("a.csv")
+    assert (read.rows, "second header" in read.unparsed[0].message) == ([], True)
+
+
+def test_a_value_may_be_the_name_of_a_column(lake):
+    lake.put("a.csv", "name,type\nid,number\nname,text\ntype,text\n")
+    assert lake.read("a.csv").column("name") == ["id", "name", "type"]
+
+
 def test_a_workbook_named_csv_is_refused_for_what_it_is(lake):
     lake.put("a.csv", b"PK\x03\x04\x14\x00\n\x00,")
     assert "Excel" in lake.read("a.csv").unparsed[0].message

@@ -14,6 +14,7 @@ from headrace.stages.decoding import kinds as k
 from headrace.stages.decoding.known_fields import MOST_FIELDS, carried, remembered
 from headrace.stages.decoding.problems import MISFIT, UnreadableError
 from headrace.stages.files.read import csv_values
+from headrace.stages.files.read.csv_headers import is_lone_row, repeated_headers
 from headrace.stages.files.read.csv_layout import Layout
 from headrace.stages.files.read.csv_rows import Grammar, Rows
 from headrace.stages.files.read.decoding import Decoded, Decoder, Reading, is_windows_1252
@@ -54,6 +55,9 @@ class Csv(Decoder):
             raise UnreadableError("the header has none of the columns; check header, skipRows and delimiter")
         if len(self._names) > MOST_FIELDS and not config.columns:
             raise UnreadableError(f"the header has over {MOST_FIELDS} fields; name those to read in columns")
+        known = {*self._reading.kinds, *self._declared}
+        if config.header and self._layout.first_row == [] and is_lone_row(self._names, known):
+            raise UnreadableError("its only row looks like a record; give it a header, or set header: false")
         # A mask stops such a file by a rule of its own.
         if config.header and not self._reading.covered and self._is_row_of_values():
             raise UnreadableError(
@@ -82,6 +86,12 @@ class Csv(Decoder):
     def _typed(self, table: Batch, rows: Rows) -> Batch:
         texts = [column.combine_chunks() for column in table.columns]
         keep = _has_content(texts)
+        is_masked = bool(self._reading.covered)
+        if self._reading.config.header and (
+            again := repeated_headers(self._layout, texts, is_masked=is_masked)
+        ):
+            is_header = pc.is_in(pa.arange(0, len(table)), pa.array(again))
+            texts, keep = [pc.if_else(is_header, None, text) for text in texts], pc.and_not(keep, is_header)
         columns = {}
         for name, text in zip(self._names, texts, strict=True):
             if name in self._declared:

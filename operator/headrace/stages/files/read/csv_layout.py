@@ -35,6 +35,8 @@ class Layout:
     # Whether a space follows each delimiter.
     spaced: bool = False
     repeats: frozenset[str] = frozenset()
+    # The cells of the row below the header. Empty if the file has none, and None if that is not known.
+    first_row: list[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,7 @@ def find_layout(head: bytes, config: FilesRead, *, is_whole: bool) -> Layout | N
         decimal=config.decimal_separator or _decimal_mark(rows[title:], delimiter),
         spaced=len(cells) > 1 and all(cell.startswith(" ") for cell in first.cells[1:]),
         repeats=frozenset(repeats),
+        first_row=next((row.cells for row in rows[title + 1 :]), [] if is_whole else None),
     )
 
 
