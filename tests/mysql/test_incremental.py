@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from headrace.stages.database import incremental
+from headrace.stages.mysql.read import transactions
 from tests.mysql.harness import numbers
 from tests.support.waiting import eventually
 
@@ -87,3 +88,22 @@ def test_a_row_that_leaves_where_leaves_the_replica(pair):
     pair.source.run("UPDATE t SET v = 'gone', at = NOW(6) WHERE id = 1")
     pair.run()
     assert pair.target.rows("SELECT id FROM t") == [(2,)]
+
+
+def test_a_row_that_appears_far_below_the_bookmark_of_a_replica_is_delivered(pair, monkeypatch):
+    monkeypatch.setattr(incremental, "_ROWS_IN_DOUBT", 10)
+    monkeypatch.setattr(transactions, "running_statements", lambda _: {incremental.UNSEEN})
+    pair.source.run(add(100))
+    pair.source.run("DELETE FROM t WHERE id = 50")
+    pair.wire(table("id")).run()
+    pair.source.run("INSERT INTO t (id) VALUES (50)")
+    pair.run()
+    pair.assert_equal("t")
+
+
+def test_a_row_that_another_table_lets_in_later_is_appended_once(pair):
+    pair.source.run("CREATE TABLE held AS SELECT 1 AS id")
+    pair.wire(table("id", where="id > 0 AND id NOT IN (SELECT id FROM held)"), write=_APPEND).run()
+    pair.source.run("DELETE FROM held")
+    assert [pair.run(), pair.run()] == [1, 0]
+    pair.assert_equal("t")

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from headrace.stages.database import copying, incremental
+from headrace.stages.database import copying, incremental, spans
+from headrace.stages.database.waiting import waiting_rows
 from tests.support import postgres as support
 from tests.support.servers import free_port, serving
 from tests.support.waiting import eventually
@@ -124,6 +125,65 @@ def test_a_standby_cannot_see_a_transaction_and_still_delivers_its_rows(pair, po
             assert run() == 2
         assert [run(), run()] == [3, 0]
     pair.assert_equal("t")
+
+
+@pytest.mark.parametrize("upserts", [True, False])
+def test_a_row_that_appears_far_below_the_bookmark_of_a_blind_source_is_noticed(pair, monkeypatch, upserts):
+    monkeypatch.setattr(incremental, "_ROWS_IN_DOUBT", 10)
+    monkeypatch.setattr(spans, "_MOST", 4)
+    pair.source.run(f"{add(500)}; CREATE MATERIALIZED VIEW m AS SELECT * FROM t")
+    pair.wire(table(name="m", keys=["id"]), write="table: t" if upserts else _APPEND).run()
+    with pair.source.connect() as slow, slow.transaction():
+        slow.execute(add(1))
+        pair.source.run(f"{add(50)}; DELETE FROM t WHERE id = 3; REFRESH MATERIALIZED VIEW m")
+        assert pair.run() == 50
+    pair.source.run("UPDATE t SET clock = now() WHERE id = 2; REFRESH MATERIALIZED VIEW m")
+    if not upserts:
+        assert pair.failure().reason == "ResyncNeeded"
+        return
+    assert (pair.run() < 100, pair.run()) == (True, 0)
+    pair.target.run("DELETE FROM t WHERE id = 3")
+    pair.assert_equal("t")
+
+
+@pytest.mark.parametrize("write", ["table: t", _APPEND])
+@pytest.mark.parametrize(
+    "where",
+    ["id BETWEEN 1 AND 9999 AND due < now() -- late", "id NOT IN (SELECT id FROM held)", "is_free(id)"],
+)
+def test_a_row_that_comes_to_match_where_without_changing_is_delivered_once(pair, where, write):
+    pair.source.run(f"""
+        {add(2000)}; CREATE TABLE held AS SELECT unnest(ARRAY[2, 700, 1900]) AS id;
+        CREATE FUNCTION is_free(int) RETURNS bool AS 'SELECT $1 NOT IN (SELECT id FROM held)' LANGUAGE sql;
+        ALTER TABLE t ADD due timestamptz DEFAULT '2000-01-01';
+        UPDATE t SET due = '2999-01-01' WHERE id IN (SELECT id FROM held);
+        CREATE FUNCTION public.now() RETURNS timestamptz LANGUAGE sql
+            AS 'SELECT CASE WHEN EXISTS (SELECT FROM public.held) THEN ''2001-01-01''::date
+                ELSE ''3000-01-01'' END'
+    """)
+    read = table("id", where=where.replace("now", "public.now"))
+    assert [pair.wire(read, write=write).run(), pair.run()] == [1998, 0]
+    pair.source.run(f"DELETE FROM held; {add(1)}")
+    assert [pair.run(), pair.run()] == [4, 0]
+    pair.assert_equal("t")
+    assert pair.offsets["public.t"]["floor"] == "2002"
+
+
+@pytest.mark.parametrize(
+    ("where", "waits"),
+    [
+        ("lower(v) = 'a' OR id > 3", False),
+        ("made > now() - interval '30 days' AND id > 3", False),
+        ("at < current_date", False),
+        ("made < current_date", True),
+        ("now() - made > interval '1 day'", True),
+        ("age(made) > interval '1 day'", True),
+        ("id = 1 OR made > now() AND at < now()", True),
+        ("this is ( no SQL", True),
+    ],
+)
+def test_only_a_where_that_can_let_old_rows_in_holds_the_window_open(where, waits):
+    assert bool(waiting_rows(f"({where})", "at", "postgres")) == waits
 
 
 @pytest.mark.parametrize("name", ["t", "seen"])

@@ -93,6 +93,12 @@ def test_a_cast_or_a_test_for_a_word_sees_the_text(pair):
     assert (pair.target.rows("SELECT n FROM least"), pair.errors) == ([(5,)], [])
 
 
+def test_once_it_is_converted_it_is_text(pair):
+    as_text = stage("convert", fields=[{"name": "amount", "type": "VARCHAR"}])
+    pair.wire(_READ, as_text, stage("filter", where="amount > '3'"), write=_OUT).run()
+    assert pair.target.rows("SELECT amount FROM out") == [("9.5",)]
+
+
 def test_a_precondition_compares_it_on_a_changelog(pair):
     checked = compute(double="amount * 2") | {"preconditions": ["amount > 10"]}
     pair.wire("tables: [{name: t, method: LogBased}]", checked).run()

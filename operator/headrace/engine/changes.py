@@ -179,6 +179,7 @@ def _projected(table: TableInfo, projection: Projection) -> TableInfo:
         absent=tuple(renamed[name] for name in table.absent if name in renamed),
         odd=tuple(renamed[name] for name in table.odd if name in renamed),
         types=tuple((renamed[name], type_) for name, type_ in table.types if name in renamed),
+        custom=tuple((renamed[name], type_) for name, type_ in table.custom if name in renamed),
     )
 
 

@@ -15,6 +15,7 @@ from headrace.plugin.config import DestinationConfig
 from headrace.plugin.destination import Contents
 from headrace.plugin.errors import StageError
 from headrace.plugin.suggest import did_you_mean
+from headrace.plugin.tables import TableInfo
 from headrace.stages.registry import connection_type
 
 # An output is looked at after this long, and then ever more seldom.
@@ -57,6 +58,7 @@ class Deliveries:
             if None in stale and _contents(outlet, "") not in ("Gone", "Empty"):
                 stall = self._history.reload_stall(name, stale)
                 raise StageError(stall.message, reason=stall.reason)
+            self._refuse_repeats(outlet)
             if self._history.is_reset:
                 self._tables[name] = {key: each.but(is_assumed=True) for key, each in self._own(name).items()}
             elif self._history.latest and self._site.feeds.origins[name] & self._site.feeds.resumed:
@@ -97,6 +99,48 @@ class Deliveries:
     def _announced(self, stage: str) -> frozenset[str]:
         origins = self._site.feeds.origins[stage]
         return frozenset(name for origin in origins for name in self._site.catalog.tables_of(origin) or ())
+
+    def _refuse_repeats(self, outlet: Outlet) -> None:
+        """A table that is read again from its start must not be appended to its own earlier rows."""
+        name, plan = outlet.stage.name, self._history.plan
+        repeated = sorted(
+            table
+            for table, written in self._own(name).items()
+            if table
+            and self._is_appended_again(name, table, written)
+            and written.place in ("", self._place(name, table))
+            and _contents(outlet, table) not in ("Gone", "Empty")
+        )
+        tokens = [self._tokens.get(table) for table in repeated]
+        token = f"{name}:{digest([repeated, tokens, self._grant.reset.epoch])[-8:]}"
+        if repeated and token not in plan.discard_offsets:
+            raise StageError(
+                f"after the reset, '{name}' would append the rows of {quoted(set(repeated))} to those that "
+                "it has written before. Empty or drop its table, and the Job goes on. To append them to "
+                f"whatever that holds, add '{token}' to the Job's discardOffsets",
+                reason="RepeatedRecords",
+                retryable=True,
+            )
+
+    def _is_appended_again(self, stage: str, table: str, written: Written) -> bool:
+        if not self._history.reloads(table):
+            return False
+        from headrace.stages.database.read_options import DatabaseRead
+        from headrace.stages.database.write_options import DatabaseWrite
+
+        outline = self._history.outline
+        config, origins = (
+            outline[stage].config,
+            (outline[each].config for each in self._site.feeds.origins[stage]),
+        )
+        if not isinstance(config, DatabaseWrite) or not any(
+            isinstance(each, DatabaseRead) and each.method_of(table) == "Incremental" for each in origins
+        ):
+            return False
+        mode = config.write_mode(TableInfo(name=table, keys=("key",) * written.has_keys))
+        # The reset of a single table is a load, which replaces it.
+        is_load = not self._history.is_reset or self._tokens.get(table) == self._site.feeds.reset_token
+        return mode == "Append" or (mode == "Unstated" and not is_load)
 
     def _require_target(self, outlet: Outlet) -> None:
         stage, earlier, last = outlet.stage, self._history.earlier(outlet.stage.name), self._history.latest

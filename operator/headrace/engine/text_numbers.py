@@ -1,10 +1,12 @@
 """Follows a source's numbers that travel as text, and casts them where they are computed with.
 
 Intervals, amounts of money and times with a zone travel in the same way. See `headrace.plugin.typed_text`.
+Text with a collation is followed too, to be compared without its padding or else refused.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from typing import TypeVar
 
@@ -12,7 +14,10 @@ from headrace.api.model import Json
 from headrace.api.plan import PlannedStage
 from headrace.plugin import expressions, sql
 from headrace.plugin.batch import Batch
+from headrace.plugin.comparisons import peers, references
 from headrace.plugin.config import ColumnFlow, ProcessorConfig, input_name
+from headrace.plugin.errors import StageError
+from headrace.plugin.expressions import Node
 from headrace.plugin.fields import fields_named
 from headrace.plugin.processor import BatchProcessor
 from headrace.plugin.steps import Assign, Attempt, Branch, Failure, Fields, Keep, Project, Require, Step
@@ -47,7 +52,7 @@ class TextNumbers:
         table, found = fields.table, Typed()
         for lane in (lane for lane in stage.inputs if lane.carries_data):
             found |= self._emitted[lane.stage, _name(table)]
-        own = {name: typed_text(type_) for name, type_ in table.types} if table else {}
+        own = {name: typed_text(type_) for name, type_ in table.own_types().items()} if table else {}
         return {
             name: each
             for name, each in (found | own).items()
@@ -127,7 +132,8 @@ def _follow(step: Step, typed: Typed, present: set[str], *, is_mask: bool) -> St
             )
             present.add(name)
             typed.pop(name, None)
-            typed.update({name: copy} if copy else {})
+            # To convert it to text is to ask for text.
+            typed.update({name: copy} if copy and not step.keeps_values else {})
             return cast
         case _:
             return _with_casts(step, typed)
@@ -140,20 +146,65 @@ def _find(name: str, typed: Typed) -> TypedText | None:
 def _with_casts(step: S, typed: Typed, *, keeps_results: bool = False) -> S:
     if not any(_find(name, typed) for name in expressions.referenced_fields(step.sql)):
         return step
-    tree = expressions.parse(step.sql)
+    tree = deepcopy(expressions.parse(step.sql))
     factors, spared = factors_in(tree), set(map(id, results_of(tree) if keeps_results else ()))
     casts, limits = {}, {}
     for node in operands(tree):
         name, *members = node["column_names"]
-        if (each := _find(name, typed)) and not members and id(node) not in spared:
+        if (each := _find(name, typed)) and not (members or each.collation) and id(node) not in spared:
             casts[id(node)] = expressions.parse(each.cast(sql.identifier(name), factors)) | {
                 "alias": node["alias"]
             }
             limits[name.lower()] = each.limit(name, factors)
-    if not casts:
+    is_trimmed = _collate(tree, typed)
+    if not (casts or is_trimmed):
         return step
     failure = replace(step.failure, message="; ".join([step.failure.message, *limits.values()]))
     return replace(step, sql=expressions.render(_replaced(tree, casts)), failure=failure)
+
+
+def _collate(tree: Node, typed: Typed) -> bool:
+    """Trims, in place, all that is compared with padded text. Returns whether there was any."""
+    from headrace.stages.operands import is_compared
+
+    for name, each in typed.items():
+        if each.collation in ("Caseless", "Unordered") and is_compared(name, each.collation, [tree]):
+            raise _not_by_spelling(name, each)
+    padded = [name for name, each in typed.items() if each.collation == "Padded"]
+
+    def is_padded(node: Node) -> bool:
+        return any(
+            fields_named(each["column_names"][-1], padded)
+            for each in references(node)
+            if "column_names" in each
+        )
+
+    # Beside a number, text is cast, which takes no notice of spaces.
+    groups = [group for group in map(peers, expressions.walk(tree)) if any(map(is_padded, group))]
+    texts = [each for group in groups for each in group if is_padded(each) or _is_word(each)]
+    for node in texts:
+        trimmed = deepcopy(expressions.parse("rtrim(x, ' ')"))
+        trimmed["arguments"][0]["expression"] = dict(node)
+        node.clear()
+        node.update(trimmed)
+    return bool(texts)
+
+
+def _is_word(node: Node) -> bool:
+    return bool(node["class"] == "CONSTANT" and node["literal"]["kind"] == "STRING")
+
+
+def _not_by_spelling(name: str, typed: TypedText) -> StageError:
+    as_text = f"write {name}::VARCHAR, or convert the field to VARCHAR first"
+    if typed.collation == "Caseless":
+        problem = f"'{name}' is a citext, which its source compares without case, and a stage does not"
+        advice = f"Use lower({name}), or compute a field with that first. To heed the case, {as_text}"
+    else:
+        problem = (
+            f"'{name}' has a type, such as an enum or inet, that its source does not order by its spelling"
+        )
+        advice = f"Rank it with a CASE, or in the origin's query. To go by its spelling, {as_text}"
+    return StageError(f"{problem}. {advice}", reason="NotComparable")
 
 
 def _replaced(tree: Json, nodes: Mapping[int, Json]) -> Json:
@@ -167,15 +218,21 @@ def _before_batches(
 ) -> Iterator[Step]:
     from headrace.plugin.code.running import RunningCode
     from headrace.plugin.code.transforms import EachRecord
-    from headrace.stages.operands import computed_by
+    from headrace.stages.operands import compares, computed_by
 
     if isinstance(running, EachRecord):
         # It makes a Decimal of each number, which holds them all.
         return
     is_code = isinstance(running, RunningCode)
-    names, factors = computed_by(
-        config, [name for name, each in typed.items() if each.is_number or not is_code]
-    )
+    for name, each in list(typed.items()):
+        if each.collation and compares(config, name, each.collation):
+            if each.collation != "Padded":
+                raise _not_by_spelling(name, each)
+            yield Assign(
+                name, trimmed := f"rtrim({sql.identifier(name)}, ' ')", Failure.of_expression(trimmed)
+            )
+    cast = [name for name, each in typed.items() if each.is_number or not (is_code or each.collation)]
+    names, factors = computed_by(config, cast)
     for name in names:
         each = typed.pop(name)
         failure = Failure("ConversionFailed", each.limit(name, factors))

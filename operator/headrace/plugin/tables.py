@@ -42,6 +42,8 @@ class TableInfo(Model):
     # The source system, and its own type for each field that no stage has changed.
     dialect: str | None = None
     types: tuple[tuple[str, str], ...] = ()
+    # Those of `types` that are text only because other databases may lack their type, and what they are.
+    custom: tuple[tuple[str, str], ...] = ()
     # Fields that are text in this batch alone, as their type cannot hold the value; and those made of them.
     odd: tuple[str, ...] = ()
     # Set on each batch of a load that replaces the table, and different for each load. The origin
@@ -54,6 +56,11 @@ class TableInfo(Model):
 
     def types_in(self, dialect: str | None) -> dict[str, str]:
         return dict(self.types) if self.dialect == dialect else {}
+
+    def own_types(self) -> dict[str, str]:
+        """`types`, but with what a custom type is in place of text."""
+        custom = dict(self.custom)
+        return {name: custom.get(name, type_) for name, type_ in self.types}
 
     def decimals(self) -> dict[str, tuple[int, int]]:
         """The source's precision and scale, which also says that a field too wide for Arrow is a number."""

@@ -1,6 +1,7 @@
 """Source values that travel as text, since Arrow has no type that holds them all: a plain `numeric`, say.
 
 As text they are copied exactly. Where SQL computes with one, it is cast first, so that 100 is more than 9.5.
+Some are text in all but how they compare: see `Collation`.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from headrace.api.model import Json
 from headrace.plugin import expressions, sql
@@ -23,6 +24,14 @@ _TYPE = re.compile(
     r"(?P<kind>numeric|decimal|money|interval|time(?=(\(\d\))? with time zone))"
     r"(\(\d+,(?P<scale>-?\d+)\))?[^\[]*(?P<list>\[\])?"
 )
+# Padded: spaces at the end do not count. Caseless: case does not. Unordered: its spelling has another order.
+Collation = Literal["Padded", "Caseless", "Unordered"]
+_COLLATIONS: dict[Collation, str] = {
+    "Padded": r"character\(\d+\)|bpchar",
+    "Caseless": "citext",
+    "Unordered": r"custom type|inet|cidr|pg_lsn|tid|xid8|tsvector|tsquery"
+    r"|(int[48]|num|ts|tstz|date)(multi)?range",
+}
 # PostgreSQL gives an ordinary quotient up to 20 decimals.
 DIGITS, SCALE = 38, 20
 # The scales of a product add up, and must leave digits before the point.
@@ -47,6 +56,8 @@ class TypedText:
     kind: str
     is_list: bool
     scale: int | None
+    # With one, it is never cast.
+    collation: Collation | None = None
 
     @property
     def travels_as(self) -> str:
@@ -91,7 +102,8 @@ class TypedText:
 @lru_cache(maxsize=1024)
 def typed_text(source_type: str) -> TypedText | None:
     if not (found := _TYPE.fullmatch(source_type)):
-        return None
+        collations = (name for name, types in _COLLATIONS.items() if re.fullmatch(types, source_type))
+        return next((TypedText(source_type, "text", False, None, each) for each in collations), None)
     scale = int(found["scale"]) if found["scale"] else None
     return TypedText(source_type, found["kind"], bool(found["list"]), scale)
 

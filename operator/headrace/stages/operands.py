@@ -1,13 +1,13 @@
 """Which fields a stage that works on whole batches computes with, as opposed to passing them on."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable
 
-from headrace.api.model import Json
 from headrace.plugin import expressions
+from headrace.plugin.comparisons import matched, ordered, parts, peers, references
 from headrace.plugin.config import ColumnFlow, ProcessorConfig
 from headrace.plugin.expressions import Node
 from headrace.plugin.fields import fields_named
-from headrace.plugin.typed_text import factors_in, operands
+from headrace.plugin.typed_text import Collation, factors_in, operands
 from headrace.stages.aggregate.config import Aggregate
 from headrace.stages.dedupe.config import Dedupe
 from headrace.stages.join.config import Join
@@ -39,19 +39,54 @@ def computed_by(config: ProcessorConfig, fields: Collection[str]) -> tuple[list[
     return [name for name in fields if any(flow and fields_named(name, flow.used) for flow in flows)], 1
 
 
+def compares(config: ProcessorConfig, field: str, collation: Collation) -> bool:
+    """Whether it compares the field in a way that its collation bears on. See `sql.matching` for keys."""
+    if isinstance(config, Dedupe):
+        return collation == "Caseless" and bool(fields_named(field, config.keys() or ()))
+    if isinstance(config, Aggregate):
+        is_key = collation == "Caseless" and bool(fields_named(field, config.group_by))
+        return is_key or is_compared(
+            field, collation, [expressions.parse(each.expr) for each in config.fields]
+        )
+    return isinstance(config, Sql) and is_compared(field, collation, [Query.of(config.query).tree])
+
+
+def is_compared(field: str, collation: Collation, trees: list[Node]) -> bool:
+    """Under its own name or an alias."""
+    nodes, names = list(parts(trees)), {field.lower()}
+
+    def has_it(node: Node) -> bool:
+        # A star with `columns` is ORDER BY ALL, which stands for the items.
+        found = references(node)
+        return any(
+            not each.get("columns") if each["class"] == "STAR" else _name(each) in names for each in found
+        )
+
+    aliased = [each for node in nodes for each in node.get("select_list", ()) if each["alias"]]
+    for _ in aliased:
+        names |= {each["alias"].lower() for each in aliased if has_it(each)}
+    if collation == "Unordered":
+        return any(map(has_it, ordered(trees)))
+    if not names.isdisjoint(name.lower() for node in nodes for name in node.get("using_columns", ())):
+        return True
+    # Values of one padded column group and sort alike with their padding.
+    operands: Iterable[Node] = (each for node in nodes for each in peers(node))
+    return any(map(has_it, operands if collation == "Padded" else [*ordered(trees), *matched(trees)]))
+
+
 def _is_computed(field: str, tree: Node, *, may_pass: bool) -> bool:
     """It is passed on only if the query has it, under any alias, as nothing but a whole item."""
-    parts = list(_parts(tree))
-    items = [each for part in parts for each in part.get("select_list", ())]
+    nodes = list(parts(tree))
+    items = [each for part in nodes for each in part.get("select_list", ())]
     bare, names = [each for each in items if each["class"] == "COLUMN_REF"], {field.lower()}
     for _ in bare:
         names |= {each["alias"].lower() for each in bare if each["alias"] and _name(each) in names}
     mentions = [each for each in operands(tree) if _name(each) in names]
-    joined = (name.lower() for part in parts for name in part.get("using_columns", ()))
+    joined = (name.lower() for part in nodes for name in part.get("using_columns", ()))
     if names.intersection(joined) or any(all(each is not item for item in bare) for each in mentions):
         return True
-    is_selected = bool(mentions) or any(part.get("class") == "STAR" for part in parts)
-    return is_selected and (not may_pass or any(map(_compares_unnamed_columns, parts)))
+    is_selected = bool(mentions) or any(part.get("class") == "STAR" for part in nodes)
+    return is_selected and (not may_pass or any(map(_compares_unnamed_columns, nodes)))
 
 
 def _compares_unnamed_columns(part: Node) -> bool:
@@ -65,14 +100,6 @@ def _compares_unnamed_columns(part: Node) -> bool:
         or any(part.get(option) for option in ("column_name_alias", "aliases", "columns", "rename_list"))
         or any(each["class"] == "CONSTANT" for each in keys)
     )
-
-
-def _parts(tree: Json) -> Iterator[Node]:
-    if isinstance(tree, dict):
-        yield tree
-        tree = list(tree.values())
-    for child in tree if isinstance(tree, list) else ():
-        yield from _parts(child)
 
 
 def _name(reference: Node) -> str:

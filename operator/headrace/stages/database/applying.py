@@ -17,6 +17,7 @@ class Statements(ABC):
     """Wherever `rows` is given, it is a segment's staging table, or a query for some of it in brackets."""
 
     now: ClassVar[str] = "CURRENT_TIMESTAMP"
+    text: ClassVar[str] = "text"
     staged: ClassVar[type[Staged]] = Staged
 
     @abstractmethod
@@ -39,7 +40,11 @@ class Statements(ABC):
             yield f"UPDATE {target} SET {deleted_at} = {self.now} WHERE {rows} AND {deleted_at} IS NULL"
         elif segment.spares:
             keys = self._listed(segment.keys)
-            staged = f"(SELECT DISTINCT {keys} FROM {segment.staging}) s"
+            parts = (
+                f"SELECT DISTINCT {keys} FROM {each} WHERE {self.quote(REMOVES)} IS NULL"
+                for each in (segment.staging, *segment.rest)
+            )
+            staged = f"({' UNION '.join(parts)}) s"
             match = " AND ".join(f"s.{key} = {target}.{key}" for key in map(self.quote, segment.keys))
             yield f"DELETE FROM {target} WHERE {rows} AND NOT EXISTS (SELECT 1 FROM {staged} WHERE {match})"
             if blanks := ", ".join(f"{self.quote(name)} = NULL" for name in segment.blanks):

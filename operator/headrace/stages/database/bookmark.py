@@ -35,6 +35,8 @@ class Bookmark(Model):
     # The transactions that were open then, the oldest first, each with the lowest key that it may write.
     held: list[tuple[str, str | None]] = []
     versions: Json = None
+    # The rows below the floor, where nothing says that no more can appear there. See `spans`.
+    spans: list[tuple[str, int]] = []
     # How the rows were read. These are None in a bookmark that was imported, or that 0.1.0 stored.
     where: str | None = None
     query: str | None = None

@@ -8,6 +8,7 @@ from headrace.api.model import Json, seconds
 from headrace.plugin.context import Context
 from headrace.plugin.origin import Emission, Position
 from headrace.plugin.tables import table_of, with_table
+from headrace.stages.database.downstream import Downstream
 from headrace.stages.database.incremental import IncrementalPass
 from headrace.stages.database.read_options import DatabaseRead, SourceTable
 from headrace.stages.database.source import TableSource, labelled, table_finished
@@ -40,6 +41,8 @@ def copy_table(
         if replaces and "replicationKey" not in state:
             emissions = _as_load(emissions, source, stored)
     elif is_due(name, entry, stored, config, context):
+        if not source.enforces_keys and Downstream.of(context, source.info).trusts_keys:
+            source.require_unique_keys()
         done = {"run": context.run_id, "loadedAt": int(time.time()), "resync": state.get("resync")}
         emissions = _as_load(_everything(source, Position({name: done})), source, stored)
     else:

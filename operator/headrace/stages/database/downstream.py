@@ -23,14 +23,17 @@ class Downstream:
     takes_deletes: bool = False
     # Whether any destination may have a use for such a delete.
     wants_deletes: bool = False
+    # Whether any destination may merge rows because the table's keys say that they are one.
+    trusts_keys: bool = False
 
     @classmethod
     def of(cls, context: Context, table: TableInfo) -> Self:
         ends = list(_ends(context.feeds.stages, context.stage, table.name, table.keys))
         below = (name for name, origins in context.feeds.origins.items() if context.stage in origins)
-        configs = (config_of(context.feeds.stages[name]) for name in below)
+        configs = [config_of(context.feeds.stages[name]) for name in below]
         return cls(
             wants_deletes=bool(table.keys) and any(map(_may_upsert, configs)),
+            trusts_keys=any(_trusts_keys(each, table.name) for each in configs),
             upserts=all(each.upserts for each in ends),
             takes_deletes=all(each.takes_deletes for each in ends),
         )
@@ -53,6 +56,12 @@ def _ends(
 
 def _may_upsert(config: StageConfig) -> bool:
     return isinstance(config, DatabaseWrite) and config.mode in (None, "Upsert")
+
+
+def _trusts_keys(config: StageConfig, table: str) -> bool:
+    if not isinstance(config, DatabaseWrite) or config.mode == "Append":
+        return False
+    return not (config.mode == "Upsert" and config.placement(table).keys)
 
 
 def _at_table(config: DatabaseWrite, table: str, keys: tuple[str, ...]) -> Downstream:

@@ -6,6 +6,8 @@ among those can write no lower key than the one noted. For those that are, later
 
 From the floor to the bookmark, rows are told apart by their fingerprints (see `window`). The floor stays
 below each open transaction, unless the database says who wrote a row and so can find late ones itself.
+It also stays below each row that `where` may yet let in (see `waiting`). Where transactions cannot be seen,
+the rows below the floor are counted (see `spans`).
 """
 
 import re
@@ -23,6 +25,7 @@ from headrace.plugin.context import Context
 from headrace.plugin.errors import StageError
 from headrace.plugin.origin import Emission, Position
 from headrace.plugin.text import Renderer, is_number
+from headrace.stages.database import spans
 from headrace.stages.database.bookmark import Bookmark, is_by_run, keeps_values, meaning
 from headrace.stages.database.downstream import Downstream
 from headrace.stages.database.read_options import SourceTable
@@ -62,6 +65,15 @@ class IncrementalPass:
             columns=list(source.types.items()),
             storage=source.storage(),
         )
+        self._waiting, self._is_timely = None, False
+        if entry.where or entry.query:
+            from headrace.stages.database.waiting import reads_clock, waiting_rows
+
+            self._is_timely = reads_clock(entry.query or "")
+            if entry.where:
+                self._waiting = waiting_rows(source.where, entry.replication_key or "", source.dialect)
+        # A row that `where` lets in later has not been written anew.
+        self._has_versions = source.has_versions and not self._waiting
         self._seen = self._summary()
         # The condition for rows that the last pass's snapshot lacked, if the database can tell.
         self._is_unread: str | None = None
@@ -72,11 +84,14 @@ class IncrementalPass:
         is_anew = not is_first and self._must_start_over()
         if is_first or is_anew:
             self._before = Bookmark(keyless={})
-        self._survey(outwaited)
+        is_blind = self._survey(outwaited)
+        if (is_first or is_anew) and self._downstream.trusts_keys:
+            self._source.require_unique_keys()
         self._is_unread = self._source.written_since(self._before.versions)
+        gained = self._count(is_needed=is_blind or self._is_timely)
         if self._follows_where(is_anew):
             yield from self._deletes(is_first)
-        for raw in self._late_rows():
+        for raw in self._late_rows(gained):
             yield from self._unfinished(raw)
         yield from self._new_rows()
 
@@ -143,8 +158,11 @@ class IncrementalPass:
             reason="ResyncNeeded",
         )
 
-    def _survey(self, outwaited: set[str]) -> None:
-        """Decides how far back the next pass must look, and takes this one's snapshot."""
+    def _survey(self, outwaited: set[str]) -> bool:
+        """Decides how far back the next pass must look, and takes this one's snapshot.
+
+        Returns whether that is a guess.
+        """
         source, before = self._source, self._before
         settled = self._settled()
         with source.between_snapshots():
@@ -152,11 +170,11 @@ class IncrementalPass:
             is_idle = before.columns and settled == before.settled
             transactions = self._outwait(outwaited, 0 if is_idle else _PATIENCE_SECONDS)
         is_blind = UNSEEN in transactions and self._entry.lookback is None
-        if not (is_blind and source.has_versions):
+        if not (is_blind and self._has_versions):
             transactions.discard(UNSEEN)
         held = before.holding(transactions)
         lowest = floor = held[0][1] if held else settled
-        if source.has_versions:
+        if self._has_versions:
             floor = settled
         elif floor is not None:
             if is_blind:
@@ -164,10 +182,44 @@ class IncrementalPass:
             if floor is not None and floor != before.floor:
                 raw = source.lowest_uncommitted(source.within(at_least=before.floor, below=floor))
                 floor = floor if raw is None else self._text(source.replication_keys(raw))
-        versions = source.versions(f"{source.within(at_least=lowest)} OR {source.lacks_key(lowest)}")
+            if floor is not None and self._waiting:
+                floor = self._lowest_waiting(floor) or floor
+        recent = f"{source.within(at_least=lowest)} OR {source.lacks_key(lowest)}"
+        versions = source.versions(recent) if self._has_versions else None
         self._now = self._now.but(
             bookmark=before.bookmark, floor=floor, settled=settled, held=held, versions=versions
         )
+        return is_blind and not self._has_versions
+
+    def _lowest_waiting(self, floor: str) -> str | None:
+        source = self._source
+        condition = f"{self._waiting} AND {source.within(at_least=self._before.floor, below=floor)}"
+        order = f"ORDER BY {source.key} LIMIT 1"
+        found = list(source.select(condition, order, [self._entry.replication_key or ""]))
+        return self._text(source.replication_keys(found[0])) if found else None
+
+    def _count(self, *, is_needed: bool) -> list[str]:
+        """Returns a condition for each span of keys that has gained rows below the window."""
+        source, before, floor = self._source, self._before, self._now.floor
+        bounds = [key for key, _ in before.spans]
+        if is_needed and floor is not None:
+            bounds += reversed(list(self._new_bounds(floor)))
+        counts = spans.counted(source, list(dict.fromkeys(bounds)))
+        gained = spans.gained(before.spans, counts)
+        if gained and not self._downstream.upserts:
+            raise self._stall(
+                "rows have appeared further below it than a pass looks (lookback says how far to look)"
+            )
+        self._now = self._now.but(spans=spans.thinned(counts) if is_needed else [])
+        return [source.within(at_least=start, below=end) for start, end in gained]
+
+    def _new_bounds(self, floor: str) -> Iterator[str]:
+        """Downwards from the floor, ever further apart."""
+        rows = _ROWS_IN_DOUBT
+        yield floor
+        while (key := self._key_below(floor, rows)) is not None and key != self._before.floor:
+            yield key
+            rows *= 4
 
     def _settled(self) -> str | None:
         """The highest key less the lookback, but never below the floor: rows there are forgotten."""
@@ -250,8 +302,11 @@ class IncrementalPass:
         keys = self._source.within(at_least=before.held[0][1], below=before.floor, at_most=before.bookmark)
         return f"{keys} AND {self._is_unread or 'TRUE'}"
 
-    def _late_rows(self) -> Iterator[Batch]:
+    def _late_rows(self, gained: Sequence[str]) -> Iterator[Batch]:
         source, before = self._source, self._before
+        for span in gained if before.bookmark is not None else ():
+            passed = f"{source.where} AND {span} AND {source.within(at_most=before.bookmark)}"
+            yield from source.select(passed, f"ORDER BY {source.key}")
         yield from self._rows_without_key()
         if held := self._held_rows():
             yield from source.select(f"{source.where} AND {held}", f"ORDER BY {source.key}")
@@ -315,11 +370,19 @@ class IncrementalPass:
             return
         # Rows with one past reading of the clock can leave, but none can join them.
         is_closed = stored is before.seen and before.floor == before.bookmark and not before.held
-        if is_closed and _CLOCK_READING.match(before.bookmark or "") and count <= (earlier or count):
+        if (
+            is_closed
+            and not self._waiting
+            and _CLOCK_READING.match(before.bookmark or "")
+            and count <= (earlier or count)
+        ):
             return
         raise self._stall(
             "too many rows at the bookmark or without a key have changed to tell which are new (a stateStore "
             "has room to remember more)"
+            if not self._waiting
+            else "too many rows have changed to tell which ones its where has let in since (upsert it by "
+            "keys, or give the Job a stateStore, which has room to remember more)"
         )
 
     def _new_rows(self) -> Iterator[Emission]:
@@ -366,7 +429,7 @@ class IncrementalPass:
         return Position({self._source.info.name: state.model_dump(mode="json", exclude_defaults=True)})
 
     def _summary(self) -> Summary:
-        if self._source.has_versions:
+        if self._has_versions:
             return Summary()
         is_ample = self._context.roomy and not self._downstream.upserts
         return Summary(max(LEAST_ROOM, (_AMPLE_ROOM if is_ample else _ROOM) // self._tables))

@@ -34,6 +34,8 @@ class Shape:
     # The columns of all its fields, also of those that have had no value yet.
     named: tuple[str, ...] = ()
     is_load: bool = False
+    # Its keys include those that the source has for the table, and no stage has changed these.
+    has_source_key: bool = False
     absent: tuple[str, ...] = ()
     applies_changes: bool = False
     is_tried: bool = False
@@ -107,6 +109,9 @@ class Planner:
             part=(info.origin, info.name) if info else ("", ""),
             named=tuple(fields.values()),
             is_load=bool(info and info.load),
+            has_source_key=bool(
+                info and info.keys and {*info.keys} <= {*key_fields} & dict(info.types).keys()
+            ),
             absent=absent,
             applies_changes=applies_changes,
             is_tried=bool(table and table.may_refuse(columns, keys)),

@@ -36,6 +36,8 @@ class Segment(Model):
     # It clears only the rows whose keys it lacks, and in the others these columns, which it does not write.
     spares: bool = False
     blanks: tuple[str, ...] = ()
+    # The staging tables with the rest of its load, whose keys it spares too.
+    rest: tuple[str, ...] = ()
     # It replaces the table by records that lack the primary key, which therefore goes.
     unkeys: bool = False
     # The columns that bound what it clears, and their values.

@@ -6,6 +6,7 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from typing import ClassVar
 
 import pyarrow as pa
 
@@ -14,6 +15,7 @@ from headrace.plugin.batch import Batch
 from headrace.plugin.events import Event
 from headrace.plugin.origin import Emission, Position
 from headrace.plugin.tables import OP, TABLE, TableInfo, with_table
+from headrace.stages.database.twins import not_unique, twin_queries
 
 _ODD = b"headrace.odd"
 FLAG = "_hr_flag"
@@ -29,18 +31,29 @@ class TableSource(ABC):
     Conditions are in the database's own SQL. Queries see one snapshot, where the database has such a thing.
     """
 
+    # As sqlglot names it.
+    dialect: ClassVar[str]
     info: TableInfo
     # The type of each column that is read, in their order.
     types: dict[str, str]
     # The option `where` as a condition, and the replication key as an operand.
     where: str
     key: str
+    # What follows FROM, and the type that any value can be cast to for its spelling.
+    relation: str
+    text: ClassVar[str] = "text"
+    # Whether the database itself keeps two rows from having the same `info.keys`.
+    enforces_keys: bool = False
 
     @abstractmethod
     def select(
         self, condition: str, order: str = "", columns: Sequence[str] = (), flag: str | None = None
     ) -> Iterator[Batch]:
         """By default all columns. A condition `flag` adds the column FLAG, NULL where it is not true."""
+
+    @abstractmethod
+    def numbers(self, query: str) -> list[tuple[int, ...]]:
+        """The rows of a query whose columns are all whole numbers."""
 
     @abstractmethod
     def records(self, raw: Batch | None) -> list[Batch]:
@@ -55,6 +68,13 @@ class TableSource(ABC):
     @abstractmethod
     def replication_keys(self, raw: Batch) -> pa.Array:
         """Each row's replication key, as a number or a time if it is one."""
+
+    def require_unique_keys(self) -> None:
+        info = self.info
+        if info.keys and not self.enforces_keys:
+            queries = twin_queries(self.quote, self.text, self.relation, self.where, info.keys, self.types)
+            if all(self.numbers(f"{each} LIMIT 1") for each in queries):
+                raise not_unique(info.name, info.keys, may_upsert=not info.changelog)
 
     def has_key(self) -> str:
         """Whether the replication key can be a bookmark. One of infinity would hide every later row."""

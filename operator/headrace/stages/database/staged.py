@@ -19,6 +19,7 @@ from headrace.plugin.destination import Contents, Destination
 from headrace.plugin.errors import StageError
 from headrace.plugin.steps import Fields, Step, refusing_odd_values
 from headrace.plugin.tables import DELETE, INSERT, OP, table_of
+from headrace.stages.database.added_columns import AddedColumns
 from headrace.stages.database.cascades import without_cascades
 from headrace.stages.database.dialect import Dialect
 from headrace.stages.database.exactness import Exactness
@@ -26,8 +27,9 @@ from headrace.stages.database.latest import REMOVES, SEQUENCE, absent_flag
 from headrace.stages.database.ownership import Ownership
 from headrace.stages.database.planning import Planner, Shape
 from headrace.stages.database.refusals import as_rejected
-from headrace.stages.database.rows import between_truncates, fields_to_write, with_scope
+from headrace.stages.database.rows import STAGING_TIMES, between_truncates, fields_to_write, with_scope
 from headrace.stages.database.segment import Segment
+from headrace.stages.database.twins import not_unique, twin_queries
 from headrace.stages.database.write_options import DatabaseWrite
 
 
@@ -41,6 +43,7 @@ class StagedDestination(Destination):
         self._planner = Planner(config, context, dialect, self.native)
         self._exactness = Exactness()
         self.ownership = Ownership(config, context, dialect)
+        self._added = AddedColumns(dialect)
         # Those written since the last `prepare`, and the shape that each was begun with.
         self.segments: list[Segment] = []
         self._shapes: list[Shape] = []
@@ -112,9 +115,10 @@ class StagedDestination(Destination):
         self.end_trial()
         self.ownership.confirm()
         self._require_distinct_keys()
+        self._require_unique_loads()
         self.segments = without_cascades(self._database, self.segments, self._shapes)
         self._planner.forget()
-        segments = self._with_new_shapes()
+        segments = self._added.spared(self._with_new_shapes(), may_wipe=self._options.mode == "Replace")
         sealed = self.seal(segments) if segments else None
         self.segments, self._shapes, self._open, self._loaded = [], [], {}, {}
         return sealed
@@ -177,6 +181,7 @@ class StagedDestination(Destination):
         self.segments.append(self.create(shape.segment.but(clears=clears)))
         self._shapes.append(shape)
         segment = self.segments[place] = self.ownership.admit(self.segments[place], shape)
+        self._added.note(segment)
         if segment.empties:
             self._loaded[shape.place] = set()
         if shape.is_tried:
@@ -207,6 +212,28 @@ class StagedDestination(Destination):
                     "scope, such as scope: [{name: region, value: eu}]",
                     reason="TablesCollide",
                 )
+
+    def _require_unique_loads(self) -> None:
+        """A load has no last row for a key. Its origin vouches only for the keys that it knows."""
+        loads: dict[object, list[Segment]] = {}
+        for shape, segment in zip(self._shapes, self.segments, strict=True):
+            if shape.is_load and segment.keys and not shape.has_source_key and self._options.mode != "Upsert":
+                place = (shape.place, shape.part, segment.keys)
+                loads[place] = [*(() if segment.clears else loads.get(place, ())), segment]
+        sql = self._database.statements
+        for load in map(self.flushed, loads.values()):
+            first = load[0]
+            alike = (
+                name
+                for name, type_ in first.columns.items()
+                if all(each.columns.get(name) == type_ for each in load)
+            )
+            columns = [name for name in alike if name.lower() not in STAGING_TIMES or name in first.keys]
+            items = ", ".join(map(sql.quote, dict.fromkeys([*first.keys, *columns])))
+            rows = " UNION ALL ".join(f"SELECT {items} FROM {each.staging}" for each in load)
+            queries = twin_queries(sql.quote, sql.text, f"({rows}) s", "TRUE", first.keys, columns)
+            if all(self._database.rows(f"{each} LIMIT 1") for each in queries):
+                raise not_unique(f"the load for {first.name}", first.keys)
 
     def _share_a_key(self, numbered: Sequence[tuple[int, Segment]]) -> bool:
         segments = self.flushed([each for _, each in numbered])

@@ -12,9 +12,8 @@ from headrace.plugin.expressions import Node
 from headrace.plugin.fields import fields_named, find_field
 from headrace.plugin.processor import Processor
 from headrace.plugin.times import TIME, microseconds
-from headrace.plugin.typed_text import numbers_in
 from headrace.stages.join.config import Join, JoinedInput
-from headrace.stages.sql.matching import NUMBER_AS_TEXT, comparable
+from headrace.stages.sql.matching import comparable, key_types
 from headrace.stages.sql.query import Query
 from headrace.stages.sql.run.joined import IntervalJoin
 from headrace.stages.sql.run.whole import WholeRunQuery
@@ -28,10 +27,7 @@ Shapes = Mapping[str, Mapping[str, str]]
 
 def joiner(config: Join, context: Context) -> Processor:
     def statement(tables: Tables, workspace: Workspace) -> Node:
-        shapes = {
-            name: workspace.types(table) | dict.fromkeys(numbers_in(table.schema), NUMBER_AS_TEXT)
-            for name, table in tables.items()
-        }
+        shapes = {name: workspace.types(table) | key_types(table.schema) for name, table in tables.items()}
         return _parsed(_select(config, shapes)).tree
 
     outline = _parsed(_outline(config))
@@ -55,10 +51,11 @@ def _outline(config: Join) -> str:
 
 def _select(config: Join, shapes: Shapes) -> str:
     sides = _in_order(config)
-    keys = [
-        comparable([(_field(side, side.keys[index]), _type(side, index, shapes)) for side in sides])
+    typed = [
+        [(_field(side, side.keys[index]), _type(side, index, shapes)) for side in sides]
         for index in range(len(sides[0].keys))
     ]
+    keys, spelt = list(map(comparable, typed)), [comparable(each, folds=False) for each in typed]
     equals, joins = "IS NOT DISTINCT FROM" if config.nulls_match else "=", []
     for count, side in enumerate(sides[1:], start=1):
         # With no required input, a record meets whichever of the earlier ones is there.
@@ -66,7 +63,7 @@ def _select(config: Join, shapes: Shapes) -> str:
         conditions = [f"{_first(key[earlier])} {equals} {key[count]}" for key in keys]
         conditions.append(_near(config, side, _first([_field(each, TIME) for each in sides[earlier]])))
         joins.append(f"{_kind(side, sides)} JOIN {_table(side)} ON {' AND '.join(conditions)}")
-    items = [f"{value} AS {sql.identifier(name)}" for name, value in _output(config, shapes, keys).items()]
+    items = [f"{value} AS {sql.identifier(name)}" for name, value in _output(config, shapes, spelt).items()]
     source = f"{_table(sides[0])} {' '.join(joins)}"
     if config.within:
         return f"SELECT {', '.join(items)} FROM {source}"

@@ -13,10 +13,10 @@ from headrace.plugin.processor import BatchProcessor, Output
 from headrace.plugin.steps import Attempt, Failure, Fields, Step
 from headrace.plugin.suggest import did_you_mean
 from headrace.plugin.tables import table_of, with_table
-from headrace.plugin.typed_text import TypedText, marked, marks_in, numbers_in, typed_text
+from headrace.plugin.typed_text import TypedText, marked, marks_in, typed_text
 from headrace.stages.lookup.cache import Cached
 from headrace.stages.lookup.config import LookedUp, Lookup
-from headrace.stages.sql.matching import NUMBER_AS_TEXT, comparable
+from headrace.stages.sql.matching import comparable, key_types
 from headrace.stages.sql.query import table_for
 from headrace.stages.sql.run.spool import Spool
 from headrace.stages.sql.run.workspace import Workspace
@@ -45,7 +45,9 @@ class Enricher(BatchProcessor):
         spool, count, typed = Spool(self._context.scratch), 0, dict[str, TypedText]()
         for batch in self._context.read_all(self._origin):
             if table := table_of(batch):
-                typed |= {name: each for name, type_ in table.types if (each := typed_text(type_))}
+                typed |= {
+                    name: each for name, type_ in table.own_types().items() if (each := typed_text(type_))
+                }
             spool.append(
                 without_metadata(batch).append_column(_FOUND, pa.arange(count, count + batch.num_rows))
             )
@@ -126,11 +128,10 @@ class Enricher(BatchProcessor):
         conditions = []
         for index, each in enumerate(self._config.matched):
             column = find_field(each.source, theirs) or each.source
-            is_number = fields_named(each.field, numbers_in(batch.schema))
-            has_numbers = column in numbers_in(self._rows.schema)
+            field = find_field(each.field, batch.column_names) or each.field
             sides = [
-                (f"record.key{index}", NUMBER_AS_TEXT if is_number else ours[f"key{index}"]),
-                (f"known.{sql.identifier(column)}", NUMBER_AS_TEXT if has_numbers else theirs[column]),
+                (f"record.key{index}", key_types(batch.schema).get(field, ours[f"key{index}"])),
+                (f"known.{sql.identifier(column)}", key_types(self._rows.schema).get(column, theirs[column])),
             ]
             conditions.append(" = ".join(comparable(sides)))
         values = [f"{_value(each, theirs)} AS value{index}" for index, each in enumerate(fields)]

@@ -1,5 +1,6 @@
 """What a database says of its tables. None of it takes a lock on one."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -47,6 +48,13 @@ class Type(NamedTuple):
     base: str
     # One that any database has: an enum, or a type of an extension, is text.
     portable: str
+
+    @property
+    def custom(self) -> str | None:
+        """What `typed_text` calls it, if it is text only for portability's sake."""
+        if self.portable != "text" or self.base == "text":
+            return None
+        return "citext" if self.base.rpartition(".")[2] == "citext" else "custom type"
 
 
 class Column(NamedTuple):
@@ -105,6 +113,9 @@ class Table:
     @property
     def primary_key(self) -> tuple[str, ...]:
         return next((index.columns for index in self.indexes if index.primary), ())
+
+    def is_unique(self, keys: Collection[str]) -> bool:
+        return any(each.unique and each.plain and {*each.columns} <= {*keys} for each in self.indexes)
 
     @property
     def log_keys(self) -> tuple[str, ...]:

@@ -33,6 +33,8 @@ _DIGITS_OF_BIGINT = 18
 
 
 class Rows(TableSource):
+    dialect = "snowflake"
+
     def __init__(
         self, session: Session, context: Context, info: TableInfo, relation: str, entry: SourceTable
     ) -> None:
@@ -40,10 +42,10 @@ class Rows(TableSource):
         self._session = session
         self._size = context.batch_size
         query, where = (bound(text or "", context.parameters, literal) for text in (entry.query, entry.where))
-        self._from = f"({query.strip().rstrip(';')}\n) q" if query else relation
+        self.relation = f"({query.strip().rstrip(';')}\n) q" if query else relation
         self.where = f"({where}\n)" if where else "TRUE"
         found = {
-            each.name: each for each in session.execute(f"SELECT * FROM {self._from} LIMIT 0").description
+            each.name: each for each in session.execute(f"SELECT * FROM {self.relation} LIMIT 0").description
         }
         self.entry = _as_spelt(entry, list(found))
         keys = tuple(self.entry.keys or info.keys)
@@ -59,7 +61,7 @@ class Rows(TableSource):
         schema = pa.schema(map(self._schema.field, columns or self.types))
         items = listed(schema.names) + (f", CASE WHEN {flag} THEN 1 END AS {FLAG}" if flag else "")
         schema = schema.append(pa.field(FLAG, pa.int64())) if flag else schema
-        cursor = self._session.execute(f"SELECT {items} FROM {self._from} WHERE {condition} {order}")
+        cursor = self._session.execute(f"SELECT {items} FROM {self.relation} WHERE {condition} {order}")
         for chunk in cursor.fetch_arrow_batches(force_microsecond_precision=True):
             # Each chunk comes in the narrowest types that hold its own values.
             values = [
@@ -68,6 +70,9 @@ class Rows(TableSource):
             ]
             whole = pa.table(values, schema=schema)
             yield from (whole.slice(start, self._size) for start in range(0, whole.num_rows, self._size))
+
+    def numbers(self, query: str) -> list[tuple[int, ...]]:
+        return [tuple(map(int, row)) for row in self._session.execute(query).fetchall()]
 
     def records(self, raw: Batch | None) -> list[Batch]:
         return [self._schema.empty_table() if raw is None else raw]

@@ -1,15 +1,27 @@
 """Compares keys from two places, whose types need not agree."""
 
+import pyarrow as pa
+
 from headrace.plugin.casts import as_lasting_text
 from headrace.plugin.sql import literal
-from headrace.plugin.typed_text import TRAILING_ZEROS
+from headrace.plugin.typed_text import TRAILING_ZEROS, marks_in
 
 # In place of a type: a source's number that travels as text.
 NUMBER_AS_TEXT = "NUMBER AS TEXT"
-_AS_TEXT = {"VARCHAR": "{}", NUMBER_AS_TEXT: "{}", "JSON": "({} ->> '$')"}
+# And text that has a collation, with what makes equal values alike.
+_FOLDS = {"Padded": "rtrim({}, ' ')", "Caseless": "lower({})"}
+_AS_TEXT = dict.fromkeys(["VARCHAR", NUMBER_AS_TEXT, *_FOLDS], "{}") | {"JSON": "({} ->> '$')"}
 
 
-def comparable(keys: list[tuple[str, str]]) -> list[str]:
+def key_types(schema: pa.Schema) -> dict[str, str]:
+    """What stands in place of a type, for each field that is not compared by its spelling."""
+    found = {
+        name: NUMBER_AS_TEXT if each.is_number else each.collation for name, each in marks_in(schema).items()
+    }
+    return {name: each for name, each in found.items() if each and each in _AS_TEXT}
+
+
+def comparable(keys: list[tuple[str, str]], *, folds: bool = True) -> list[str]:
     """From each key's SQL and type. Beside text all are text, since one odd key would fail any other cast."""
     if not any(type_ in _AS_TEXT for _, type_ in keys):
         return [key for key, _ in keys]
@@ -17,6 +29,8 @@ def comparable(keys: list[tuple[str, str]]) -> list[str]:
         _AS_TEXT[type_].format(key) if type_ in _AS_TEXT else as_lasting_text(key, type_)
         for key, type_ in keys
     ]
+    for fold in (_FOLDS[each] for each in _FOLDS if folds and any(type_ == each for _, type_ in keys)):
+        texts = list(map(fold.format, texts))
     if all(type_ != NUMBER_AS_TEXT for _, type_ in keys):
         return texts
     return [f"regexp_replace({text}, {', '.join(map(literal, TRAILING_ZEROS))})" for text in texts]

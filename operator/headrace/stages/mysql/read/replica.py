@@ -154,6 +154,7 @@ class Replica:
         if list(source.info.keys) != table.keys:
             self._follower.saw_ddl = True
             return
+        source.require_unique_keys()
         batches = source.rows_after(table.mark)
         # Fetched first, so that a table that cannot be read is not emptied.
         fetched = next(batches, None)

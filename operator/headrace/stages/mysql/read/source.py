@@ -37,6 +37,9 @@ def table_info(name: str, columns: Sequence[Column], keys: Sequence[str], *, cha
 
 
 class Source(TableSource):
+    dialect = DIALECT
+    text = "BINARY"
+
     def __init__(self, session: Session, found: Listed | None, entry: SourceTable, context: Context) -> None:
         """`found` is None for a query."""
         self._session = session
@@ -48,14 +51,14 @@ class Source(TableSource):
             else "TRUE"
         )
         if found:
-            name, self._rows = found.relation.name, found.relation.sql
+            name, self.relation = found.relation.name, found.relation.sql
             table = describe(session, found.relation)
         else:
             query = (
                 bound(entry.query or "", context.parameters, literal, dialect=DIALECT).rstrip().rstrip(";")
             )
-            name, self._rows = entry.name, f"({query}\n) q"
-            table = describe_query(session, self._rows)
+            name, self.relation = entry.name, f"({query}\n) q"
+            table = describe_query(session, self.relation)
         if not table.columns:
             raise StageError(f"there is no table '{name}'", reason="TableNotFound", retryable=True)
         present = {each.name: each for each in table.columns}
@@ -63,6 +66,7 @@ class Source(TableSource):
         self._columns = [present[each] for each in select_columns(name, entry, list(present), keys)]
         self._primary_key = [present[each] for each in table.primary_key]
         self.primary_key = tuple(table.primary_key)
+        self.enforces_keys = bool(table.primary_key) and {*table.primary_key} <= {*keys}
         self._key = present.get(entry.replication_key or "")
         if self._key and not can_be_replication_key(self._key):
             message = f"'{self._key.name}' of {name} is a {self._key.kind}, which cannot be a replicationKey"
@@ -82,6 +86,9 @@ class Source(TableSource):
         for values in self._fetch(items, condition, order):
             batch = typed_batch(self.info.name, chosen, values[: len(chosen)])
             yield batch.append_column(FLAG, values[-1]) if flag else batch
+
+    def numbers(self, query: str) -> list[tuple[int, ...]]:
+        return [tuple(map(int, row)) for row in self._session.run(query)]
 
     def records(self, raw: Batch | None) -> list[Batch]:
         return [self._typed([pa.nulls(0)] * len(self._columns)) if raw is None else raw]
@@ -127,7 +134,7 @@ class Source(TableSource):
         # Among rows with one replication key, it tells one that is gone from one that has come.
         identity = [each for each in self._primary_key if each != self._key]
         lowest = transactions.lowest_uncommitted(
-            self._session, self._connection, f"{self._rows} WHERE {condition}", self._key, identity
+            self._session, self._connection, f"{self.relation} WHERE {condition}", self._key, identity
         )
         return None if lowest is None else typed_batch(self.info.name, [self._key], [pa.array([lowest])])
 
@@ -145,7 +152,7 @@ class Source(TableSource):
         return typed_batch(self.info.name, self._columns, values)
 
     def _fetch(self, items: Sequence[str], condition: str, order: str) -> Iterator[list[pa.Array]]:
-        query = f"SELECT {', '.join(items)} FROM {self._rows} WHERE {condition} {order}"
+        query = f"SELECT {', '.join(items)} FROM {self.relation} WHERE {condition} {order}"
         rows, size = [], 0
         for row in self._session.stream(query):
             rows.append(row)

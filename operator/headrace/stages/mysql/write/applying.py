@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from headrace.stages.database.applying import Statements
+from headrace.stages.database.drift import is_versioned
 from headrace.stages.database.latest import SEQUENCE, Staged
 from headrace.stages.database.refusals import refused_in
 from headrace.stages.database.segment import Segment
@@ -28,6 +29,7 @@ class MySqlStatements(Statements):
     """Its joins name the staged rows first, or the server may scan the target."""
 
     now = "now(6)"
+    text = "BINARY"
     staged = _Grouped
 
     def __init__(self, table: Existing | None = None) -> None:
@@ -69,6 +71,10 @@ class MySqlStatements(Statements):
 
 def clear(session: Session, segment: Segment, table: Existing) -> None:
     """A table that lacks a scope's column has no rows in that scope."""
+    if segment.spares:
+        # A column that was set aside just now has taken its values along.
+        aside = (name for name in table.types if is_versioned(name) and name not in segment.columns)
+        segment = segment.but(blanks=tuple(dict.fromkeys([*segment.blanks, *aside])))
     if segment.scope.keys() <= table.types.keys():
         for statement in MySqlStatements().clear(segment):
             session.run(statement)

@@ -108,6 +108,8 @@ class Followed:
             marked = self.marker.copy(lsn - 1, reader.session.value(_NOW))
             only = "" if self.relation.kind == "p" else "ONLY "
             rows = Rows(reader, info, self.entry, only + self.relation.quoted)
+            if not table.is_unique(info.keys):
+                rows.require_unique_keys()
             can_divide = has_integer_keys(rows.records(None)[0], info.keys)
             at_once = self.replica is None and copies_at_once(
                 self.marker.demand, reader.context, is_repeat=self._was_copied, can_divide=can_divide
@@ -157,11 +159,12 @@ class Followed:
     def changes_of(self, logged: Sequence[LoggedColumn], source: LatestValues | PastValues) -> Changes | None:
         """A place for changes with these columns. None, and a copy is due, if they do not fit the replica."""
         entry, catalog = self.entry, self.reader.catalog
-        types = {
-            each.name: catalog.type(each.type_oid, each.modifier).portable
+        found = {
+            each.name: catalog.type(each.type_oid, each.modifier)
             for each in logged
             if each.name not in entry.exclude_columns and (not entry.columns or each.name in entry.columns)
         }
+        types = {name: each.portable for name, each in found.items()}
         if not self._fits(types):
             self.review(catalog.describe(self.relation))
         if self.replica is None or not self._fits(types):
@@ -173,6 +176,7 @@ class Followed:
             changelog=True,
             dialect=DIALECT,
             types=tuple(types.items()),
+            custom=tuple((name, each.custom) for name, each in found.items() if each.custom),
         )
         look_up = partial(source.find, self.relation, info.keys)
         names, filtered = [each.name for each in logged], self.reader.context.filtered

@@ -48,6 +48,9 @@ def table_info(name: str, entry: SourceTable, columns: Sequence[Column], keys: S
         changelog=entry.method == "LogBased",
         dialect=DIALECT,
         types=tuple((column.name, column.type.portable) for column in columns if column.name in chosen),
+        custom=tuple(
+            (each.name, each.type.custom) for each in columns if each.name in chosen and each.type.custom
+        ),
     )
 
 
@@ -86,6 +89,8 @@ class Reader:
 class Rows(TableSource):
     """Its raw rows are text."""
 
+    dialect = DIALECT
+
     def __init__(
         self, reader: Reader, info: TableInfo, entry: SourceTable, source: str, table: Table | None = None
     ) -> None:
@@ -96,18 +101,22 @@ class Rows(TableSource):
         self._key_name = entry.replication_key or ""
         self._reader = reader
         self._session = reader.session
-        self._source = source
+        self.relation = source
         self._table = table
+        self.enforces_keys = bool(table and table.is_unique(info.keys))
 
     def select(
         self, condition: str, order: str = "", columns: Sequence[str] = (), flag: str | None = None
     ) -> Iterator[Batch]:
         names = list(columns or self.types)
         items = listed(names) + (f", CASE WHEN {flag} THEN 1 END AS {FLAG}" if flag else "")
-        query = f"SELECT {items} FROM {self._source} WHERE {condition} {order}"
+        query = f"SELECT {items} FROM {self.relation} WHERE {condition} {order}"
         return copy_out(
             self._session, query, [*names, FLAG] if flag else names, self._reader.context.batch_size
         )
+
+    def numbers(self, query: str) -> list[tuple[int, ...]]:
+        return [tuple(row) for row in self._session.rows(query)]
 
     def rows_after(self, last: Sequence[str] | None) -> Iterator[Batch]:
         """In the order of the table's keys."""

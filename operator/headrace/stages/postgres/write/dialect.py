@@ -98,7 +98,8 @@ class PostgresDialect:
 
     def types_for(self, fields: pa.Schema, info: TableInfo | None, keys: Collection[str]) -> dict[str, str]:
         decimals = {name: f"numeric({p},{s})" for name, (p, s) in (info.decimals() if info else {}).items()}
-        copies = {name: each.type.replace("decimal", "numeric") for name, each in marks_in(fields).items()}
+        marks = ((name, each) for name, each in marks_in(fields).items() if not each.collation)
+        copies = {name: each.type.replace("decimal", "numeric") for name, each in marks}
         source = copies | decimals | (info.types_in(DIALECT) if info else {})
         found = {field.name: source.get(field.name) or type_for(field.type) for field in fields}
         return {name: type_ for name, type_ in found.items() if type_}

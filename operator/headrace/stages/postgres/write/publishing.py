@@ -84,8 +84,8 @@ class Publisher:
         return refused_in(rows, partial(self._attempt, segment))
 
     def _clear(self, segment: Segment) -> None:
-        if segment.spares:
-            self._session.run(f"ANALYZE {segment.staging} ({listed(segment.keys)})")
+        for staging in (segment.staging, *segment.rest) if segment.spares else ():
+            self._session.run(f"ANALYZE {staging} ({listed([*segment.keys, REMOVES])})")
         self._session.run("; ".join(self._sql.clear(segment)))
 
     def _find(self, segment: Segment) -> Table | None:

@@ -124,6 +124,8 @@ class SnowflakeDestination(StagedDestination):
         for place, segment in enumerate(sealed):
             if set_aside := self._tables.make_ready(segment):
                 sealed[:place] = [self._follow(each, segment.target, set_aside) for each in sealed[:place]]
+                # A column that is set aside takes its values along.
+                sealed[place] = segment.but(blanks=(*segment.blanks, *set_aside.values()))
         commit = self._commit
         self._ledger.record(commit, sealed)
         self._commit, self._spools = commit.but(first=commit.last + 1), {}
@@ -146,6 +148,7 @@ def _renamed(segment: Segment, names: Mapping[str, str]) -> Segment:
         keys=tuple(names.get(name, name) for name in segment.keys),
         scope={names.get(name, name): value for name, value in segment.scope.items()},
         absent=tuple(names.get(name, name) for name in segment.absent),
+        blanks=tuple(names.get(name, name) for name in segment.blanks),
     )
 
 
