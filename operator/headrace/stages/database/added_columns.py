@@ -68,7 +68,8 @@ class AddedColumns:
         if (
             first.keys
             and all(_key_types(segments[place]) == _key_types(first) for place in load)
-            and unique == {frozenset(first.keys)}
+            and table.is_unique(first.keys)
+            and unique <= {frozenset(first.keys)}
             and first.scope.keys() <= table.types.keys()
             and set(blanks).isdisjoint({*table.not_null, *first.keys})
         ):
