@@ -117,7 +117,7 @@ def test_a_table_of_keyed_records_must_be_dropped_before_it_is_filled_anew(pair)
 
 
 def test_a_token_that_a_revert_brings_back_loads_nothing(shop):
-    shop.wire(reading("Incremental"), write={"mode": "Append"}).run()
+    shop.wire(reading("Incremental")).run()
     counts = []
     for each in ("a", "b", "a", None, "b", "c"):
         shop.rig.job["resetTables"] = {"public.people": each} if each else {}

@@ -72,7 +72,9 @@ class Followed:
         state = resumed(self.relation.name, stored, self.reader.context)
         self.resync = state.get("resync")
         self._is_handed_over = is_handed_over(state, self.slot)
-        self._was_copied = bool(stored and stored.keys() & {"slot", "handedOver", "wasCopied"})
+        # Also by another method, whose rows must stay in the target until the copy is whole.
+        marks = {"slot", "handedOver", "wasCopied", "loadedAt", "replicationKey"}
+        self._was_copied = bool(stored and stored.keys() & marks)
         if (state.get("slot"), state.get("membership")) == (self.slot, self.membership):
             replica = Replica.model_validate(state)
             ahead = (each for each in replica.resumptions if lsn_number(each.snapshot_lsn) > lsn)
