@@ -306,6 +306,15 @@ def test_offsets_do_not_move_past_a_run_of_only_errors(tmp_path, on_error, count
     assert ids(rig.run()) == ["x"] * count * fails
 
 
+def test_no_checkpoint_covers_a_part_of_a_run_of_only_errors(tmp_path):
+    deliver(tmp_path, "in/a.jsonl", *["x"] * 16)
+    rig = Rig(tmp_path, pipeline(TYPED))
+    rig.pipeline["stages"][0]["config"]["rateLimit"] = 8
+    assert refusal(rig).reason == "AllRejected"
+    rig.pipeline = pipeline()
+    assert ids(rig.run()) == ["x"] * 16
+
+
 def test_dedupe_does_not_forget_one_origin_for_the_sake_of_another(tmp_path):
     deliver(tmp_path, "a/1.jsonl", 1)
     deliver(tmp_path, "b/1.jsonl", 2)

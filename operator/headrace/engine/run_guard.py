@@ -81,7 +81,7 @@ class RunGuard:
 
     @property
     def rejects_all(self) -> bool:
-        """Whether the run would fail if it ended now. It must then move no offset."""
+        """Whether the run has rejected all so far. It may fail for that, and must then have moved no offset."""
         return bool(self._tally.failed) and self._rejecting_stage() is not None
 
     def judge_input(self, moves: Mapping[str, Position]) -> set[str]:
@@ -125,7 +125,7 @@ class RunGuard:
             for name, config in self._coverage.destinations(stage).items():
                 if config.write_mode(None) == "Upsert" and self._outlets[name].has_uncommitted:
                     self._require_accepted(stage, None)
-        if rejecting := self._rejecting_stage():
+        if (rejecting := self._rejecting_stage()) and self._has_failed_many(rejecting):
             problem = (
                 "every record was rejected, so the offsets stay, and the next run reads them again. "
                 f"Mend the input, or the stage. The last: {self._tally.last_messages[rejecting]}"
@@ -192,7 +192,7 @@ class RunGuard:
         return self._takes_data(name) and not is_dated and all(each.reads_everything() for each in origins)
 
     def _rejecting_stage(self) -> str | None:
-        """The stage to blame, if none of an origin's records reached a destination, and they are many."""
+        """The stage to blame, if none of an origin's records reached a destination."""
         state, tally = self._recovered.state, self._tally
         has_delivered = state.run_id == self._site.run_id and state.records.out
         if has_delivered or self._site.plan.is_trial or any(each.continuous() for each in self._origins):
@@ -202,14 +202,13 @@ class RunGuard:
             below = [name for name in self._outlets if origin in self._site.feeds.origins[name]]
             # What a replay rejects is stored already.
             if below and all(name in blamed for name in below) and self._stages[origin].type != "errors.read":
-                stage = blamed[below[0]]
-                if tally.failed[stage] >= (_MANY_KEPT if self._keeps_errors(stage) else _MANY_DISCARDED):
-                    return stage
+                return blamed[below[0]]
         return None
 
-    def _keeps_errors(self, name: str) -> bool:
+    def _has_failed_many(self, name: str) -> bool:
         readers = (each for each in self._stages.values() if Lane(name, ERRORS) in each.inputs)
-        return self._stages[name].on_error == "Route" and any(each.type != "discard" for each in readers)
+        is_kept = self._stages[name].on_error == "Route" and any(each.type != "discard" for each in readers)
+        return self._tally.failed[name] >= (_MANY_KEPT if is_kept else _MANY_DISCARDED)
 
     def _is_repeat(self, name: str, table: TableInfo) -> bool:
         if table.is_repeat is not None or table.load is None:

@@ -103,7 +103,7 @@ class Session:
     def _may_checkpoint(self) -> bool:
         # Where the input ends, a field that no record has had so far is given until then to come.
         awaits_field = not self._follows and self._flow.fields.is_in_doubt
-        return not (self._commits_once or self._unfinished or awaits_field)
+        return not (self._commits_once or self._unfinished or awaits_field or self._guard.rejects_all)
 
     def _move(self, intake: Intake) -> None:
         for delivery in intake.take(_LOOK_FOR_STOP_SECONDS):
