@@ -1,6 +1,7 @@
 """`join` and `lookup`, and the lineage of the stages that combine records."""
 
 import itertools
+from decimal import Decimal
 
 import pyarrow as pa
 import pytest
@@ -221,3 +222,19 @@ def test_a_record_is_still_a_duplicate_after_its_struct_has_gained_a_member(tmp_
     batches = [pa.table({"k": [{"a": 1}]}), pa.Table.from_pylist(later)]
     trial = Trial(tmp_path, {"type": "dedupe"}, {"a": batches}, origin={}).run()
     assert trial.values("k") == [({"a": 1},), ({"a": 1, "b": 2},), (None,)]
+
+
+@pytest.mark.parametrize(
+    ("buses", "known", "matches"),
+    [
+        (["007", "7.0", " +7", "70", "7.4", "-7", "7x"], 7, 3),
+        (["000", "0.0", ""], 0, 2),
+        ([7, 70], "007", 1),
+        ([Decimal("7.00"), Decimal("7.01")], "7", 1),
+        ([7.0, 7.4], 7, 1),
+        (["7", "007", "7.0"], "7", 1),
+    ],
+)
+def test_text_beside_a_number_matches_by_its_value(buses, known, matches, tmp_path):
+    found = transform(tmp_path, pa.table({"bus": buses}), lookup(records=[{"id": known, "depot": "north"}]))
+    assert [each["depot"] for each in found.out] == ["north"] * matches + [None] * (len(buses) - matches)

@@ -81,7 +81,7 @@ class RunGuard:
 
     @property
     def rejects_all(self) -> bool:
-        """Whether the run has rejected all so far. It may fail for that, and must then have moved no offset."""
+        """Whether the run has rejected all so far. If it fails for that, no offset may have moved."""
         return bool(self._tally.failed) and self._rejecting_stage() is not None
 
     def judge_input(self, moves: Mapping[str, Position]) -> set[str]:

@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from headrace.plugin.casts import as_lasting_text
+from headrace.plugin.casts import as_lasting_text, is_number
 from headrace.plugin.sql import literal
 from headrace.plugin.typed_text import TRAILING_ZEROS, marks_in
 
@@ -11,6 +11,7 @@ NUMBER_AS_TEXT = "NUMBER AS TEXT"
 # And text that has a collation, with what makes equal values alike.
 _FOLDS = {"Padded": "rtrim({}, ' ')", "Caseless": "lower({})"}
 _AS_TEXT = dict.fromkeys(["VARCHAR", NUMBER_AS_TEXT, *_FOLDS], "{}") | {"JSON": "({} ->> '$')"}
+_LEADING_ZEROS = (r"^\s*(?:\+|(-))?0*(\d+(?:\.\d*)?)\s*$", r"\1\2")
 
 
 def key_types(schema: pa.Schema) -> dict[str, str]:
@@ -31,6 +32,13 @@ def comparable(keys: list[tuple[str, str]], *, folds: bool = True) -> list[str]:
     ]
     for fold in (_FOLDS[each] for each in _FOLDS if folds and any(type_ == each for _, type_ in keys)):
         texts = list(map(fold.format, texts))
-    if all(type_ != NUMBER_AS_TEXT for _, type_ in keys):
+    if not any(type_ == NUMBER_AS_TEXT or is_number(type_) for _, type_ in keys):
         return texts
-    return [f"regexp_replace({text}, {', '.join(map(literal, TRAILING_ZEROS))})" for text in texts]
+    return [_by_value(text, type_) for text, (_, type_) in zip(texts, keys, strict=True)]
+
+
+def _by_value(text: str, type_: str) -> str:
+    """A number has no spelling of its own, so `007` and `7.0` are both 7 beside it."""
+    if type_ in _AS_TEXT and type_ != NUMBER_AS_TEXT:
+        text = f"regexp_replace({text}, {', '.join(map(literal, _LEADING_ZEROS))})"
+    return text if "INT" in type_ else f"regexp_replace({text}, {', '.join(map(literal, TRAILING_ZEROS))})"
