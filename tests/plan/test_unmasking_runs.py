@@ -1,6 +1,7 @@
 """Where no earlier manifest is at hand, the Checkpoint tells what was hidden."""
 
 import json
+import re
 
 import pytest
 
@@ -74,3 +75,16 @@ def test_a_new_job_on_an_old_checkpoint_must_hide_what_that_did(tmp_path):
     assert ("BreakingChange" in refused.said, site.shows()) == (True, False)
     site.allowed = "job:unmask:email"
     assert (site.operate().succeeded, site.shows()) == (True, True)
+
+
+@pytest.mark.parametrize("reading", [{}, {"read": "New"}])
+@pytest.mark.parametrize("edit", ["reset", "token"])
+def test_an_idle_run_does_not_leave_clear_files_behind_a_new_mask(tmp_path, reading, edit):
+    site = Site(tmp_path).use(reading=reading, mode="Replace")
+    assert site.put(1).run().succeeded
+    site.use("mask", MASK, reading=reading, mode="Replace")
+    first, second = site.run(), site.run()
+    assert (first.succeeded, "ResyncNeeded" in second.said) == (False, True)
+    (token,) = set(re.findall(r"out:\w{8}", second.said))
+    assert site.run(*(["--reset"] if edit == "reset" else ["--discard-offsets", token])).succeeded
+    assert (site.shows(), site.run().succeeded) == (edit == "token", True)

@@ -113,6 +113,8 @@ class RunGuard:
             is_repeatable = any(each.delivers_everything() for each in origins.values())
             # What a stage has held since an earlier run, or an event, cannot be had again.
             if self._is_idle(name) and (is_repeatable or not self._outlets[name].has_uncommitted):
+                if (stall := self._recovered.history.idle_stall(name)) and self._may_hold_output(name):
+                    raise StageError(stall.message, reason=stall.reason).at(name)
                 idle.add(name)
                 continue
             for table in (None, *self._tally.tables):
