@@ -174,10 +174,12 @@ def test_a_masks_odd_condition_never_lets_the_value_reach_the_target(pair, mysql
     pair.source.run(
         "CREATE TABLE t (id int PRIMARY KEY, email text, n int, flag bit, word text, nothing int)"
     )
+    # A snapshot of which every row is rejected would fail the run.
+    pair.source.run("INSERT INTO t (id, word) VALUES (0, '0')")
     pair.logged({"type": "mask", "config": {"fields": [{"name": "email", "method": "Hidden", "when": when}]}})
     for number in (1, 2):
         pair.source.run(f"INSERT INTO t VALUES ({number}, X'{email.encode().hex()}', 0, 0, '', NULL)")
         pair.run()
-    assert (pair.target.rows("SELECT email FROM t"), len(pair.errors)) == ([("hidden",)] * rows, errors)
+    assert (pair.target.rows("SELECT email FROM t WHERE id > 0"), len(pair.errors)) == ([("hidden",)] * rows, errors)
     assert logged().count(email.encode()) == 2
     assert email not in str(pair.errors)

@@ -179,7 +179,7 @@ def test_a_parameter_sets_a_window_and_cannot_change_under_open_ones(tmp_path):
     trial = Trial(tmp_path, sql(query), {"a": [timed((1,), (2,)), STOP, timed((3,), (31,))]}, spec=parameters)
     assert trial.engine().outcome == "Drained"
     trial.rig.job = {"parameters": {"size": 20}}
-    assert "another length" in trial.engine().message
+    assert "the length of its windows has changed" in trial.engine().message
     trial.rig.job = {}
     assert trial.run().values("window_end", "n") == [(at(30), 3), (at(60), 1)]
 

@@ -104,6 +104,13 @@ class Disk(Storage):
             return _DiskUpload(path, place)
 
     def write(self, path: str, data: bytes) -> None:
+        if not data:
+            # An empty file is never half written, and a kill would leave its draft behind.
+            with explained("write", path):
+                _make_folder((place := self._locate(path)).parent)
+                place.write_bytes(b"")
+                _sync_folder(place.parent)
+            return
         draft = paths.join(path.rpartition("/")[0], f".{uuid.uuid4().hex}.tmp")
         upload = self.create(draft)
         try:
