@@ -180,6 +180,9 @@ def test_a_masks_odd_condition_never_lets_the_value_reach_the_target(pair, mysql
     for number in (1, 2):
         pair.source.run(f"INSERT INTO t VALUES ({number}, X'{email.encode().hex()}', 0, 0, '', NULL)")
         pair.run()
-    assert (pair.target.rows("SELECT email FROM t WHERE id > 0"), len(pair.errors)) == ([("hidden",)] * rows, errors)
+    assert (pair.target.rows("SELECT email FROM t WHERE id > 0"), len(pair.errors)) == (
+        [("hidden",)] * rows,
+        errors,
+    )
     assert logged().count(email.encode()) == 2
     assert email not in str(pair.errors)

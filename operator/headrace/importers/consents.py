@@ -2,7 +2,7 @@
 
 from headrace.api.model import Json
 from headrace.api.plan import ERRORS, EVENTS
-from headrace.importers.draft import Connection, Migration, Note, Pipeline, Stage
+from headrace.importers.draft import HEADER_PREFIX, Connection, Migration, Note, Pipeline, Stage
 from headrace.stages.tls import is_exposed, plain_http_problem
 
 # They may deliver a table, or all that they have, more than once.
@@ -16,6 +16,8 @@ def state_consents(migration: Migration) -> None:
             connection.config[option] = _UNVERIFIED[option]
     for pipeline in (each for source in migration.sources for each in source.pipelines):
         _state_modes(pipeline)
+        if _collects_whole_errors(pipeline):
+            pipeline.spec["errorRecords"] = "Full"
 
 
 def plain_text_note(connection: Connection) -> Note | None:
@@ -49,6 +51,19 @@ def _state_modes(pipeline: Pipeline) -> None:
     if any(map(_covers_one_run, pipeline.stages)):
         for origin in (each for each in origins if not each.config.get("follow")):
             origin.config["read"] = origin.config.get("read") or "New"
+
+
+def _collects_whole_errors(pipeline: Pipeline) -> bool:
+    """Whether a `keep` would empty its error records, and no field is hidden by name."""
+    stages = pipeline.stages
+    selects = [each.config for each in stages if each.type == "select"]
+    dropped = (name for each in selects for name in each.get("drop") or ())
+    return (
+        any(ERRORS in lane.split(".") for each in stages for lane in each.inputs)
+        and any(each.get("keep") for each in selects)
+        and all(name.startswith(HEADER_PREFIX) for name in dropped)
+        and not any(each.type == "mask" for each in stages)
+    )
 
 
 def _writes_data_files(stage: Stage) -> bool:

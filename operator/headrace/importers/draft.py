@@ -8,6 +8,9 @@ from headrace.api.model import Json
 from headrace.api.pipeline import UNSUPPORTED, OnError
 from headrace.importers.names import slug, unused
 
+# Begins the name of a working field that carries a header attribute.
+HEADER_PREFIX = "header_"
+
 
 class SourceError(ValueError):
     """A file cannot be imported at all. The message says why, and quotes no credential."""

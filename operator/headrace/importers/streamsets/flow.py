@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from headrace.analysis.streamsets.paths import Path
 from headrace.analysis.streamsets.scope import OPERATION, by_operation
 from headrace.analysis.streamsets.values import Value
-from headrace.importers.draft import GapError
+from headrace.importers.draft import HEADER_PREFIX, GapError
 
 TABLE_NAME = Value("split_part(_hr_table, '.', -1)", "text")
 SCHEMA_NAME = Value("split_part(_hr_table, '.', 1)", "text")
@@ -48,7 +48,7 @@ class Flow:
 
 
 def carrier(attribute: str) -> str:
-    return f"header_{re.sub(r'[^a-z0-9]+', '_', attribute.lower())}"
+    return f"{HEADER_PREFIX}{re.sub(r'[^a-z0-9]+', '_', attribute.lower())}"
 
 
 def events() -> Flow:
