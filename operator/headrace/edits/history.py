@@ -37,6 +37,10 @@ class Written(Model):
     has_keys: bool = True
     # A digest of the datasets that they went to.
     place: str = ""
+    # The places that they went to before that, which have missed the changes since.
+    left: list[str] = []
+    # Stands for the keys that values were hashed with.
+    key_mark: str = ""
     # The Job had run before it kept this record, so it may have written none of this table.
     is_assumed: bool = False
     # Someone takes the output away as it comes.

@@ -74,7 +74,9 @@ def idle_stall(stage: str, hidden: set[str], token: str) -> Stall:
     return Stall(stage, RESYNC_NEEDED, message, token)
 
 
-def reload_stall(job: str, stage: str, stale: dict[str | None, set[str]], token: str) -> Stall:
+def reload_stall(
+    job: str, stage: str, stale: dict[str | None, set[str]], token: str, *, edit: str = "the edit"
+) -> Stall:
     """`stale` has each table's newly hidden columns. A table with none is out of date in another way."""
     hidden, tables = set[str]().union(*stale.values()), sorted(filter(None, stale))
     if None in stale:
@@ -92,7 +94,7 @@ def reload_stall(job: str, stage: str, stale: dict[str | None, set[str]], token:
         cause = f"has written {described(hidden)} that the pipeline now hides, and {place} keeps them"
         otherwise = "If you have removed them yourself"
     else:
-        cause = f"would apply the edit only to rows that change, and {place} would keep the rest as they are"
+        cause = f"would apply {edit} only to rows that change, and {place} would keep the rest as they are"
         otherwise = "To leave the earlier rows as they are"
     message = (
         f"'{stage}' {cause}. To load it anew, which replaces its rows, {remedy}. "

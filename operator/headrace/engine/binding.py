@@ -1,7 +1,7 @@
 """Binds a stage's steps to the fields of its input. Both evaluators run what comes out of here."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import combinations, islice, product
 from typing import Literal
 
@@ -108,6 +108,7 @@ class Binder:
                 return _projection(step, program)
             case Assign():
                 term = self._term(step.sql, step.failure, program)
+                failure = _with_limit(step.failure, term)
                 existing = find_field(step.name, program.output)
                 test: Literal["KeepsValues"] | None = (
                     "KeepsValues" if step.keeps_values and existing else None
@@ -115,7 +116,7 @@ class Binder:
                 if step.keeps_values:
                     _look_up(step.name, program)
                 program.output[existing or step.name] = term.type
-                return Evaluation(term, step.failure, existing or step.name, test)
+                return Evaluation(term, failure, existing or step.name, test)
             case Attempt():
                 return Evaluation(self._term(step.sql, step.failure, program), step.failure)
             case _:
@@ -176,6 +177,16 @@ class Binder:
             except duckdb.BinderException as error:
                 errors.append(error)
         raise errors[0]
+
+
+def _with_limit(failure: Failure, term: Term) -> Failure:
+    """DuckDB keeps a product of decimals within 18 digits, which an ordinary amount may not fit."""
+    if not (
+        term.type.startswith("DECIMAL(18,") and "*" in term.source and failure.code == "ExpressionFailed"
+    ):
+        return failure
+    limit = f"the result must fit {term.type}, unless you cast a factor to 38 digits, as in x::DECIMAL(38,6)"
+    return replace(failure, message=f"{failure.message}; {limit}")
 
 
 def _guesses(count: int) -> Iterable[tuple[str | None, ...]]:

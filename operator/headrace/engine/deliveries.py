@@ -6,9 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from headrace.api.checkpoint import CheckpointSpec, Delivery
 from headrace.api.model import digest
 from headrace.edits.history import History, Tables, Written, delivery_of, pack_tables
-from headrace.edits.replicas import keeping
+from headrace.edits.replicas import keeping, reload_stall
 from headrace.edits.stalls import quoted
 from headrace.engine.branches import is_filtered
+from headrace.engine.mask_keys import key_mark
 from headrace.engine.outlet import Outlet
 from headrace.engine.site import Site
 from headrace.plugin.config import DestinationConfig
@@ -20,6 +21,7 @@ from headrace.stages.registry import connection_type
 
 # An output is looked at after this long, and then ever more seldom.
 _FIRST_LOOK_SECONDS = 2
+_MOST_PLACES_LEFT = 8
 
 
 class Deliveries:
@@ -36,7 +38,10 @@ class Deliveries:
         self._next_look: float = _FIRST_LOOK_SECONDS
         self._is_unrecorded = has_output and history.latest is None
         # A reset of all offsets replaces no table by itself, so a stale one gets a token of its own.
-        stale = (table for each in history.stale_replicas.values() for table in each if table)
+        self._marks: dict[tuple[str, str], str] = {}
+        self._rekeyed = {stage: self._hashed_otherwise(stage) for stage in history.tables}
+        outdated = (*history.stale_replicas.values(), *self._rekeyed.values())
+        stale = (table for each in outdated for table in each if table)
         of_reset = dict.fromkeys(stale if history.is_reset else (), site.feeds.reset_token)
         self._tokens = history.renewals | history.new_table_resets | of_reset
 
@@ -59,6 +64,7 @@ class Deliveries:
                 stall = self._history.reload_stall(name, stale)
                 raise StageError(stall.message, reason=stall.reason)
             self._refuse_repeats(outlet)
+            self._require_same_keys(name)
             if self._history.is_reset:
                 self._tables[name] = {key: each.but(is_assumed=True) for key, each in self._own(name).items()}
             elif self._history.latest and self._site.feeds.origins[name] & self._site.feeds.resumed:
@@ -92,9 +98,44 @@ class Deliveries:
             known = own.get(table, Written())
             names = sorted(each for each in {*columns, *(known.columns or ())} if not each.startswith("_hr_"))
             place = self._place(outlet.stage.name, table)
-            own[table] = known.but(columns=names, has_keys=has_keys, place=place, is_assumed=False)
+            left = [each for each in (*known.left, known.place) if each not in ("", place)]
+            own[table] = known.but(
+                columns=names,
+                has_keys=has_keys,
+                place=place,
+                left=left[-_MOST_PLACES_LEFT:],
+                key_mark=self._key_mark(outlet.stage.name, table),
+                is_assumed=False,
+            )
         for table in own.keys() & outlet.leaves_rows.keys():
             own[table] = own[table].but(has_rows=outlet.leaves_rows[table])
+
+    def _key_mark(self, stage: str, table: str) -> str:
+        if (stage, table) not in self._marks:
+            self._marks[stage, table] = table and key_mark(self._site, self._history.outline, stage, table)
+        return self._marks[stage, table]
+
+    def _hashed_otherwise(self, stage: str) -> list[str]:
+        """The replicas whose rows have hashes by a key that has been replaced."""
+        return [
+            table
+            for table, written in sorted(self._history.tables[stage].items())
+            if written.key_mark
+            and keeping(self._history.outline, stage, table, has_keys=written.has_keys) == "Replica"
+            and (mark := self._key_mark(stage, table))
+            and not set(written.key_mark.split()) <= set(mark.split())
+        ]
+
+    def _require_same_keys(self, stage: str) -> None:
+        own, plan = self._own(stage), self._history.plan
+        marks = {table: self._key_mark(stage, table) for table in self._rekeyed.get(stage, ())}
+        waiting = [table for table in marks if not self._is_coming(table)]
+        token = f"{stage}:{digest([[own[table].key_mark, marks[table]] for table in waiting])[-8:]}"
+        if waiting and token not in plan.discard_offsets:
+            stale: dict[str | None, set[str]] = {table: set() for table in waiting}
+            stall = reload_stall(plan.job, stage, stale, token, edit="the mask's new key")
+            raise StageError(stall.message, reason=stall.reason)
+        own |= {table: own[table].but(key_mark=mark) for table, mark in marks.items()}
 
     def _announced(self, stage: str) -> frozenset[str]:
         origins = self._site.feeds.origins[stage]
@@ -172,6 +213,7 @@ class Deliveries:
                 own.pop(table, None)
             elif kind == "History":
                 own[table] = written.but(is_swept=True)
+        missing |= {table for table, written in own.items() if self._has_returned(stage.name, table, written)}
         if missing:
             self._refuse_unless_agreed(stage.name, missing)
         elif is_incomplete:
@@ -179,6 +221,15 @@ class Deliveries:
                 f"'{stage.name}' writes to a new place, and gets only what is read from now on. "
                 "To give it the earlier records too, change the Job's resetToken"
             )
+
+    def _has_returned(self, stage: str, table: str, written: Written) -> bool:
+        """Whether a replica is to go on in a table that it has left, as after a revert."""
+        return (
+            bool(written.left)
+            and not (written.is_assumed or self._is_coming(table))
+            and self._place(stage, table) in written.left
+            and keeping(self._history.outline, stage, table or None, has_keys=written.has_keys) == "Replica"
+        )
 
     def _lacking(self, outlet: Outlet, tables: Mapping[str, Written]) -> list[tuple[str, Written, str]]:
         """Those whose target has nothing, each with how it keeps rows. Gone is a replica without a table."""
@@ -224,17 +275,20 @@ class Deliveries:
         place = self._history.outline[stage].digest
         token = f"{stage}:{digest([sorted(missing), place, grant.job_uid, grant.reset.epoch])[-8:]}"
         if token in plan.discard_offsets:
-            self._tables[stage] = {
-                name: each for name, each in self._own(stage).items() if name not in missing
-            }
+            own = self._own(stage)
+            for name in missing & own.keys():
+                written = own.pop(name)
+                # The place that it leaves is not forgotten.
+                if written.place not in ("", self._place(stage, name)):
+                    own[name] = written.but(is_assumed=True)
             return
         options = "".join(f" --table {each}" for each in sorted(missing))
         options = "" if "" in missing or len(options) > 300 else options
         what = "what the Job has read" if "" in missing else f"the rows of {quoted(missing)}"
         raise StageError(
-            f"the Job would go on from its offsets, but the target of '{stage}' is new, gone or empty, "
-            f"and lacks {what}. To read that again, run `headrace reset {plan.job}{options}`, or change the "
-            f"Job's {'resetTables' if options else 'resetToken'}. To go on with only what is new, "
+            f"the Job would go on from its offsets, but the target of '{stage}' is new, gone, empty or "
+            f"behind, and lacks {what}. To read that again, run `headrace reset {plan.job}{options}`, or "
+            f"change the Job's {'resetTables' if options else 'resetToken'}. To go on with only what is new, "
             f"add '{token}' to its discardOffsets",
             reason="TargetMissing",
         )

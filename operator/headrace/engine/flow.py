@@ -15,6 +15,7 @@ from headrace.engine.error_records import ErrorRecords
 from headrace.engine.events import event_records
 from headrace.engine.field_use import FieldUse
 from headrace.engine.holdings import FIELDS, HIDDEN_FIELDS
+from headrace.engine.lane_fields import LaneFields
 from headrace.engine.mask_guard import MaskGuard
 from headrace.engine.outlet import Outlet
 from headrace.engine.parcels import Parcel, union
@@ -87,6 +88,7 @@ class Flow:
         self._writers = {name: each for name, each in configs.items() if isinstance(each, DestinationConfig)}
         groups = [(node.first, node.last, node.chain) for node in self._nodes]
         self._retractions = Retractions(groups, plan.stages, configs, running)
+        self._lane_fields = LaneFields(plan.stages, configs)
         self._timed = {name for name, each in processors.items() if each.uses_time()}
         self._naming = {name for name, each in processors.items() if each.named_inputs() is not None}
         self._clocks = {name: each for name, each in self._holders.items() if isinstance(each, Clock)}
@@ -117,6 +119,7 @@ class Flow:
         if table:
             records = with_table(records, table.but(origin=origin))
         self.fields.read(origin, records)
+        self._lane_fields.read(origin, records)
         for start in range(0, max(rows, 1), self._batch_size):
             batch = numbered(records.slice(start, self._batch_size))
             self._retractions.watch(Lane(origin), batch)
@@ -246,6 +249,7 @@ class Flow:
                 self._retractions.settle(node.last.name, batch)
             with blaming(node.last.name):
                 batch = for_destination(batch, self._writers[node.last.name])
+            batch = self._lane_fields.filled(node.last.name, self._writers[node.last.name], batch)
             batch = self._text_numbers.for_destination(node.last.name, batch)
             running.write(self._sources.in_batch(batch), from_errors=parcel.from_errors)
         else:

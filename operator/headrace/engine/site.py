@@ -71,7 +71,7 @@ class Site:
             run_id=self.run_id,
             mounts=self.mounts,
             scratch=Path(tempfile.mkdtemp(dir=self.scratch)),
-            connections={name: self._connection(name) for name in config.connections()},
+            connections={name: self.connection(name) for name in config.connections()},
             parameters=self.plan.parameters,
             batch_size=size,
             redacting=bool(stage.redact),
@@ -116,7 +116,7 @@ class Site:
         if (store := self.plan.state_store) is None:
             return None
         folder = "/".join(filter(None, [store.path.strip("/"), self.plan.namespace, self.plan.job]))
-        return Archive(open_storage(self._connection(store.connection), self.mounts), folder)
+        return Archive(open_storage(self.connection(store.connection), self.mounts), folder)
 
     def warn(self, message: str) -> None:
         message = self.sources.in_message(message)[:_LONGEST_WARNING]
@@ -124,7 +124,7 @@ class Site:
             self.warnings = [*self.warnings, message][-_MOST_WARNINGS:]
             log.warning(message)
 
-    def _connection(self, name: str) -> OpenConnection:
+    def connection(self, name: str) -> OpenConnection:
         if (spec := self.plan.connections.get(name)) is None:
             raise StageError(
                 f"a commit through the Connection '{name}' is unfinished, and this version lacks it. "

@@ -87,7 +87,10 @@ def keys_to_match(
     told = {*keys} - {TABLE} if info and info.retracts else {*keys}
     if info and info.changelog and told != {*scope, *info.keys}:
         message = f"a delete from {info.name} has only its own key, so {placement} cannot have another"
-        advice = "Remove keys from this stage"
+        advice = (
+            "Remove keys from this stage. To keep several tables apart in one, give each an entry of tables "
+            "with a scope, such as scope: [{name: region, value: eu}]"
+        )
         raise StageError(f"{message}. {advice}", reason="NoKey")
     return keys
 

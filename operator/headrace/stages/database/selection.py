@@ -27,6 +27,16 @@ def select_tables(
         if not entry.query and name not in tables and name not in others:
             raise _missing(f"there is no table '{name}'{did_you_mean(name, [*tables, *others])}")
     excluded = [qualified(each) for each in config.exclude_tables]
+    patterns = [qualified(entry.name) for entry in entries if entry.is_pattern]
+    for name in (each for each in excluded if not set(each) & set("*?")):
+        # If it is misspelt or renamed, a pattern reads the table that was to stay behind.
+        is_found = any(matches(name, each) for each in (*tables, *others))
+        if not is_found and any(matches(each, name) for each in patterns):
+            hint = did_you_mean(name, tables) or "."
+            raise _missing(
+                f"excludeTables names '{name}', and there is no such table{hint} Correct or remove it. "
+                f"If it is not always there, write '{name}*'"
+            )
     chosen: dict[str, SourceTable] = {}
     for entry in entries:
         if not entry.is_pattern:

@@ -52,6 +52,8 @@ class StagedDestination(Destination):
         self._open: dict[object, int] = {}
         # By place: the columns that have arrived since it was emptied.
         self._loaded: dict[tuple[str, ...], set[str]] = {}
+        # By place in `segments`: how many rows of a changelog came before its first update or delete.
+        self._inserted: dict[int, int] = {}
 
     @abstractmethod
     def create(self, segment: Segment) -> Segment:
@@ -120,7 +122,7 @@ class StagedDestination(Destination):
         self._planner.forget()
         segments = self._added.spared(self._with_new_shapes(), may_wipe=self._options.mode == "Replace")
         sealed = self.seal(segments) if segments else None
-        self.segments, self._shapes, self._open, self._loaded = [], [], {}, {}
+        self.segments, self._shapes, self._open, self._loaded, self._inserted = [], [], {}, {}, {}
         return sealed
 
     def _fields(self, batch: Batch) -> tuple[Batch, dict[int, str]]:
@@ -169,6 +171,8 @@ class StagedDestination(Destination):
             has_deletes=before.has_deletes or REMOVES in columns,
             has_updates=before.has_updates or not is_new,
         )
+        if shape.applies_changes and not segment.has_updates:
+            self._inserted[place] = segment.rows
         reasons = self.load(segment, columns)
         if shape.is_tried:
             tried = self.try_out(segment, range(before.rows, segment.rows))
@@ -216,12 +220,17 @@ class StagedDestination(Destination):
     def _require_unique_loads(self) -> None:
         """A load has no last row for a key. Its origin vouches only for the keys that it knows."""
         loads: dict[object, list[Segment]] = {}
-        for shape, segment in zip(self._shapes, self.segments, strict=True):
-            if shape.is_load and segment.keys and not shape.has_source_key and self._options.mode != "Upsert":
+        for index, (shape, segment) in enumerate(zip(self._shapes, self.segments, strict=True)):
+            if not segment.keys or shape.has_source_key or self._options.mode == "Upsert":
+                continue
+            if shape.is_load:
                 place = (shape.place, shape.part, segment.keys)
                 loads[place] = [*(() if segment.clears else loads.get(place, ())), segment]
+            elif index in self._inserted:
+                # Nor have inserts with no delete between them, as those of a snapshot.
+                loads[index] = [segment]
         sql = self._database.statements
-        for load in map(self.flushed, loads.values()):
+        for key, load in zip(loads, map(self.flushed, loads.values()), strict=True):
             first = load[0]
             alike = (
                 name
@@ -230,7 +239,8 @@ class StagedDestination(Destination):
             )
             columns = [name for name in alike if name.lower() not in STAGING_TIMES or name in first.keys]
             items = ", ".join(map(sql.quote, dict.fromkeys([*first.keys, *columns])))
-            rows = " UNION ALL ".join(f"SELECT {items} FROM {each.staging}" for each in load)
+            among = f" WHERE {sql.quote(SEQUENCE)} < {self._inserted[key]}" if isinstance(key, int) else ""
+            rows = " UNION ALL ".join(f"SELECT {items} FROM {each.staging}{among}" for each in load)
             queries = twin_queries(sql.quote, sql.text, f"({rows}) s", "TRUE", first.keys, columns)
             if all(self._database.rows(f"{each} LIMIT 1") for each in queries):
                 raise not_unique(f"the load for {first.name}", first.keys)

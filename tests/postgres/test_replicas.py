@@ -1,0 +1,114 @@
+"""A replica behind lanes, computed keys and hashes, and one that is moved and moved back."""
+
+import re
+
+import pytest
+
+from tests.plan.builders import compute, stage
+
+pytestmark = pytest.mark.server("postgres")
+METHODS = {"LogBased": {"method": "LogBased"}, "Incremental": {"replicationKey": "n"}}
+
+
+@pytest.fixture
+def shop(pair):
+    pair.source.run(
+        "CREATE TABLE t (name text PRIMARY KEY, email text, land text, n int);"
+        "INSERT INTO t VALUES ('a', 'a@example.com', 'eu', 1), ('b', 'b@example.com', 'us', 2)"
+    )
+    return pair
+
+
+def reading(method="LogBased"):
+    return {"tables": [{"name": "public.t"}], **METHODS[method]}
+
+
+def agree(pair, report):
+    pair.rig.job["discardOffsets"] = [re.search(r"add '(\S+)'", report.message)[1]]
+
+
+@pytest.mark.parametrize("way", ["reset", "consent"])
+@pytest.mark.parametrize("method", METHODS)
+def test_a_replica_does_not_go_on_in_a_table_that_it_has_left(shop, method, way):
+    shop.wire(reading(method)).run()
+    shop.source.run("UPDATE t SET n = 3 WHERE name = 'a'")
+    shop.wire(reading(method), write={"schema": "other"})
+    if way == "reset":
+        shop.rig.job["resetTables"] = {"public.t": "1"}
+    else:
+        agree(shop, shop.failure())
+    shop.run()
+    assert shop.wire(reading(method)).failure().reason == "TargetMissing"
+    shop.rig.job["resetTables"] = {"public.t": "2"}
+    shop.run()
+    shop.run()
+    shop.assert_equal("t")
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_row_that_changes_lanes_keeps_no_value_of_the_earlier_one(shop, method):
+    shop.wire(
+        reading(method),
+        stage("route", lanes=[{"name": "eu", "where": "land = 'eu'"}]),
+        stage("select", drop=["email"]) | {"inputs": ["s0.eu"]},
+        compute(tax="n * 2"),
+        write=stage("postgres.write", connection="target") | {"inputs": ["s2", "s0.default"]},
+    ).run()
+    for name, land, n in [("b", "eu", 3), ("a", "us", 4)]:
+        shop.source.run(f"UPDATE t SET land = '{land}', n = {n} WHERE name = '{name}'")
+        shop.run()
+    rows = shop.target.rows("SELECT name, email, tax FROM t ORDER BY name")
+    assert rows == [("a", "a@example.com", None), ("b", None, 6)]
+
+
+@pytest.mark.parametrize("way", ["resetTables", "resetToken", "consent"])
+@pytest.mark.parametrize("method", METHODS)
+def test_a_new_key_for_a_mask_stalls_until_the_table_is_loaded_anew(shop, method, way):
+    key = shop.rig.mounts.secrets / "masking/key"
+    key.parent.mkdir()
+    key.write_text("one")
+    shop.rig.connections["keys"] = {"type": "generic", "secrets": {"key": {"name": "masking", "key": "key"}}}
+    shop.wire(reading(method), stage("mask", connection="keys", fields=[{"name": "name", "method": "Hmac"}]))
+    shop.run()
+    shop.run()
+    key.write_text("two")
+    shop.source.run("UPDATE t SET n = 3 WHERE name = 'a'")
+    report = shop.failure()
+    assert (report.reason, "new key" in report.message) == ("ResyncNeeded", True)
+    if way == "consent":
+        agree(shop, report)
+    elif way == "resetTables":
+        shop.rig.job["resetTables"] = {"public.t": "1"}
+    shop.run(reset=way == "resetToken")
+    shop.run()
+    assert shop.target.rows("SELECT n FROM t ORDER BY n") == [(1,)] * (way == "consent") + [(2,), (3,)]
+
+
+def test_a_snapshot_merges_no_rows_by_a_computed_key(shop):
+    shop.source.run("INSERT INTO t VALUES ('A', NULL, NULL, 3)")
+    assert shop.wire(reading(), compute(name="lower(name)")).failure().reason == "KeyNotUnique"
+    shop.source.run("DELETE FROM t WHERE name = 'A'")
+    shop.run()
+    shop.source.run(
+        "INSERT INTO t VALUES ('C', NULL, NULL, 4); UPDATE t SET name = 'c', n = 5 WHERE name = 'C'"
+    )
+    shop.run()
+    shop.assert_equal("t")
+
+
+def test_a_table_that_is_excluded_and_then_renamed_is_not_read(shop):
+    shop.source.run("CREATE TABLE secrets AS SELECT 'hunter2' AS password")
+    everything = {"tables": [{"name": "public.*"}]}
+    shop.wire(everything | {"excludeTables": ["secrets"]}).run()
+    shop.source.run("ALTER TABLE secrets RENAME TO logins")
+    assert "excludeTables names 'public.secrets'" in shop.failure().message
+    shop.wire(everything | {"excludeTables": ["logins", "secrets*"]}).run()
+    assert not shop.target.columns("logins")
+
+
+def test_a_product_that_outgrows_its_type_names_the_cast_that_holds_it(pair):
+    pair.source.run("CREATE TABLE t AS SELECT 2500::numeric(18,6) AS price, 500::numeric(18,6) AS amount")
+    read = {"tables": [{"name": "public.t"}]}
+    assert "x::DECIMAL(38,6)" in pair.wire(read, compute(total="price * amount")).failure().message
+    pair.wire(read, compute(total="price::DECIMAL(38,6) * amount")).run()
+    assert pair.target.value("SELECT total FROM t") == 1_250_000
