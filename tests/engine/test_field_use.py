@@ -97,6 +97,10 @@ def test_a_declared_field_may_be_lacking(later, is_typed, tmp_path):
     assert attempt(land(rig, "2.csv", later, later)).reason == "UnknownField"
     typed = pipeline("dedupe", columnTypes=[{"name": "status", "type": "VARCHAR"}])
     rig.pipeline = typed if is_typed else pipeline("dedupe") | {"optionalFields": ["status"]}
+    if is_typed and "state" in later:
+        # A type does not say that a field may go as another comes.
+        assert (attempt(rig).reason, ids(rig)) == ("UnknownField", [1])
+        rig.pipeline = typed | {"optionalFields": ["status"]}
     assert ids(rig.run()) == [1, 2, 2]
 
 

@@ -24,7 +24,13 @@ from headrace.analysis.redaction import redactions
 from headrace.analysis.run_rules import check_later_runs, continuous_origins, is_dated
 from headrace.analysis.scaling import check_instances
 from headrace.analysis.stages import Node, resolve_stage
-from headrace.analysis.state_rules import at_end, check_open_state, reading_anew, timed_origins
+from headrace.analysis.state_rules import (
+    at_end,
+    check_open_state,
+    check_replaced_state,
+    reading_anew,
+    timed_origins,
+)
 from headrace.analysis.validate import check_graph, validate_job
 from headrace.api.checkpoint import Run
 from headrace.api.connection import ConnectionSpec
@@ -144,6 +150,7 @@ def _job_issues(job: Job, bound: _Bound, connections: Mapping[str, ConnectionSpe
         *check_instances(bound.graph, job.spec.instances),
         *_check_reset_tables(bound.graph, job),
         *check_open_state(bound.graph, job.spec),
+        *check_replaced_state(bound.graph, job.spec),
         *check_later_runs(bound.graph, job.spec),
     ]
 

@@ -41,12 +41,7 @@ _NEAR = 0.8
 
 def check_manifests(manifests: Manifests, extent: Extent = "files") -> list[Problem]:
     """Every problem, the loader's included, in the order of files and lines."""
-    namespaces: dict[str, _Namespace] = {}
-    # A file that cannot be read may hold anything that seems to be missing.
-    blind = any(each.code in ("Unreadable", "UnknownKind") for each in manifests.problems)
-    for entry in manifests.entries:
-        namespace = namespaces.setdefault(entry.key.namespace, _Namespace(extent, blind))
-        namespace.entries.setdefault(entry.key.kind, {})[entry.key.name] = entry
+    namespaces = _namespaces(manifests, extent)
     problems = list(manifests.problems)
     for entry in manifests.entries:
         issues = namespaces[entry.key.namespace].check(entry.resource) if entry.resource else []
@@ -57,6 +52,26 @@ def check_manifests(manifests: Manifests, extent: Extent = "files") -> list[Prob
     return sorted(
         {each for each in problems if each.code != "AmbiguousValue" or (each.file, each.line) not in refused}
     )
+
+
+def repeats_between_jobs(manifests: Manifests) -> list[Problem]:
+    """An engine sees one Job, and cannot refuse these. So whatever starts it must."""
+    return [
+        each
+        for name, namespace in _namespaces(manifests, "partial").items()
+        for each in namespace.check_shared_outputs(name)
+        if each.code == "RepeatedRecords"
+    ]
+
+
+def _namespaces(manifests: Manifests, extent: Extent) -> dict[str, "_Namespace"]:
+    namespaces: dict[str, _Namespace] = {}
+    # A file that cannot be read may hold anything that seems to be missing.
+    blind = any(each.code in ("Unreadable", "UnknownKind") for each in manifests.problems)
+    for entry in manifests.entries:
+        namespace = namespaces.setdefault(entry.key.namespace, _Namespace(extent, blind))
+        namespace.entries.setdefault(entry.key.kind, {})[entry.key.name] = entry
+    return namespaces
 
 
 def _follows_from_refusal(found: Issue, entry: Manifest) -> bool:

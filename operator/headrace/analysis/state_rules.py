@@ -5,7 +5,7 @@ from typing import Literal
 
 from headrace.analysis.graph import Graph
 from headrace.analysis.issues import listed
-from headrace.analysis.run_rules import continuous_origins
+from headrace.analysis.run_rules import continuous_origins, coverage_of, is_dated
 from headrace.analysis.stages import Node
 from headrace.api.job import JobSpec
 from headrace.api.pipeline import Issue
@@ -14,6 +14,7 @@ from headrace.plugin.code.config import BaseCodeConfig
 from headrace.plugin.config import OriginConfig, ProcessorConfig, input_name
 from headrace.plugin.suggest import did_you_mean
 from headrace.plugin.times import TIME
+from headrace.stages.dedupe.config import Dedupe
 from headrace.stages.timing import WindowedConfig
 
 
@@ -84,7 +85,40 @@ def reading_anew(graph: Graph) -> set[str]:
         node.name
         for node in below
         if not (isinstance(node.config, BaseCodeConfig) and node.config.keeps_snapshot())
+    } | {name for name, (replaced, others) in _below_dedupes(graph).items() if replaced and not others}
+
+
+def _below_dedupes(graph: Graph) -> dict[str, tuple[list[str], list[str]]]:
+    return {
+        name: _replaced(graph, name) for name, node in graph.nodes.items() if isinstance(node.config, Dedupe)
     }
+
+
+def _replaced(graph: Graph, stage: str) -> tuple[list[str], list[str]]:
+    """A place that is named by the run's date holds nothing of other days, so it counts among the others."""
+    coverage = coverage_of(graph)
+    replaced, others = coverage.replaced_by_deliveries(stage) if stage in coverage.configs else ([], [])
+    dated = [name for name in replaced if is_dated(graph.nodes[name])]
+    return [name for name in replaced if name not in dated], others + dated
+
+
+def check_replaced_state(graph: Graph, job: JobSpec) -> Iterator[Issue]:
+    """A delivery cannot replace an output if a stage keeps a part of it back for the sake of other runs."""
+    for name, (replaced, others) in _below_dedupes(graph).items():
+        if replaced and others and name not in reading_anew(graph):
+            message = (
+                f"it must remember earlier runs for '{others[0]}', so '{replaced[0]}' would be replaced "
+                f"without the records that they had too. Give '{replaced[0]}' a dedupe stage of its own"
+            )
+            yield graph.nodes[name].issue("OnlyNewRecords", (), message)
+    for name, ending in sorted(at_end(graph, job).items()):
+        if ending == "StayOpen" and (replaced := _replaced(graph, name)[0]):
+            message = (
+                f"it holds results for a later run, which would replace those that '{replaced[0]}' has by "
+                "then. If each run's input is complete, set closeAtEnd: true here. Otherwise set "
+                f"mode: Append on '{replaced[0]}'"
+            )
+            yield graph.nodes[name].issue("CannotStayOpen", (), message)
 
 
 def _repeating(graph: Graph) -> set[str]:

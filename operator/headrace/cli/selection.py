@@ -9,6 +9,7 @@ from typing import NoReturn, TypeVar
 import typer
 
 from headrace.analysis.compile import check_job
+from headrace.analysis.folder import repeats_between_jobs
 from headrace.analysis.issues import errors_in, listed
 from headrace.analysis.manifests import Manifests, Problem, load_manifests
 from headrace.analysis.manifests import env_secrets as secrets_in_environment
@@ -70,6 +71,8 @@ def select_pipeline(
     }
     runner = _job_for(chosen, named_job, _parameters(chosen.spec, arguments))
     refuse(manifests.problem(chosen, each) for each in errors_in(check_job(runner, chosen.spec, connections)))
+    if named_job and (named_job.spec.schedule or named_job.spec.after):
+        refuse(each for each in repeats_between_jobs(manifests) if each.resource == f"Job/{named_job.name}")
     secrets = secrets_for(manifests, namespace, connections.values() if env_secrets else ())
     return Selection(chosen, runner, connections, secrets, volumes_beside(path))
 

@@ -35,10 +35,9 @@ from headrace.plugin.errors import StageError
 from headrace.plugin.expressions import walk
 from headrace.plugin.suggest import SLIP, did_you_mean
 from headrace.plugin.tables import Catalog, table_of
-from headrace.stages.files.paths import format_of
+from headrace.stages.files.paths import WITH_HEADER, format_of
 from headrace.stages.registry import config_of
 
-_WITH_HEADER = ("csv", "parquet", "avro", "xlsx")
 # These stages only pass on the NULL of a column that a file lacks. Others decide by it.
 _ONLY_COPYING = ("compute", "convert", "select")
 # A stream may mix kinds of messages, so its first few do not show which fields all have.
@@ -78,6 +77,8 @@ class _Loss:
     # The batch's other fields, which are not lost.
     others: frozenset[str] = frozenset()
     is_rename: bool = False
+    # In lower case, the declared ones that went as another came. The origin pads them as if they were there.
+    declared: frozenset[str] = frozenset()
 
     def covers(self, name: str) -> bool:
         """A name that the origin does not have is what a stage has renamed one of its fields to."""
@@ -125,7 +126,7 @@ class FieldUse:
         assert isinstance(config, OriginConfig)
         is_file = (stage := self._stages[origin]).type == "files.read"
         source = str(batch[SOURCE][0].as_py()) if batch.num_rows and SOURCE in batch.column_names else origin
-        has_header = is_file and (stage.config.get("format") or format_of(source)) in _WITH_HEADER
+        has_header = is_file and (stage.config.get("format") or format_of(source)) in WITH_HEADER
         absent = {_sum(name) for name in absent_in(batch)}
         rows = batch.num_rows
         lacking = {
@@ -140,15 +141,18 @@ class FieldUse:
         lost = frozenset(
             each for each in absent if has_header or (is_rename and known.would_have(each, rows))
         )
-        self._loss = _Loss(source, lost, frozenset(lacking.keys() - lost), is_rename)
+        flow = config.column_flow() if is_rename and lost else None
+        had = {each for each in lost if known.lacking.get(each, 1) < 1}
+        declared = frozenset(name.lower() for name in (flow.assigned if flow else ()) if _sum(name) in had)
+        self._loss = _Loss(source, lost, frozenset(lacking.keys() - lost), is_rename, declared)
         known.note(lacking, rows)
         known.tables.update([_sum(table.name)] if table else ())
 
     def enter(self, program: Program, absent: Collection[str], table: str, input_: str) -> None:
         """Notes that records have reached a stage. `absent` are the columns that only pad them."""
         stage = self._stages[program.stage]
-        if absent and stage.inputs and not self._only_warns:
-            self._refuse_lost(stage, input_, {name.lower() for name in absent})
+        if (absent or self._loss.declared) and stage.inputs and not self._only_warns:
+            self._refuse_lost(stage, input_, {name.lower() for name in absent} | self._loss.declared)
         if (key := (program.stage, table, input_, program.input)) in self._noted:
             return
         self._noted.add(key)

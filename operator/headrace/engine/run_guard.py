@@ -22,6 +22,7 @@ from headrace.plugin.errors import StageError
 from headrace.plugin.origin import Position
 from headrace.plugin.tables import TableInfo
 from headrace.stages.coverage import Coverage, repeat_problem
+from headrace.stages.files.write.names import reads_by_date
 from headrace.stages.registry import config_of
 
 # A run with fewer records may well have only bad ones.
@@ -108,6 +109,7 @@ class RunGuard:
     def judge_output(self) -> set[str]:
         """Once all is written. Returns the destinations that have nothing to replace their output with."""
         idle = set()
+        self._require_no_grown_repeat()
         for name in self._replacing:
             origins = self._coverage.origins(name)
             is_repeatable = any(each.delivers_everything() for each in origins.values())
@@ -168,6 +170,14 @@ class RunGuard:
             raise StageError(problem, reason="RepeatedRecords").at(name)
         self._may_append.add(name)
 
+    def _require_no_grown_repeat(self) -> None:
+        for name in self._coverage.appending_unasked():
+            for origin in self._coverage.direct_origins(name):
+                if origin in self._taps and self._taps[origin].origin.has_repeated:
+                    what = f"the earlier records of a delivery that has grown in '{origin}'"
+                    problem = repeat_problem(what, may_replace=False)
+                    raise StageError(problem, reason="RepeatedRecords").at(name)
+
     def _require_no_predecessor(self, name: str) -> None:
         """A Job that was renamed has no offsets, and only the output can tell of its earlier name."""
         origins, recovered = self._site.feeds.origins[name], self._recovered
@@ -175,17 +185,29 @@ class RunGuard:
         if recovered.has_run_before or has_offsets or self._site.plan.ephemeral:
             return
         stages = [self._stages[each] for each in origins]
-        if any(each.is_dated or each.type in _GIVING_ONCE for each in stages):
+        is_backfill = self._backfills_files(name)
+        if any((each.is_dated and not is_backfill) or each.type in _GIVING_ONCE for each in stages):
             return
         outlet = self._outlets[name]
         if other := outlet.call(outlet.destination.predecessor).result():
             job = other.removeprefix(f"{self._site.plan.namespace}/")
+            remedy = (
+                "Leave this date out of the backfill, or remove the files that were written for it"
+                if is_backfill
+                else f"If this is that Job, name it '{job}' again: its offsets go by its name. To write all "
+                "anew, give this stage a new path"
+            )
             problem = (
                 f"the Job '{job}' has appended the same input here, and this Job would append it again. "
-                f"If this is that Job, name it '{job}' again: its offsets go by its name. To write all anew, "
-                "give this stage a new path. To keep what both append, state mode: Append"
+                f"{remedy}. To keep what both append, state mode: Append"
             )
             raise StageError(problem, reason="RepeatedRecords").at(name)
+
+    def _backfills_files(self, name: str) -> bool:
+        """Whether this is a backfill whose date only chooses the files that a destination gets."""
+        plan, above = self._site.plan, self._coverage.above(name, lambda lane: lane.carries_data)
+        dated = [self._stages[each] for each in above if self._stages[each].is_dated]
+        return bool(plan.parent_job and dated) and all(reads_by_date(each, plan.parameters) for each in dated)
 
     def _gets_everything(self, name: str) -> bool:
         origins = self._coverage.origins(name).values()

@@ -51,6 +51,8 @@ class Origin(ABC):
     missing: str | None = None
     # Set by the engine if what is new replaces the output. A delivery that grew is then to be given whole.
     gives_whole_deliveries = False
+    # Set if it has done so, and has given records of an earlier run again.
+    has_repeated = False
 
     @abstractmethod
     def read(self, start: Position) -> Generator[Emission, None, None]:

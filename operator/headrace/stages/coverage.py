@@ -8,7 +8,7 @@ find the same mismatches and name the same edit.
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from headrace.api.plan import EVENTS, Lane
+from headrace.api.plan import EVENTS, MAIN, Lane
 from headrace.plugin.config import DestinationConfig, OriginConfig, ProcessorConfig, StageConfig
 from headrace.plugin.tables import TableInfo
 from headrace.stages.dedupe.config import Dedupe
@@ -86,11 +86,24 @@ class Coverage:
                 yield stage, only_new[0], problem
 
     def is_delivered_whole(self, origin: str) -> bool:
-        """Whether what is new in an origin is said to be complete, and only ever replaces output as it is."""
-        config, below = self.configs[origin], self.destinations(origin)
-        is_summed = any(origin in self.origins(name) for name in self.summing())
-        is_stated = isinstance(config, OriginConfig) and config.states_read()
-        return is_stated and not is_summed and bool(below) and below.keys() <= {*self.replacing()}
+        """Whether what is new in an origin is said to be complete, and replaces an output as it is."""
+        config, summing = self.configs[origin], self.summing()
+        return (isinstance(config, OriginConfig) and config.states_read()) and any(
+            origin in self.above(name, lambda lane: lane.carries_data and lane.stage not in summing)
+            for name in self.replacing()
+        )
+
+    def replaced_by_deliveries(self, stage: str) -> tuple[list[str], list[str]]:
+        """Of the destinations of a stage's main lane: those that each delivery replaces, and the others."""
+        origins = self.origins(stage).values()
+        is_stated = all(each.states_read() for each in origins) and not self.is_whole(stage)
+
+        def is_main(lane: Lane) -> bool:
+            return lane.name == MAIN if lane.stage == stage else lane.carries_data
+
+        below = [name for name in self.destinations() if stage in self.above(name, is_main)]
+        replaced = [name for name in self.replacing() if name in below and is_stated]
+        return replaced, [name for name in below if name not in replaced]
 
     def above(self, stage: str, follows: Callable[[Lane], bool]) -> set[str]:
         found = {stage}

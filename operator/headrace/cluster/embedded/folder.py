@@ -11,7 +11,7 @@ from pathlib import Path
 
 import structlog
 
-from headrace.analysis.folder import check_manifests
+from headrace.analysis.folder import check_manifests, repeats_between_jobs
 from headrace.analysis.manifests import Manifests, Problem, env_secrets, load_manifests
 from headrace.analysis.manifests.files import read_paths
 from headrace.analysis.manifests.secrets import env_name
@@ -75,13 +75,14 @@ class Folder:
         self.is_valid = not any(each.severity == "Error" for each in problems)
         for problem in problems:
             self.report(problem)
-        if manifests.errors:
+        is_refused = bool(manifests.errors or (not self.is_valid and repeats_between_jobs(manifests)))
+        if is_refused:
             log.error("nothing was applied; mend the folder")
         else:
             self.launcher.supply(*secrets_for_engines(manifests, os.environ, self.with_env_secrets))
             await self._write(manifests)
         self._fingerprint = fingerprint
-        return not manifests.errors
+        return not is_refused
 
     async def _write(self, manifests: Manifests) -> None:
         """On SQLite none of this yields, so the loop sees all of an edit or none of it."""

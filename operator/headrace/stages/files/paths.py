@@ -60,6 +60,10 @@ def escapes(path: str) -> bool:
     return normalise(path.lstrip("/")).split("/")[0] == ".."
 
 
+# The formats in which a file names its fields, whether or not they have values.
+WITH_HEADER = ("csv", "parquet", "avro", "xlsx")
+
+
 def format_of(name: str) -> Format | None:
     found = _EXTENSION.search(name)
     return FORMAT_OF_EXTENSION[found[1].lower()] if found else None

@@ -5,7 +5,7 @@ import pyarrow.compute as pc
 
 from headrace.api.plan import MAIN
 from headrace.plugin import sql
-from headrace.plugin.batch import Batch, Rejected, with_fields, without_metadata
+from headrace.plugin.batch import SOURCE, Batch, Rejected, absent_in, with_fields, without_metadata
 from headrace.plugin.context import Context
 from headrace.plugin.errors import StageError
 from headrace.plugin.fields import fields_named, find_field
@@ -48,6 +48,7 @@ class Enricher(BatchProcessor):
                 typed |= {
                     name: each for name, type_ in table.own_types().items() if (each := typed_text(type_))
                 }
+            self._require_keys(batch)
             spool.append(
                 without_metadata(batch).append_column(_FOUND, pa.arange(count, count + batch.num_rows))
             )
@@ -63,6 +64,19 @@ class Enricher(BatchProcessor):
         if not count:
             self._context.warn("the lookup has no rows")
         return marked(rows, typed)
+
+    def _require_keys(self, batch: Batch) -> None:
+        """The rows of a file that lacks a key would match no record."""
+        present = set(batch.column_names).difference(absent_in(batch))
+        for column in (each.source for each in self._config.matched) if SOURCE in present else ():
+            if not fields_named(column, present):
+                hint = did_you_mean(column, without_metadata(batch.select(sorted(present))).column_names)
+                name = str(batch[SOURCE][0].as_py()).rpartition("/")[2]
+                message = (
+                    f"the lookup's rows have no column '{column}' in '{name}'{hint or '.'} "
+                    "Correct the key, or the file"
+                )
+                raise StageError(message, reason="UnknownField")
 
     def process(self, batch: Batch) -> Output:
         self._rows = self._cache.fresh()

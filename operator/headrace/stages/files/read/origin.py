@@ -107,6 +107,7 @@ class FilesOrigin(Origin):
         if task.entry is None or not 0 <= task.entry.size < task.file.size:
             return task
         self._offsets.swap(task.entry, None)
+        self.has_repeated = True
         return Task(task.file, task.key)
 
     def _follow(self, tracker: Tracker) -> Iterator[Emission]:

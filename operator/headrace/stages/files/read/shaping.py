@@ -15,6 +15,7 @@ from headrace.plugin.suggest import did_you_mean
 from headrace.stages.decoding import declared
 from headrace.stages.decoding.declared import Declared, distinct_names, present_names
 from headrace.stages.files.config import FilesRead
+from headrace.stages.files.paths import WITH_HEADER, format_of
 from headrace.stages.files.read.decoding import Reading
 
 # So that `naem` and `nme` are like `name`.
@@ -26,7 +27,9 @@ def shaped(records: Batch, reading: Reading, source: str, partition: Mapping[str
     columns = dict(zip(distinct_names(records.column_names, reading.repeats), records.columns, strict=True))
     columns.pop(ROW, None)
     given = present_names(records, columns).union(map(str.lower, partition))
-    _require_spelt(reading, given, [*columns, *partition])
+    _require_spelt(
+        reading, given, [*columns, *partition], has_header=(config.format or format_of(source)) in WITH_HEADER
+    )
     for key, value in partition.items():
         name = next(iter(fields_named(key, columns)), key)
         if name not in columns or columns[name].null_count == rows:
@@ -37,18 +40,24 @@ def shaped(records: Batch, reading: Reading, source: str, partition: Mapping[str
     return with_absent(pa.table(columns), absent)
 
 
-def _require_spelt(reading: Reading, given: Collection[str], found: Sequence[str]) -> None:
-    """A name in `columns` that no file has had is a mistake, if a field that is left unread is like it."""
+def _require_spelt(
+    reading: Reading, given: Collection[str], found: Sequence[str], *, has_header: bool
+) -> None:
+    """A name in `columns` that a file lacks is misspelt or renamed, if an unread field is like it."""
     names = [column.name for column in reading.config.columns or ()]
     reading.had.update(name.lower() for name in names if name.lower() in given)
     for name in names:
-        if name.lower() in reading.had or name.lower() in reading.optional:
+        if name.lower() in given or name.lower() in reading.optional:
+            continue
+        # JSON may leave out a field that has no value, and only a header says that it is gone.
+        if name.lower() in reading.had and not has_header:
             continue
         others = [each for each in names if each != name]
         unread = [each for each in {*reading.offered, *found} - {name} if not fields_named(each, others)]
         if hint := did_you_mean(name, unread, likeness=_ALIKE):
+            where = "a file lacks" if name.lower() in reading.had else "no file has"
             message = (
-                f"no file has the field '{name}' that columns names{hint} Correct the name; or, if "
+                f"{where} the field '{name}' that columns names{hint} Correct the name; or, if "
                 "files may lack it, list it in the Pipeline's optionalFields"
             )
             raise StageError(message, reason="UnknownField")

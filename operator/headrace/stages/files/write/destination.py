@@ -123,6 +123,7 @@ class FilesDestination(Destination):
             files = self._storage.list(self._folder)
             if self._staged:
                 self._replacing.require_one_layout(files)
+                self._replacing.require_same_date(replaced, self._names.input_tag)
             if self.gets_everything and not self._config.keep_other_partitions:
                 self._replacing.require_none_left(files, set(replaced))
         remove = list(self._replacing.removals(replaced))

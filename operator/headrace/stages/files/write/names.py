@@ -4,10 +4,13 @@ import hashlib
 import json
 import re
 import time
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from itertools import count
 from typing import NamedTuple
 
+from headrace.api.model import Json
+from headrace.api.plan import PlannedStage
 from headrace.plugin.context import Context
 
 # Release 0.1.0 wrote no owner.
@@ -39,6 +42,12 @@ def author_of(path: str) -> Author | None:
     return Author(tag, int(epoch), job and f"{namespace}/{job}", extension.replace("txt", "text"), input_tag)
 
 
+def reads_by_date(stage: PlannedStage, parameters: Mapping[str, Json]) -> bool:
+    """Whether it reads other files on each date, so that the names of its output tell the dates apart."""
+    chosen = str([stage.config.get(each) for each in _SELECTING])
+    return stage.type == "files.read" and stage.is_dated and str(parameters.get("run.date")) in chosen
+
+
 def _input_tag(context: Context) -> str:
     """Empty for an error lane."""
     origins = [context.feeds.stages[name] for name in context.feeds.origins.get(context.stage, ())]
@@ -57,6 +66,7 @@ class Names:
         self._own = f"{self.tag}-{writer.instance}-{writer.epoch}"
         # The name of a namespace or a Job has no underscore.
         self._owner = context.owner
+        self._is_backfill = bool(context.job) and context.owner_named(context.job) != context.owner
         self.input_tag = _input_tag(context)
         parts = filter(None, [*context.owner.split("/"), self.input_tag])
         self._ending = context.owner and "-" + "_".join(parts)
@@ -79,10 +89,12 @@ class Names:
         return author is not None and not (author.tag == self.tag and author.epoch >= first_epoch)
 
     def predecessor(self, path: str) -> str | None:
-        """The Job that published the file, if it is another one and read the same sources."""
+        """The Job that published the file, if it read the same sources with other offsets than these."""
         author = author_of(path)
-        is_alike = author is not None and author.input_tag == self.input_tag
-        return author.owner if author and is_alike and author.owner != self._owner else None
+        if author is None or author.input_tag != self.input_tag:
+            return None
+        is_other = author.tag != self.tag if self._is_backfill else author.owner != self._owner
+        return author.owner if is_other else None
 
     def is_left_over(self, name: str, kind: str) -> bool:
         """Whether it is a hidden file of this kind that an earlier engine left to this one."""

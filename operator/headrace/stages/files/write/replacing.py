@@ -15,7 +15,7 @@ from headrace.stages.files import partitions, paths
 from headrace.stages.files.config import FilesWrite
 from headrace.stages.files.disk import explained
 from headrace.stages.files.storage import Storage, StoredFile
-from headrace.stages.files.write.names import Author, author_of
+from headrace.stages.files.write.names import Author, author_of, reads_by_date
 
 # How a file of records begins. A JSON object by itself is a schema or the like, and any text may be a note.
 _BEGINNINGS = {
@@ -79,6 +79,26 @@ class Replacing:
                     "keepOtherPartitions: true"
                 )
                 raise StageError(message, reason="PartitionsLeft")
+
+    def require_same_date(self, replaced: Iterable[StoredFile], input_tag: str) -> None:
+        """A late record among one date's files must not take the place of all that another date gave."""
+        context = self._context
+        origins = (
+            context.feeds.stages[name] for name in sorted(context.feeds.origins.get(context.stage, ()))
+        )
+        dated = [
+            each.name
+            for each in origins
+            if reads_by_date(each, context.parameters) and each.config.get("read") != "New"
+        ]
+        for author in map(author_of, (file.path for file in replaced)) if dated else ():
+            if author and self._is_own(author) and author.input_tag not in (None, input_tag):
+                message = (
+                    f"a partition of '{self._config.path}' holds records from the files of another date, and "
+                    "would lose them. To keep both, append: leave out mode, and any read: All. If each "
+                    f"date's files have all records of their partitions, state read: New on '{dated[0]}'"
+                )
+                raise StageError(message, reason="OnlyNewRecords")
 
     def require_one_layout(self, files: Iterable[StoredFile]) -> None:
         """Files from before an edit of `partitionBy` are in no partition that a run replaces."""
