@@ -489,3 +489,121 @@ def test_an_event_time_that_is_masked_is_left_out_of_the_metadata(tmp_path):
     site.put("a.jsonl", {"born": "1984-05-06T00:00:00Z", "qty": "bad"}).run()
     (error,) = site.rows("rejects")
     assert "1984-05" not in str(error)
+
+
+def hiding(*fields):
+    entries = [{"method": "Hidden"} | each for each in fields]
+    return json.dumps({"type": "mask", "config": {"fields": entries}})
+
+
+def agree(site):
+    site.rig.job = {"discardOffsets": re.findall(r"add '(\S+)'", site.report.message)}
+    return site.rig.run().lines("out/data")
+
+
+JOINS = {
+    "users_email": "{type: join, inputs: [in, users], config: {inputs: [{name: in, keys: [id]}, {name: users, keys: [id]}]}}",  # noqa: E501
+    "email_1": "{type: sql, inputs: [in, users], config: {query: 'SELECT * FROM \"in\" JOIN users USING (id)'}}",  # noqa: E501
+}
+
+
+def joined(site, *stages):
+    site.use(*stages)
+    site.rig.pipeline["stages"].append({"name": "users", "type": "inline", "config": {"records": [OLD]}})
+    next(each for each in site.rig.pipeline["stages"] if each["name"] == "out")["config"] = {
+        "path": "out/data"
+    }
+    return site
+
+
+@pytest.mark.parametrize("name", JOINS)
+@pytest.mark.parametrize("stage", [MASK, DROP])
+def test_the_name_that_a_join_gives_to_a_second_field_must_be_hidden_too(tmp_path, name, stage):
+    site = Site(tmp_path, reading={"read": "New"}).put("a.jsonl", OLD)
+    assert joined(site, JOINS[name], stage).run() == REFUSED
+    assert f"'{name}'" in site.report.message
+    assert joined(site, JOINS[name], stage, hiding({"name": name})).run() is None
+    assert site.rows()[0][name] == "hidden"
+
+
+@pytest.mark.parametrize("name", JOINS)
+def test_a_second_field_that_is_not_published_needs_no_mask(tmp_path, name):
+    site = Site(tmp_path, reading={"read": "New"}).put("a.jsonl", OLD)
+    assert joined(site, JOINS[name], MASK, "{type: select, config: {keep: [id, email]}}").run() is None
+    assert site.rows() == [{"id": 1, "email": "hidden"}]
+
+
+@pytest.mark.parametrize("stage", [optional(MASK), optional(DROP)])
+@pytest.mark.parametrize("name", ["E-Mail", "mail"])
+def test_optional_excuses_no_other_spelling(tmp_path, stage, name):
+    site = Site(tmp_path, stage).put("a.csv", f"id,{name},email_status", "1,SECRET,sent")
+    assert site.run() == REFUSED
+    site.use(stage, hiding({"name": name, "optional": True}))
+    assert (site.run(), site.rows()[0]["email_status"]) == (None, "sent")
+
+
+@pytest.mark.parametrize("stage", [MASK, DROP, optional(MASK), optional(DROP)])
+def test_a_member_that_is_named_like_a_field_is_refused_with_its_path(tmp_path, stage):
+    site = Site(tmp_path, stage.replace("email", "user.email")).put("a.jsonl", {"user": OLD})
+    assert site.run() == REFUSED
+    assert "{name: user, paths: [email]" in site.report.message
+
+
+def test_the_named_edit_settles_a_move_into_a_struct(tmp_path):
+    site = Site(tmp_path, MASK).put("a.jsonl", OLD | {"user": {"id": 1}}, {"user": OLD})
+    assert site.run() == REFUSED
+    entry = yaml.safe_load(re.search(r"\{.*\}", site.report.message)[0])
+    site.use(hiding({"name": "email"}, entry | {"optional": True}))
+    assert (site.run(), len(site.rows())) == (None, 2)
+
+
+def test_a_member_and_a_dotted_key_may_take_turns_if_both_are_masked(tmp_path):
+    both = hiding({"name": "user", "paths": ["email"]}, {"name": "user.email", "optional": True})
+    site = Site(tmp_path, both).put("a.jsonl", {"user": {"email": "SECRET"}})
+    assert site.run() is None
+    assert site.put("b.jsonl", {"user": {"email": "SECRET"}}, {"user.email": "SECRET"}).run() is None
+    assert len(site.rows()) == 3
+
+
+def test_a_struct_that_becomes_text_does_not_carry_its_member_past_flatten(tmp_path):
+    flat = {"name": "user_email", "optional": True}
+    site = Site(tmp_path, "{type: flatten}", hiding(flat)).put("a.parquet", {"user": OLD})
+    assert site.run() is None
+    assert site.put("b.parquet", {"user": {"email": {"value": "SECRET"}}}).run() == REFUSED
+    site.use("{type: flatten}", hiding(flat, {"name": "user", "optional": True}))
+    assert (site.run(), len(site.rows())) == (None, 2)
+
+
+@pytest.mark.parametrize("stage", [DROP, optional(DROP)])
+def test_a_rename_in_the_rows_of_a_lookup_is_refused(tmp_path, stage):
+    lookup = "{type: lookup, config: {records: [{id: 1, tier: a, email: SECRET}], keys: [{field: id}]}}"
+    site = Site(tmp_path, lookup, stage).put("a.jsonl", {"id": 1})
+    assert site.run() is None
+    site.use(lookup.replace("email", "reach"), stage)
+    assert site.put("b.jsonl", {"id": 1}).run() == REFUSED
+    assert "'reach'" in site.report.message
+
+
+def test_a_rename_in_one_item_of_a_list_is_refused(tmp_path):
+    site = Site(tmp_path, PATH.replace("[email]", "['*/email']"))
+    assert site.put("a.jsonl", {"user": [{"email": "SECRET@a"}, {"kind": "post"}]}).run() is None
+    assert site.put("b.jsonl", {"user": [{"email": "SECRET@a"}, {"mail": "SECRET@b"}]}).run() == REFUSED
+
+
+@pytest.mark.parametrize(
+    "later",
+    [["id,email,city", "2,Rome,SECRET@b"], ["id,email,city,reach", "2,N/A,Rome,SECRET@b"]],
+    ids=["shifted", "placeholder"],
+)
+def test_addresses_that_move_to_another_column_are_refused(tmp_path, later):
+    site = Site(tmp_path, MASK).put("a.csv", "id,email,city", "1,SECRET@a,Oslo")
+    assert site.run() is None
+    assert [site.put("b.csv", *later).run(), site.run()] == [REFUSED] * 2
+    assert len(agree(site)) == 2
+
+
+def test_a_column_that_has_addresses_of_its_own_is_no_move(tmp_path):
+    site = Site(tmp_path, MASK).put("a.csv", "id,email,agent", "1,SECRET@a,help@shop")
+    assert site.run() is None
+    assert site.put("b.csv", "id,email,agent", "2,,help@shop").run() is None
+    assert len(site.rows()) == 2

@@ -301,3 +301,35 @@ def test_a_misspelt_mask_may_be_corrected_but_not_removed(shop, after, version):
     shop.fail("p", reason="MaskMatchesNothing", message="no field 'emial' to mask", retryable=False)
     shop.deploy("p", after)
     assert shop.versions().get("p") == version
+
+
+def looked_up(path, **config):
+    return stage("lookup", file={"connection": "lake", "path": path}, keys=[{"field": "id"}], **config)
+
+
+@pytest.mark.parametrize("fields", [[{"name": "email"}], [{"name": "contact", "column": "email"}], []])
+@pytest.mark.parametrize("hiding", [EMAIL, drop("email")])
+def test_a_lookup_must_not_fetch_the_column_again(hiding, fields):
+    again = a(hiding, looked_up("raw", fields=fields))
+    assert blocked([a(hiding)], [again]) == ["a:unmask:email"]
+    assert blocked([a(hiding)], [a(hiding, looked_up("shops", fields=fields))]) == []
+    assert blocked([again], [a(hiding, looked_up("raw", fields=fields), where("x > 1"))]) == []
+
+
+def test_other_lists_of_columns_count_as_a_keep_does():
+    only_id = read("raw", columns=[{"name": "id", "type": "VARCHAR"}])
+    assert blocked([a(source=only_id)], [a()]) == ["a:unmask:*"]
+    assert blocked([a(source=only_id)], [a(source=DECLARED)]) == []
+    assert blocked([a(source=only_id)], [a(KEEP)]) == []
+    listed, wider, whole = (stage("sql", query=f"SELECT {each} FROM s0") for each in ("id", "id, x", "*"))
+    assert blocked([a(listed)], [a(whole)]) == ["a:unmask:*"]
+    assert blocked([a(listed)], [a(wider)]) == []
+
+
+@pytest.mark.parametrize(
+    ("formula", "breaks"),
+    [("user.city", False), ("user.home.zip", False), ("user.home", True), ("user.home.street", True)],
+)
+def test_a_member_beside_a_masked_path_may_be_copied(formula, breaks):
+    masked = mask("user", paths=["home/street"])
+    assert blocked([a(masked)], [a(compute(c=formula), masked)]) == ["a:unmask:user"] * breaks

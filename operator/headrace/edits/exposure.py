@@ -11,7 +11,7 @@ from typing import NamedTuple
 from headrace.api.model import Json
 from headrace.api.plan import ERRORS, Lane
 from headrace.edits.outline import Outline, OutlinedStage
-from headrace.plugin.config import ColumnFlow, DestinationConfig
+from headrace.plugin.config import ColumnFlow, DestinationConfig, ProcessorConfig
 from headrace.plugin.covers import Cover
 from headrace.plugin.expressions import calls, names_in, parse, walk
 from headrace.plugin.hiding import HidingConfig
@@ -90,9 +90,11 @@ def hidings(outline: Outline, table: str | None) -> Iterator[Hiding]:
 
 def keep_lists(outline: Outline, table: str | None) -> Iterator[tuple[str, frozenset[str]]]:
     """Each stage that lets through only the fields that it lists, and those fields."""
-    for stage in (each for each in outline.values() if isinstance(each.config, HidingConfig)):
-        flows = (flow for _, flow in stage.flows(table) if flow and not flow.keeps_others)
-        yield from ((stage.name, lowered(flow.used)) for flow in flows)
+    for stage in outline.values():
+        is_query = isinstance(stage.config, ProcessorConfig) and stage.config.named_inputs() is not None
+        if is_query or stage.is_origin or isinstance(stage.config, HidingConfig):
+            flows = (flow for _, flow in stage.flows(table) if flow and not flow.keeps_others)
+            yield from ((stage.name, lowered(flow.used)) for flow in flows)
 
 
 def sources(outline: Outline, stage: str, field: str, table: str | None) -> set[Source]:
@@ -121,8 +123,13 @@ def sources(outline: Outline, stage: str, field: str, table: str | None) -> set[
     return found
 
 
-def follow(outline: Outline, subject: Subject, table: str | None) -> dict[str, set[Exposure]]:
-    """What leaves each stage. For a destination, that is what it writes."""
+def follow(
+    outline: Outline, subject: Subject, table: str | None, lookups: Collection[str] = ()
+) -> dict[str, set[Exposure]]:
+    """What leaves each stage. For a destination, that is what it writes.
+
+    `lookups` are stages that find the column too, in the dataset that they look in.
+    """
     entering: dict[str, set[Exposure]] = {}
     leaving: dict[str, set[Exposure]] = {}
 
@@ -144,6 +151,8 @@ def follow(outline: Outline, subject: Subject, table: str | None) -> dict[str, s
             is_new = all(each.field != subject.name for each in given)
             if subject.is_made and _makes(flow, subject.name) and is_new:
                 leaving[name].add(Exposure("", subject.name))
+        if name in lookups and not subject.is_made:
+            leaving[name].update(_looked_up(stage, subject))
         if stage.run_if:
             met = {stage.meaning(stage.run_if)}
             leaving[name] = {replace(each, conditions=each.conditions | met) for each in leaving[name]}
@@ -217,6 +226,29 @@ def _through(
         if isinstance(stage.config, DestinationConfig) and not ways and name in lowered(flow.used):
             ways.append(derived(name, stage.digest, is_whole=False))
         yield from ways or [replace(entering, field=NOWHERE)]
+
+
+def _looked_up(stage: OutlinedStage, subject: Subject) -> Iterator[Exposure]:
+    if isinstance(stage.config, ProcessorConfig) and (flow := stage.config.dataset_flow()):
+        fields = [name for name, read in assigned_in(flow).items() if subject.name in read]
+        yield from (
+            Exposure(stage.name, each) for each in fields + [subject.name] * passes(flow, subject.name)
+        )
+
+
+def is_other_member(shown: Exposure, subject: Subject, allowed: Iterable[Exposure]) -> bool:
+    """Whether it is only a member such as `user.city`, of a column that was published but for other paths."""
+    holder, *members = next(iter(shown.via)).lower().split(".") if len(shown.via) == 1 else [""]
+    if holder != subject.name or not members or not all(map(str.isidentifier, members)):
+        return False
+
+    def spares(cover: Cover) -> bool:
+        pairs = zip(cover.path.strip("/").split("/") if cover.path else (), members, strict=False)
+        return any(step.isidentifier() and step != member for step, member in pairs)
+
+    published = (each for each in allowed if each.covers and not each.via and each.origin == shown.origin)
+    ways = [all(map(spares, each.covers)) for each in published]
+    return bool(ways) and all(ways)
 
 
 def _only_counts(formula: str, name: str | None) -> bool:

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from headrace.api.model import Json
 from headrace.api.plan import PlannedStage
-from headrace.plugin.config import ColumnFlow, ProcessorConfig, StepsConfig
+from headrace.plugin.config import ColumnFlow, DestinationConfig, ProcessorConfig, StepsConfig
 from headrace.plugin.covers import EVERY_ITEM
 from headrace.plugin.errors import blaming
 from headrace.plugin.fields import spellings
@@ -89,14 +89,28 @@ class HiddenPaths:
         return found
 
     def is_made_above(self, target: Target) -> bool:
-        flows = (
-            flow
-            for name in self.above[target.stage] - {target.stage}
-            for flow in self._flows.get(name, {}).values()
-        )
-        name = target.hidden.name.lower()
+        return self.is_assigned_above(target.stage, target.hidden.name)
+
+    def is_assigned_above(self, stage: str, name: str) -> bool:
+        flows = (flow for each in self.above[stage] - {stage} for flow in self._flows.get(each, {}).values())
+        name = name.lower()
         made = (pair for flow in flows if flow for pair in flow.assigned.items())
         return any(field.lower() == name and name not in folded(sources) for field, sources in made)
+
+    def is_published(self, stage: str, path: Path, table: str | None) -> bool:
+        """Whether what enters a stage there gets to a destination, and meets no mask or drop of its field."""
+        own = (each.hidden for each in self.targets if each.stage == stage and each.hidden.applies_to(table))
+        if any(each.name.lower() == path[0].lower() for each in own):
+            return False
+        config = config_of(self._stages[stage])
+        if not isinstance(config, ProcessorConfig):
+            return isinstance(config, DestinationConfig)
+        return any(
+            self.is_published(name, moved, table)
+            for moved, _ in self._through(config, config.column_flow(), {(path, path)})
+            for name, reader in self._stages.items()
+            if any(lane.stage == stage and lane.carries_data for lane in reader.inputs)
+        )
 
     def shares_origin(self, stage: str, target: Target) -> bool:
         return not self._above(stage).isdisjoint(self.above[target.stage])

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 # The look of a value is its kind and the magnitude of its length. That is stored, so it must tell no more.
 ADDRESS = "address"
 _SHORTEST_PART = 4
+_ADDRESS = re.compile(r"[^\s@]+@[^\s@]+")
 
 
 def looks_of(values: Iterable[object]) -> set[str]:
@@ -23,6 +24,16 @@ def sound_alike(one: str, other: str) -> bool:
     short, long = sorted((one, other), key=lambda name: len("".join(_words(name))))
     part, words = "".join(_words(short)), _words(long)
     return part in words or (len(part) >= _SHORTEST_PART and part in "".join(words))
+
+
+def is_respelling(one: str, other: str) -> bool:
+    """As `E-Mail` and `mail` are of `email`, but not `email_status`."""
+    lengths = [len("".join(_words(name))) for name in (one, other)]
+    return abs(lengths[0] - lengths[1]) <= 1 and sound_alike(one, other)
+
+
+def are_addresses(values: Collection[object]) -> bool:
+    return bool(values) and all(isinstance(each, str) and _ADDRESS.fullmatch(each) for each in values)
 
 
 def _kind(text: str) -> str:

@@ -17,14 +17,16 @@ import pyarrow.compute as pc
 from headrace.api.plan import MAIN, Lane, Plan, PlannedStage
 from headrace.engine.chain import Chain, Link
 from headrace.engine.document_keys import new_keys
-from headrace.engine.hidden_paths import HiddenPaths, Path, Target, folded, is_related, segments
+from headrace.engine.hidden_paths import ITEM, HiddenPaths, Path, Target, folded, is_related, segments
 from headrace.engine.likeness import sound_alike
+from headrace.engine.namesakes import Namesakes
 from headrace.engine.path_values import has_value, paths_in
 from headrace.engine.renames import Known, Suspects, Watch, checksum, find_suspects
 from headrace.engine.source_names import SourceNames
 from headrace.plugin import sql
 from headrace.plugin.batch import LINE, METADATA, SOURCE, Batch, absent_in, numbered, with_absent
 from headrace.plugin.config import OriginConfig
+from headrace.plugin.covers import EVERY_ITEM
 from headrace.plugin.errors import StageError, blaming
 from headrace.plugin.fields import fields_named, repeats_of, spellings
 from headrace.plugin.hiding import Hidden, is_plain_name, matches_nothing, nearest_field
@@ -48,6 +50,7 @@ class MaskGuard:
     ) -> None:
         self._stages = {stage.name: stage for stage in plan.stages}
         self._paths = HiddenPaths(plan.stages, plan.parameters)
+        self._namesakes = Namesakes(self._stages, self._paths)
         self._catalog = catalog
         self._connection = connection
         self._stateless = stateless
@@ -71,7 +74,7 @@ class MaskGuard:
 
     def snapshot(self) -> bytes | None:
         companions = [
-            [key, list(each.companions), sorted(each.looks), each.is_sparse]
+            [key, list(each.companions), sorted(each.looks), each.is_sparse, *sorted(each.with_addresses)]
             for key, each in self._known.items()
             if key[0] in self._stages
         ]
@@ -90,9 +93,9 @@ class MaskGuard:
     def restore(self, snapshot: bytes) -> None:
         stored = json.loads(snapshot)
         names = {each.renamed_from: name for name, each in self._stages.items() if each.renamed_from}
-        for (stage, *rest), companions, looks, is_sparse in stored["companions"]:
+        for (stage, *rest), companions, looks, is_sparse, *addressed in stored["companions"]:
             name = stage if stage in self._stages else names.get(stage, stage)
-            self._known[name, *rest] = Known(dict.fromkeys(companions), set(looks), is_sparse)
+            self._known[name, *rest] = Known(dict.fromkeys(companions), set(looks), is_sparse, set(addressed))
         if any(not each.hidden.is_dropped for each in self._paths.targets):
             self._first_tables, self._later_tables = set(stored["tables"]), set(stored["laterTables"])
         self._catalog.repeats.update(stored["repeats"])
@@ -129,6 +132,7 @@ class MaskGuard:
         batch = batch if lines is None else batch.drop_columns([LINE])
         if not (self._paths.targets and batch.num_rows):
             return batch
+        self._namesakes.note_read(batch.column_names)
         table = info.name if (info := table_of(batch)) else None
         if table and self._is_later(table) and checksum((table,)) not in self._later_tables:
             self._check_new_table(origin, table, batch)
@@ -200,14 +204,28 @@ class MaskGuard:
         for target in self._paths.targets:
             for path in sorted(arrivals.named.get(target, ())):
                 is_own = path in types or path in remembered or path in expected.get(target, ())
-                holders = (found.get(folded(path[:length])) for length in range(1, len(path)))
-                # What has become JSON is for `check_documents`.
-                if is_own and not any(each and _is_text(each) for each in holders):
+                holders = (folded(path[:length]) for length in range(1, len(path)))
+                text = next((each for each in holders if each in found and _is_text(found[each])), None)
+                # What has become JSON is for `check_documents`, which goes by a mask's paths.
+                if is_own and text and not (target.hidden.paths or text in arrivals.hidden):
+                    self._refuse_text(origin, table, target, text, path)
+                if is_own and not text:
                     others = [each for each in types if not is_related(each, path)]
-                    strangers = tuple(each for each in others if folded(each) not in arrivals.hidden)
-                    hidden = tuple(each for each in others if folded(each) in arrivals.hidden)
+                    # What holds a hidden member is judged by its other members.
+                    covered = {each[: end + 1] for each in arrivals.hidden for end in range(len(each))}
+                    strangers = tuple(each for each in others if folded(each) not in covered)
+                    hidden = tuple(each for each in others if folded(each) in covered)
                     watches.append(Watch(target, path, strangers, hidden, declared))
         return watches
+
+    def _refuse_text(self, origin: str, table: str | None, target: Target, holder: Path, path: Path) -> None:
+        """A `flatten` passes over text, so the member that it used to bring out stays inside."""
+        readers = (name for name, each in self._stages.items() if Lane(origin) in each.inputs)
+        if any(self._paths.is_published(name, holder, table) for name in readers):
+            name, verb = "/".join(holder), target.hidden.verb
+            problem = f"'{name}' has become text, in which the {verb} would miss '{'/'.join(path)}'"
+            advice = f"Name all of '{name}' in the {verb} too, and set optional: true for both"
+            raise matches_nothing(problem, advice).at(target.stage)
 
     def _judge(
         self, origin: str, batch: Batch, lines: pa.ChunkedArray | None, watch: Watch, known: Known
@@ -232,6 +250,8 @@ class MaskGuard:
             hidden, name = target.hidden, min(repeated)[0]
             problem = f"{place} repeats '{watch.path[0]}' as '{name}', which the {hidden.verb} would miss"
             raise matches_nothing(problem, f"Name it in the {hidden.verb} too").at(target.stage)
+        if suspects.have_its_values:
+            raise _moved(target, place, watch.path, min(suspects.rows))
         # In a file that lacks its header the names are values, and only its folders give a known field.
         given = {(name,) for name in set(batch.column_names) - absent_in(batch) - set(METADATA)}
         is_known = (known.has(each) or each in watch.declared for each in given)
@@ -245,11 +265,14 @@ class MaskGuard:
             suspects.rows if has_header else (),
             declared_in=origin if can_declare and not is_nested else None,
             pass_if_optional=suspects.pass_if_optional,
+            is_from_origin=True,
         )
 
     def _learn_agreed(self, target: Target, paths: Iterable[Path], known: Known) -> None:
         if self._agreed:
-            known.learn(each for each in paths if _token(target, each) in self._agreed)
+            agreed = [each for each in paths if _token(target, each) in self._agreed]
+            known.learn(agreed)
+            known.with_addresses.update(map(checksum, agreed))
 
     def _is_at_risk(self, name: str, records: Batch, target: Target) -> bool:
         """Tries these records on the way to the target. A filter may turn out to keep them from it."""
@@ -312,6 +335,8 @@ class MaskGuard:
             hidden = target.hidden
             if target.stage == stage and spellings(hidden.name, fields):
                 self._sighted.add(target)
+            if target.stage == stage and hidden.applies_to(table):
+                self._refuse_namesakes(target, fields)
             if target.stage == stage and table and not (hidden.optional or hidden.is_dropped):
                 self._require_in_table(target, table, fields)
             if target.stage != stage or hidden.optional == hidden.is_dropped or not hidden.applies_to(table):
@@ -322,6 +347,18 @@ class MaskGuard:
                 self._tables_without[target].add(table or "")
                 if table and not self._may_yet_match(target):
                     raise self._in_no_table(target, fields)
+
+    def _refuse_namesakes(self, target: Target, fields: Fields) -> None:
+        key = (target.stage, fields.table_name or "", target.hidden.name.lower())
+        known = self._known.get(key, Known())
+        for field, problem, edit in self._namesakes.find(target, fields, known):
+            token = _token(target, (field,))
+            is_repeat = field in spellings(target.hidden.name, fields, self._catalog.repeats)
+            if not (is_repeat or token in self._agreed):
+                advice = f"{edit}. If it is harmless, add '{token}' to the Job's discardOffsets"
+                raise matches_nothing(f"{problem}, which the {target.hidden.verb} would miss", advice)
+        if known.companions:
+            self._known[key] = known
 
     def _require_in_table(self, target: Target, table: str, fields: Fields) -> None:
         name = target.hidden.name
@@ -371,6 +408,7 @@ def _lost(
     *,
     pass_if_optional: bool,
     declared_in: str | None = None,
+    is_from_origin: bool = False,
 ) -> StageError:
     hidden = target.hidden
     named = sorted(each for each in suspects if is_plain_name("/".join(each).replace("*", "_")))[:_MOST_NAMED]
@@ -378,6 +416,9 @@ def _lost(
     tokens = ", ".join(repr(_token(target, each)) for each in named)
     edits = [] if named else ["If the file has lost its header, correct it"]
     edits.append(f"If the field was renamed, {hidden.verb} the new name too, with optional: true")
+    if member := next((each for each in named if len(each) > 1 and is_from_origin), None):
+        inner = "/".join(member[1:]).replace(ITEM, EVERY_ITEM)
+        edits.append(f"A mask names such a member as {{name: {member[0]}, paths: ['{inner}']}}")
     if declared_in:
         edits.append(f"If what is new is harmless, declare it in columnTypes of '{declared_in}'")
     elif named:
@@ -386,6 +427,16 @@ def _lost(
         edits.append(f"If only some input has '{hidden.name}', set optional: true for it")
     problem = f"{place} lacks '{'/'.join(path)}' and has {new}, which the {hidden.verb} would miss"
     return matches_nothing(problem, ". ".join(edits)).at(target.stage)
+
+
+def _moved(target: Target, place: str, path: Path, other: Path) -> StageError:
+    name, verb = "/".join(other), target.hidden.verb
+    shown = f"'{name}'" if is_plain_name(name) else "another field"
+    return matches_nothing(
+        f"{place} has e-mail addresses in {shown} and none in '{'/'.join(path)}'",
+        f"If its columns have shifted, correct it. Otherwise {verb} that field too or, if it is harmless, "
+        f"add '{_token(target, other)}' to the Job's discardOffsets",
+    ).at(target.stage)
 
 
 def _token(target: Target, path: Path) -> str:

@@ -31,6 +31,20 @@ def has_value(batch: Batch, path: Path, *, or_blank: bool = False) -> pa.Array:
     return found
 
 
+def share_an_item(batch: Batch, one: Path, other: Path) -> bool:
+    """For paths that a record has both of. If they lie in one list, whether one item has both."""
+    one, other = folded(one), folded(other)
+    ends = [end for end in range(1, len(one)) if one[end - 1] == ITEM and one[:end] == other[:end]]
+    if not ends:
+        return True
+    end = ends[-1]
+    lists = (_at(column, one[1:end]) for column in _columns(batch, one))
+    return any(
+        pc.and_(_is_filled(items, one[end:], False), _is_filled(items, other[end:], False)).true_count
+        for items in lists
+    )
+
+
 def some_values(batch: Batch, path: Path) -> list[object]:
     """The first few. Most often the first records have them, and the others are not looked at."""
     found = []

@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.engine.hidden_paths import Path, Target, folded
-from headrace.engine.likeness import ADDRESS, look_alike, looks_of, sound_alike
-from headrace.engine.path_values import any_has_null, has_value, some_values
+from headrace.engine.likeness import ADDRESS, are_addresses, look_alike, looks_of, sound_alike
+from headrace.engine.path_values import any_has_null, has_value, share_an_item, some_values
 from headrace.plugin.batch import Batch, absent_in
 
 # Of one hidden field. The oldest are forgotten, since JSON may bring new keys for ever.
@@ -45,6 +45,8 @@ class Known:
     looks: set[str] = field(default_factory=set)
     # Records of JSON have lacked it, and had nothing new in its place.
     is_sparse: bool = False
+    # The fields that hold e-mail addresses of their own.
+    with_addresses: set[int] = field(default_factory=set)
 
     def has(self, path: Path) -> bool:
         return checksum(path) in self.companions
@@ -62,6 +64,8 @@ class Suspects:
     # Whether they would pass if they were declared, and if the hidden field were optional.
     pass_if_declared: bool = False
     pass_if_optional: bool = False
+    # They have the hidden field's values, though that may still be there.
+    have_its_values: bool = False
 
 
 def checksum(path: Path) -> int:
@@ -70,15 +74,38 @@ def checksum(path: Path) -> int:
 
 def find_suspects(batch: Batch, lines: pa.ChunkedArray | None, watch: Watch, known: Known) -> Suspects:
     """Learns from the batch too. Without `lines` of JSON, all its records have the same fields."""
+    looks = looks_of(some_values(batch, watch.path))
+    moved = _addresses_elsewhere(batch, watch, known) if ADDRESS in known.looks - looks else {}
+    suspects = _new_in_its_place(batch, lines, watch, known, looks)
+    return Suspects(moved, have_its_values=True) if moved and not suspects.rows else suspects
+
+
+def _addresses_elsewhere(batch: Batch, watch: Watch, known: Known) -> dict[Path, pa.Array]:
+    """As when columns have shifted, or the old one is filled with `N/A`."""
+    others = (path for path in watch.others if checksum(path) not in known.with_addresses)
+    return {path: has_value(batch, path) for path in others if are_addresses(some_values(batch, path))}
+
+
+def _new_in_its_place(
+    batch: Batch, lines: pa.ChunkedArray | None, watch: Watch, known: Known, own_looks: set[str]
+) -> Suspects:
     is_first, is_optional = not known.looks, watch.target.hidden.optional
-    known.looks |= looks_of(some_values(batch, watch.path))
+    known.looks |= own_looks
     unproved = [path for path in (*watch.others, *watch.hidden) if not known.has(path)]
     apart = {path: rows for path in unproved if (rows := has_value(batch, path)).true_count}
     may_turn_sparse = lines is not None and known.looks and not known.is_sparse
     if not (apart or may_turn_sparse):
         return Suspects({})
     has = has_value(batch, watch.path, or_blank=not apart)
-    known.learn(path for path, rows in apart.items() if pc.and_(rows, has).true_count)
+    together = [
+        path
+        for path, rows in apart.items()
+        if pc.and_(rows, has).true_count and share_an_item(batch, path, watch.path)
+    ]
+    known.learn(together)
+    if ADDRESS in own_looks or ADDRESS not in known.looks:
+        addressed = (path for path in apart if ADDRESS in looks_of(some_values(batch, path)))
+        known.with_addresses.update(checksum(path) for path in addressed if is_first or path in together)
     apart = {path: rows for path, rows in apart.items() if not known.has(path)}
     new = {path: rows for path, rows in apart.items() if path not in watch.hidden}
     if may_turn_sparse:

@@ -21,6 +21,7 @@ from headrace.edits.exposure import (
     beyond,
     follow,
     hidings,
+    is_other_member,
     keep_lists,
     lowered,
     sources,
@@ -175,7 +176,7 @@ def _finding(job: str, pipeline: str, hiding: Hiding, leaks: Iterable[Affected],
     if column == UNNAMED:
         column, message = (
             "*",
-            f"a keep in {place} left out every other column, and they would now get through",
+            f"a list of columns in {place} left out every other column, and they would now get through",
         )
     return Finding(
         severity="Breaking" if breaks else "Warning",
@@ -233,7 +234,8 @@ class _Comparison:
             return
         flows = (each.flow(None, table) for each in before.values() if not each.inputs)
         declared = {name for flow in flows if flow for name in lowered(flow.copied | flow.used)}
-        listed = {name for _, names in keep_lists(after, table) for name in names}
+        lists = (names for stage, names in keep_lists(after, table) if not after[stage].is_origin)
+        listed = {name for names in lists for name in names}
         for subject in map(Subject, sorted({UNNAMED, *declared} - listed)):
             was, now = follow(before, subject, table), follow(after, subject, table)
             kept_out = {
@@ -242,6 +244,11 @@ class _Comparison:
                 for lane in before[stage].inputs
                 for each in was[lane.stage]
                 if each.field == subject.name and not each.covers
+            }
+            kept_out |= {
+                stage
+                for stage, names in keep_lists(before, table)
+                if not before[stage].inputs and subject.name not in names
             }
             for name in self.new.destinations(self.job):
                 there = [each for one in self._predecessors(name) for each in was[one]]
@@ -270,6 +277,9 @@ class _Comparison:
     ) -> Iterator[tuple[str, Exposure]]:
         was, now = follow(self._before, subject, table), follow(self._after, subject, table)
         origins = {each.origin for each in was[hiding.stage]}
+        if lookups := self._rereading(self.new, self._after, origins):
+            was = follow(self._before, subject, table, self._rereading(self.old, self._before, origins))
+            now = follow(self._after, subject, table, lookups)
         everywhere = [each for one in self.old.destinations(self.model) for each in was[one]]
         for name in self.new.destinations(self.job):
             allowed = there = [each for one in self._predecessors(name) for each in was[one]]
@@ -281,12 +291,18 @@ class _Comparison:
             if not is_masked:
                 allowed = [each for each in allowed if each.is_column(subject)]
             found = beyond(shown, allowed, among=everywhere if is_masked else there, is_strict=is_masked)
+            found = [each for each in found if not is_other_member(each, subject, there)]
             # An error record may hold what gets past the mask anyway.
             passing = [each for each in everywhere if each.covers or each.via]
             found = [each for each in found if ERRORS not in each.via or beyond([each], passing)]
             for each in sorted(found, key=lambda each: (each.field, bool(each.covers))):
                 if self._stands_for(each.origin, origins, there):
                     yield name, each
+
+    def _rereading(self, side: _Side | _Version, outline: Outline, origins: set[str]) -> list[str]:
+        """The lookups that look in what these earlier origins read."""
+        lookups = (name for name, each in outline.items() if each.looks_up)
+        return [name for name in lookups if self.old.sharing(origins, side.systems.get(name, ()))]
 
     def _hidden(self, table: str | None) -> dict[Subject, tuple[Hiding, bool]]:
         """Of a masked column, nothing more may be shown. Of others, only the column itself counts."""

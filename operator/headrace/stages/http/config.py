@@ -12,6 +12,9 @@ from headrace.stages.tls import AllowPlainHttp, TlsClient, plain_http_problem
 
 _HEADER_NAME = r"^[-!#$%&'*+.^_`|~0-9A-Za-z]+$"
 _CREDENTIAL_HEADER = re.compile(r"authorization|cookie|api-?key|token$|secret", re.IGNORECASE)
+_CREDENTIAL_PARAMETER = re.compile(
+    r"[?&](api[-_]?key|((access|api|auth)[-_]?)?token|(client[-_]?)?secret|password)=[^&]", re.IGNORECASE
+)
 # Whoever knows such a URL can post to it.
 _WEBHOOK = re.compile(
     r"hooks\.slack\.com/|discord(app)?\.com/api/webhooks/|\.webhook\.office\.com/", re.IGNORECASE
@@ -33,7 +36,7 @@ def url_problem(url: str) -> str | None:
 def _public_url(url: str) -> str:
     if problem := url_problem(url):
         raise ValueError(problem)
-    if "@" in urlsplit(url).netloc or _WEBHOOK.search(url):
+    if "@" in urlsplit(url).netloc or _WEBHOOK.search(url) or _CREDENTIAL_PARAMETER.search(url):
         raise ValueError(
             "holds a credential; put it in a Secret, and name that as secrets: {url: {name, key}}"
         )
