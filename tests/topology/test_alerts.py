@@ -278,6 +278,7 @@ async def test_tls_with_a_private_authority_and_a_client_certificate(tmp_path):
         ({"url": "ftp://a/hunter2"}, [], "starts with http"),
         ({"url": "http://me:hunter2@a"}, [], "put it in a Secret"),
         ({"url": "https://hooks.slack.com/services/hunter2"}, [], "put it in a Secret"),
+        ({"url": "https://example.com/?a=1&api_key=hunter2"}, [], "put it in a Secret"),
         ({"url": "http://a", "headers": {"Authorization": "hunter2"}}, [], "is a credential"),
         ({"url": "http://a", "token": "hunter2"}, [], "is secret"),
         ({"url": "http://a"}, ["password"], "go together"),
