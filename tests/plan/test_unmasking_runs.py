@@ -88,3 +88,14 @@ def test_an_idle_run_does_not_leave_clear_files_behind_a_new_mask(tmp_path, read
     (token,) = set(re.findall(r"out:\w{8}", second.said))
     assert site.run(*(["--reset"] if edit == "reset" else ["--discard-offsets", token])).succeeded
     assert (site.shows(), site.run().succeeded) == (edit == "token", True)
+
+
+def test_run_refuses_a_lookup_that_fetches_the_column_again(tmp_path):
+    site = Site(tmp_path).use("mask", MASK)
+    assert site.put(1).run().succeeded
+    again = {"file": {"path": site.path("in")}, "keys": [{"field": "id"}], "fields": [{"name": "email"}]}
+    site.stages[2:3] = [
+        stage("again", "lookup", "hide", **again),
+        stage("out", "files.write", "again", path=site.path("out")),
+    ]
+    assert ("job:unmask:email" in site.put(2).run().said, site.shows()) == (True, False)

@@ -27,8 +27,10 @@ from headrace.edits.exposure import (
     sources,
 )
 from headrace.edits.outline import Outline, OutlinedStage, reads, tables_told_apart, upstream
-from headrace.plugin.config import DestinationConfig
+from headrace.plugin.config import DestinationConfig, OriginConfig, StageConfig
 from headrace.plugin.hiding import FieldSet
+from headrace.stages.files.config import FilesRead
+from headrace.stages.lookup.config import Lookup
 
 _NO_SUCH_FIELD = ("MaskMatchesNothing", "ColumnNotFound")
 
@@ -296,13 +298,18 @@ class _Comparison:
             passing = [each for each in everywhere if each.covers or each.via]
             found = [each for each in found if ERRORS not in each.via or beyond([each], passing)]
             for each in sorted(found, key=lambda each: (each.field, bool(each.covers))):
-                if self._stands_for(each.origin, origins, there):
+                if each.origin in lookups or self._stands_for(each.origin, origins, there):
                     yield name, each
 
     def _rereading(self, side: _Side | _Version, outline: Outline, origins: set[str]) -> list[str]:
         """The lookups that look in what these earlier origins read."""
-        lookups = (name for name, each in outline.items() if each.looks_up)
-        return [name for name in lookups if self.old.sharing(origins, side.systems.get(name, ()))]
+        read = {place for name in origins if name for place in _places(self._before[name].config)}
+        return [
+            name
+            for name, each in outline.items()
+            if each.looks_up
+            and (read & _places(each.config) or self.old.sharing(origins, side.systems.get(name, ())))
+        ]
 
     def _hidden(self, table: str | None) -> dict[Subject, tuple[Hiding, bool]]:
         """Of a masked column, nothing more may be shown. Of others, only the column itself counts."""
@@ -341,6 +348,16 @@ class _Comparison:
     @cached_property
     def _after(self) -> Outline:
         return self.new.outline(self.job)
+
+
+def _places(config: StageConfig | None) -> set[tuple[str | None, str]]:
+    """What it reads, by its options alone, since a Checkpoint keeps no Connections."""
+    if isinstance(config, Lookup):
+        return {(config.table.connection, config.table.name)} if config.table else _places(config.file)
+    if isinstance(config, FilesRead):
+        return {(config.connection, config.path)}
+    tables = config.table_names() if isinstance(config, OriginConfig) else ()
+    return {(name, table) for table in tables for name in config.connections()} if config else set()
 
 
 def _how(exposure: Exposure, hiding: Hiding) -> str:
