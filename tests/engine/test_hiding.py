@@ -462,7 +462,10 @@ def test_the_errors_of_another_branch_leave_the_field_out(tmp_path):
 
 def test_the_errors_before_a_join_leave_out_the_key_that_equals_a_masked_one(tmp_path):
     join = "{type: join, inputs: [s0, users], config: {inputs: [{name: users, keys: [email]}, {name: s0, keys: [mail]}], fields: [{name: email, input: users}, {name: qty, input: s0}]}}"  # noqa: E501
-    site = Site(tmp_path, TYPED, join, MASK, reading={"read": "New"})
+    # A required `email` might be misspelt until `users` has been read, and till then errors keep no field.
+    site = Site(
+        tmp_path, TYPED, join, MASK.replace("Hidden", "Hidden, optional: true"), reading={"read": "New"}
+    )
     site.rig.pipeline["stages"].append({"name": "users", "type": "inline", "config": {"records": [OLD]}})
     assert site.put("a.jsonl", {"mail": "SECRET", "qty": "bad"}, {"mail": "SECRET", "qty": "1"}).run() is None
     assert [error["record"] for error in site.rows("rejects")] == [{"qty": "bad"}]
