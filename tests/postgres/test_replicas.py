@@ -112,3 +112,29 @@ def test_a_product_that_outgrows_its_type_names_the_cast_that_holds_it(pair):
     assert "x::DECIMAL(38,6)" in pair.wire(read, compute(total="price * amount")).failure().message
     pair.wire(read, compute(total="price::DECIMAL(38,6) * amount")).run()
     assert pair.target.value("SELECT total FROM t") == 1_250_000
+
+
+@pytest.mark.parametrize(
+    ("where", "kept"),
+    [
+        ("land = 'eu'", None),
+        ("lower(land) LIKE 'e%' AND n > 0", None),
+        ("land IN ('eu') OR NOT land::VARCHAR BETWEEN 'f' AND 'z'", None),
+        ("land IS NOT NULL", None),
+        ("land = 'eu' OR _hr_table = 'public.u'", [(1,)]),
+        ("land = 'eu' AND _hr_table = 'public.t'", []),
+        ("coalesce(land, 'eu') = 'eu'", [(1,)]),
+        ("land IS DISTINCT FROM 'us'", [(1,)]),
+        ("land = 'eu' OR n = 1", [(1,)]),
+    ],
+)
+def test_a_filter_does_not_empty_a_table_that_lacks_its_column(shop, where, kept):
+    shop.source.run("CREATE TABLE u (n int PRIMARY KEY); INSERT INTO u VALUES (1)")
+    shop.wire({"tables": [{"name": "public.*"}], "method": "FullTable"}, stage("filter", where=where))
+    if kept is None:
+        assert "add OR _hr_table = 'public.u'" in shop.failure().message
+        assert not shop.target.rows("SELECT 1 FROM pg_tables WHERE schemaname = 'public'")
+    else:
+        shop.run()
+        exists = shop.target.rows("SELECT 1 FROM pg_tables WHERE tablename = 'u'")
+        assert (exists and shop.target.rows("SELECT n FROM u")) == kept

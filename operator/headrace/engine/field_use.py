@@ -1,11 +1,12 @@
 """Stops a run before it commits the output of a stage that reads a field which is not there.
 
 Such a field is NULL, so a filter would drop every record and the offsets would move past them. But JSON
-leaves out what it has no value for, and tables differ, so only two things count:
+leaves out what it has no value for, and tables differ, so only three things count:
 
 - No record has ever had the field. It is misspelt, or has yet to be declared.
 - The input had it and has lost it: a table, a file with a header, or JSON in which a new field has come, and
   so many records in a row lack the old one that it cannot be chance.
+- One of several tables lacks it, so that a filter keeps no row of that table.
 
 What the records have had is checkpointed, so that a later run knows it. Names are stored as checksums,
 since a file without a header has values where the names should be.
@@ -32,10 +33,11 @@ from headrace.plugin.config import (
     input_name,
 )
 from headrace.plugin.errors import StageError
-from headrace.plugin.expressions import walk
+from headrace.plugin.expressions import parse, rejects_null, walk
 from headrace.plugin.suggest import SLIP, did_you_mean
-from headrace.plugin.tables import Catalog, table_of
+from headrace.plugin.tables import TABLE, Catalog, table_of
 from headrace.stages.files.paths import WITH_HEADER, format_of
+from headrace.stages.filter import Filter
 from headrace.stages.registry import config_of
 
 # These stages only pass on the NULL of a column that a file lacks. Others decide by it.
@@ -114,6 +116,8 @@ class FieldUse:
         self._had_before: set[str] = set()
         # With a hint for each.
         self._missing: dict[_Read, str] = {}
+        # The table, for each field without which a filter drops all its rows.
+        self._emptied: dict[_Read, str] = {}
         self._needs = lru_cache(maxsize=None)(self._find_needs)
         self._noted: set[tuple[object, ...]] = set()
         # For a stage that tells its inputs apart, those from which it has had records.
@@ -172,10 +176,16 @@ class FieldUse:
                 if hint := did_you_mean(name, others, likeness=SLIP):
                     self._missing[read] = hint
             else:
-                hint = did_you_mean(name, [each for each, _ in program.input if each not in METADATA])
-                # `convert` gives a type to a field that has yet to come, unless the name looks misspelt.
-                if hint or stage.type != "convert" or name in fields_in(*stage.preconditions):
-                    self._missing[read] = hint or self._missing.get(read, "")
+                self._note_missing(read, program, table)
+
+    def _note_missing(self, read: _Read, program: Program, table: str) -> None:
+        stage = self._stages[read.stage]
+        if table and _drops_all_without(self._configs[stage.name], read.name):
+            self._emptied[read] = table
+        hint = did_you_mean(read.name, [each for each, _ in program.input if each not in METADATA])
+        # `convert` gives a type to a field that has yet to come, unless the name looks misspelt.
+        if hint or stage.type != "convert" or read.name in fields_in(*stage.preconditions):
+            self._missing[read] = hint or self._missing.get(read, "")
 
     def miss(self, stage: str, names: Collection[str]) -> None:
         """Only the running query can tell which of its names are fields, where no flow does."""
@@ -249,7 +259,7 @@ class FieldUse:
 
     @property
     def is_in_doubt(self) -> bool:
-        return not self._only_warns and any(self._unknown())
+        return not self._only_warns and (bool(self._emptied) or any(self._unknown()))
 
     def judge(self) -> None:
         """A table that has sent no record may be the one with the field, unless the name looks misspelt."""
@@ -258,6 +268,13 @@ class FieldUse:
             announced = {table for name in self._stages for table in self._catalog.tables_of(name) or ()}
             if hint or seen.issuperset(map(_sum, announced)):
                 raise StageError(self._explain(read, hint), reason="UnknownField").at(read.stage)
+        for read, table in () if self._only_warns else self._emptied.items():
+            message = (
+                f"the table '{table}' has no field '{read.name}', so none of its rows would pass. "
+                f"To keep them, add OR _hr_table = '{table}' to the condition. "
+                "To drop them, list the field in the Pipeline's optionalFields"
+            )
+            raise StageError(message, reason="UnknownField").at(read.stage)
 
     def warnings(self) -> Iterator[str]:
         for read, hint in self._unknown():
@@ -283,6 +300,13 @@ class FieldUse:
         for name, edition in self._editions.items():
             if known := stored["inputs"].get(edition + name):
                 self._inputs[name] = _Input(known[0], set(known[1]), known[2])
+
+
+def _drops_all_without(config: StageConfig, name: str) -> bool:
+    """Unless the condition names `_hr_table`, and so chooses its tables on purpose."""
+    if not isinstance(config, Filter) or TABLE in map(str.lower, fields_in(config.where)):
+        return False
+    return rejects_null(parse(config.where), name)
 
 
 def _asked_by_code(config: StageConfig) -> frozenset[str]:

@@ -30,6 +30,8 @@ _AGGREGATE_MACROS = frozenset(
 )
 # Asking DuckDB would add 50 ms to each engine's start. One that is missing here only costs speed.
 _VOLATILE = frozenset({"error", "random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid"})
+# The usual functions that give a value although their first argument is NULL.
+_TAKING_NULL = frozenset({"concat", "greatest", "least", "hash", "typeof", "list_value", "struct_pack"})
 
 
 class InvalidSqlError(ValueError):
@@ -155,6 +157,37 @@ def is_aggregate(node: Node) -> bool:
 
 def calls(expression: str) -> list[Node]:
     return [node for node in walk(parse(expression)) if node["class"] == "FUNCTION"]
+
+
+def rejects_null(condition: Node, field: str) -> bool:
+    """Whether the condition is sure not to be true while the field is NULL."""
+    match condition["type"]:
+        case "CONJUNCTION_AND":
+            return any(rejects_null(each, field) for each in condition["children"])
+        case "CONJUNCTION_OR":
+            return all(rejects_null(each, field) for each in condition["children"])
+        case "OPERATOR_IS_NOT_NULL":
+            return _is_null_with(condition["children"][0], field)
+    return _is_null_with(condition, field)
+
+
+def _is_null_with(node: Node, field: str) -> bool:
+    match node["class"]:
+        case "COLUMN_REF":
+            return bool(node["column_names"][0].lower() == field.lower())
+        case "CAST":
+            operands = [node["child"]]
+        case "BETWEEN":
+            operands = [node["input"]]
+        case "COMPARISON" if "DISTINCT" not in node["type"]:
+            operands = [node["left"], node["right"]]
+        case "OPERATOR" if node["type"] in ("OPERATOR_NOT", "COMPARE_IN", "COMPARE_NOT_IN"):
+            operands = node["children"][:1]
+        case "FUNCTION" if node["function_name"].lower() not in _TAKING_NULL:
+            operands = [each["expression"] for each in node["arguments"][:1]]
+        case _:
+            return False
+    return any(_is_null_with(each, field) for each in operands)
 
 
 def is_volatile(expression: str) -> bool:
