@@ -1,5 +1,6 @@
 """A delivery replaces an output whole, and takes nothing away that it does not stand for."""
 
+import re
 import subprocess
 import sys
 
@@ -7,7 +8,7 @@ import pytest
 
 from headrace.analysis.issues import InvalidError
 from headrace.api.job import BACKFILL_LABEL
-from tests.engine.test_run_guard import deliver, ids, pipeline, refusal
+from tests.engine.test_run_guard import COUNT, deliver, ids, only, pipeline, refusal
 from tests.files.test_later_runs import errors
 from tests.support.engine import Rig
 
@@ -68,6 +69,128 @@ def test_a_delivery_that_grew_is_whole_beside_a_history_too(tmp_path):
     assert (refusal(rig).reason, ids(rig), ids(rig, "history")) == ("RepeatedRecords", [1], [1])
     rig.pipeline = with_history(spec, "in", mode="Append")
     assert (ids(rig.run()), ids(rig, "history")) == ([1, 2], [1, 1, 2])
+
+
+@pytest.mark.parametrize("read", ["All", "New"])
+@pytest.mark.parametrize("loss", ["removed", "removed earlier", "rewritten"])
+@pytest.mark.parametrize("agrees", [False, True])
+def test_an_edit_to_replace_stops_before_it_deletes_the_only_copy(tmp_path, read, loss, agrees):
+    deliver(tmp_path, "in/a.jsonl", 1)
+    deliver(tmp_path, "in/b.jsonl", 2)
+    rig = Rig(tmp_path, pipeline()).run()
+    if loss == "rewritten":
+        deliver(tmp_path, "in/a.jsonl", 3)
+    else:
+        (tmp_path / "in/a.jsonl").unlink()
+    if loss == "removed earlier":
+        rig.run()
+    rig.pipeline = pipeline(read=read, mode="Replace")
+    first, second = refusal(rig), refusal(rig)
+    assert (first.reason, first.message, ids(rig)) == ("InputGone", second.message, [1, 2])
+    deliver(tmp_path, "in/a.jsonl", 3)
+    expected = [2, 3] if read == "All" else [3]
+    if agrees:
+        rig.job = {"discardOffsets": re.findall("add '(.*?)'", first.message)}
+        assert ids(rig.run()) == expected
+    else:
+        rig.pipeline["stages"][1]["config"]["path"] = "latest"
+        assert (ids(rig.run()), ids(rig, "latest")) == ([1, 2], expected)
+
+
+def test_an_edit_to_replace_goes_on_if_the_input_is_whole_and_then_follows_it(tmp_path):
+    deliver(tmp_path, "in/a.jsonl", 1)
+    deliver(tmp_path, "in/b.jsonl", 2)
+    rig = Rig(tmp_path, pipeline()).run()
+    (tmp_path / "in/a.jsonl").rename(tmp_path / "in/moved.jsonl")
+    deliver(tmp_path, "in/b.jsonl", 2, 3)
+    rig.pipeline = pipeline(read="All", mode="Replace")
+    assert ids(rig.run()) == [1, 2, 3]
+    (tmp_path / "in/moved.jsonl").unlink()
+    assert ids(rig.run()) == [2, 3]
+
+
+@pytest.mark.parametrize(("is_outdated", "expected"), [(False, [1, 4, 5]), (True, [4, 5])])
+def test_a_corrected_file_does_not_replace_the_files_beside_it(tmp_path, is_outdated, expected):
+    (tmp_path / "in").mkdir()
+    for name, number in {"day=1/a": 1, "day=1/b": 2, "day=2/a": 3}.items():
+        deliver(tmp_path, f"in/{name}.jsonl", number)
+    rig = Rig(tmp_path, pipeline(read="New", **BY_DAY)).run()
+    deliver(tmp_path, "in/day=2/a.jsonl", 4)
+    assert ids(rig.run()) == [1, 2, 4]
+    deliver(tmp_path, "in/day=1/b.jsonl", 5)
+    assert ("set read: All" in refusal(rig).message, ids(rig)) == (True, [1, 2, 4])
+    if is_outdated:
+        (tmp_path / "in/day=1/a.jsonl").unlink()
+    else:
+        rig.pipeline = pipeline(read="All", **BY_DAY)
+    assert ids(rig.run()) == expected
+
+
+@pytest.mark.parametrize(
+    ("read", "between", "expected"), [("New", (), []), ("New", (COUNT,), [0]), (None, (), [1])]
+)
+def test_a_delivery_with_only_a_header_is_an_empty_one(tmp_path, read, between, expected):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/a.csv").write_text("id\n1\n")
+    rig = Rig(tmp_path, pipeline(*between, read=read, mode="Replace")).run()
+    (tmp_path / "in/b.csv").touch()
+    assert ids(rig.run()) == [1]
+    (tmp_path / "in/b.csv").write_text("id\n")
+    assert (ids(rig.run()), ids(rig.run())) == (expected, expected)
+
+
+def by_month(folder, *months):
+    (folder / "in").mkdir(exist_ok=True)
+    for month in months:
+        deliver(folder, f"in/month={month}/a.jsonl", int(month))
+
+
+LATEST = {"type": "aggregate", "config": {"fields": [{"name": "id", "expr": "max(month)"}]}}
+COPIED = {"type": "sql", "config": {"query": 'SELECT id, month FROM "in"'}}
+
+
+@pytest.mark.parametrize(
+    ("between", "type_", "expected"),
+    [
+        ((LATEST,), "INT", [10]),
+        ((LATEST,), "VARCHAR", ["9"]),
+        ((COPIED, LATEST), "INT", [10]),
+        ((only("month >= '9'"),), "INT", [9, 10]),
+    ],
+)
+def test_numbers_in_folder_names_are_not_ordered_as_text(tmp_path, between, type_, expected):
+    by_month(tmp_path, "9", "10")
+    rig = Rig(tmp_path, pipeline(*between, read="All", mode="Replace"))
+    assert "columnTypes" in refusal(rig).message
+    rig.pipeline["stages"][0]["config"]["columnTypes"] = [{"name": "month", "type": type_}]
+    assert ids(rig.run()) == expected
+
+
+@pytest.mark.parametrize(
+    ("months", "where", "expected"),
+    [
+        (["007", "9", "10"], "true", ["007", "10", "9"]),
+        (["9", "10"], "month = '9'", ["9"]),
+        (["9", "10"], "month::INT > 9", ["10"]),
+        (["08", "09", "10"], "month >= '09'", ["09", "10"]),
+    ],
+)
+def test_numbers_in_folder_names_stay_text_where_that_does_no_harm(tmp_path, months, where, expected):
+    by_month(tmp_path, *months)
+    rig = Rig(tmp_path, pipeline(only(where))).run()
+    assert sorted(each["month"] for each in rig.lines("out")) == expected
+
+
+def test_a_file_that_lost_its_name_is_not_read_again_under_a_third(tmp_path):
+    deliver(tmp_path, "in/a.jsonl", 1)
+    rig = Rig(tmp_path, pipeline()).run()
+    (tmp_path / "in/a.jsonl").rename(tmp_path / "away.jsonl")
+    deliver(tmp_path, "in/a.jsonl", 2)
+    rig.run().run()
+    deliver(tmp_path, "in/a.1.jsonl", 1, 3)
+    assert ids(rig.run()) == [1, 1, 2, 3]
+    (tmp_path / "away.jsonl").rename(tmp_path / "in/monday.jsonl")
+    assert ids(rig.run()) == [1, 1, 2, 3]
 
 
 class Dated(Rig):

@@ -116,7 +116,7 @@ def _print(finished: "Finished", *, as_json: bool) -> None:
     if report.reason in ("ResyncNeeded", "TargetMissing"):
         options = "--reset-table for a table, --reset for all, and --discard-offsets for discardOffsets"
         typer.echo(f"Here, run again with {options}.", err=True)
-    if report.reason == "MaskMatchesNothing" and "discardOffsets" in (report.message or ""):
+    if report.reason in ("MaskMatchesNothing", "InputGone") and "discardOffsets" in (report.message or ""):
         typer.echo("Here, discardOffsets is --discard-offsets.", err=True)
     if as_json:
         result = finished.dump()

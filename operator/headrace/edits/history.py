@@ -184,6 +184,11 @@ class History:
         name = self.latest and self._predecessors(self.latest).get(destination)
         return self._version(self.latest)[name] if self.latest and name else None
 
+    def was_adding(self, destination: str) -> bool:
+        """Whether it kept the output of earlier runs when the Job last ran."""
+        config = (earlier := self.earlier(destination)) and _config(earlier)
+        return isinstance(config, DestinationConfig) and config.write_mode(None) != "Replace"
+
     @property
     def is_reset(self) -> bool:
         """Whether the Job starts over, and has stored nothing since."""

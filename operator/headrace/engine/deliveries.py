@@ -87,6 +87,15 @@ class Deliveries:
         tokens, spent = self._history.after_resets(self._accepted_tokens(ended=ended))
         return self._delivery.but(reset_tables=tokens, spent_tokens=spent)
 
+    def has_added_to(self, outlet: Outlet) -> bool:
+        """Whether a destination's output is still what it built up run by run, without replacing it."""
+        name = outlet.stage.name
+        return self._history.was_adding(name) and any(
+            written.place in ("", self._place(name, table))
+            and _contents(outlet, table) not in ("Gone", "Empty")
+            for table, written in self._history.tables.get(name, {}).items()
+        )
+
     def _own(self, stage: str) -> dict[str, Written]:
         return self._tables.setdefault(stage, {})
 

@@ -59,11 +59,11 @@ class Flow:
         self.counted = Records()
         self.tally = Tally()
         self.watchers = Watchers()
-        self._catalog, self._repeats = catalog or Catalog(), 0
+        self._catalog, self._noted = catalog or Catalog(), 0
         self.fields = FieldUse(plan, self._catalog)
         self._stages = {stage.name: stage for stage in plan.stages}
         self._running = running
-        self._text_numbers = TextNumbers()
+        self._text_numbers = TextNumbers(self._catalog)
         self._batch_size = plan.batch.size
         connection = sql.connect(plan.parameters)
         fusable = [name for name, each in running.items() if not isinstance(each, BatchProcessor | Outlet)]
@@ -130,9 +130,9 @@ class Flow:
         self.alignment.note(origin, rows)
 
     def _looked_over(self, origin: str, records: Batch) -> Batch:
-        if self._repeats != (repeats := len(self._catalog.repeats)):
-            # The same names may have been fields of their own when the masks were last bound.
-            self._repeats = repeats
+        if self._noted != (noted := len(self._catalog.repeats) + len(self._catalog.folder_numbers)):
+            # The same names may have been ordinary fields when the stages were last bound.
+            self._noted = noted
             for node in self._nodes:
                 node.chain.forget()
         return self.mask_guard.check_origin(origin, records)

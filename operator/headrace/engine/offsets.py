@@ -38,6 +38,12 @@ def _valid_for(stage: PlannedStage, grant: CheckpointSpec, stored: Stored) -> St
     return stored.payload.stages[name].since(floor)
 
 
+def last_stored(plan: Plan, stored: Stored) -> dict[str, StageState]:
+    """The same, with those that no longer count."""
+    names = {stage.name: stored_name(stage, stored.state) for stage in plan.stages if not stage.inputs}
+    return {name: stored.payload.stages[old] for name, old in names.items() if old in stored.payload.stages}
+
+
 def newest(holdings: Iterable[Mapping[str, StageState]]) -> dict[str, StageState]:
     """For each stage, the offset with the highest stamp in each split."""
     merged: dict[str, StageState] = {}

@@ -43,6 +43,8 @@ class Recovered:
     starts_over: bool
     deliveries: Deliveries
     history: History
+    # How far the Job had read, even if it now reads from the start.
+    last_read: Mapping[str, StageState]
 
 
 def recover(site: Site, ledger: Ledger, archive: Archive | None) -> Recovered:
@@ -83,6 +85,7 @@ def recover(site: Site, ledger: Ledger, archive: Archive | None) -> Recovered:
         all(each.state.epoch < grant.reset.epoch for each in everyone),
         deliveries,
         history,
+        offsets.newest(offsets.last_stored(site.plan, each) for each in everyone),
     )
 
 

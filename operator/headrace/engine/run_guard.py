@@ -6,22 +6,26 @@ so nothing of what it objects to is published, and the offsets stay.
 - Nothing new replaces nothing, and only the new never replaces the whole, unless `read: New` is stated.
 - Input that is missing, or that was all rejected, is not an empty source. No offset moves past the latter.
 - What was delivered before is not appended again, unless `mode: Append` is stated.
+- What was appended from input that is gone is not replaced, unless the Job consents.
 """
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 
+from headrace.api.model import digest
 from headrace.api.plan import ERRORS, EVENTS, Lane, PlannedStage
+from headrace.engine import offsets
 from headrace.engine.intake import Tap
 from headrace.engine.outlet import Outlet
 from headrace.engine.recovery import Recovered
 from headrace.engine.site import Site
 from headrace.engine.tally import Tally
 from headrace.plugin.config import OriginConfig
-from headrace.plugin.errors import StageError
+from headrace.plugin.errors import StageError, blaming
 from headrace.plugin.origin import Position
 from headrace.plugin.tables import TableInfo
 from headrace.stages.coverage import Coverage, repeat_problem
+from headrace.stages.files.config import FilesWrite
 from headrace.stages.files.write.names import reads_by_date
 from headrace.stages.registry import config_of
 
@@ -76,6 +80,8 @@ class RunGuard:
                     "appends everything: pass --state, or state mode"
                 )
 
+        for name in self._replacing:
+            self._require_no_only_copy(name)
         for stage, origin, problem in self._coverage.forgetful():
             if self._recovered.has_run_before and origin in self._site.feeds.resumed:
                 raise StageError(problem, reason="OnlyNewRecords").at(stage)
@@ -124,6 +130,7 @@ class RunGuard:
             self._require_input(name, [name])
             if self._partial & {*origins} and self._may_hold_output(name):
                 self._require_whole(name, overwrites=True)
+                self._require_whole_partitions(name)
         # The sum of no records must not be upserted over the right one either.
         for stage in self._coverage.summing():
             for name, config in self._coverage.destinations(stage).items():
@@ -178,6 +185,38 @@ class RunGuard:
                     problem = repeat_problem(what, may_replace=False)
                     raise StageError(problem, reason="RepeatedRecords").at(name)
 
+    def _require_no_only_copy(self, name: str) -> None:
+        """At the start, since even a run that replaces nothing leaves no trace of the edit."""
+        recovered = self._recovered
+        if not recovered.deliveries.has_added_to(self._outlets[name]):
+            return
+        assert recovered.history.latest
+        token = f"{name}:{digest([recovered.history.latest.epoch, self._stages[name].digest])[-8:]}"
+        for origin in () if token in self._site.plan.discard_offsets else self._coverage.origins(name):
+            with blaming(origin):
+                earlier = offsets.starting_position(origin, {}, recovered.last_read)
+                has_lost = self._taps[origin].origin.has_lost(earlier)
+            if has_lost:
+                problem = (
+                    f"it would replace what it has appended, and files that '{origin}' read for that are gone "
+                    "or rewritten, so this may be the only copy of their records. To keep them, give this "
+                    f"stage a new path or table. To give them up, add '{token}' to the Job's discardOffsets"
+                )
+                raise StageError(problem, reason="InputGone").at(name)
+
+    def _require_whole_partitions(self, name: str) -> None:
+        config = self._destinations[name]
+        if not (isinstance(config, FilesWrite) and config.mode == "ReplacePartitions"):
+            return
+        for origin in sorted(self._partial & {*self._coverage.origins(name)}):
+            if self._taps[origin].origin.splits_partition(config.partition_by):
+                problem = (
+                    f"a file of '{origin}' has changed, and its partition would lose the records of the files "
+                    f"beside it, which have not. To keep them, set read: All on '{origin}'. If they are out "
+                    "of date, remove them from the input"
+                )
+                raise StageError(problem, reason="OnlyNewRecords").at(name)
+
     def _require_no_predecessor(self, name: str) -> None:
         """A Job that was renamed has no offsets, and only the output can tell of its earlier name."""
         origins, recovered = self._site.feeds.origins[name], self._recovered
@@ -194,12 +233,13 @@ class RunGuard:
             remedy = (
                 "Leave this date out of the backfill, or remove the files that were written for it"
                 if is_backfill
-                else f"If this is that Job, name it '{job}' again: its offsets go by its name. To write all "
-                "anew, give this stage a new path"
+                else f"If this is that Job under a new name, run `headrace offsets export {job}`, hold this "
+                "Job, and give it the result with `headrace offsets import`; or give it the old name. To write "
+                "all anew, give this stage a new path"
             )
             problem = (
                 f"the Job '{job}' has appended the same input here, and this Job would append it again. "
-                f"{remedy}. To keep what both append, state mode: Append"
+                f"{remedy}. If the two pick different records, or to keep every copy, state mode: Append"
             )
             raise StageError(problem, reason="RepeatedRecords").at(name)
 
@@ -265,7 +305,12 @@ class RunGuard:
     def _is_silent(self, origin: str) -> bool:
         """An empty load has no record, and yet says something."""
         has_table = any(origin in each.entered for each in self._tally.tables.values())
-        return not (self._tally.entered[origin] or has_table)
+        config = self._coverage.configs[origin]
+        assert isinstance(config, OriginConfig)
+        is_delivered = (
+            config.states_read() and origin in self._taps and self._taps[origin].origin.has_delivered
+        )
+        return not (self._tally.entered[origin] or has_table or is_delivered)
 
     def _is_idle(self, stage: str) -> bool:
         """Whether nothing is new, so that leaving the stage's output as it is loses nothing."""

@@ -1,7 +1,8 @@
 """Follows a source's numbers that travel as text, and casts them where they are computed with.
 
 Intervals, amounts of money and times with a zone travel in the same way. See `headrace.plugin.typed_text`.
-Text with a collation is followed too, to be compared without its padding or else refused.
+Text with a collation is followed too, to be compared without its padding or else refused. So are the
+numbers in the names of folders, which are refused where their order matters.
 """
 
 from collections import defaultdict
@@ -21,7 +22,7 @@ from headrace.plugin.expressions import Node
 from headrace.plugin.fields import fields_named
 from headrace.plugin.processor import BatchProcessor
 from headrace.plugin.steps import Assign, Attempt, Branch, Failure, Fields, Keep, Project, Require, Step
-from headrace.plugin.tables import TableInfo, table_of
+from headrace.plugin.tables import Catalog, TableInfo, table_of
 from headrace.plugin.typed_text import (
     TypedText,
     factors_in,
@@ -36,12 +37,14 @@ from headrace.stages.registry import config_of
 
 Typed = dict[str, TypedText]
 S = TypeVar("S", bound=Assign | Attempt | Keep | Require)
+_FOLDER_NUMBER = TypedText("folder", "text", False, None, "Unordered")
 
 
 class TextNumbers:
     """A table's batches say their source's types. A copy of a field, or the output of a join, does not."""
 
-    def __init__(self) -> None:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
         # By stage and table: such fields after its steps, and in what it emits.
         self._stepped: defaultdict[tuple[str, str], Typed] = defaultdict(dict)
         self._emitted: defaultdict[tuple[str, str], Typed] = defaultdict(dict)
@@ -52,6 +55,8 @@ class TextNumbers:
         table, found = fields.table, Typed()
         for lane in (lane for lane in stage.inputs if lane.carries_data):
             found |= self._emitted[lane.stage, _name(table)]
+        for origin, key in () if stage.inputs else self._catalog.folder_numbers.copy():
+            found |= dict.fromkeys(fields_named(key, fields) if origin == stage.name else (), _FOLDER_NUMBER)
         own = {name: typed_text(type_) for name, type_ in table.own_types().items()} if table else {}
         return {
             name: each
@@ -79,7 +84,7 @@ class TextNumbers:
         """With a mark on each such field of which its table says nothing."""
         table = table_of(batch)
         typed, known = self._stepped[stage, _name(table)], dict(table.types) if table else {}
-        return marked(batch, {name: each for name, each in typed.items() if name not in known})
+        return _marked(batch, {name: each for name, each in typed.items() if name not in known})
 
     def entering(self, stage: str, batch: Batch, input_: str) -> Batch:
         """With a mark on each such field, for a stage that works on whole batches."""
@@ -93,7 +98,7 @@ class TextNumbers:
             given |= {
                 name: typed.get(name) or odd.get(name) or given.get(name) for name in batch.column_names
             }
-        return marked(batch, typed)
+        return _marked(batch, typed)
 
     def leaving(self, stage: PlannedStage, batch: Batch) -> None:
         """Notes what a stage that works on whole batches has emitted."""
@@ -104,6 +109,10 @@ class TextNumbers:
                 _passed(stage, self._given[place]) if stage.inputs else self._stepped[place]
             )
         self._emitted[place] |= marks_in(batch.schema)
+
+
+def _marked(batch: Batch, typed: Typed) -> Batch:
+    return marked(batch, {name: each for name, each in typed.items() if each != _FOLDER_NUMBER})
 
 
 def _name(table: TableInfo | None) -> str:
@@ -196,7 +205,12 @@ def _is_word(node: Node) -> bool:
 
 def _not_by_spelling(name: str, typed: TypedText) -> StageError:
     as_text = f"write {name}::VARCHAR, or convert the field to VARCHAR first"
-    if typed.collation == "Caseless":
+    if typed == _FOLDER_NUMBER:
+        problem = f"'{name}' comes from the names of folders, so it is text, in which 10 is less than 9"
+        advice = (
+            "Give it a type in the origin's columnTypes, such as BIGINT, or VARCHAR to go by its spelling"
+        )
+    elif typed.collation == "Caseless":
         problem = f"'{name}' is a citext, which its source compares without case, and a stage does not"
         advice = f"Use lower({name}), or compute a field with that first. To heed the case, {as_text}"
     else:

@@ -53,6 +53,8 @@ class Origin(ABC):
     gives_whole_deliveries = False
     # Set if it has done so, and has given records of an earlier run again.
     has_repeated = False
+    # Set once it has read a new delivery to its end, even one without records.
+    has_delivered = False
 
     @abstractmethod
     def read(self, start: Position) -> Generator[Emission, None, None]:
@@ -71,6 +73,14 @@ class Origin(ABC):
     def steps(self, fields: Fields) -> Sequence[Step]:
         """What the engine is to do to its records, as it would for a processor."""
         return ()
+
+    def has_lost(self, earlier: Position) -> bool:
+        """Whether input that was read up to `earlier` is known to be gone, so that no run can read it again."""
+        return False
+
+    def splits_partition(self, fields: Sequence[str]) -> bool:
+        """Asked after `read`: whether it gave a correction without other input that has these fields alike."""
+        return False
 
     def acknowledge(self, position: Position) -> None:  # noqa: B027
         """Told, from another thread, that all up to `position` is checkpointed and committed."""

@@ -3,7 +3,7 @@
 import base64
 import time
 import zlib
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from itertools import accumulate
 
 import pyarrow as pa
@@ -16,7 +16,7 @@ from headrace.plugin.events import Event
 from headrace.plugin.origin import Emission, Origin, Position
 from headrace.plugin.steps import Fields, Step
 from headrace.stages.decoding import kinds
-from headrace.stages.files import paths
+from headrace.stages.files import partitions, paths
 from headrace.stages.files.config import FilesRead
 from headrace.stages.files.read.decoding import Reading
 from headrace.stages.files.read.files import UNREADABLE, Block, InputFile
@@ -68,6 +68,10 @@ class FilesOrigin(Origin):
         # Of each file, since its last finished-file.
         self._records_read: dict[str, int] = {}
         self._oldest_unread: float | None = None
+        # Paths: of the files that changed since they were read, of those that did not, and of second tries.
+        self._changed: set[str] = set()
+        self._unchanged: set[str] = set()
+        self._retried: set[str] = set()
 
     def steps(self, fields: Fields) -> Sequence[Step]:
         return [conversion(column, fields, self._config) for column in self._config.declared()]
@@ -93,11 +97,37 @@ class FilesOrigin(Origin):
                 f"'{paths.printable(unwritten.path)}' has no bytes, which no file of its format has. "
                 "If it stands for no records, set allowNoFiles: true"
             )
+        self._note_numbers(selected)
         known = {entry.path for entry in self._offsets}
         tasks = tracker.plan(selected)
+        due = {task.file.path for task in tasks}
+        self._changed, self._unchanged = due & known, {file.path for file in selected if file.size} - due
         if self.gives_whole_deliveries:
             tasks = [self._whole(task) if task.file.path in known else task for task in tasks]
         yield from self._read_all(tasks)
+
+    def has_lost(self, earlier: Position) -> bool:
+        offsets = Offsets(earlier, self._context.writer)
+        tracker = Tracker(self._source, offsets, self._context.writer, follow=False)
+        tracker.plan(self._source.selected(None))
+        return any(entry.offset for entry in (*tracker.lost, *(each for each in offsets if each.rotated)))
+
+    def splits_partition(self, fields: Sequence[str]) -> bool:
+        def partitions_of(files: set[str]) -> set[tuple[str | None, ...]]:
+            found = (self._source.partition_values(path) for path in files)
+            lowered = ({key.lower(): value for key, value in each.items()} for each in found)
+            return {tuple(each[key] for key in keys) for each in lowered if each.keys() >= set(keys)}
+
+        keys = [field.lower() for field in fields]
+        return bool(self._changed and partitions_of(self._changed) & partitions_of(self._unchanged))
+
+    def _note_numbers(self, files: Iterable[StoredFile]) -> None:
+        """A field from a folder's name is text, so that `007` stays. The engine must not order 10 before 9."""
+        by_folder = {file.path.rpartition("/")[0]: file.path for file in files if "=" in file.path}
+        declared = {column.name.lower() for column in self._config.declared()}
+        for name in partitions.misordered(map(self._source.partition_values, by_folder.values())):
+            if name.lower() not in declared:
+                self._context.catalog.folder_numbers.add((self._context.stage, name))
 
     def _named(self, file: StoredFile) -> str:
         """A folder's name may hold a value that a mask covers."""
@@ -117,7 +147,9 @@ class FilesOrigin(Origin):
         is_first = True
         while not self._context.stopping.is_set():
             began = time.thread_time()
-            planned = tracker.plan(self._source.selected(self._following_since if on_disk else None))
+            selected = self._source.selected(self._following_since if on_disk else None)
+            if planned := tracker.plan(selected):
+                self._note_numbers(selected)
             self._waiting.intersection_update(task.file for task in planned)
             tasks = [task for task in planned if task.file not in self._waiting or self._is_final(task.file)]
             cost = time.thread_time() - began
@@ -189,6 +221,7 @@ class FilesOrigin(Origin):
             if entry is None or entry.size < 0:
                 self._events.append(Event("finished-file", paths.printable(file.path), records=count))
             self._offsets.swap(entry, finished(entry or begun))
+            self.has_delivered |= task.entry is None and file.path not in self._retried
 
     def _slices(
         self, block: Block, file: StoredFile, skip: int
@@ -243,6 +276,7 @@ class FilesOrigin(Origin):
         if memory.get("options", self._options) != self._options:
             # The new options may be just what a file needed of which nothing could be read.
             for entry in (each for each in self._offsets if not each.offset):
+                self._retried.add(entry.path)
                 self._offsets.swap(entry, None)
         if "parquet" in memory:
             self._reading.parquet = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(memory["parquet"])))

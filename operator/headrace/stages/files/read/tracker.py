@@ -67,12 +67,14 @@ class Tracker:
         self._check_due: dict[str, float] = {}
         # Files that the path selected once and no longer does, as with `${run.date}` in it.
         self._elsewhere: set[str] = set()
+        # The entries whose file the last plan did not find.
+        self.lost: list[Entry] = []
 
     def plan(self, selected: list[StoredFile]) -> list[Task]:
         """Brings the entries up to date, and says what to read: begun files first."""
         listed = {file.path: file for file in selected}
         placed, displaced = self._keep_in_place(listed)
-        present = self._beside(each for each in displaced if _may_have_rotated(each, listed)) | listed
+        present = self._beside(each for each in displaced if self._may_have_rotated(each, listed)) | listed
         unclaimed = [file for file in present.values() if file.path not in placed]
         keys = {file: key for file in unclaimed if (key := self._key(file)) is not None}
         own = {file: key for file, key in keys.items() if self._writer.owns(bucket_of(key))}
@@ -86,13 +88,17 @@ class Tracker:
                 placed[moved.path] = self._settle(entry, moved, present[moved.path], listed)
             else:
                 lost.append(entry)
-        lost = self._follow_moves(lost, [file for file in keys if file.path not in placed], placed, listed)
+        self.lost = self._follow_moves(
+            lost, [file for file in keys if file.path not in placed], placed, listed
+        )
         new = [
             Task(file, key) for file, key in own.items() if file.path in listed and file.path not in placed
         ]
         # A volume that shows no file at all may not be mounted yet.
         if selected:
-            self._remember(lost, {*placed, *(file.path for file in keys)}, len(placed) + len(new))
+            occupants = {file.path: self._sightings[file].identity for file in keys}
+            occupants |= {path: task.entry.identity for path, task in placed.items() if task.entry}
+            self._remember(occupants, len(placed) + len(new))
         begun = [task for task in placed.values() if task.entry and not task.entry.has_all_of(task.file)]
         if self._follow:
             new = self._without_copies(new, [*placed.values(), *new])
@@ -166,7 +172,7 @@ class Tracker:
         has_successor = entry.path in present or not entry.identity
         copies = []
         for file in (each for each in candidates if each.path != entry.path):
-            is_copy = _may_have_rotated(entry, present) and rotation.is_rotated_copy(
+            is_copy = self._may_have_rotated(entry, present) and rotation.is_rotated_copy(
                 entry.path, file.path, has_successor=has_successor
             )
             is_same = self._sightings[file].identity == entry.identity or entry.version == file.version
@@ -214,16 +220,37 @@ class Tracker:
             return found and found._replace(path=file.path, identity=opened.identity)
         return None
 
-    def _remember(self, lost: list[Entry], occupied: Collection[str], there: int) -> None:
+    def _remember(self, occupants: Mapping[str, int | None], there: int) -> None:
+        """`occupants` has the identity of the file at each path."""
         now, offsets = int(time.time()), self._offsets
         offsets.most_files = max(offsets.most_files, there)
         room = MOST_MISSING + offsets.most_files - there
-        for entry in sorted(lost, key=lambda each: (each.missing_since or now, each.path), reverse=True):
-            since, replaced = entry.missing_since or now, entry.replaced or entry.path in occupied
-            patience = ROTATION_SECONDS * self._follow if replaced else MISSING_SECONDS
-            if is_kept := room > 0 and now - since < patience:
+        identities = {0, *occupants.values()}
+        missing = {
+            entry: entry._replace(
+                missing_since=entry.missing_since or now, replaced=entry.replaced or entry.path in occupants
+            )
+            for entry in self.lost
+        }
+
+        def rank(entry: Entry) -> tuple[bool, int, str]:
+            return not self._is_superseded(missing[entry]), missing[entry].missing_since, entry.path
+
+        for entry in sorted(self.lost, key=rank, reverse=True):
+            # Unless it was written over, a file that lost its name to another may return under a third.
+            may_return = not self._is_superseded(missing[entry]) or entry.identity not in identities
+            if is_kept := room > 0 and may_return and now - missing[entry].missing_since < MISSING_SECONDS:
                 room -= 1
-            offsets.swap(entry, entry._replace(missing_since=since, replaced=replaced) if is_kept else None)
+            offsets.swap(entry, missing[entry] if is_kept else None)
+
+    def _is_superseded(self, entry: Entry) -> bool:
+        """Whether another file has taken its path, and it is too late for that to be a rotation."""
+        return entry.replaced and time.time() - entry.missing_since >= ROTATION_SECONDS * self._follow
+
+    def _may_have_rotated(self, entry: Entry, present: Collection[str]) -> bool:
+        since = entry.missing_since
+        is_recent = not since or entry.path in present or time.time() - since < ROTATION_SECONDS
+        return is_recent and not self._is_superseded(entry)
 
     def _without_copies(self, new: list[Task], present: Iterable[Task]) -> list[Task]:
         paths_by_key = defaultdict(list)
@@ -277,11 +304,6 @@ class Tracker:
                 return found._replace(version=file.stamp, stored=opened.sealed(entry))
             return found._replace(size=-1, version="")
         return None
-
-
-def _may_have_rotated(entry: Entry, present: Collection[str]) -> bool:
-    since = entry.missing_since
-    return not since or entry.path in present or time.time() - since < ROTATION_SECONDS
 
 
 def _stem(path: str) -> str:
