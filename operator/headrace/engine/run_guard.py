@@ -198,9 +198,10 @@ class RunGuard:
                 has_lost = self._taps[origin].origin.has_lost(earlier)
             if has_lost:
                 problem = (
-                    f"it would replace what it has appended, and files that '{origin}' read for that are gone "
-                    "or rewritten, so this may be the only copy of their records. To keep them, give this "
-                    f"stage a new path or table. To give them up, add '{token}' to the Job's discardOffsets"
+                    f"it would replace what it has appended, and files that '{origin}' read for that are "
+                    "gone or rewritten, so this may be the only copy of their records. To keep them, give "
+                    "this stage a new path or table. To give them up, "
+                    f"add '{token}' to the Job's discardOffsets"
                 )
                 raise StageError(problem, reason="InputGone").at(name)
 
@@ -211,9 +212,9 @@ class RunGuard:
         for origin in sorted(self._partial & {*self._coverage.origins(name)}):
             if self._taps[origin].origin.splits_partition(config.partition_by):
                 problem = (
-                    f"a file of '{origin}' has changed, and its partition would lose the records of the files "
-                    f"beside it, which have not. To keep them, set read: All on '{origin}'. If they are out "
-                    "of date, remove them from the input"
+                    f"a file of '{origin}' has changed, and its partition would lose the records of the "
+                    f"files beside it, which have not. To keep them, set read: All on '{origin}'. If they "
+                    "are out of date, remove them from the input"
                 )
                 raise StageError(problem, reason="OnlyNewRecords").at(name)
 
@@ -233,8 +234,8 @@ class RunGuard:
             remedy = (
                 "Leave this date out of the backfill, or remove the files that were written for it"
                 if is_backfill
-                else f"If this is that Job under a new name, run `headrace offsets export {job}`, hold this "
-                "Job, and give it the result with `headrace offsets import`; or give it the old name. To write "
+                else f"If this is that Job, name it '{job}' again; or hold it, and give it the result of "
+                f"`headrace offsets export {job}` with `headrace offsets import`. To write "
                 "all anew, give this stage a new path"
             )
             problem = (

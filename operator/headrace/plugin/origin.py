@@ -75,11 +75,11 @@ class Origin(ABC):
         return ()
 
     def has_lost(self, earlier: Position) -> bool:
-        """Whether input that was read up to `earlier` is known to be gone, so that no run can read it again."""
+        """Whether input that was read up to `earlier` is known to be gone, and cannot be read again."""
         return False
 
     def splits_partition(self, fields: Sequence[str]) -> bool:
-        """Asked after `read`: whether it gave a correction without other input that has these fields alike."""
+        """After `read`: whether it gave a correction without other input that has these fields alike."""
         return False
 
     def acknowledge(self, position: Position) -> None:  # noqa: B027

@@ -122,7 +122,7 @@ class FilesOrigin(Origin):
         return bool(self._changed and partitions_of(self._changed) & partitions_of(self._unchanged))
 
     def _note_numbers(self, files: Iterable[StoredFile]) -> None:
-        """A field from a folder's name is text, so that `007` stays. The engine must not order 10 before 9."""
+        """A field from a folder's name is text, so that `007` stays. No stage may put 10 before 9."""
         by_folder = {file.path.rpartition("/")[0]: file.path for file in files if "=" in file.path}
         declared = {column.name.lower() for column in self._config.declared()}
         for name in partitions.misordered(map(self._source.partition_values, by_folder.values())):
