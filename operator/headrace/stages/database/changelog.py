@@ -99,6 +99,15 @@ class Marker:
         return batch
 
 
+def before_copy(changes: Batch, marked: Callable[[Batch], Batch]) -> Batch:
+    """Changes that a copy includes, from beyond its place. They are numbered with it, to sort before it."""
+    own = [name for name in (POSITION, COMMITTED_AT) if name in changes.column_names]
+    batch = marked(changes.drop_columns(own))
+    if COMMITTED_AT not in own:
+        return batch
+    return batch.set_column(batch.column_names.index(COMMITTED_AT), COMMITTED_AT, changes[COMMITTED_AT])
+
+
 def copies_at_once(demand: Demand, context: Context, *, is_repeat: bool, can_divide: bool) -> bool:
     """Whether no checkpoint may fall inside a table's copy.
 

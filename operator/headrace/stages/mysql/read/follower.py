@@ -52,6 +52,9 @@ class Follower:
         self._followed = {each.relation.name: each for each in tables}
         self.saw_ddl = False
 
+    def follows(self, name: str) -> bool:
+        return self._tables[name].is_followed(latest_only=self._marker.demand.latest_only)
+
     def follow(self, stream: Stream, until: LogPosition) -> Iterator[tuple[list[Batch], Reached | None]]:
         """Batches, and the position after them unless that is inside a transaction."""
         due = time.monotonic() + _LONGEST_SILENCE_SECONDS
@@ -84,7 +87,7 @@ class Follower:
 
     def _add(self, event: Rows) -> None:
         name = event.table.name
-        if name not in self._followed or self._tables[name].needs == "Reload":
+        if name not in self._followed or not self.follows(name):
             return
         changes = self._changes(event.table)
         if changes is None or not event.is_whole:
@@ -145,7 +148,7 @@ class Follower:
 
     def _apply(self, name: str, effect: Effect, verb: str) -> None:
         before = self._tables[name]
-        if effect == "Truncate" and before.needs != "Reload":
+        if effect == "Truncate" and self.follows(name):
             self._truncate(name)
         self._close(name)
         self._tables[name] = before.after(effect)

@@ -9,7 +9,7 @@ from headrace.stages.mysql.binlog.statements import Effect
 
 class TableProgress(Model):
     # Reload: the replica is to be emptied and filled. Fill: it has been emptied. Refresh: it has the right
-    # rows, but not all the right values. The log is followed in all but the first.
+    # rows, but not all the right values. The log is followed in all but the first: see `owes_changes`.
     needs: Literal["Reload", "Fill", "Refresh"] | None = "Reload"
     # The primary key of the last row that an interrupted Fill or Refresh delivered.
     mark: list[str] | None = None
@@ -27,10 +27,17 @@ class TableProgress(Model):
     handed_over: bool = False
     # The Reload that it needs, or had last, is not its first.
     is_repeat: bool = False
+    # Nobody asked for the Reload that it needs, so a destination that records changes is owed those before it.
+    owes_changes: bool = False
+
+    def is_followed(self, *, latest_only: bool) -> bool:
+        return self.needs != "Reload" or (self.owes_changes and not latest_only)
 
     def after(self, effect: Effect) -> Self:
-        if effect == "Reload" or self.needs == "Reload":
-            return self.but(needs="Reload", mark=None, is_repeat=self.is_repeat or self.needs != "Reload")
+        if self.needs == "Reload":
+            return self.but(mark=None)
+        if effect == "Reload":
+            return self.but(needs="Reload", mark=None, is_repeat=True, owes_changes=True)
         if effect == "DropColumn":
             return self.but(lost_column=True)
         if effect == "Refresh" or (effect == "AddColumn" and self.lost_column):
@@ -41,7 +48,9 @@ class TableProgress(Model):
         now = self.but(keys=keys, selection=selection, resync=resync or self.resync, handed_over=False)
         if self.handed_over and now.resync == self.resync:
             return now
-        if (keys, now.resync) != (self.keys, self.resync):
+        if now.resync != self.resync:
+            return now.after("Reload").but(owes_changes=False)
+        if keys != self.keys:
             return now.after("Reload")
         return now if selection == self.selection else now.after("Refresh")
 

@@ -122,7 +122,7 @@ class Replica:
         with Session(self._connection) as viewer:
             moment = self._now()
             place = begin_snapshot_in_log(viewer, self._connection, map(self._relation, names))
-            if all(table.needs == "Reload" for table in self._tables.values()):
+            if not any(map(self._follower.follows, self._tables)):
                 self.close()
                 self._stream = Stream(self._connection, place)
                 self._position = self._stream.position
@@ -166,7 +166,7 @@ class Replica:
             )
             opening = source.info.but(starts_snapshot=True)
             yield Emission(marked(with_table(_truncation(source), opening)), unfinished=True)
-            table = table.but(needs="Fill", is_divided=can_divide)
+            table = table.but(needs="Fill", is_divided=can_divide, owes_changes=False)
         op = INSERT if table.needs == "Fill" else UPDATE
         while fetched:
             batch, mark = fetched

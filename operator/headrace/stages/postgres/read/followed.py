@@ -1,14 +1,15 @@
 """The LogBased tables of a stage: copies each once, and keeps track of its columns afterwards."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from headrace.api.model import Json
+from headrace.plugin.batch import Batch
 from headrace.plugin.errors import StageError
 from headrace.plugin.origin import Emission, Position
 from headrace.plugin.tables import INSERT, TableInfo
-from headrace.stages.database.changelog import Marker, copies_at_once, has_integer_keys
+from headrace.stages.database.changelog import Marker, before_copy, copies_at_once, has_integer_keys
 from headrace.stages.database.copying import resumed
 from headrace.stages.database.read_options import SourceTable
 from headrace.stages.database.source import as_one, labelled, table_finished
@@ -50,6 +51,10 @@ def _snapshot(taken: Replica | Resumption) -> Snapshot:
     return Snapshot(taken.snapshot, taken.snapshot_lsn)
 
 
+def _nothing(*_: object) -> dict[str, object]:
+    return {}
+
+
 @dataclass
 class Followed:
     reader: Reader
@@ -58,9 +63,12 @@ class Followed:
     slot: str
     membership: int | None
     marker: Marker
-    # None: it must be copied, and what the log says of it meanwhile does not count.
+    # None: it must be copied.
     replica: Replica | None = None
+    # What it was until then, where a destination records each change. The log is followed up to the copy.
+    outdated: Replica | None = None
     snapshot: Snapshot | None = None
+    _next_snapshot: Snapshot | None = None
     resync: str | None = None
     # Another tool has kept its replica up to the stored position, so it needs no copy.
     _is_handed_over: bool = False
@@ -79,7 +87,26 @@ class Followed:
             replica = Replica.model_validate(state)
             ahead = (each for each in replica.resumptions if lsn_number(each.snapshot_lsn) > lsn)
             self.replica = replica.but(resumptions=tuple(ahead))
-            self.snapshot = _snapshot(self.replica)
+        elif (earlier := state.get("outdated", state)).get("slot") == self.slot:
+            self._outdate(Replica.model_validate(earlier))
+        self.snapshot = self.known and _snapshot(self.known)
+
+    @property
+    def known(self) -> Replica | None:
+        """None if what the log says of it does not count."""
+        return self.replica or self.outdated
+
+    def require_copy(self) -> None:
+        self._outdate(self.known)
+
+    def _outdate(self, replica: Replica | None) -> None:
+        self.replica, self.outdated = None, None if self.marker.demand.latest_only else replica
+
+    def takes(self, oid: int, transaction: Transaction) -> bool:
+        """Each transaction is delivered once: by the last copy, before the next one, or after it."""
+        if not (self.known and self.known.oid == oid and self.snapshot) or self.snapshot.includes(*transaction):
+            return False
+        return self._next_snapshot is None or self._next_snapshot.includes(*transaction)
 
     def changed_state(self) -> dict[str, Json]:
         """Its split, unless that is as it was last emitted."""
@@ -88,6 +115,7 @@ class Followed:
         self._emitted = (self.replica,)
         stored = self.replica.model_dump(mode="json") if self.replica else {"resync": self.resync}
         stored |= {"wasCopied": True} if self._was_copied and not self.replica else {}
+        stored |= {"outdated": self.outdated.model_dump(mode="json")} if self.outdated else {}
         return {self.relation.name: stored}
 
     def review(self, table: Table) -> TableInfo:
@@ -95,11 +123,17 @@ class Followed:
         if self._is_handed_over:
             self.replica = self._begin(table, info).but(copied=True, snapshot_lsn="0/0")
             self.snapshot, self._is_handed_over = _snapshot(self.replica), False
-        self.replica = self.replica and self.replica.brought_up_to(table, info)
+        if self.replica and (current := self.replica.brought_up_to(table, info)):
+            self.replica = current
+        else:
+            self.require_copy()
         return info
 
-    def copy(self, lsn: int) -> Iterator[Emission]:
-        """From its start, or from the last key that was checkpointed. The log was read up to `lsn`."""
+    def copy(self, lsn: int, read_ahead: Callable[["Followed"], Iterator[Batch]]) -> Iterator[Emission]:
+        """From its start, or from the last key that was checkpointed. The log was read up to `lsn`.
+
+        `read_ahead` gives the changes after that which the table `takes`.
+        """
         reader, name = self.reader, self.relation.name
         if not outwait_writers(reader.session, self.relation, reader.context):
             return
@@ -117,8 +151,12 @@ class Followed:
                 self.marker.demand, reader.context, is_repeat=self._was_copied, can_divide=can_divide
             )
             if self.replica is None:
-                self.replica = self._begin(table, info)
-                self.snapshot = _snapshot(self.replica)
+                begun = self._begin(table, info)
+                if self.outdated:
+                    self._next_snapshot = _snapshot(begun)
+                    yield from (Emission(before_copy(each, marked), unfinished=True) for each in read_ahead(self))
+                self.replica, self.snapshot = begun, _snapshot(begun)
+                self.outdated = self._next_snapshot = None
                 opening = info.but(starts_snapshot=True)
                 self._was_copied = True
                 yield Emission(marked(truncation(opening)), unfinished=True)
@@ -155,36 +193,71 @@ class Followed:
 
     def copied_after(self, transaction: Transaction) -> list[str] | None:
         """The key after which the copy shows this transaction already, since it was resumed later."""
-        resumptions = self.replica.resumptions if self.replica else ()
+        resumptions = self.known.resumptions if self.known else ()
         return next((each.after for each in resumptions if _snapshot(each).includes(*transaction)), None)
 
     def changes_of(self, logged: Sequence[LoggedColumn], source: LatestValues | PastValues) -> Changes | None:
-        """A place for changes with these columns. None, and a copy is due, if they do not fit the replica."""
-        entry, catalog = self.entry, self.reader.catalog
-        found = {
-            each.name: catalog.type(each.type_oid, each.modifier)
+        """A place for changes with these columns. A copy is due if they do not fit the replica."""
+        if self.replica and not self._fits(logged):
+            self.review(self.reader.catalog.describe(self.relation))
+        if not self._fits(logged):
+            self.require_copy()
+        if self.replica:
+            return self._changes(logged, self._read(logged), self.replica.keys, partial(source.find, self.relation))
+        return self.outdated and self._changes_before_copy(self.outdated, logged, source)
+
+    def _changes_before_copy(
+        self, outdated: Replica, logged: Sequence[LoggedColumn], source: LatestValues | PastValues
+    ) -> Changes:
+        """Masks and exclusions go by today's names, so columns get those, and unknown ones are left out."""
+        table, names = self.reader.catalog.describe(self.relation), {each.name for each in logged}
+        info = log_info(table, self.entry)
+        renames = {old: new for old, new in outdated.renames(table).items() if new not in names}
+        logged = [each._replace(name=renames.get(each.name, each.name)) for each in logged]
+        allowed = {*outdated.columns, *dict(info.types)}
+        read = [each for each in self._read(logged) if each.name in allowed]
+        identity = {each.name for each in read if each.identifies or info.keys == outdated.keys}
+        keys = next((each for each in (outdated.keys, info.keys) if identity.issuperset(each)), None)
+        if keys is None:
+            raise StageError(
+                f"the log has changes to {info.name} without its key, which therefore cannot be recorded. To go "
+                f"on with a new copy and without them, run `headrace reset JOB --table {info.name}`",
+                reason="NoKey",
+            )
+        can_look_up = not renames and (outdated.oid, outdated.keys) == (self.relation.oid, info.keys)
+        return self._changes(logged, read, keys, partial(source.find, self.relation) if can_look_up else _nothing)
+
+    def _read(self, logged: Sequence[LoggedColumn]) -> list[LoggedColumn]:
+        entry = self.entry
+        return [
+            each
             for each in logged
             if each.name not in entry.exclude_columns and (not entry.columns or each.name in entry.columns)
-        }
+        ]
+
+    def _changes(
+        self,
+        logged: Sequence[LoggedColumn],
+        read: Sequence[LoggedColumn],
+        keys: tuple[str, ...],
+        find: Callable[..., Mapping[str, object]],
+    ) -> Changes:
+        found = {each.name: self.reader.catalog.type(each.type_oid, each.modifier) for each in read}
         types = {name: each.portable for name, each in found.items()}
-        if not self._fits(types):
-            self.review(catalog.describe(self.relation))
-        if self.replica is None or not self._fits(types):
-            self.replica = None
-            return None
         info = TableInfo(
             name=self.relation.name,
-            keys=self.replica.keys,
+            keys=keys,
             changelog=True,
             dialect=DIALECT,
             types=tuple(types.items()),
             custom=tuple((name, each.custom) for name, each in found.items() if each.custom),
         )
-        look_up = partial(source.find, self.relation, info.keys)
         names, filtered = [each.name for each in logged], self.reader.context.filtered
-        return Changes(info, names, look_up, self.marker, filtered=filtered)
+        return Changes(info, names, partial(find, keys), self.marker, filtered=filtered)
 
-    def _fits(self, types: Mapping[str, str]) -> bool:
+    def _fits(self, logged: Sequence[LoggedColumn]) -> bool:
+        catalog = self.reader.catalog
+        types = {each.name: catalog.type(each.type_oid, each.modifier).portable for each in self._read(logged)}
         if self.replica is None or not types.keys() >= set(self.replica.keys):
             return False
         return types.items() <= {name: type_ for name, (_, type_) in self.replica.columns.items()}.items()

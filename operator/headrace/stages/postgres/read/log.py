@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
 
 from headrace.api.model import Json
+from headrace.plugin.batch import Batch
 from headrace.plugin.errors import StageError
 from headrace.plugin.origin import Emission, Position
 from headrace.stages.database.changelog import Demand, Marker
@@ -77,9 +78,7 @@ class Log:
         end = None
         while self._tables and not self._context.stopping.is_set():
             with explaining("read the log"):
-                for table in self._tables.values():
-                    if not (table.replica and table.replica.copied):
-                        yield from table.copy(self._read_up_to)
+                yield from self._copy()
                 if self._context.stopping.is_set():
                     return
                 if until is None and end is None:
@@ -87,6 +86,31 @@ class Log:
                 yield from self._stream_until(end, until)
             if not self._needs_copy():
                 return
+
+    def _copy(self) -> Iterator[Emission]:
+        for table in self._tables.values():
+            if not (table.outdated or (table.replica and table.replica.copied)):
+                yield from table.copy(self._read_up_to, self._read_ahead)
+        for table in self._tables.values():
+            if table.outdated and not self._context.stopping.is_set():
+                # Most changes come this way, with checkpoints and while no snapshot is held.
+                yield from self._stream_until(self._present_end(), None)
+                if not self._context.stopping.is_set():
+                    yield from table.copy(self._read_up_to, self._read_ahead)
+
+    def _read_ahead(self, table: Followed) -> Iterator[Batch]:
+        """One table's changes up to now. The position stays, so the log is read again for all else."""
+        assert table.outdated
+        if self._stream:
+            self._stream.close()
+        self._lsn, self._stream = self._read_up_to, None
+        end = self._present_end()
+        with closing(self._new_stream()) as stream:
+            emissions = stream.read({table.outdated.oid: table}, Position, lambda: stream.lsn >= end)
+            yield from (each.records for each in emissions if each.records is not None)
+
+    def _present_end(self) -> int:
+        return slots.LogEnd.now(self._reader.session).flushed(self._reader.session)
 
     def acknowledge(self, position: Position) -> None:
         stored = position.splits.get(SPLIT) or {}
@@ -158,8 +182,7 @@ class Log:
 
     def _stream_until(self, end: int | None, until: float | None) -> Iterator[Emission]:
         if self._stream is None:
-            self._stream = Stream(self._reader, self._config.connection, self._marker, self._lsn)
-            self._stream.start(self._name, self._publication)
+            self._stream = self._new_stream()
             self._stream.acknowledged = self._acknowledged
         stream, stopping = self._stream, self._context.stopping
 
@@ -167,7 +190,19 @@ class Log:
             is_done = time.monotonic() >= until if until is not None else stream.lsn >= (end or 0)
             return is_done or stream.needs_copy or stopping.is_set()
 
-        yield from stream.read(self._tables, self._position, is_over)
+        # A table that has been replaced has its changes under its earlier oid.
+        earlier = {each.outdated.oid: each for each in self._tables.values() if each.outdated}
+        yield from stream.read(earlier | self._tables, self._position, is_over)
+
+    def _new_stream(self) -> Stream:
+        slots.released(self._reader.session, self._name)
+        stream = Stream(self._reader, self._config.connection, self._marker, self._lsn)
+        try:
+            stream.start(self._name, self._publication)
+        except BaseException:
+            stream.close()
+            raise
+        return stream
 
     def _needs_copy(self) -> bool:
         return any(table.replica is None for table in self._tables.values())

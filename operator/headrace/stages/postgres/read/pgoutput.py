@@ -22,6 +22,8 @@ class LoggedColumn(NamedTuple):
     name: str
     type_oid: int
     modifier: int
+    # Whether a delete has it.
+    identifies: bool = False
 
 
 def oid_of(message: bytes) -> int:
@@ -67,9 +69,8 @@ def _columns(message: bytes) -> list[LoggedColumn]:
     at += 2
     for _ in range(count):
         end = message.index(0, at + 1)
-        found.append(
-            LoggedColumn(message[at + 1 : end].decode(), *struct.unpack_from(">Ii", message, end + 1))
-        )
+        type_oid, modifier = struct.unpack_from(">Ii", message, end + 1)
+        found.append(LoggedColumn(message[at + 1 : end].decode(), type_oid, modifier, bool(message[at] & 1)))
         at = end + 9
     return found
 

@@ -57,6 +57,11 @@ class Replica(Model):
             columns=gone | columns, file=table.file, width=table.width, definition=table.definition
         )
 
+    def renames(self, table: Table) -> dict[str, str]:
+        """The columns that have another name by now."""
+        names = {each.number: name for name, each in table.columns.items() if table.relation.oid == self.oid}
+        return {old: new for old, (number, _) in self.columns.items() if (new := names.get(number, old)) != old}
+
 
 class Snapshot:
     def __init__(self, taken: str, lsn: str) -> None:

@@ -126,10 +126,13 @@ class Stream:
         if (changes := self._changes_of(oid)) is None:
             return
         self._set_aside()
-        if changes.copied_after:
+        table = self._tables[oid]
+        if changes.copied_after and table.replica:
             # It would also remove the later rows that the resumed copy has delivered.
-            self._tables[oid].replica, self._routes[oid], self.needs_copy = None, None, True
-        else:
+            table.require_copy()
+            self._routes.pop(oid, None)
+            self.needs_copy = True
+        if table.known:
             self._ready.append(self._marker.changes(truncation(changes.info), [mark]))
 
     def _take_relation(self, oid: int, columns: list[pgoutput.LoggedColumn]) -> None:
@@ -155,13 +158,12 @@ class Stream:
     def _changes_of(self, oid: int) -> Changes | None:
         """None if the table is not followed, or if its copy has this transaction already."""
         table = self._tables.get(oid)
-        if not (table and table.replica and table.snapshot and self._transaction):
+        if not (table and self._transaction and table.takes(oid, self._transaction)):
             return None
-        if table.snapshot.includes(*self._transaction):
-            return None
+        was_current = table.replica is not None
         if oid not in self._changes and (made := table.changes_of(self._logged[oid], self._source)):
             self._changes[oid] = made
-        self.needs_copy |= table.replica is None
+        self.needs_copy |= was_current and table.replica is None
         changes, after = self._changes.get(oid), table.copied_after(self._transaction)
         if changes and changes.copied_after != after:
             self._set_aside()
@@ -177,7 +179,7 @@ class Stream:
 
     def _keys_of(self, oid: int) -> Sequence[str]:
         table = self._tables.get(oid)
-        return table.replica.keys if table and table.replica else ()
+        return table.known.keys if table and table.known else ()
 
     def _set_aside(self) -> None:
         self._ready += [batch for changes in self._changes.values() for batch in changes.drain()]
