@@ -84,3 +84,16 @@ def test_a_value_that_was_left_out_is_kept_and_makes_no_row_of_nulls(pair, send)
     send("{}", of_table("public.t", ("insert", 1, 5)), lacking)
     assert pair.rig.engine().outcome == "Succeeded"
     assert pair.target.rows("SELECT id, v, note FROM t") == [(1, 6, "note 5")]
+
+
+def test_the_changes_before_a_new_copy_are_recorded(pair):
+    pair.source.run(
+        "CREATE TABLE t (id int PRIMARY KEY, n int NOT NULL); INSERT INTO t VALUES (1, 0), (2, 0)"
+    )
+    pair.logged(write=to_files()).run()
+    pair.source.run("DELETE FROM t WHERE id = 2; ALTER TABLE t DROP PRIMARY KEY, ADD PRIMARY KEY (id, n)")
+    pair.source.run("INSERT INTO t VALUES (3, 0)")
+    pair.run()
+    assert (
+        " ".join(f"{row['_hr_op'][0]}{row['id'] or ''}" for row in history(pair)) == "t i1 i2 d2 i3 t i1 i3"
+    )

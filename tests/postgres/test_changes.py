@@ -6,6 +6,8 @@ from datetime import datetime
 
 import pytest
 
+from headrace.stages.postgres.read.log import Log
+from headrace.stages.postgres.read.table import Reader
 from tests.postgres.harness import LARGE_TEXT, LOGGED, MEANWHILE, configured, history, replayed, to_files
 from tests.support.chaos import Engine
 from tests.support.victim import Trap
@@ -209,3 +211,96 @@ def test_a_run_catches_up_with_commits_that_were_not_flushed_when_it_began(pair,
         for key in range(3):
             pair.source.run(f"SET synchronous_commit = off; INSERT INTO t VALUES ({key})")
             assert pair.run() == 1
+
+
+def told(pair):
+    """What was recorded after the first copy of two rows."""
+    return [(row["_hr_op"][0], row.get("id"), row.get("n")) for row in history(pair)[3:]]
+
+
+_TWO = "CREATE TABLE t (id int PRIMARY KEY, n int NOT NULL); INSERT INTO t VALUES (1, 0), (2, 0)"
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "ALTER TABLE t ADD w int DEFAULT 0",
+        "ALTER TABLE t ALTER n TYPE bigint",
+        "ALTER TABLE t DROP CONSTRAINT t_pkey, ADD w int DEFAULT 0, ADD PRIMARY KEY (id, w)",
+    ],
+)
+def test_the_changes_before_a_new_copy_are_recorded(pair, edit):
+    pair.source.run(_TWO)
+    pair.wire(LOGGED, write=to_files()).run()
+    pair.source.run(
+        f"UPDATE t SET n = 1 WHERE id = 1; DELETE FROM t WHERE id = 2; {edit}; UPDATE t SET n = 2"
+    )
+    pair.run()
+    pair.source.run("UPDATE t SET n = 3")
+    pair.run()
+    changes = [("u", 1, 1), ("d", 2, None), ("u", 1, 2)]
+    assert told(pair) == [*changes, ("t", None, None), ("i", 1, 2), ("u", 1, 3)]
+
+
+def test_a_running_engine_records_the_changes_before_a_new_copy(pair):
+    pair.source.run(_TWO)
+    pair.wire(LOGGED, write=to_files()).run()
+    pair.wire("{tables: [{name: public.t}], method: LogBased, follow: true}", write=to_files())
+    with pair.following():
+        pair.source.run("DELETE FROM t WHERE id = 2")
+        eventually(lambda: len(told(pair)) == 1)
+        pair.source.run("ALTER TABLE t ADD w int DEFAULT 0; UPDATE t SET n = 1")
+        eventually(lambda: len(told(pair)) >= 4)
+    assert told(pair) == [("d", 2, None), ("u", 1, 1), ("t", None, None), ("i", 1, 1)]
+
+
+def test_a_change_on_either_side_of_a_new_copys_snapshot_is_recorded_once(pair, monkeypatch):
+    pair.source.run(_TWO)
+    pair.wire(LOGGED, write=to_files()).run()
+    pair.source.run("ALTER TABLE t ADD w int DEFAULT 0")
+    begin, read_ahead = Reader.begin, Log._read_ahead
+
+    def late(reader, relation):
+        pair.source.run("DELETE FROM t WHERE id = 2")
+        return begin(reader, relation)
+
+    def later(log, table):
+        pair.source.run("UPDATE t SET n = 1")
+        return read_ahead(log, table)
+
+    monkeypatch.setattr(Reader, "begin", late)
+    monkeypatch.setattr(Log, "_read_ahead", later)
+    pair.run()
+    pair.run()
+    assert told(pair) == [("d", 2, None), ("t", None, None), ("i", 1, 0), ("u", 1, 1)]
+
+
+def test_changes_from_before_a_rename_have_the_new_name(pair):
+    pair.source.run(_TWO)
+    pair.wire(LOGGED, write=to_files()).run()
+    pair.source.run("UPDATE t SET n = 1 WHERE id = 1; ALTER TABLE t RENAME n TO m")
+    pair.run()
+    change = history(pair)[3]
+    assert (change["_hr_op"], change["m"], "n" in change) == ("update", 1, False)
+
+
+def test_the_last_changes_of_a_table_that_was_made_anew_are_recorded(pair):
+    pair.source.run(_TWO)
+    pair.wire(LOGGED, write=to_files()).run()
+    pair.source.run("UPDATE t SET n = 1 WHERE id = 1")
+    pair.source.run(f"DROP TABLE t; {_TWO}")
+    pair.run()
+    assert told(pair) == [("u", 1, 1), ("t", None, None), ("i", 1, 0), ("i", 2, 0)]
+
+
+def test_a_replica_beside_a_history_follows_a_new_key(pair):
+    pair.source.run(_TWO)
+    pair.wire(LOGGED).rig.pipeline["stages"].append({"name": "kept", "inputs": ["in"], **to_files()})
+    pair.run()
+    pair.source.run(
+        "DELETE FROM t WHERE id = 2; ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (id, n)"
+    )
+    pair.source.run("INSERT INTO t VALUES (1, 1)")
+    pair.run()
+    assert told(pair)[:3] == [("d", 2, None), ("i", 1, 1), ("t", None, None)]
+    pair.assert_equal("t")

@@ -138,3 +138,18 @@ def test_a_filter_does_not_empty_a_table_that_lacks_its_column(shop, where, kept
         shop.run()
         exists = shop.target.rows("SELECT 1 FROM pg_tables WHERE tablename = 'u'")
         assert (exists and shop.target.rows("SELECT n FROM u")) == kept
+
+
+@pytest.mark.parametrize("gone", ["land = 'us'", "true"])
+@pytest.mark.parametrize("mode", ["Replace", "Upsert"])
+def test_totals_of_a_full_load_keep_a_group_that_is_gone_only_if_told_to(shop, mode, gone):
+    read, write = {"tables": [{"name": "public.t"}]}, {"table": "totals", "keys": ["land"]}
+    totals = stage("sql", query='SELECT land, sum(n) AS n FROM "in" GROUP BY land')
+    shop.wire(read, totals, write=write).run()
+    shop.source.run("INSERT INTO t VALUES ('c', NULL, 'eu', 3)")
+    shop.run()
+    shop.source.run(f"DELETE FROM t WHERE {gone}")
+    assert shop.failure().reason == "RowsLeft"
+    shop.wire(read, totals, write=write | {"mode": mode}).run()
+    expected = [("eu", 4), ("us", 2)][: 2 if mode == "Upsert" else gone != "true"]
+    assert shop.target.rows("SELECT land, n FROM totals ORDER BY land") == expected

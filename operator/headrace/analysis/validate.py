@@ -7,6 +7,7 @@ from zoneinfo import available_timezones
 
 from headrace.analysis.aggregate_rules import check_grouping
 from headrace.analysis.changelog_rules import check_changelogs
+from headrace.analysis.clock_rules import check_clock_conditions
 from headrace.analysis.columns import check_fields
 from headrace.analysis.connections import check_fixed_names, resolve_connection
 from headrace.analysis.event_rules import check_events
@@ -51,6 +52,7 @@ def check_graph(graph: Graph) -> Iterator[Issue]:
     yield from check_named_inputs(graph)
     yield from check_times(graph)
     yield from check_changelogs(graph)
+    yield from check_clock_conditions(graph)
     yield from check_table_writers(graph)
     yield from check_events(graph)
     yield from check_fixed_names(graph)

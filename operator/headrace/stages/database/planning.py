@@ -130,7 +130,11 @@ class Planner:
 
     def table_to_empty(self) -> Shape | None:
         """A run that is to replace a named table, and has no records, leaves it empty."""
-        if self._config.mode != "Replace" or not self._config.table:
+        return self.named_table() if self._config.mode == "Replace" else None
+
+    def named_table(self) -> Shape | None:
+        """The table of the option `table`, if it exists, for a run that has no records."""
+        if not self._config.table:
             return None
         placement = self._config.placement(None)
         target, claim = self._target(placement), self._claim(placement, None, is_keyed=False)

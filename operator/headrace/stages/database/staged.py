@@ -24,6 +24,7 @@ from headrace.stages.database.cascades import without_cascades
 from headrace.stages.database.dialect import Dialect
 from headrace.stages.database.exactness import Exactness
 from headrace.stages.database.latest import REMOVES, SEQUENCE, absent_flag
+from headrace.stages.database.left_groups import gets_only_totals, require_no_group_left
 from headrace.stages.database.ownership import Ownership
 from headrace.stages.database.planning import Planner, Shape
 from headrace.stages.database.refusals import as_rejected
@@ -42,6 +43,7 @@ class StagedDestination(Destination):
         self._database = dialect
         self._planner = Planner(config, context, dialect, self.native)
         self._exactness = Exactness()
+        self._upserts_totals = config.mode is None and gets_only_totals(context)
         self.ownership = Ownership(config, context, dialect)
         self._added = AddedColumns(dialect)
         # Those written since the last `prepare`, and the shape that each was begun with.
@@ -118,6 +120,7 @@ class StagedDestination(Destination):
         self.ownership.confirm()
         self._require_distinct_keys()
         self._require_unique_loads()
+        self._require_no_group_left()
         self.segments = without_cascades(self._database, self.segments, self._shapes)
         self._planner.forget()
         segments = self._added.spared(self._with_new_shapes(), may_wipe=self._options.mode == "Replace")
@@ -244,6 +247,18 @@ class StagedDestination(Destination):
             queries = twin_queries(sql.quote, sql.text, f"({rows}) s", "TRUE", first.keys, columns)
             if all(self._database.rows(f"{each} LIMIT 1") for each in queries):
                 raise not_unique(f"the load for {first.name}", first.keys)
+
+    def _require_no_group_left(self) -> None:
+        if not (self._upserts_totals and self.gets_everything):
+            return
+        places: dict[object, list[Segment]] = {}
+        for shape, segment in zip(self._shapes, self.segments, strict=True):
+            if segment.keys:
+                places.setdefault(shape.place, []).append(segment)
+        if not self.segments and self._options.keys and (unwritten := self._planner.named_table()):
+            places[unwritten.place] = [unwritten.segment]
+        for segments in places.values():
+            require_no_group_left(self._database, segments, self.flushed)
 
     def _share_a_key(self, numbered: Sequence[tuple[int, Segment]]) -> bool:
         segments = self.flushed([each for _, each in numbered])

@@ -138,6 +138,12 @@ class Lookup(ProcessorConfig):
             methods={each.name: repr((each.source.lower(), each.default, matched)) for each in self.fields},
         )
 
+    def refuses_changelog(self) -> str | None:
+        return (
+            "a lookup takes only new records. Give the origin's tables the method FullTable, or replicate the "
+            "table that it looks in too, and join the two in the target"
+        )
+
     def dataset_flow(self) -> ColumnFlow:
         keys = frozenset(each.source for each in self.matched)
         return ColumnFlow(

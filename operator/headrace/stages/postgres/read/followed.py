@@ -104,7 +104,9 @@ class Followed:
 
     def takes(self, oid: int, transaction: Transaction) -> bool:
         """Each transaction is delivered once: by the last copy, before the next one, or after it."""
-        if not (self.known and self.known.oid == oid and self.snapshot) or self.snapshot.includes(*transaction):
+        if not (self.known and self.known.oid == oid and self.snapshot) or self.snapshot.includes(
+            *transaction
+        ):
             return False
         return self._next_snapshot is None or self._next_snapshot.includes(*transaction)
 
@@ -154,7 +156,9 @@ class Followed:
                 begun = self._begin(table, info)
                 if self.outdated:
                     self._next_snapshot = _snapshot(begun)
-                    yield from (Emission(before_copy(each, marked), unfinished=True) for each in read_ahead(self))
+                    yield from (
+                        Emission(before_copy(each, marked), unfinished=True) for each in read_ahead(self)
+                    )
                 self.replica, self.snapshot = begun, _snapshot(begun)
                 self.outdated = self._next_snapshot = None
                 opening = info.but(starts_snapshot=True)
@@ -203,7 +207,9 @@ class Followed:
         if not self._fits(logged):
             self.require_copy()
         if self.replica:
-            return self._changes(logged, self._read(logged), self.replica.keys, partial(source.find, self.relation))
+            return self._changes(
+                logged, self._read(logged), self.replica.keys, partial(source.find, self.relation)
+            )
         return self.outdated and self._changes_before_copy(self.outdated, logged, source)
 
     def _changes_before_copy(
@@ -225,7 +231,9 @@ class Followed:
                 reason="NoKey",
             )
         can_look_up = not renames and (outdated.oid, outdated.keys) == (self.relation.oid, info.keys)
-        return self._changes(logged, read, keys, partial(source.find, self.relation) if can_look_up else _nothing)
+        return self._changes(
+            logged, read, keys, partial(source.find, self.relation) if can_look_up else _nothing
+        )
 
     def _read(self, logged: Sequence[LoggedColumn]) -> list[LoggedColumn]:
         entry = self.entry
@@ -257,7 +265,9 @@ class Followed:
 
     def _fits(self, logged: Sequence[LoggedColumn]) -> bool:
         catalog = self.reader.catalog
-        types = {each.name: catalog.type(each.type_oid, each.modifier).portable for each in self._read(logged)}
+        types = {
+            each.name: catalog.type(each.type_oid, each.modifier).portable for each in self._read(logged)
+        }
         if self.replica is None or not types.keys() >= set(self.replica.keys):
             return False
         return types.items() <= {name: type_ for name, (_, type_) in self.replica.columns.items()}.items()

@@ -60,7 +60,9 @@ class Replica(Model):
     def renames(self, table: Table) -> dict[str, str]:
         """The columns that have another name by now."""
         names = {each.number: name for name, each in table.columns.items() if table.relation.oid == self.oid}
-        return {old: new for old, (number, _) in self.columns.items() if (new := names.get(number, old)) != old}
+        return {
+            old: new for old, (number, _) in self.columns.items() if (new := names.get(number, old)) != old
+        }
 
 
 class Snapshot:
