@@ -1,6 +1,6 @@
 """Whether a replica lies behind a condition that a row can come to meet while it stays as it is."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from headrace.analysis.graph import Graph
@@ -11,6 +11,7 @@ from headrace.plugin.config import ColumnFlow, ProcessorConfig
 from headrace.stages.database.read_options import DatabaseRead
 from headrace.stages.database.write_options import DatabaseWrite
 from headrace.stages.route import Route
+from headrace.stages.sql.config import Sql
 
 _CLOCK_WORDS = frozenset({"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"})
 _CLOCK_CALLS = _CLOCK_WORDS | {
@@ -65,13 +66,22 @@ def _leaving(node: Node, lane: str, feeds: list[_Feed]) -> list[_Feed]:
     if config.needs_whole_run() or config.uses_time():
         return []
     flow = node.flow() or ColumnFlow()
-    conditions = _deciding(config, lane) if isinstance(config, Route) else flow.conditions
+    conditions = _conditions(config, flow, lane)
     leaving = []
     for feed in feeds:
         is_judge = any(_reads_clock(each, feed.timed) for each in conditions)
         judge = feed.judge or (node.name if is_judge else None)
         leaving.append(replace(feed, timed=_timed_after(flow, feed.timed), judge=judge))
     return leaving
+
+
+def _conditions(config: ProcessorConfig, flow: ColumnFlow, lane: str) -> Sequence[str]:
+    if isinstance(config, Route):
+        return _deciding(config, lane)
+    if isinstance(config, Sql):
+        selects = expressions.walk(expressions.parse_select(config.query))
+        return [expressions.render(each["where_clause"]) for each in selects if each.get("where_clause")]
+    return flow.conditions
 
 
 def _deciding(route: Route, lane: str) -> list[str]:
@@ -92,9 +102,10 @@ def _timed_after(flow: ColumnFlow, timed: frozenset[str]) -> frozenset[str]:
 
 def _reads_clock(expression: str, timed: frozenset[str]) -> bool:
     try:
-        calls, names = expressions.calls(expression), expressions.referenced_fields(expression)
+        calls, tree = expressions.calls(expression), expressions.parse(expression)
     except expressions.InvalidSqlError:
         return False
+    names = (name for each in expressions.walk(tree) for name in each.get("column_names", ()))
     called = {(each["function_name"].lower(), len(each.get("children", ()))) for each in calls}
     return (
         ("age", 1) in called

@@ -140,8 +140,8 @@ class Lookup(ProcessorConfig):
 
     def refuses_changelog(self) -> str | None:
         return (
-            "a lookup takes only new records. Give the origin's tables the method FullTable, or replicate the "
-            "table that it looks in too, and join the two in the target"
+            "a lookup takes only new records. Give the origin's tables the method FullTable, or replicate "
+            "the table that it looks in too, and join the two in the target"
         )
 
     def dataset_flow(self) -> ColumnFlow:

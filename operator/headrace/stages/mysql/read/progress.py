@@ -27,7 +27,7 @@ class TableProgress(Model):
     handed_over: bool = False
     # The Reload that it needs, or had last, is not its first.
     is_repeat: bool = False
-    # Nobody asked for the Reload that it needs, so a destination that records changes is owed those before it.
+    # Nobody asked for the Reload that it needs, so a history is owed the changes before it.
     owes_changes: bool = False
 
     def is_followed(self, *, latest_only: bool) -> bool:

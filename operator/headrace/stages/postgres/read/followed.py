@@ -226,7 +226,7 @@ class Followed:
         keys = next((each for each in (outdated.keys, info.keys) if identity.issuperset(each)), None)
         if keys is None:
             raise StageError(
-                f"the log has changes to {info.name} without its key, which therefore cannot be recorded. To go "
+                f"the log has changes to {info.name} without its key, which cannot be recorded. To go "
                 f"on with a new copy and without them, run `headrace reset JOB --table {info.name}`",
                 reason="NoKey",
             )

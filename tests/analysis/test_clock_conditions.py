@@ -29,7 +29,7 @@ def is_refused(*arguments, **options):
         [DUE],
         [stage("filter", where="due <= current_date")],
         [stage("sql", query='SELECT * FROM "in" WHERE due <= today()')],
-        [compute(at="now()", late="due < at"), stage("filter", where="late")],
+        [compute(seen="now()", late="due < seen"), stage("filter", where="late")],
     ],
 )
 def test_a_replica_is_chosen_by_the_clock_only_if_that_is_stated(read, between):
