@@ -153,3 +153,16 @@ def test_totals_of_a_full_load_keep_a_group_that_is_gone_only_if_told_to(shop, m
     shop.wire(read, totals, write=write | {"mode": mode}).run()
     expected = [("eu", 4), ("us", 2)][: 2 if mode == "Upsert" else gone != "true"]
     assert shop.target.rows("SELECT land, n FROM totals ORDER BY land") == expected
+
+
+def test_a_row_that_moves_is_not_left_in_its_earlier_partition(shop):
+    files = stage("files.write", path="out", mode="ReplacePartitions", partitionBy=["land"])
+    shop.wire(reading("Incremental"), write=files).run()
+    shop.source.run("UPDATE t SET land = 'jp', n = 3 WHERE name = 'a'")
+    assert shop.failure().reason == "OnlyNewRecords"
+    shop.wire(reading("Incremental") | {"read": "All"}, write=files)
+    # The next check finds the partition that has lost its last row.
+    assert shop.failure().reason == "PartitionsLeft"
+    shop.source.run("INSERT INTO t VALUES ('c', NULL, 'eu', 4)")
+    shop.run()
+    assert sorted(row["name"] for row in shop.rig.lines("out")) == ["a", "b", "c"]

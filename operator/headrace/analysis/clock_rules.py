@@ -79,8 +79,8 @@ def _conditions(config: ProcessorConfig, flow: ColumnFlow, lane: str) -> Sequenc
     if isinstance(config, Route):
         return _deciding(config, lane)
     if isinstance(config, Sql):
-        selects = expressions.walk(expressions.parse_select(config.query))
-        return [expressions.render(each["where_clause"]) for each in selects if each.get("where_clause")]
+        where = expressions.parse_select(config.query).get("where_clause")
+        return [expressions.render(where)] if where else []
     return flow.conditions
 
 

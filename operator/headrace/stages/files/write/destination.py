@@ -69,6 +69,9 @@ class FilesDestination(Destination):
         # Folders that were given a batch without records, and its table.
         self._emptied: dict[str, str] = {}
         self._receipts: list[str] = []
+        # Whether it was given rows that may be new versions of those in any partition.
+        self._has_updates = False
+        self._is_dated = any(each.is_dated for each in context.feeds.stages.values())
 
     def steps(self, fields: Fields) -> Sequence[Step]:
         return refusing_odd_values(fields) if self._config.format in ("parquet", "avro") else ()
@@ -78,6 +81,8 @@ class FilesDestination(Destination):
             if (folder := self._partitioner.emptied_by(batch)) is not None:
                 self._emptied[folder] = self._note_fields(batch)
             return []
+        if (source := table_of(batch)) and source.keys and not source.load:
+            self._has_updates = True
         rejected = []
         for folder, records in self._partitioner.split(batch):
             table = self._note_fields(records)
@@ -97,7 +102,9 @@ class FilesDestination(Destination):
 
     def holds_output(self, first_epoch: int) -> bool:
         if self._config.mode != "Append":
-            return any(self._replacing.is_data(file) for file in self._replaced())
+            is_anywhere = self._config.mode == "ReplacePartitions" and self._has_updates and not self._is_dated
+            files = self._storage.list(self._folder) if is_anywhere else self._replaced()
+            return any(self._replacing.is_data(file) for file in files)
         return any(
             self._names.is_earlier(file.path, first_epoch) for file in self._storage.list(self._folder)
         )
