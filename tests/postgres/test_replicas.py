@@ -165,4 +165,5 @@ def test_a_row_that_moves_is_not_left_in_its_earlier_partition(shop):
     assert shop.failure().reason == "PartitionsLeft"
     shop.source.run("INSERT INTO t VALUES ('c', NULL, 'eu', 4)")
     shop.run()
-    assert sorted(row["name"] for row in shop.rig.lines("out")) == ["a", "b", "c"]
+    names = {land: [row["name"] for row in shop.rig.lines(f"out/land={land}")] for land in ("eu", "jp", "us")}
+    assert names == {"eu": ["c"], "jp": ["a"], "us": ["b"]}
