@@ -167,3 +167,25 @@ def test_a_row_that_moves_is_not_left_in_its_earlier_partition(shop):
     shop.run()
     names = {land: [row["name"] for row in shop.rig.lines(f"out/land={land}")] for land in ("eu", "jp", "us")}
     assert names == {"eu": ["c"], "jp": ["a"], "us": ["b"]}
+
+
+@pytest.mark.parametrize(
+    ("between", "keys"),
+    [
+        ([], ["email"]),
+        ([stage("sql", query='SELECT name, unnest([land, email]) AS tag FROM "in"')], ["name", "tag"]),
+    ],
+)
+def test_updates_are_upserted_by_other_keys_only_if_that_is_stated(shop, between, keys):
+    assert shop.wire(reading("Incremental"), *between, write={"keys": keys}).failure().reason == "NoKey"
+    assert not shop.target.columns("t")
+    shop.wire(reading("Incremental"), *between, write={"keys": keys, "mode": "Upsert"}).run()
+    assert shop.target.value("SELECT count(DISTINCT name) FROM t") == 2
+
+
+def test_a_table_without_a_key_is_upserted_by_the_destinations(shop):
+    shop.source.run("ALTER TABLE t DROP CONSTRAINT t_pkey")
+    shop.wire(reading("Incremental"), write={"keys": ["email"]}).run()
+    shop.source.run("UPDATE t SET n = 3 WHERE name = 'a'")
+    shop.run()
+    shop.assert_equal("t")

@@ -30,6 +30,8 @@ class TableInfo(Model):
     # The stage that read it, which the engine fills in. Two shards have tables of one name.
     origin: str = ""
     keys: tuple[str, ...] = ()
+    # Where a row comes again only when it changes: its key in the source, whatever stages make of `keys`.
+    updated_by: tuple[str, ...] = ()
     changelog: bool = False
     # Fields that the log left out because they did not change. They are NULL here, and must not be written.
     absent: tuple[str, ...] = ()

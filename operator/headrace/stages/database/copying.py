@@ -3,6 +3,7 @@
 import time
 import uuid
 from collections.abc import Iterator
+from dataclasses import replace
 
 from headrace.api.model import Json, seconds
 from headrace.plugin.context import Context
@@ -36,6 +37,8 @@ def copy_table(
     state = resumed(name, stored, context)
     if entry.method == "Incremental":
         emissions = IncrementalPass(source, entry, state, context).emissions(outwaited)
+        if source.info.keys and not config.reads_everything():
+            emissions = (_as_updates(each, source.info.keys) for each in emissions)
         # Only a load takes the rows that were deleted meanwhile out of the target.
         replaces = stored or state.get("resync") == context.feeds.reset_token
         if replaces and "replicationKey" not in state:
@@ -70,6 +73,12 @@ def _everything(source: TableSource, position: Position) -> Iterator[Emission]:
     for raw in source.select(source.where):
         yield from (Emission(labelled(batch, source.info)) for batch in source.records(raw))
     yield Emission(position=position)
+
+
+def _as_updates(emission: Emission, keys: tuple[str, ...]) -> Emission:
+    if emission.records is None or not (info := table_of(emission.records)):
+        return emission
+    return replace(emission, records=with_table(emission.records, info.but(updated_by=keys)))
 
 
 def _as_load(emissions: Iterator[Emission], source: TableSource, stored: Json) -> Iterator[Emission]:

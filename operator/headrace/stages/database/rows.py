@@ -92,7 +92,22 @@ def keys_to_match(
             "with a scope, such as scope: [{name: region, value: eu}]"
         )
         raise StageError(f"{message}. {advice}", reason="NoKey")
+    if info and info.updated_by and keys and config.mode is None:
+        _require_source_key(placement, info, keys, scope)
     return keys
+
+
+def _require_source_key(
+    placement: Placement, info: TableInfo, keys: Sequence[str], scope: Sequence[str]
+) -> None:
+    differing = {*map(str.lower, keys)} ^ {*map(str.lower, info.keys or info.updated_by)}
+    if differing - {TABLE, *map(str.lower, scope)}:
+        raise StageError(
+            f"{info.name} is read by the method Incremental, and {placement} has other keys, so a "
+            "row that changes those or stops matching would leave its old form behind. Give the table the "
+            "method FullTable. To keep such rows, state mode: Upsert on this stage",
+            reason="NoKey",
+        )
 
 
 def between_truncates(batch: Batch) -> Iterator[Batch | Literal["truncate"]]:

@@ -102,7 +102,9 @@ class FilesDestination(Destination):
 
     def holds_output(self, first_epoch: int) -> bool:
         if self._config.mode != "Append":
-            is_anywhere = self._config.mode == "ReplacePartitions" and self._has_updates and not self._is_dated
+            is_anywhere = (
+                self._config.mode == "ReplacePartitions" and self._has_updates and not self._is_dated
+            )
             files = self._storage.list(self._folder) if is_anywhere else self._replaced()
             return any(self._replacing.is_data(file) for file in files)
         return any(
