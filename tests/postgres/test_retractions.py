@@ -81,7 +81,7 @@ def test_a_row_moves_between_lanes_and_only_upserts_hear_that_it_left(pair):
         table("dead", "s0.gone"),
         table("either", "s0.default", "s0.gone"),
         table("seen", "s0.default", mode="Append"),
-        table("kinds", "s0.default", keys=["kind"]),
+        table("kinds", "s0.default", keys=["kind"], mode="Upsert"),
         {"name": "lake", "type": "files.write", "inputs": ["s0.default"], "config": {"path": "lake"}},
     ]
     pair.run()

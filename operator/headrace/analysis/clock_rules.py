@@ -46,7 +46,7 @@ def check_clock_conditions(graph: Graph) -> Iterator[Issue]:
                 f"'{judged.judge}' chooses rows by the clock, but '{judged.origin}' sends a row only when it "
                 "changes, so one that comes due would never arrive, and one that expires would stay. Give "
                 "its tables the method FullTable. To judge each row only when it changes, state mode: Upsert "
-                "on this stage"
+                "on this stage, or mode: Append if the rows have no key"
             )
             yield node.issue("OnlyNewRecords", (), message)
 
