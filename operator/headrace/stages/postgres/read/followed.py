@@ -89,7 +89,7 @@ class Followed:
             self.replica = replica.but(resumptions=tuple(ahead))
         elif (earlier := state.get("outdated", state)).get("slot") == self.slot:
             self._outdate(Replica.model_validate(earlier))
-        self.snapshot = self.known and _snapshot(self.known)
+        self.snapshot = _snapshot(self.known) if self.known else None
 
     @property
     def known(self) -> Replica | None:
@@ -210,7 +210,7 @@ class Followed:
             return self._changes(
                 logged, self._read(logged), self.replica.keys, partial(source.find, self.relation)
             )
-        return self.outdated and self._changes_before_copy(self.outdated, logged, source)
+        return self._changes_before_copy(self.outdated, logged, source) if self.outdated else None
 
     def _changes_before_copy(
         self, outdated: Replica, logged: Sequence[LoggedColumn], source: LatestValues | PastValues
