@@ -188,3 +188,28 @@ def test_it_can_be_an_event_time(pair):
     read = {"tables": [{"name": "t"}], "eventTime": {"expr": "to_timestamp(amount)", "lateness": "1h"}}
     pair.wire(read, _LARGE, write="{table: out, includeMetadata: [_hr_time]}").run()
     assert pair.target.value("SELECT extract(epoch FROM max(_hr_time)) FROM out") == 100
+
+
+_UPSERT = "{table: out, keys: [id], mode: Upsert}"
+
+
+@pytest.mark.parametrize(
+    ("first", "then", "kept"),
+    [
+        ("amount::VARCHAR", "amount", True),
+        ("amount::VARCHAR", "coalesce(amount, 0)", True),
+        ("amount", "amount::VARCHAR", True),
+        ("'0' || amount", "amount", False),
+        ("amount::VARCHAR", "amount::DECIMAL(10, 0)", False),
+    ],
+)
+def test_earlier_rows_keep_their_numbers_when_a_column_turns_from_or_to_text(pair, first, then, kept):
+    def load(expr):
+        pair.wire(_READ, compute(n=expr), write=_UPSERT).run()
+
+    load(first)
+    pair.source.run("DELETE FROM t WHERE id = 1")
+    load(then)
+    rows = pair.target.rows("SELECT id, n::numeric FROM out WHERE id < 3 ORDER BY id")
+    assert rows == [(1, Decimal("9.5") if kept else None), (2, 100)]
+    assert len(pair.target.columns("out")) == (4 if kept else 5)

@@ -19,7 +19,7 @@ EXACT_IN_DOUBLE = 2**53
 
 @dataclass(frozen=True)
 class Drift:
-    # Convert: a key cannot be set aside, so its values are cast.
+    # Convert: its values are cast, since a key cannot be set aside, or since they all survive that.
     action: Literal["Add", "Widen", "Convert", "Version"]
     column: str
     type: str

@@ -1,8 +1,11 @@
 """Gives a table the columns, key, indexes and grants that a segment needs, in the open transaction."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from datetime import UTC, datetime
 
+from headrace.plugin.typed_text import DIGITS
 from headrace.stages.database.drift import Drift, sparing_whole_numbers, versioned_name
 from headrace.stages.database.segment import Segment
 from headrace.stages.database.target import Existing, own_comment
@@ -73,9 +76,31 @@ def _drift(session: Session, segment: Segment, table: Existing) -> list[Drift]:
     def has_row(column: str, test: str) -> bool:
         return bool(session.value(f"SELECT true FROM {segment.target} WHERE {quote(column)} {test} LIMIT 1"))
 
-    return list(
-        sparing_whole_numbers(table.drift(segment.columns, segment.keys, widest), table.types, has_row)
-    )
+    changes = sparing_whole_numbers(table.drift(segment.columns, segment.keys, widest), table.types, has_row)
+    if segment.empties and not segment.scope:
+        return list(changes)
+    return [
+        replace(each, action="Convert")
+        if each.action == "Version" and _keeps_numbers(each, table.types[each.column], has_row)
+        else each
+        for each in changes
+    ]
+
+
+def _keeps_numbers(change: Drift, present: str, has_row: Callable[[str, str], bool]) -> bool:
+    """A plain numeric travels as text, so it may arrive as either. The earlier rows keep their values."""
+    if (present, change.type) == ("numeric", "text"):
+        return True
+    if present != "text" or not (found := re.fullmatch(r"numeric(?:\((\d+),(\d+)\))?", change.type)):
+        return False
+    if found[1] is None:
+        numeral = "-?(0|[1-9][0-9]*)([.][0-9]+)?|-?Infinity"
+    elif int(found[2]) < int(found[1]) <= DIGITS:
+        digits, scale = int(found[1]), int(found[2])
+        numeral = f"-?(0|[1-9][0-9]{{0,{digits - scale - 1}}})([.][0-9]{{0,{scale}}}0*)?"
+    else:
+        return False
+    return not has_row(change.column, f"!~ '^({numeral}|NaN)$'")
 
 
 def furnishings(session: Session, segment: Segment, table: Table) -> Iterator[str]:
