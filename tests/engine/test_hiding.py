@@ -610,3 +610,41 @@ def test_a_column_that_has_addresses_of_its_own_is_no_move(tmp_path):
     assert site.run() is None
     assert site.put("b.csv", "id,email,agent", "2,,help@shop").run() is None
     assert len(site.rows()) == 2
+
+
+@pytest.mark.parametrize("number", ["+1 (202) 555-0101", "4111 1111 1111 1111"])
+@pytest.mark.parametrize("later", ["id,email,city 2,Rome,#", "id,email,city,reach 2,N/A,Rome,#"])
+def test_long_numbers_that_move_to_another_column_are_refused(tmp_path, number, later):
+    site = Site(tmp_path, MASK).put("a.csv", "id,email,city", f"1,{number},Oslo")
+    assert site.run() is None
+    site.put("b.csv", *(line.replace("#", number) for line in later.split()))
+    assert [site.run(), site.run(), len(site.rows())] == [REFUSED, REFUSED, 1]
+    assert len(agree(site)) == 2
+
+
+def test_a_column_that_has_long_numbers_of_its_own_is_no_move(tmp_path):
+    site = Site(tmp_path, MASK).put("a.csv", "id,email,invoice", "1,+1-202-555-0101,2026-000-0001")
+    assert site.run() is None
+    assert (site.put("b.csv", "id,email,invoice", "2,N/A,2026-000-0002").run(), len(site.rows())) == (None, 2)
+
+
+def test_a_stray_delimiter_does_not_push_the_value_into_an_empty_column(tmp_path):
+    site = Site(tmp_path, MASK).put("a.csv", "street,email,note", "Main,SECRET,", "Main, Apt 4,SECRET,")
+    site.put("b.csv", "street,email,note", "Main,SECRET,,", "", "High,SECRET,,")
+    assert (site.run(), len(site.rows()), len(site.rows("rejects"))) == (None, 3, 1)
+
+
+@pytest.mark.parametrize(("hidden", "reason"), [("1971-03-11", REFUSED), ("+1-202-555-0101", None)])
+@pytest.mark.parametrize("new", ["1972-04-12", "1972-04-12T00:00:00Z", "12/04/1972"])
+def test_a_date_in_any_spelling_is_like_a_date_and_unlike_a_phone_number(tmp_path, hidden, reason, new):
+    site = Site(tmp_path, MASK).put("a.jsonl", {"id": 1, "email": hidden}, {"id": 2})
+    assert site.run() is None
+    assert site.put("b.jsonl", {"id": 3, "day": new}).run() == reason
+
+
+@pytest.mark.parametrize("stage", [MASK, DROP])
+def test_an_error_does_not_quote_the_keys_of_a_hidden_object(tmp_path, stage):
+    site = Site(tmp_path, stage).put("a.jsonl", {"id": 1, "email": {"SECRET": 1}})
+    assert site.run() is None
+    assert site.put("b.jsonl", {"id": 2, "email": {"SECRET": "none"}}).run() is None
+    assert "'email.*'" in site.rows("rejects")[0]["message"]

@@ -117,7 +117,11 @@ LEAKS = {
     "origin renamed": (a(EMAIL), job("a", read("raw") | {"name": "in"}, after_("in", write("orders")))),
     **{
         f"dropped, and copied by {formula}": (a(drop("email")), a(compute(c=formula), drop("email")))
-        for formula in ("lower(trim(email))", "{'e': email}", "email.home", "coalesce(email, '') || x")
+        for formula in (
+            *("lower(trim(email))", "{'e': email}", "email.home", "coalesce(email, '') || x"),
+            *("email::DATE", "regexp_replace(email, '[^0-9]', '', 'g')", "strftime(email::DATE, '%d.%m.%Y')"),
+            *("CASE WHEN x > 1 THEN email END", "left(x, 2) || email"),
+        )
     },
     "dropped, and flattened first": (a(drop("email")), a(stage("flatten", fields=["email"]), drop("email"))),
     "dropped, and copied with its row": (
@@ -189,6 +193,14 @@ HARMLESS = {
     "helper field kept": (a(compute(t="x + 1"), drop("t")), a(compute(t="x + 1"))),
     "a dropped one is tested": (a(drop("email")), a(compute(c="email IS NULL"), drop("email"))),
     "computed from a dropped one": (a(drop("email")), a(DOMAIN, drop("email"))),
+    **{
+        f"dropped, and made coarse by {formula}": (a(drop("email")), a(compute(c=formula), drop("email")))
+        for formula in (
+            "year(email::DATE)",
+            "strftime(email::DATE, '%Y')",
+            "CASE WHEN email > 'a' THEN x END",
+        )
+    },
     "keep widened": (a(stage("select", keep=["a"])), a(stage("select", keep=["a", "b"]))),
     "code unchanged": (a(stage("Script"), EMAIL), a(stage("Script"), where("x > 1"), EMAIL)),
     "query chooses other rows": (

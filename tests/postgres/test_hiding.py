@@ -98,3 +98,17 @@ def test_values_that_move_to_a_new_column_are_refused(pair, stage):
     pair.source.run("ALTER TABLE a ADD reach text; UPDATE a SET reach = email, email = NULL")
     assert pair.failure().reason == "MaskMatchesNothing"
     assert "example.com" not in str(pair.target.rows("SELECT * FROM a"))
+
+
+@pytest.mark.parametrize("method", ["FullTable", "LogBased"])
+def test_an_excluded_column_is_not_read_under_a_new_name_once_another_has_its_own(pair, method):
+    read = f"{{method: {method}, tables: [{{name: a, excludeColumns: [NAMES]}}]}}"
+    pair.source.run("CREATE TABLE a (id int PRIMARY KEY, x int, y int, email text)")
+    pair.source.run("INSERT INTO a VALUES (1, 1, 1, 'clear')")
+    pair.wire(read.replace("NAMES", "email")).run()
+    pair.source.run("ALTER TABLE a DROP x; ALTER TABLE a RENAME y TO z; ALTER TABLE a ADD note text")
+    pair.run()
+    pair.source.run("ALTER TABLE a RENAME email TO old; ALTER TABLE a ADD email text")
+    assert [pair.failure().reason for _ in range(2)] == ["MaskMatchesNothing"] * 2
+    pair.wire(read.replace("NAMES", "email, old")).run()
+    assert "clear" not in str(pair.target.rows("SELECT * FROM a"))

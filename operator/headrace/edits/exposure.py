@@ -4,6 +4,7 @@ A stage that declares no flow may put them into any field. So a mask behind it i
 and other code counts as another way out.
 """
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from headrace.api.plan import ERRORS, Lane
 from headrace.edits.outline import Outline, OutlinedStage
 from headrace.plugin.config import ColumnFlow, DestinationConfig, ProcessorConfig
 from headrace.plugin.covers import Cover
-from headrace.plugin.expressions import calls, names_in, parse, walk
+from headrace.plugin.expressions import names_in, parse, render, walk
 from headrace.plugin.hiding import HidingConfig
 
 # In place of a field's name.
@@ -22,15 +23,24 @@ ANYWHERE, NOWHERE = "*", ""
 UNNAMED = "?"
 # Routes that part and meet again double the ways. Beyond this many, their conditions are not told apart.
 _MOST_WAYS = 512
-_PLAIN_NODES = ("COLUMN_REF", "CONSTANT", "PARAMETER", "CAST", "FUNCTION", "OPERATOR")
-_PLAIN_OPERATORS = ("OPERATOR_COALESCE", "STRUCT_EXTRACT", "ARRAY_EXTRACT", "ARRAY_CONSTRUCTOR")
+_PLAIN_OPERATORS = (
+    "OPERATOR_COALESCE",
+    "OPERATOR_TRY",
+    "STRUCT_EXTRACT",
+    "ARRAY_EXTRACT",
+    "ARRAY_CONSTRUCTOR",
+)
 _COUNTS = ("count", "approx_count_distinct")
 _REPACKAGING = frozenset(
     {"lower", "upper", "lcase", "ucase", "trim", "ltrim", "rtrim", "lpad", "rpad", "strip_accents", "nullif"}
     | {"||", "concat", "concat_ws", "format", "printf", "replace", "to_text", "base64", "encode", "hex"}
     | {"struct_pack", "row", "list_value", "to_json", "json_object", "json_array"}
     | {"struct_extract", "->>", "json_extract", "json_extract_string"}
+    | {"regexp_replace", "translate", "reverse", "to_base64", "url_encode"}
+    | {"to_number", "to_time", "strptime", "try_strptime", "strftime", "epoch", "epoch_ms", "date"}
 )
+# A format without the day of the month makes a date coarser.
+_DAY = re.compile(r"%-?[dejcxF]")
 
 
 class Subject(NamedTuple):
@@ -218,7 +228,7 @@ def _through(
             how = (
                 stage.meaning(formulas[field]) if field in formulas else _unknown_formula(stage, flow, table)
             )
-            is_whole = _repackages(formulas[field]) if field in formulas else flow.reads_any
+            is_whole = _repackages(parse(formulas[field]), name) if field in formulas else flow.reads_any
             copy = replace(entering, field=field.lower())
             ways.append(copy if is_same else derived(field.lower(), how, is_whole=is_whole))
         if flow.unpacked and not stage.looks_up and name in {*lowered(flow.unpacked), ANYWHERE}:
@@ -270,16 +280,26 @@ def _only_counts(formula: str, name: str | None) -> bool:
     return bool(before and not after) if name is None else name in before - after
 
 
-def _repackages(formula: str) -> bool:
-    """Whether it only casts, pads, joins, wraps or unwraps what it reads, or changes its case."""
-    tree = list(walk(parse(formula)))
-    is_plain = all(node.get("class") in (None, *_PLAIN_NODES) for node in tree)
-    is_test = any(node.get("class") == "OPERATOR" and node["type"] not in _PLAIN_OPERATORS for node in tree)
-    return (
-        is_plain
-        and not is_test
-        and all(node["function_name"].lower() in _REPACKAGING for node in calls(formula))
-    )
+def _repackages(tree: Json, name: str) -> bool:
+    """Whether the result can have this field just cast, padded, joined, wrapped, unwrapped or respelt."""
+    if not isinstance(tree, dict):
+        return isinstance(tree, list) and any(_repackages(each, name) for each in tree)
+    match tree.get("class"):
+        case "COLUMN_REF":
+            return name in {*lowered(tree["column_names"]), ANYWHERE}
+        case "CASE":
+            return _repackages(
+                [tree["else_expr"], *(each["then_expr"] for each in tree["case_checks"])], name
+            )
+        case "FUNCTION":
+            function = tree["function_name"].lower()
+            is_coarse = function == "strftime" and not _DAY.search(render(tree))
+            passes_on = function in _REPACKAGING and not is_coarse
+        case "OPERATOR":
+            passes_on = tree["type"] in _PLAIN_OPERATORS
+        case other:
+            passes_on = other in (None, "CAST")
+    return passes_on and _repackages(list(tree.values()), name)
 
 
 def _unknown_formula(stage: OutlinedStage, flow: ColumnFlow, table: str | None) -> str:

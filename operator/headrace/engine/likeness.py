@@ -5,18 +5,25 @@ from collections.abc import Collection, Iterable
 
 # The look of a value is its kind and the magnitude of its length. That is stored, so it must tell no more.
 ADDRESS = "address"
+# Beside its look, for a value that is written as phone and card numbers are.
+LONG_NUMBER = "long-number"
+_DATE = "date"
 _SHORTEST_PART = 4
 _ADDRESS = re.compile(r"[^\s@]+@[^\s@]+")
+_LONG_NUMBER = re.compile(r"\+?(?:[ ()-]{0,2}\d){9,19}")
+_DAY = re.compile(r"(?:\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{4})(?:[T ]\d\d?:[-+:.\dZ ]+)?")
 
 
 def looks_of(values: Iterable[object]) -> set[str]:
     """True and false have none, since they can hold nothing that was hidden."""
     texts = (str(each) for each in values if not isinstance(each, bool))
-    return {ADDRESS if "@" in text else f"{_kind(text)} {len(text).bit_length()}" for text in texts}
+    return set(map(_look, texts))
 
 
 def look_alike(new: Iterable[str], hidden: Collection[str]) -> bool:
-    return any(near in hidden for each in new for near in _near(each))
+    # A date may come back as digits alone.
+    looks = {*hidden, _look("19700101")} if _DATE in hidden else hidden
+    return any(near in looks for each in new for near in _near(each))
 
 
 def sound_alike(one: str, other: str) -> bool:
@@ -34,6 +41,20 @@ def is_respelling(one: str, other: str) -> bool:
 
 def are_addresses(values: Collection[object]) -> bool:
     return bool(values) and all(isinstance(each, str) and _ADDRESS.fullmatch(each) for each in values)
+
+
+def are_long_numbers(values: Collection[object]) -> bool:
+    return bool(values) and all(_LONG_NUMBER.fullmatch(str(each)) for each in values)
+
+
+def has_long_number(values: Iterable[object]) -> bool:
+    return any(_LONG_NUMBER.search(str(each)) for each in values)
+
+
+def _look(text: str) -> str:
+    if "@" in text:
+        return ADDRESS
+    return _DATE if _DAY.fullmatch(text) else f"{_kind(text)} {len(text).bit_length()}"
 
 
 def _kind(text: str) -> str:

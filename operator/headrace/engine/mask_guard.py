@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 from headrace.api.plan import MAIN, Lane, Plan, PlannedStage
 from headrace.engine.chain import Chain, Link
 from headrace.engine.document_keys import new_keys
+from headrace.engine.exclusions import in_excluded_places
 from headrace.engine.hidden_paths import ITEM, HiddenPaths, Path, Target, folded, is_related, segments
 from headrace.engine.likeness import sound_alike
 from headrace.engine.namesakes import Namesakes
@@ -32,7 +33,7 @@ from headrace.plugin.fields import fields_named, repeats_of, spellings
 from headrace.plugin.hiding import Hidden, is_plain_name, matches_nothing, nearest_field
 from headrace.plugin.steps import Failure, Fields, Keep
 from headrace.plugin.suggest import did_you_mean
-from headrace.plugin.tables import TABLE, Catalog, table_of, with_table
+from headrace.plugin.tables import TABLE, Catalog, TableInfo, table_of, with_table
 from headrace.stages.decoding.declared import Declaring
 from headrace.stages.registry import config_of
 
@@ -63,6 +64,8 @@ class MaskGuard:
         # Checksums of the tables that the Job began with, and of later ones that are no masked table's copy.
         self._first_tables: set[int] = set()
         self._later_tables: set[int] = set()
+        # By origin and table, where it excludes columns: the checksums of all of them, in order.
+        self._layouts: dict[tuple[str, str], list[int]] = {}
         self._matched: set[Target] = set()
         # The targets whose field is known to exist, if only in an origin.
         self._sighted = {each for each in self._paths.targets if self._paths.is_made_above(each)}
@@ -81,14 +84,21 @@ class MaskGuard:
         sighted = sorted([each.stage, each.hidden.name] for each in self._sighted)
         if not self._first_tables and any(not each.hidden.is_dropped for each in self._paths.targets):
             self._first_tables = {checksum((name,)) for name in self._catalog.tables() or ()}
-        stored = {
+        stored: dict[str, object] = {
             "tables": sorted(self._first_tables),
             "laterTables": sorted(self._later_tables),
             "companions": companions,
             "sighted": sighted,
             "repeats": sorted(self._catalog.repeats.copy()),
         }
-        return json.dumps(stored).encode() if self._paths.targets and any(stored.values()) else None
+        stored["numbers"] = [
+            [key, sorted(each.with_numbers)]
+            for key, each in self._known.items()
+            if key[0] in self._stages and each.with_numbers
+        ]
+        stored["layouts"] = [[*key, each] for key, each in self._layouts.items() if key[0] in self._stages]
+        is_needed = self._layouts or (self._paths.targets and any(stored.values()))
+        return json.dumps(stored).encode() if is_needed else None
 
     def restore(self, snapshot: bytes) -> None:
         stored = json.loads(snapshot)
@@ -96,6 +106,11 @@ class MaskGuard:
         for (stage, *rest), companions, looks, is_sparse, *addressed in stored["companions"]:
             name = stage if stage in self._stages else names.get(stage, stage)
             self._known[name, *rest] = Known(dict.fromkeys(companions), set(looks), is_sparse, set(addressed))
+        for (stage, *rest), fields in stored.get("numbers", ()):
+            name = stage if stage in self._stages else names.get(stage, stage)
+            self._known[name, *rest].with_numbers = set(fields)
+        for stage, table, layout in stored.get("layouts", ()):
+            self._layouts[stage if stage in self._stages else names.get(stage, stage), table] = layout
         if any(not each.hidden.is_dropped for each in self._paths.targets):
             self._first_tables, self._later_tables = set(stored["tables"]), set(stored["laterTables"])
         self._catalog.repeats.update(stored["repeats"])
@@ -130,10 +145,12 @@ class MaskGuard:
         """Returns the records without the text that their origin has added for this check."""
         lines = batch[LINE] if LINE in batch.column_names else None
         batch = batch if lines is None else batch.drop_columns([LINE])
+        if (info := table_of(batch)) and info.layout:
+            self._check_exclusions(origin, info)
         if not (self._paths.targets and batch.num_rows):
             return batch
         self._namesakes.note_read(batch.column_names)
-        table = info.name if (info := table_of(batch)) else None
+        table = info.name if info else None
         if table and self._is_later(table) and checksum((table,)) not in self._later_tables:
             self._check_new_table(origin, table, batch)
             self._later_tables.add(checksum((table,)))
@@ -147,6 +164,19 @@ class MaskGuard:
                 padded = batch.append_column(watch.path[0], pa.nulls(batch.num_rows))
                 batch = with_absent(padded, absent_in(batch) | {watch.path[0]})
         return batch
+
+    def _check_exclusions(self, origin: str, info: TableInfo) -> None:
+        names = {checksum((name,)): name for name in info.layout}
+        excluded = {checksum((name,)) for name in info.excluded}
+        before = self._layouts.get((origin, info.name), ())
+        for column in sorted(in_excluded_places(before, list(names), excluded)):
+            if (token := _consent(origin, names[column])) not in self._agreed:
+                raise matches_nothing(
+                    f"{info.name} has the new column '{names[column]}' in the place of an excluded one",
+                    "If that was renamed, add the new name to excludeColumns. If it is harmless, "
+                    f"add '{token}' to the Job's discardOffsets",
+                ).at(origin)
+        self._layouts[origin, info.name] = list(names)
 
     def _is_later(self, table: str) -> bool:
         return bool(self._first_tables) and checksum((table,)) not in self._first_tables
@@ -250,8 +280,8 @@ class MaskGuard:
             hidden, name = target.hidden, min(repeated)[0]
             problem = f"{place} repeats '{watch.path[0]}' as '{name}', which the {hidden.verb} would miss"
             raise matches_nothing(problem, f"Name it in the {hidden.verb} too").at(target.stage)
-        if suspects.have_its_values:
-            raise _moved(target, place, watch.path, min(suspects.rows))
+        if suspects.moved:
+            raise _moved(target, place, watch.path, min(suspects.rows), suspects.moved)
         # In a file that lacks its header the names are values, and only its folders give a known field.
         given = {(name,) for name in set(batch.column_names) - absent_in(batch) - set(METADATA)}
         is_known = (known.has(each) or each in watch.declared for each in given)
@@ -273,6 +303,7 @@ class MaskGuard:
             agreed = [each for each in paths if _token(target, each) in self._agreed]
             known.learn(agreed)
             known.with_addresses.update(map(checksum, agreed))
+            known.with_numbers.update(map(checksum, agreed))
 
     def _is_at_risk(self, name: str, records: Batch, target: Target) -> bool:
         """Tries these records on the way to the target. A filter may turn out to keep them from it."""
@@ -429,11 +460,11 @@ def _lost(
     return matches_nothing(problem, ". ".join(edits)).at(target.stage)
 
 
-def _moved(target: Target, place: str, path: Path, other: Path) -> StageError:
+def _moved(target: Target, place: str, path: Path, other: Path, values: str) -> StageError:
     name, verb = "/".join(other), target.hidden.verb
     shown = f"'{name}'" if is_plain_name(name) else "another field"
     return matches_nothing(
-        f"{place} has e-mail addresses in {shown} and none in '{'/'.join(path)}'",
+        f"{place} has {values} in {shown} and none in '{'/'.join(path)}'",
         f"If its columns have shifted, correct it. Otherwise {verb} that field too or, if it is harmless, "
         f"add '{_token(target, other)}' to the Job's discardOffsets",
     ).at(target.stage)
@@ -441,7 +472,11 @@ def _moved(target: Target, place: str, path: Path, other: Path) -> StageError:
 
 def _token(target: Target, path: Path) -> str:
     """The consent to publish a field where declaring it is not possible, or not enough."""
-    return f"{target.stage}:harmless-{checksum(path[-1:]):08x}"
+    return _consent(target.stage, path[-1])
+
+
+def _consent(stage: str, name: str) -> str:
+    return f"{stage}:harmless-{checksum((name,)):08x}"
 
 
 def _is_text(type_: pa.DataType) -> bool:

@@ -13,7 +13,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.engine.hidden_paths import Path, Target, folded
-from headrace.engine.likeness import ADDRESS, are_addresses, look_alike, looks_of, sound_alike
+from headrace.engine.likeness import (
+    ADDRESS,
+    LONG_NUMBER,
+    are_addresses,
+    are_long_numbers,
+    has_long_number,
+    look_alike,
+    looks_of,
+    sound_alike,
+)
 from headrace.engine.path_values import any_has_null, has_value, share_an_item, some_values
 from headrace.plugin.batch import Batch, absent_in
 
@@ -47,6 +56,8 @@ class Known:
     is_sparse: bool = False
     # The fields that hold e-mail addresses of their own.
     with_addresses: set[int] = field(default_factory=set)
+    # And those with long numbers, once the hidden one has had such.
+    with_numbers: set[int] = field(default_factory=set)
 
     def has(self, path: Path) -> bool:
         return checksum(path) in self.companions
@@ -64,8 +75,8 @@ class Suspects:
     # Whether they would pass if they were declared, and if the hidden field were optional.
     pass_if_declared: bool = False
     pass_if_optional: bool = False
-    # They have the hidden field's values, though that may still be there.
-    have_its_values: bool = False
+    # What they have that the hidden field had, though that may still be there.
+    moved: str = ""
 
 
 def checksum(path: Path) -> int:
@@ -74,10 +85,30 @@ def checksum(path: Path) -> int:
 
 def find_suspects(batch: Batch, lines: pa.ChunkedArray | None, watch: Watch, known: Known) -> Suspects:
     """Learns from the batch too. Without `lines` of JSON, all its records have the same fields."""
-    looks = looks_of(some_values(batch, watch.path))
-    moved = _addresses_elsewhere(batch, watch, known) if ADDRESS in known.looks - looks else {}
+    own = some_values(batch, watch.path)
+    looks = looks_of(own)
+    addresses = _addresses_elsewhere(batch, watch, known) if ADDRESS in known.looks - looks else {}
+    numbers = _numbers_elsewhere(batch, watch, known, own)
     suspects = _new_in_its_place(batch, lines, watch, known, looks)
-    return Suspects(moved, have_its_values=True) if moved and not suspects.rows else suspects
+    if are_long_numbers(own):
+        known.looks.add(LONG_NUMBER)
+    if suspects.rows or not (addresses or numbers):
+        return suspects
+    return Suspects(addresses or numbers, moved="e-mail addresses" if addresses else "phone or card numbers")
+
+
+def _numbers_elsewhere(batch: Batch, watch: Watch, known: Known, own: list[object]) -> dict[Path, pa.Array]:
+    """Ids are long numbers too, so this learns the fields that have such beside the hidden one's."""
+    others = (path for path in watch.others if checksum(path) not in known.with_numbers)
+    if are_long_numbers(own):
+        new = (path for path in others if LONG_NUMBER not in known.looks or not known.has(path))
+        known.with_numbers.update(checksum(path) for path in new if has_long_number(some_values(batch, path)))
+        return {}
+    # An empty field is too common to mean that its values have moved.
+    if not (own and LONG_NUMBER in known.looks) or has_long_number(own):
+        return {}
+    texts = {path: [each for each in some_values(batch, path) if isinstance(each, str)] for path in others}
+    return {path: has_value(batch, path) for path, values in texts.items() if are_long_numbers(values)}
 
 
 def _addresses_elsewhere(batch: Batch, watch: Watch, known: Known) -> dict[Path, pa.Array]:

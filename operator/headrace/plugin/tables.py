@@ -46,6 +46,9 @@ class TableInfo(Model):
     types: tuple[tuple[str, str], ...] = ()
     # Those of `types` that are text only because other databases may lack their type, and what they are.
     custom: tuple[tuple[str, str], ...] = ()
+    # The columns that the origin excludes and, if there are any, all that the table has, in its order.
+    excluded: tuple[str, ...] = ()
+    layout: tuple[str, ...] = ()
     # Fields that are text in this batch alone, as their type cannot hold the value; and those made of them.
     odd: tuple[str, ...] = ()
     # Set on each batch of a load that replaces the table, and different for each load. The origin

@@ -7,6 +7,7 @@ from headrace.plugin.context import Context
 from headrace.plugin.errors import StageError
 from headrace.plugin.fields import fields_named
 from headrace.plugin.suggest import did_you_mean
+from headrace.plugin.tables import TableInfo
 from headrace.stages.database.read_options import DatabaseRead, SourceTable, matches
 
 
@@ -79,6 +80,9 @@ def select_columns(table: str, entry: SourceTable, present: Sequence[str], keys:
     for name in filter(None, [*entry.columns, *excluded, *entry.keys, entry.replication_key]):
         if name not in present:
             message = f"{table} has no column '{name}'{did_you_mean(name, present)}"
+            if name in excluded:
+                message += "" if message.endswith("?") else "."
+                message += " In excludeColumns, give its new name if it was renamed, or remove it if dropped"
             raise StageError(message, reason="ColumnNotFound")
     chosen = [
         name for name in present if name in (entry.columns or present) and name not in entry.exclude_columns
@@ -94,6 +98,12 @@ def select_columns(table: str, entry: SourceTable, present: Sequence[str], keys:
     if not chosen:
         raise StageError(f"{table} has no column to read", reason="ColumnNotFound")
     return chosen
+
+
+def with_exclusions(info: TableInfo, entry: SourceTable, present: Sequence[str]) -> TableInfo:
+    """So that the engine can tell when an excluded column comes back under another name."""
+    excluded = tuple(name for name in present if name in entry.exclude_columns)
+    return info.but(excluded=excluded, layout=tuple(present)) if excluded else info
 
 
 def _missing(message: str) -> StageError:

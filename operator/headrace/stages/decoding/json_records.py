@@ -58,7 +58,7 @@ class JsonRecords:
             records = json_arrow.read_clean(data, settled, ignore_others=self._only_declared)
         if records is not None and records.num_rows == lines:
             return _naming_absent(_with_json_types(records, settled), data), [], inferred
-        block = _MixedBlock(data, self._declared, only_declared=self._only_declared)
+        block = _MixedBlock(data, self._declared, self._covered, only_declared=self._only_declared)
         kinds, records = block.read(inferred)
         problems = sorted(block.problems, key=lambda each: each.line)
         return _naming_absent(records, data), problems, kinds
@@ -67,7 +67,10 @@ class JsonRecords:
 class _MixedBlock:
     """A block with new fields, odd values or malformed lines."""
 
-    def __init__(self, data: bytes, declared: k.Kinds, *, only_declared: bool) -> None:
+    def __init__(
+        self, data: bytes, declared: k.Kinds, covered: Container[str], *, only_declared: bool
+    ) -> None:
+        self._covered = covered
         self._data = data
         self._lines = pc.split_pattern(json_arrow.as_array(data.removesuffix(b"\n")), "\n").values
         self._quoted = self._lines
@@ -157,7 +160,10 @@ class _MixedBlock:
             try:
                 rows[number] = json_values.held(self._chosen(record, loose), wanted)
             except json_values.MisfitError as error:
-                message = k.misfit_message(".".join(error.path), error.kind)
+                field, *members = error.path
+                # The keys of a hidden object may be private themselves.
+                shown = ["*"] * len(members) if field in self._covered else members
+                message = k.misfit_message(".".join([field, *shown]), error.kind)
                 self.problems.append(Problem(number, MISFIT, message, self._lines[number].as_py()))
         if safe and not rows:
             return safe[1]

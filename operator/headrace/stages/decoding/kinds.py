@@ -25,7 +25,7 @@ _ARROW = {
     VARCHAR: pa.string(),
     JSON: pa.json_(),
 }
-_DATA_AS_KEY = re.compile(r"[-\d:. /T]*|[-0-9a-f]{32,}|.*@.*\..*")
+_DATA_AS_KEY = re.compile(r"[-+()\d:. /T]*|[-0-9a-f]{32,}|.*@.*\..*")
 
 
 class Number(str):

@@ -12,7 +12,7 @@ from headrace.plugin.errors import StageError
 from headrace.plugin.fields import find_field
 from headrace.plugin.tables import TableInfo
 from headrace.stages.database.read_options import SourceTable
-from headrace.stages.database.selection import select_columns
+from headrace.stages.database.selection import select_columns, with_exclusions
 from headrace.stages.database.source import FLAG, TableSource
 from headrace.stages.database.statements import bound
 from headrace.stages.snowflake.names import listed, literal, quote
@@ -50,7 +50,8 @@ class Rows(TableSource):
         self.entry = _as_spelt(entry, list(found))
         keys = tuple(self.entry.keys or info.keys)
         chosen = select_columns(info.name, self.entry, list(found), keys)
-        self.info = info.but(keys=keys if set(chosen).issuperset(keys) else ())
+        info = info.but(keys=keys if set(chosen).issuperset(keys) else ())
+        self.info = with_exclusions(info, self.entry, list(found))
         self._schema = pa.schema({name: _arrow_type(info.name, found[name]) for name in chosen})
         self.types = {field.name: str(field.type) for field in self._schema}
         self.key = self._key() if self.entry.replication_key else ""

@@ -39,7 +39,7 @@ class Csv(Decoder):
         length, quotes_in_order = self._grammar.cut(buffer, final=final)
         if not length:
             return Decoded(0)
-        rows = Rows(self._in_utf8(buffer[:length]), self._grammar)
+        rows = Rows(self._in_utf8(buffer[:length]), self._grammar, is_masked=bool(self._reading.covered))
         table = rows.read(quotes_in_order=quotes_in_order)
         if final and len(table) > 1 and csv_values.names_a_total(table[0][-1].as_py()):
             self._reading.warn("a file's last row looks like a total, and is read as a record; filter it out")

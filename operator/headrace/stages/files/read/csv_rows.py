@@ -51,8 +51,9 @@ class Grammar:
 class Rows:
     """A block of rows. A row keeps its index throughout: one that is set aside becomes an empty one."""
 
-    def __init__(self, data: bytes, grammar: Grammar) -> None:
+    def __init__(self, data: bytes, grammar: Grammar, *, is_masked: bool) -> None:
         self._data = data
+        self._is_masked = is_masked
         self._grammar = grammar
         self._layout = grammar.layout
         self._changed: dict[int, bytes] = {}
@@ -62,8 +63,10 @@ class Rows:
         if not quotes_in_order or not is_utf8(self._data) or self._layout.spaced:
             self._check_each()
         table, ragged = self._parse()
+        # Where other rows fit, a stray delimiter may have pushed a hidden value into the next column.
+        may_trim = not (self._is_masked and ragged and _has_values(table))
         for index, count in ragged:
-            self._mend(index, count)
+            self._mend(index, count, may_trim=may_trim)
         return self._parse()[0] if ragged else table
 
     def line_breaks(self, rows: int) -> int | None:
@@ -101,7 +104,7 @@ class Rows:
         quoted = b"(%b[^%b]*%b)|" % ((quote,) * 3) if quote else b"()"
         return re.sub(quoted + re.escape(delimiter) + b" +", lambda found: found[1] or delimiter, text)
 
-    def _mend(self, index: int, count: int) -> None:
+    def _mend(self, index: int, count: int, *, may_trim: bool) -> None:
         names, delimiter = self._layout.names, self._layout.delimiter.encode()
         text = self._changed.get(index, self._texts[index]).rstrip(b"\r\n")
         missing = len(names) - count
@@ -110,7 +113,7 @@ class Rows:
             self._changed[index] = b""
         elif missing > 0 and may_pad:
             self._changed[index] = text + delimiter * missing
-        elif missing < 0 and text.endswith(delimiter * -missing):
+        elif missing < 0 and may_trim and text.endswith(delimiter * -missing):
             self._changed[index] = text[:missing]
         else:
             advice = (
@@ -158,3 +161,8 @@ class Rows:
 def _end(pattern: re.Pattern[bytes], buffer: bytes, start: int, end: int) -> int:
     found = pattern.match(buffer, start, end)
     return found.end() if found else start
+
+
+def _has_values(table: Batch) -> bool:
+    """An empty line is a row too."""
+    return any(column.null_count < len(column) for column in table.columns)

@@ -11,7 +11,7 @@ from headrace.plugin.context import Context
 from headrace.plugin.errors import StageError
 from headrace.plugin.tables import TableInfo
 from headrace.stages.database.read_options import SourceTable
-from headrace.stages.database.selection import select_columns
+from headrace.stages.database.selection import select_columns, with_exclusions
 from headrace.stages.database.source import FLAG, TableSource
 from headrace.stages.database.statements import bound
 from headrace.stages.mysql.catalog import Listed, describe, describe_query
@@ -72,9 +72,8 @@ class Source(TableSource):
             message = f"'{self._key.name}' of {name} is a {self._key.kind}, which cannot be a replicationKey"
             raise StageError(message, reason="InvalidOption")
         is_keyed = all(present[key] in self._columns for key in keys)
-        self.info = table_info(
-            name, self._columns, keys if is_keyed else (), changelog=entry.method == "LogBased"
-        )
+        info = table_info(name, self._columns, keys if is_keyed else (), changelog=entry.method == "LogBased")
+        self.info = with_exclusions(info, entry, list(present))
         self.types = dict(self.info.types)
         self.key = quote(self._key.name) if self._key else ""
 

@@ -11,7 +11,7 @@ from headrace.plugin.context import Context
 from headrace.plugin.errors import StageError
 from headrace.plugin.tables import TableInfo
 from headrace.stages.database.read_options import SourceTable
-from headrace.stages.database.selection import select_columns
+from headrace.stages.database.selection import select_columns, with_exclusions
 from headrace.stages.database.source import FLAG, UNSEEN, TableSource
 from headrace.stages.database.statements import bound
 from headrace.stages.postgres.catalog import Catalog, Column, Relation, Table
@@ -42,7 +42,7 @@ def table_info(name: str, entry: SourceTable, columns: Sequence[Column], keys: S
         )
     chosen = select_columns(name, entry, present, keys)
     keys = entry.keys or keys
-    return TableInfo(
+    info = TableInfo(
         name=name,
         keys=tuple(keys) if set(keys) <= set(chosen) else (),
         changelog=entry.method == "LogBased",
@@ -52,6 +52,7 @@ def table_info(name: str, entry: SourceTable, columns: Sequence[Column], keys: S
             (each.name, each.type.custom) for each in columns if each.name in chosen and each.type.custom
         ),
     )
+    return with_exclusions(info, entry, present)
 
 
 class Reader:
