@@ -648,3 +648,24 @@ def test_an_error_does_not_quote_the_keys_of_a_hidden_object(tmp_path, stage):
     assert site.run() is None
     assert site.put("b.jsonl", {"id": 2, "email": {"SECRET": "none"}}).run() is None
     assert "'email.*'" in site.rows("rejects")[0]["message"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "earlier", "later", "reason"),
+    [
+        ("jsonl", [{"id": 1, "email": "a@b"}], [{"id": 2, "email_address": "SECRET"}], REFUSED),
+        ("jsonl", [{"id": 1, "email": "a@b"}], [{"id": 2, "contact": "SECRET@b"}], REFUSED),
+        ("csv", ["id,email", "1,a@b"], ["id,E-Mail", "2,SECRET"], REFUSED),
+        ("parquet", [{"id": 1, "email": "a@b"}], [NEW], REFUSED),
+        ("jsonl", [{"id": 1, "email": "a@b"}], [{"id": 2, "city": "Oslo"}], None),
+        ("csv", ["id,email", "1,a@b"], ["id,email,email_status", "2,,none"], None),
+    ],
+)
+def test_an_optional_field_that_had_values_only_before_it_was_watched_is_missed_too(
+    tmp_path, kind, earlier, later, reason
+):
+    site = Site(tmp_path).put(f"a.{kind}", *earlier)
+    assert not site.run()
+    site.use("{type: mask, config: {fields: [{name: email, method: Hidden, optional: true}]}}")
+    assert (site.put(f"b.{kind}", *later).run() or None) == reason
+    assert len(site.rows()) == (1 if reason else 2)

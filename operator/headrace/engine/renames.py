@@ -23,7 +23,7 @@ from headrace.engine.likeness import (
     looks_of,
     sound_alike,
 )
-from headrace.engine.path_values import any_has_null, has_value, share_an_item, some_values
+from headrace.engine.path_values import any_has_null, has_value, paths_in, share_an_item, some_values
 from headrace.plugin.batch import Batch, absent_in
 
 # Of one hidden field. The oldest are forgotten, since JSON may bring new keys for ever.
@@ -142,8 +142,9 @@ def _new_in_its_place(
     if may_turn_sparse:
         known.is_sparse = bool(reduce(pc.or_, new.values(), has).false_count)
     if not new or (is_optional and not known.looks):
-        known.learn(new)
-        return Suspects({})
+        successors = _successors(batch, lines, watch.path, new) if new else {}
+        known.learn(new.keys() - successors.keys())
+        return Suspects(successors)
     values = {path: some_values(batch, path) for path in new}
     # What comes with its first values may have been there all along, so most looks prove nothing.
     looks = known.looks & {ADDRESS} if is_first else known.looks
@@ -159,6 +160,21 @@ def _new_in_its_place(
     passing = new.keys() - alike - replacing
     known.learn(path for path in passing if is_first or len(values[path]) >= _ENOUGH_VALUES)
     return Suspects({path: new[path] for path in alike | replacing}, not alike, not (alike or is_swap))
+
+
+def _successors(
+    batch: Batch, lines: pa.ChunkedArray | None, hidden: Path, new: Mapping[Path, pa.Array]
+) -> dict[Path, pa.Array]:
+    """Of a field that had values only before it was watched, as the type that its origin keeps shows."""
+    typed = (path for each in batch.schema for path, type_ in paths_in(each) if not pa.types.is_null(type_))
+    if folded(hidden) not in map(folded, typed):
+        return {}
+    return {
+        path: rows
+        for path, rows in new.items()
+        if _is_alike(path, looks_of(some_values(batch, path)), hidden, {ADDRESS})
+        and _is_gone(batch, lines, hidden, rows)
+    }
 
 
 def _is_alike(path: Path, looks: set[str], hidden: Path, hidden_looks: set[str]) -> bool:
