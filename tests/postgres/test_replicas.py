@@ -189,3 +189,25 @@ def test_a_table_without_a_key_is_upserted_by_the_destinations(shop):
     shop.source.run("UPDATE t SET n = 3 WHERE name = 'a'")
     shop.run()
     shop.assert_equal("t")
+
+
+_TAGS = stage("sql", query='SELECT name, unnest([land, email]) AS tag FROM "in"')
+
+
+def test_updates_that_lose_their_key_are_appended_only_if_that_is_stated(shop):
+    assert shop.wire(reading("Incremental"), _TAGS).failure().reason == "NoKey"
+    assert not shop.target.columns("t")
+    shop.wire(reading("Incremental"), _TAGS, write={"mode": "Append"}).run()
+    assert shop.target.value("SELECT count(*) FROM t") == 4
+
+
+def test_rows_that_never_come_again_need_no_key(shop):
+    shop.wire({"tables": [{"name": "t"}], "replicationKey": "n", "keys": ["n"]}, _TAGS).run()
+    assert shop.target.value("SELECT count(*) FROM t") == 4
+
+
+def test_an_empty_lookup_still_adds_its_columns(shop):
+    shop.source.run("CREATE TABLE lands (land text, tax int)")
+    lands = stage("lookup", table={"connection": "source", "name": "lands"}, keys=[{"field": "land"}])
+    shop.wire({"tables": [{"name": "t"}]}, lands).run()
+    assert shop.target.rows("SELECT name, tax FROM t ORDER BY 1") == [("a", None), ("b", None)]

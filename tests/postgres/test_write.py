@@ -70,12 +70,21 @@ def test_two_tables_of_one_name_do_not_empty_each_other(pair):
     assert pair.wire("tables: [{name: '*.t'}]", write="schema: one").failure().reason == "TablesCollide"
 
 
+@pytest.mark.parametrize(("type_", "value"), [("bigint", "7"), ("date", "2026-12-01"), ("boolean", "true")])
+def test_earlier_rows_keep_their_values_when_a_column_turns_to_text(pair, type_, value):
+    pair.source.run(f"CREATE TABLE t AS SELECT 1 AS id, '{value}'::{type_} AS v")
+    pair.wire("tables: [{name: t, replicationKey: id, keys: [id]}]").run()
+    pair.source.run("ALTER TABLE t ALTER v TYPE varchar(10); UPDATE t SET id = 2, v = 'A7'")
+    pair.run()
+    assert pair.target.rows("SELECT * FROM t ORDER BY id") == [(1, value), (2, "A7")]
+
+
 def test_drift_adds_widens_keeps_and_sets_aside(pair):
     pair.source.run("CREATE TABLE t AS SELECT 1 AS id, 2 AS grows, 3 AS turns, 4 AS goes")
     pair.wire("tables: [{name: t, replicationKey: id, keys: [id]}]").run()
     pair.source.run("""
-        ALTER TABLE t ALTER grows TYPE bigint, ALTER turns TYPE text, DROP goes, ADD comes bool;
-        DELETE FROM t; INSERT INTO t VALUES (2, 5000000000, 'x', true)
+        ALTER TABLE t ALTER grows TYPE bigint, ALTER turns TYPE bool USING true, DROP goes, ADD comes bool;
+        DELETE FROM t; INSERT INTO t VALUES (2, 5000000000, false, true)
     """)
     assert (
         pair.wire("tables: [{name: t, replicationKey: id, keys: [id]}]", write="drift: Fail").failure().reason
@@ -85,7 +94,7 @@ def test_drift_adds_widens_keeps_and_sets_aside(pair):
     assert re.fullmatch(r"id grows turns_\d{8}_\d{4} goes turns comes", " ".join(pair.target.columns("t")))
     assert pair.target.rows("SELECT * FROM t ORDER BY id") == [
         (1, 2, 3, 4, None, None),
-        (2, 5_000_000_000, None, None, "x", True),
+        (2, 5_000_000_000, None, None, False, True),
     ]
 
 

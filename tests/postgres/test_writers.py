@@ -273,11 +273,11 @@ def test_a_load_leaves_only_its_own_shape_and_what_a_view_needs(pair):
 
 
 def test_a_set_aside_column_stays_while_another_scope_has_values_in_it(pair):
-    for day, value in ((1, "1"), (2, "1"), (1, "'a'::text"), (2, "'b'::text")):
+    for day, value in ((1, "1"), (2, "1"), (1, "true"), (2, "false")):
         write = {"table": "t", "scope": [{"name": "day", "value": day}]}
         pair.wire({"query": f"SELECT {value} AS v"}, write=write).run()
-        assert len(pair.target.columns("t")) == (3 if "'a'" in value else 2)
-    assert pair.target.rows("SELECT day, v FROM t ORDER BY day") == [(1, "a"), (2, "b")]
+        assert len(pair.target.columns("t")) == (3 if value == "true" else 2)
+    assert pair.target.rows("SELECT day, v FROM t ORDER BY day") == [(1, True), (2, False)]
 
 
 @pytest.mark.parametrize(
@@ -346,3 +346,27 @@ def test_staged_rows_that_vanish_fail_the_run_and_are_read_again(shards, monkeyp
         shards.wire(read("eu", "Incremental"), write="table: t").failure()
     shards.run(reset=step == "commit")
     assert rows(shards) == _BOTH[:2]
+
+
+@pytest.mark.parametrize("method", _METHODS)
+@pytest.mark.parametrize("numbered", ["eu", "us"])
+def test_shards_with_text_and_with_numbers_share_one_column(shards, method, numbered):
+    shards.source.run(
+        f"UPDATE eu SET v = id; UPDATE us SET v = id; ALTER TABLE {numbered} ALTER v TYPE int USING id"
+    )
+    stages = (origin(each, method) + writer(f"to-{each}", each, scope(each)) for each in ("eu", "us"))
+    with_stages(shards, "".join(stages)).run()
+    assert rows(shards) == [("1", 1), ("2", 2), ("2", 2), ("3", 3)]
+    shards.source.run(f"INSERT INTO {numbered} VALUES (4, '4')")
+    shards.run()
+    assert rows(shards) == [("1", 1), ("2", 2), ("2", 2), ("3", 3), ("4", 4)]
+
+
+def test_a_renamed_job_does_not_append_its_input_again(shards):
+    shards.source.run("ALTER TABLE eu DROP CONSTRAINT eu_pkey; ALTER TABLE us DROP CONSTRAINT us_pkey")
+    shards.wire(read("eu", "Incremental"), write="table: t").run()
+    another_job(shards, "us").wire(read("us", "Incremental"), write="table: t").run()
+    renamed = another_job(shards, "renamed").wire(read("eu", "Incremental"), write="table: t")
+    assert (renamed.failure().reason, rows(shards)) == ("RepeatedRecords", _BOTH)
+    renamed.wire(read("eu", "Incremental"), write="{table: t, mode: Append}").run()
+    assert len(rows(shards)) == 6

@@ -228,8 +228,25 @@ class Deliveries:
         elif is_incomplete:
             self._site.warn(
                 f"'{stage.name}' writes to a new place, and gets only what is read from now on. "
-                "To give it the earlier records too, change the Job's resetToken"
+                f"To give it the earlier records too, change the Job's resetToken{self._repeats(stage.name)}"
             )
+
+    def _repeats(self, stage: str) -> str:
+        """What a reset for the sake of one destination would do to the others, as a sentence to append."""
+        outline, origins = self._history.outline, self._site.feeds.origins
+        appending = {
+            other
+            for other, tables in self._history.tables.items()
+            if other != stage and origins.get(other)
+            for table, each in tables.items()
+            if keeping(outline, other, table or None, has_keys=each.has_keys) == "History"
+        }
+        if not appending:
+            return ""
+        return (
+            f". What is read again also goes to {quoted(appending)} again, so first remove the earlier "
+            f"output there, or instead move '{stage}' to a Job of its own"
+        )
 
     def _has_returned(self, stage: str, table: str, written: Written) -> bool:
         """Whether a replica is to go on in a table that it has left, as after a revert."""
@@ -297,8 +314,8 @@ class Deliveries:
         raise StageError(
             f"the Job would go on from its offsets, but the target of '{stage}' is new, gone, empty or "
             f"behind, and lacks {what}. To read that again, run `headrace reset {plan.job}{options}`, or "
-            f"change the Job's {'resetTables' if options else 'resetToken'}. To go on with only what is new, "
-            f"add '{token}' to its discardOffsets",
+            f"change the Job's {'resetTables' if options else 'resetToken'}{self._repeats(stage)}. "
+            f"To go on with only what is new, add '{token}' to its discardOffsets",
             reason="TargetMissing",
         )
 

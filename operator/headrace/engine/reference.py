@@ -37,7 +37,11 @@ def read_all(config: OriginConfig, context: Context) -> Iterator[Batch]:
             found_input |= bool(emission.position.splits) or emission.records is not None
             for each in emission.unparsed:
                 raise _bad_row(each.position, each.message)
-            if emission.records is None or not emission.records.num_rows:
+            if emission.records is None:
+                continue
+            if not emission.records.num_rows:
+                # It still says what the columns are.
+                yield emission.records
                 continue
             result = chain.evaluate(numbered(emission.records))
             for _, rejected in result.rejected:

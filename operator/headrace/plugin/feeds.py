@@ -1,5 +1,7 @@
 """What feeds each destination of an engine, for those that must not remove each other's output."""
 
+import hashlib
+import json
 import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -7,6 +9,9 @@ from typing import Self
 
 from headrace.api.model import Model
 from headrace.api.plan import PlannedStage
+
+# The options that choose what an origin reads of its source.
+SELECTING = ("path", "match", "tables")
 
 
 @dataclass
@@ -30,6 +35,14 @@ class Feeds:
     def reset_token(self) -> str:
         """In resetTables, the engine's own token for a table that this reset must replace."""
         return f"reset-{self.reset_epoch}"
+
+    def input_tag(self, stage: str) -> str:
+        """The same for the stages of any Job that get the same input. Empty for an error lane."""
+        origins = [self.stages[name] for name in self.origins.get(stage, ())]
+        sources = sorted(
+            json.dumps([each.source, *map(each.config.get, SELECTING)], sort_keys=True) for each in origins
+        )
+        return hashlib.sha256(repr(sources).encode()).hexdigest()[:8] if sources else ""
 
     @classmethod
     def among(cls, stages: Iterable[PlannedStage]) -> Self:

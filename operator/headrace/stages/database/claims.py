@@ -22,6 +22,8 @@ class Claim(Model):
     # Names are in lower case.
     scope: dict[str, str] = {}
     action: Action = "Append"
+    # Where it appends what another Job could read as well: which input that is.
+    input_tag: str = ""
     # How the names of its staging tables begin.
     staging: str = ""
     # Rows of unknown origin lie among its own.

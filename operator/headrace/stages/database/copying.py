@@ -37,7 +37,9 @@ def copy_table(
     state = resumed(name, stored, context)
     if entry.method == "Incremental":
         emissions = IncrementalPass(source, entry, state, context).emissions(outwaited)
-        if source.info.keys and not config.reads_everything():
+        # A row that is found by its own key never comes again.
+        is_own_key = [*map(str.lower, source.info.keys)] == [str(entry.replication_key).lower()]
+        if source.info.keys and not (is_own_key or config.reads_everything()):
             emissions = (_as_updates(each, source.info.keys) for each in emissions)
         # Only a load takes the rows that were deleted meanwhile out of the target.
         replaces = stored or state.get("resync") == context.feeds.reset_token

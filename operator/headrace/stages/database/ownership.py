@@ -15,10 +15,13 @@ from headrace.stages.database.claims import Claim, collision
 from headrace.stages.database.dialect import Dialect, has_row
 from headrace.stages.database.inheriting import Inheritance
 from headrace.stages.database.planning import Shape
+from headrace.stages.database.read_options import DatabaseRead
 from headrace.stages.database.segment import Commit, Segment, history_of
 from headrace.stages.database.target import Existing
 from headrace.stages.database.write_options import DatabaseWrite
 from headrace.stages.database.writers import Entry, Writers
+from headrace.stages.files.config import FilesRead
+from headrace.stages.registry import config_of
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class Ownership:
         self._inheritance = Inheritance(config, context, dialect)
         self._jobs = {context.owner, *map(context.owner_named, config.take_over_from)}
         self._staging = Commit.empty(context).prefix
+        self._input_tag = _lasting_input(context)
         # Each target and source that this engine has written, and the requests since the last checkpoint.
         self._begun: set[tuple[str, str]] = set()
         self._admitted: list[_Request] = []
@@ -102,7 +106,8 @@ class Ownership:
     def _request(self, segment: Segment, shape: Shape) -> _Request:
         is_resumed = not self._context.feeds.resumed.isdisjoint(shape.claim.origins)
         goes_on = is_resumed or (segment.target, segment.source) in self._begun
-        claim = shape.claim.but(staging=self._staging)
+        input_tag = self._input_tag if shape.claim.action == "Append" else ""
+        claim = shape.claim.but(staging=self._staging, input_tag=input_tag)
         is_whole = segment.clears or shape.is_load
         return _Request(segment, claim, goes_on and not is_whole, shape.applies_changes)
 
@@ -127,6 +132,7 @@ class Ownership:
         if table is None:
             entries = self._mark_lost(request, entries)
         self._require_earlier_rows(request, entries)
+        self._require_no_predecessor(request, entries)
         is_sorted = True
         if table and claim.scope:
             is_snapshot = request.is_changelog and segment.clears
@@ -184,8 +190,27 @@ class Ownership:
                 before = ", ".join(f"{name} {value}" for name, value in other.scope.items())
                 raise StageError(
                     f"the earlier rows of {segment.name} have the scope {before}, and the new scope would "
-                    f"get only the changes. Put the scope back, or run `{segment.reset_command}`",
+                    f"get only the changes. Put the scope back, or delete those rows and run "
+                    f"`{segment.reset_command}`",
                     reason="ScopeChanged",
+                )
+
+    def _require_no_predecessor(self, request: _Request, entries: Sequence[Entry]) -> None:
+        """A Job that was renamed has no offsets, and only the claims can tell of its earlier name."""
+        segment, claim = request.segment, request.claim
+        if self._config.mode or request.continues or segment.clears or self._context.ephemeral:
+            return
+        for other in (each.claim for each in entries if each.history is not None):
+            is_same = claim.input_tag and (other.input_tag, other.source) == (claim.input_tag, claim.source)
+            is_there = other.job != claim.job and other.state != "Lost" and other.overlaps(claim)
+            if is_same and is_there and self._has_rows(segment, other.scope):
+                job = other.job_name(claim)
+                raise StageError(
+                    f"the Job '{job}' has appended the same input to {segment.name}, and this Job would "
+                    f"append it again. If this is that Job, name it '{job}' again; or hold it, and give it "
+                    f"the result of `headrace offsets export {job}` with `headrace offsets import`. If the "
+                    "two pick different records, or to keep every copy, state mode: Append",
+                    reason="RepeatedRecords",
                 )
 
     def _misses(self, request: _Request, entry: Entry, *, in_any_scope: bool = False) -> bool:
@@ -275,6 +300,14 @@ class Ownership:
             return False
         within = self._dialect.statements.within({name: value for name, value in columns.items() if name})
         return has_row(self._dialect, segment.target, within)
+
+
+def _lasting_input(context: Context) -> str:
+    """Empty unless the origins are files or tables, which give a new Job the same records again."""
+    feeds = context.feeds
+    origins = (config_of(feeds.stages[name]) for name in feeds.origins.get(context.stage, ()))
+    is_lasting = all(isinstance(each, DatabaseRead | FilesRead) for each in origins)
+    return feeds.input_tag(context.stage) if is_lasting else ""
 
 
 def _target_missing(segment: Segment, what: str, *, is_back: bool = False) -> StageError:

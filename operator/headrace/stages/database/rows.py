@@ -92,7 +92,7 @@ def keys_to_match(
             "with a scope, such as scope: [{name: region, value: eu}]"
         )
         raise StageError(f"{message}. {advice}", reason="NoKey")
-    if info and info.updated_by and keys and config.mode is None:
+    if info and info.updated_by and config.mode is None:
         _require_source_key(placement, info, keys, scope)
     return keys
 
@@ -100,6 +100,13 @@ def keys_to_match(
 def _require_source_key(
     placement: Placement, info: TableInfo, keys: Sequence[str], scope: Sequence[str]
 ) -> None:
+    if not keys:
+        raise StageError(
+            f"{info.name} is read by the method Incremental, and its records reach {placement} without its "
+            "key, so a row that is updated would be there twice. Give the table the method FullTable. To "
+            "keep each form of a row, or if rows never change, state mode: Append on this stage",
+            reason="NoKey",
+        )
     differing = {*map(str.lower, keys)} ^ {*map(str.lower, info.keys or info.updated_by)}
     if differing - {TABLE, *map(str.lower, scope)}:
         raise StageError(

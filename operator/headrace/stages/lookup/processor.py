@@ -43,17 +43,19 @@ class Enricher(BatchProcessor):
 
     def _read(self) -> pa.Table:
         spool, count, typed = Spool(self._context.scratch), 0, dict[str, TypedText]()
+        spool.append(pa.table({_FOUND: pa.array([], pa.int64())}))
         for batch in self._context.read_all(self._origin):
             if table := table_of(batch):
                 typed |= {
                     name: each for name, type_ in table.own_types().items() if (each := typed_text(type_))
                 }
-            self._require_keys(batch)
+            if batch.num_rows:
+                self._require_keys(batch)
             spool.append(
                 without_metadata(batch).append_column(_FOUND, pa.arange(count, count + batch.num_rows))
             )
             count += batch.num_rows
-        rows = spool.table() if count else pa.table({_FOUND: pa.array([], pa.int64())})
+        rows = spool.table()
         for column in self._config.columns():
             if find_field(column, rows.column_names):
                 continue

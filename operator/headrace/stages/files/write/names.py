@@ -1,7 +1,6 @@
 """The names of output files. A published one says whose it is, so that no other Job removes it."""
 
 import hashlib
-import json
 import re
 import time
 from collections.abc import Mapping
@@ -12,6 +11,7 @@ from typing import NamedTuple
 from headrace.api.model import Json
 from headrace.api.plan import PlannedStage
 from headrace.plugin.context import Context
+from headrace.plugin.feeds import SELECTING
 
 # Release 0.1.0 wrote no owner.
 _PUBLISHED = re.compile(
@@ -19,7 +19,6 @@ _PUBLISHED = re.compile(
     r"\.(jsonl|json|csv|parquet|avro|xml|xlsx|txt)(?:\.gz)?"
 )
 # The options that choose among what an origin's source has.
-_SELECTING = ("path", "match", "tables")
 
 
 class Author(NamedTuple):
@@ -44,17 +43,8 @@ def author_of(path: str) -> Author | None:
 
 def reads_by_date(stage: PlannedStage, parameters: Mapping[str, Json]) -> bool:
     """Whether it reads other files on each date, so that the names of its output tell the dates apart."""
-    chosen = str([stage.config.get(each) for each in _SELECTING])
+    chosen = str([stage.config.get(each) for each in SELECTING])
     return stage.type == "files.read" and stage.is_dated and str(parameters.get("run.date")) in chosen
-
-
-def _input_tag(context: Context) -> str:
-    """Empty for an error lane."""
-    origins = [context.feeds.stages[name] for name in context.feeds.origins.get(context.stage, ())]
-    sources = sorted(
-        json.dumps([each.source, *map(each.config.get, _SELECTING)], sort_keys=True) for each in origins
-    )
-    return hashlib.sha256(repr(sources).encode()).hexdigest()[:8] if sources else ""
 
 
 class Names:
@@ -67,7 +57,7 @@ class Names:
         # The name of a namespace or a Job has no underscore.
         self._owner = context.owner
         self._is_backfill = bool(context.job) and context.owner_named(context.job) != context.owner
-        self.input_tag = _input_tag(context)
+        self.input_tag = context.feeds.input_tag(context.stage)
         parts = filter(None, [*context.owner.split("/"), self.input_tag])
         self._ending = context.owner and "-" + "_".join(parts)
         self._numbers = count()

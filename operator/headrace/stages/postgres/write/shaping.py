@@ -16,6 +16,11 @@ from headrace.stages.postgres.write.types import widest
 
 _PRIMARY_KEY = "SELECT conname FROM pg_constraint WHERE conrelid = %s AND contype = 'p'"
 _MAY_READ = "SELECT has_schema_privilege(%s, %s, 'USAGE'), has_table_privilege(%s, %s, 'SELECT')"
+_TEXT = re.compile(r"text|character varying(\(\d+\))?")
+# The types whose values lose nothing as text.
+_SPELLED = re.compile(
+    r"smallint|integer|bigint|real|double precision|numeric(\(.*\))?|boolean|uuid|date|time.* zone"
+)
 
 
 def existing(table: Table) -> Existing:
@@ -80,17 +85,27 @@ def _drift(session: Session, segment: Segment, table: Existing) -> list[Drift]:
     if segment.empties and not segment.scope:
         return list(changes)
     return [
-        replace(each, action="Convert")
-        if each.action == "Version" and _keeps_numbers(each, table.types[each.column], has_row)
-        else each
-        for each in changes
+        kept for each in changes if (kept := _in_place(each, table.types.get(each.column), segment, has_row))
     ]
+
+
+def _in_place(
+    change: Drift, present: str | None, segment: Segment, has_row: Callable[[str, str], bool]
+) -> Drift | None:
+    """Spares a column from being set aside, which would leave NULL in the rows that are not written again."""
+    if change.action != "Version" or present is None:
+        return change
+    if _TEXT.fullmatch(change.type) and _SPELLED.fullmatch(present):
+        return Drift("Convert", change.column, "text")
+    # Another scope may still write text, and the two would take the column from each other in each run.
+    is_shared = segment.scope and change.column not in segment.absent
+    if is_shared and _TEXT.fullmatch(present) and _SPELLED.fullmatch(change.type):
+        return None if present == "text" else Drift("Widen", change.column, "text")
+    return replace(change, action="Convert") if _keeps_numbers(change, present, has_row) else change
 
 
 def _keeps_numbers(change: Drift, present: str, has_row: Callable[[str, str], bool]) -> bool:
     """A plain numeric travels as text, so it may arrive as either. The earlier rows keep their values."""
-    if (present, change.type) == ("numeric", "text"):
-        return True
     if present != "text" or not (found := re.fullmatch(r"numeric(?:\((\d+),(\d+)\))?", change.type)):
         return False
     if found[1] is None:
