@@ -1,3 +1,3 @@
 """Headrace: data pipelines as Kubernetes resources."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
