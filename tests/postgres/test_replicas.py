@@ -211,3 +211,13 @@ def test_an_empty_lookup_still_adds_its_columns(shop):
     lands = stage("lookup", table={"connection": "source", "name": "lands"}, keys=[{"field": "land"}])
     shop.wire({"tables": [{"name": "t"}]}, lands).run()
     assert shop.target.rows("SELECT name, tax FROM t ORDER BY 1") == [("a", None), ("b", None)]
+
+
+def test_a_column_that_comes_back_empty_does_not_show_its_old_values(shop):
+    shop.wire(reading("Incremental")).run()
+    shop.source.run("ALTER TABLE t DROP email; UPDATE t SET n = 3 WHERE name = 'b'")
+    shop.run()
+    shop.run()
+    shop.source.run("ALTER TABLE t ADD email text")
+    shop.run()
+    assert shop.target.rows("SELECT name, email FROM t ORDER BY name") == [("a", None), ("b", None)]

@@ -42,6 +42,8 @@ class Bookmark(Model):
     query: str | None = None
     columns: list[tuple[str, str]] | None = None
     storage: Json = None
+    # Columns that were read once and no longer are. A replica still has their old values.
+    former_columns: list[str] = []
 
     def holding(self, transactions: Collection[str]) -> list[tuple[str, str | None]]:
         """`held`, now that these are open."""

@@ -64,6 +64,9 @@ class IncrementalPass:
             query=meaning(entry.query, context.parameters, dialect),
             columns=list(source.types.items()),
             storage=source.storage(),
+            former_columns=sorted(
+                {*self._before.former_columns, *dict(self._before.columns or ())} - source.types.keys()
+            ),
         )
         self._waiting, self._is_timely = None, False
         if entry.where or entry.query:
@@ -136,7 +139,7 @@ class IncrementalPass:
             return self._reads_again(
                 f"its column '{changed[0]}' was retyped or redefined", upserts and keeps_keys
             )
-        if rewritten and upserts:
+        if upserts and (rewritten or source.types.keys() & self._before.former_columns):
             return True
         delivered = f"{source.within(at_most=self._before.bookmark)} OR {source.lacks_key(None)}"
         for name in (name for name in source.types if name not in old):
