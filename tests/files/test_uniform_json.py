@@ -38,6 +38,10 @@ def test_uniform_lines_are_read_as_written(rows, order, separators, end, has_las
     assert table == json_arrow.read(data, KINDS, ignore_others=False)
 
 
+def test_a_value_that_begins_with_a_colon_is_no_separator():
+    assert read_uniform(LINE.replace(b'"a"', b'": "') * 2, KINDS)["å.*"].to_pylist() == [": ", ": "]
+
+
 @pytest.mark.parametrize(
     ("old", "new"),
     [

@@ -83,7 +83,8 @@ def _spelling(line: bytes, kinds: k.Kinds) -> _Spelling | None:
         return None
     if not isinstance(record, dict) or record.keys() != flat.keys():
         return None
-    return _Spelling({name: flat[name] for name in record}, " " * (b'": ' in line))
+    after_first_key = line.split(b'"', 2)[2]
+    return _Spelling({name: flat[name] for name in record}, " " * after_first_key.startswith(b": "))
 
 
 def _values(piece: pa.Array, name: str, spelling: _Spelling) -> pa.Array:
