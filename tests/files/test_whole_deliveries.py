@@ -97,6 +97,15 @@ def test_an_edit_to_replace_stops_before_it_deletes_the_only_copy(tmp_path, read
         assert (ids(rig.run()), ids(rig, "latest")) == ([1, 2], expected)
 
 
+def test_the_edit_that_a_second_full_load_names_is_the_only_one(tmp_path):
+    deliver(tmp_path, "in/a.jsonl", 1)
+    rig = Rig(tmp_path, pipeline(read="All")).run()
+    deliver(tmp_path, "in/a.jsonl", 2)
+    assert "set mode: Replace" in refusal(rig).message
+    rig.pipeline = pipeline(read="All", mode="Replace")
+    assert ids(rig.run()) == [2]
+
+
 def test_an_edit_to_replace_goes_on_if_the_input_is_whole_and_then_follows_it(tmp_path):
     deliver(tmp_path, "in/a.jsonl", 1)
     deliver(tmp_path, "in/b.jsonl", 2)

@@ -16,7 +16,7 @@ from headrace.api.plan import Plan, PlannedStage
 from headrace.edits.outline import Outline, OutlinedStage, tables_told_apart, upstream
 from headrace.edits.replicas import described, idle_stall, keeping, newly_hidden, reload_stall
 from headrace.edits.stalls import Stall, consent
-from headrace.plugin.config import DestinationConfig, StageConfig
+from headrace.plugin.config import DestinationConfig, OriginConfig, StageConfig
 from headrace.plugin.errors import StageError
 from headrace.plugin.hiding import FieldSet
 from headrace.stages.registry import config_of
@@ -188,6 +188,17 @@ class History:
         """Whether it kept the output of earlier runs when the Job last ran."""
         config = (earlier := self.earlier(destination)) and _config(earlier)
         return isinstance(config, DestinationConfig) and config.write_mode(None) != "Replace"
+
+    def was_one_load(self, origin: str, destination: str) -> bool:
+        """Whether all of the origin went there with no `mode`, which is refused after the first time."""
+        stages = self._version(self.latest) if self.latest else {}
+        reader, writer = (each and _config(each) for each in (stages.get(origin), self.earlier(destination)))
+        return (
+            isinstance(reader, OriginConfig)
+            and isinstance(writer, DestinationConfig)
+            and reader.delivers_everything()
+            and writer.write_mode(None) == "Unstated"
+        )
 
     @property
     def is_reset(self) -> bool:

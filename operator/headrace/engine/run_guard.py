@@ -196,7 +196,7 @@ class RunGuard:
             with blaming(origin):
                 earlier = offsets.starting_position(origin, {}, recovered.last_read)
                 has_lost = self._taps[origin].origin.has_lost(earlier)
-            if has_lost:
+            if has_lost and not recovered.history.was_one_load(origin, name):
                 problem = (
                     f"it would replace what it has appended, and files that '{origin}' read for that are "
                     "gone or rewritten, so this may be the only copy of their records. To keep them, give "
