@@ -191,6 +191,12 @@ def test_a_misspelt_mask_that_no_record_has_reached_leaves_error_records_empty(t
     assert [error["record"] for error in site.rows("rejects")] == [{}]
 
 
+def test_a_misspelt_mask_leaves_even_names_out_as_they_may_be_values(tmp_path):
+    site = Site(tmp_path, TYPED, "{type: dedupe, config: {keys: [id]}}", masking("emial"))
+    site.put("a.csv", "id,qty,SECRET", "1,bad,x").run()
+    assert [error["metadata"]["redacted"] for error in site.rows("rejects")] == [["*"]]
+
+
 def test_a_misspelt_mask_that_no_record_has_reached_conceals_every_folder(tmp_path):
     site = Site(tmp_path, TYPED, "{type: dedupe, config: {keys: [qty]}}", masking("emial"))
     site.put("email=SECRET/a.jsonl", {"qty": "1"}, "{")

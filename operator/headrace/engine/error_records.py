@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import duckdb
 import pyarrow as pa
 
-from headrace.api.plan import Plan, PlannedStage
+from headrace.api.plan import EVERY_FIELD, Plan, PlannedStage
 from headrace.engine.binding import Binder
 from headrace.engine.source_names import SourceNames
 from headrace.plugin.batch import METADATA, ROW, SOURCE, Batch, Rejected, Unparsed
@@ -24,10 +24,11 @@ class ErrorRecords:
         self._sources = sources
         self._redacts = any(stage.redact for stage in plan.stages)
 
-    def of_rejected(self, stage: PlannedStage, rejected: Rejected) -> Batch:
+    def of_rejected(self, stage: PlannedStage, rejected: Rejected, *, is_in_doubt: bool) -> Batch:
+        """While a mask may be misspelt, nothing is kept. Nor are names: without a header they are values."""
         records, rows = rejected.records, rejected.records.num_rows
         fields = [name for name in records.column_names if name not in METADATA]
-        covered = left_out(stage.redact, records.column_names)
+        covered = left_out([EVERY_FIELD] if is_in_doubt else stage.redact, records.column_names)
         records = self._sources.in_batch(records) if self._redacts else records
         shown = records.select([name for name in fields if name not in covered])
         metadata = {
@@ -38,7 +39,7 @@ class ErrorRecords:
         # JSON forgets decimals and times. With the types, a replay can feed in exactly what failed.
         metadata["types"] = _repeat_json(Binder(self._connection).fields_of(shown.schema), rows)
         if redacted := [name for name in fields if name in covered]:
-            metadata["redacted"] = _repeat_json(redacted, rows)
+            metadata["redacted"] = _repeat_json([EVERY_FIELD] if is_in_doubt else redacted, rows)
         if stage.masks:
             metadata["masks"] = _repeat_json(stage.masks, rows)
         return self._table(

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from headrace.api.job import Records
-from headrace.api.plan import ERRORS, EVERY_FIELD, MAIN, Lane, Plan, PlannedStage
+from headrace.api.plan import ERRORS, MAIN, Lane, Plan, PlannedStage
 from headrace.engine.alignment import Alignment
 from headrace.engine.chain import Chain, Link
 from headrace.engine.changes import for_destination
@@ -289,9 +289,8 @@ class Flow:
         if self._routes_errors(
             stage, f"{self._sources.shown(source)}: {rejected.message}" if source else rejected.message
         ):
-            if stage.redact and self.mask_guard.doubts(stage.name, records):
-                stage = stage.but(redact=[EVERY_FIELD])
-            batch = self._error_records.of_rejected(stage, rejected)
+            is_in_doubt = bool(stage.redact) and self.mask_guard.doubts(stage.name, records)
+            batch = self._error_records.of_rejected(stage, rejected, is_in_doubt=is_in_doubt)
             self._lanes[Lane(stage.name, ERRORS)].append(Parcel(batch, True))
 
     def _routes_errors(self, stage: PlannedStage, problem: str) -> bool:

@@ -75,7 +75,9 @@ class StoredErrors(Origin):
     def _restore(self, errors: Batch) -> Iterator[Batch]:
         lists = pc.unique(errors["redacted"]).drop_null().to_pylist()
         redacted = {name.lower(): name for each in lists for name in json.loads(each)}
-        redacted = {key: name for key, name in redacted.items() if key not in self._removed}
+        redacted = {
+            key: name for key, name in redacted.items() if key == EVERY_FIELD or key not in self._removed
+        }
         has_changes = errors["op"].null_count < errors.num_rows
         if has_changes or not all(fields_named(name, self._unneeded) for name in redacted):
             why = _CHANGES if has_changes else _REDACTED
