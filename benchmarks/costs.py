@@ -5,6 +5,7 @@ CPU is user plus system time over all threads and descendant processes, start-up
 
 import argparse
 import os
+import random
 import shutil
 import statistics
 import subprocess
@@ -98,8 +99,12 @@ def duck(statement: str) -> Cost:
 
 
 def interleaved(contenders: Mapping[str, Callable[[], Cost]], runs: int) -> dict[str, list[Cost]]:
-    """Each runs once in a round, so that a change in the machine's load meets them all."""
-    rounds = [{label: run() for label, run in contenders.items()} for _ in range(runs)]
+    """Each runs once in a round, so that a change in the machine's load meets them all.
+
+    The order is shuffled, so that none always follows the same one and inherits what that left behind.
+    """
+    orders = (random.Random(seed).sample(list(contenders), len(contenders)) for seed in range(runs))
+    rounds = [{label: contenders[label]() for label in order} for order in orders]
     return {label: [each[label] for each in rounds] for label in contenders}
 
 
