@@ -10,6 +10,7 @@ from headrace import __version__
 from headrace.api.checkpoint import FORMAT_VERSION
 from headrace.api.kinds import KINDS, parse
 from headrace.cluster.embedded.database import Database
+from headrace.engine.holdings import FIELDS
 from headrace.engine.payload import unpack
 from tests.releases import scenes
 from tests.releases.write import STORED
@@ -76,10 +77,12 @@ def test_a_half_done_run_ends_as_if_it_had_never_stopped(release, form, how):
     folder, expected = release / form, json.loads((release / "results.json").read_text())
     with scenes.scripted(stops=False):
         rig = scenes.stateful_rig(folder, form)
-        (state,) = (spec.state for spec in rig.ledger.specs)
+        ((state, version),) = ((spec.state, spec.format_version) for spec in rig.ledger.specs)
         assert getattr(state, form)
         if form != "blob":
-            assert unpack(state).state.keys() == {"one", "two", *expected}
+            # Format 2 also holds the fields that stages have met.
+            own = [FIELDS] if version >= 2 else []
+            assert unpack(state).state.keys() == {"one", "two", *own, *expected}
             assert state.has_pending
         if how == "lost":
             rig.use_state("rebuilt")
