@@ -6,9 +6,11 @@ import shutil
 import sys
 
 import pyarrow.parquet as pq
+import yaml
 
 from tests.support import ROOT
 from tests.support.cluster import run
+from tests.support.pushing import followed_repository
 from tests.support.site import condition, numbers, visible_files
 from tests.support.waiting import eventually
 
@@ -54,6 +56,25 @@ def test_pods_give_the_same_files_as_up_and_a_rerun_reads_only_what_is_new(site,
     assert site.status("clean-orders")["records"]["in"] == 9
     totals = sorted((row["country"], row["revenue"]) for row in contents(site.volumes / "lake")["revenue"])
     assert totals == [("DE", "340.01"), ("FR", "3.40"), ("SE", "640.00")]
+
+
+def test_it_runs_from_a_git_push(site, release, tmp_path):
+    shutil.copytree(SHOP / "volumes/landing", site.volumes / "landing")
+    site.claim("landing")
+    site.claim("lake")
+    files = {path.name: list(yaml.safe_load_all(path.read_text())) for path in SHOP.glob("*.yaml")}
+    first = {"connections.yaml": files.pop("connections.yaml")}
+    with followed_repository(release, site.kube, tmp_path / "git", first) as pusher:
+        pusher.repository.commit(files)
+        pusher.push()
+        site.kube.kubectl("wait", "--for=create", "hjob/revenue", "--timeout=60s")
+        site.wait_for_phase("Succeeded", "revenue")
+        site.kube.kubectl("delete", "hgit/source")
+
+    lake = contents(site.volumes / "lake")
+    revenue = {row["country"]: row["revenue"] for row in lake["revenue"]}
+    assert revenue == {"DE": "340.01", "SE": "640.00", "FR": "0.40"}
+    assert "@" not in str(lake)
 
 
 def test_an_edit_is_diffed_and_rolled_out_and_a_broken_one_changes_nothing(site):
