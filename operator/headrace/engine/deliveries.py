@@ -1,18 +1,21 @@
 """Keeps the record of what each destination has written, and refuses to go on from offsets without it."""
 
+import hashlib
+import hmac
 import time
 from collections.abc import Iterator, Mapping, Sequence
 
 from headrace.api.checkpoint import CheckpointSpec, Delivery
 from headrace.api.model import digest
 from headrace.edits.history import History, Tables, Written, delivery_of, pack_tables
+from headrace.edits.outline import Outline, upstream
 from headrace.edits.replicas import keeping, reload_stall
 from headrace.edits.stalls import quoted
 from headrace.engine.branches import is_filtered
-from headrace.engine.mask_keys import key_mark
 from headrace.engine.outlet import Outlet
 from headrace.engine.site import Site
 from headrace.plugin.config import DestinationConfig
+from headrace.plugin.covers import Strength
 from headrace.plugin.destination import Contents
 from headrace.plugin.errors import StageError
 from headrace.plugin.suggest import did_you_mean
@@ -121,7 +124,9 @@ class Deliveries:
 
     def _key_mark(self, stage: str, table: str) -> str:
         if (stage, table) not in self._marks:
-            self._marks[stage, table] = table and key_mark(self._site, self._history.outline, stage, table)
+            self._marks[stage, table] = table and _mark_of_keys(
+                self._site, self._history.outline, stage, table
+            )
         return self._marks[stage, table]
 
     def _hashed_otherwise(self, stage: str) -> list[str]:
@@ -348,6 +353,19 @@ class Deliveries:
                 )
         written = {name for tables in self._history.tables.values() for name in tables}
         return {table: token for table, token in self._tokens.items() if table in read | written}
+
+
+def _mark_of_keys(site: Site, outline: Outline, destination: str, table: str) -> str:
+    """Tells the keys that hash a table's values, if any. It says no more of them than a hashed value does."""
+    keys = set()
+    for stage in upstream(outline, [destination]).values():
+        covers = (cover for _, flow in stage.flows(table) if flow for cover in flow.covers_in(table))
+        if stage.config and any(cover.strength == Strength.KEYED for cover in covers):
+            keys |= {site.connection(name).secret("key") or "" for name in stage.config.connections()}
+    marks = (
+        hmac.new(key.encode(), b"headrace key mark", hashlib.sha256).hexdigest()[:8] for key in keys if key
+    )
+    return " ".join(sorted(marks))
 
 
 def _contents(outlet: Outlet, table: str) -> Contents | None:
