@@ -72,6 +72,26 @@ def test_a_masked_key_is_never_shown_in_clear(pg):
     assert "example.com" not in pg.command().output
 
 
+@pytest.mark.parametrize(
+    "wiring",
+    [
+        ["{tables: [{name: t}]}", "{type: compute, config: {fields: [{name: email, expr: md5(email)}]}}"],
+        [
+            "{tables: [{name: t}]}",
+            """{type: sql, config: {query: 'SELECT * REPLACE (md5(email) AS email) FROM "in"'}}""",
+        ],
+        ["{query: 'SELECT md5(email) AS email FROM t', keys: [email]}"],
+    ],
+    ids=["compute", "sql", "query"],
+)
+def test_nor_is_a_key_that_sql_hashes(pg, wiring):
+    for database in (pg.source, pg.target):
+        database.run(f"{PEOPLE}; ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (email)")
+    pg.wire(*wiring, write="{table: t, mode: Upsert, keys: [email]}")
+    hashes = sorted(each for (each,) in pg.source.rows("SELECT md5(email) FROM t"))
+    assert pg.found() == {"missing": hashes, "extra": ["***"] * 3}
+
+
 @pytest.mark.parametrize("system", ["postgres", "mysql"])
 def test_scope_where_and_columns_bound_the_checksums(between, system):
     pair = between(system)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from headrace.stages.database.comparing import ColumnType, ComparedDatabase, HashedColumn, Kind
+from headrace.stages.database.comparing import AnyHashing, ColumnType, HashedColumn, Kind
 from headrace.stages.database.source import TableSource
 
 _RANGES = 4096
@@ -34,7 +34,7 @@ class Copied(NamedTuple):
 
 @dataclass(frozen=True)
 class Side:
-    database: ComparedDatabase
+    database: AnyHashing
     table: TableSource
     # Which of its rows are compared.
     condition: str

@@ -20,7 +20,13 @@ from headrace.plugin.batch import METADATA, Batch
 from headrace.plugin.fields import find_field
 from headrace.plugin.hiding import FieldSet
 from headrace.plugin.tables import TableInfo, table_of
-from headrace.stages.database.comparing import CannotJudgeError, ColumnType, ComparedDatabase, kind_of
+from headrace.stages.database.comparing import (
+    CannotJudgeError,
+    ColumnType,
+    ComparedDatabase,
+    HashingDatabase,
+    kind_of,
+)
 from headrace.stages.database.rows import keys_to_match
 from headrace.stages.database.source import TableSource
 
@@ -102,6 +108,7 @@ class Comparison:
             raise CannotJudgeError("its key depends on the time, the run or chance")
         whole = copied_columns(site, replica.path, source.info, list(source.types))
         copies = whole or _copied_keys(source.info, infos)
+        self._computed_by_query = _computed_by(replica.entry.query, source)
         source_types = _column_types(replica.source, source)
         target_types = _column_types(replica.target, target) if target else {}
 
@@ -129,7 +136,7 @@ class Comparison:
         copied = [each.copied for each in (*self._keys, *self._others) if each.copied]
         # A field that is named like a column of the scope may keep its row out.
         is_whole = self.keeps_all_rows and len(copied) == len(fields)
-        has_hashes = is_whole and can_be_hashed(copied) and replica.target.hash_family()
+        has_hashes = is_whole and can_be_hashed(copied) and isinstance(replica.target, HashingDatabase)
         self.hashed = copied if has_hashes else []
 
     def _key_fields(self, info: TableInfo, fields: list[str], target: TableSource | None) -> list[str]:
@@ -165,6 +172,7 @@ class Comparison:
             self._read(source, target, ("TRUE", "TRUE"), suspects)
             totals = suspects.totals()
         else:
+            assert isinstance(self._replica.target, HashingDatabase)
             sides = (
                 Side(self._replica.source, source, source.where, is_source=True),
                 Side(self._replica.target, target, own_rows(self._replica, target), is_source=False),
@@ -212,12 +220,12 @@ class Comparison:
             suspects.mark(age, keys)
 
     def shown(self, key: Key, *, is_in_source: bool) -> dict[str, Json]:
-        """A key that only the target has may be from before a mask was added, and so in clear."""
-        path = self._replica.path
-        hidden, hides_any = FieldSet.load(path[-1].covered), bool(path[0].covered)
+        """A key that only the target has may be from before it was masked or computed, and so in clear."""
+        hidden = FieldSet.load(self._replica.path[-1].covered)
         shown: dict[str, Json] = {}
         for column, text in zip(self._keys, key, strict=True):
-            if column.field in hidden or (hides_any and not (is_in_source or column.copied)):
+            is_as_stored = column.copied and column.copied.source not in self._computed_by_query
+            if column.field in hidden or not (is_in_source or is_as_stored):
                 shown[column.field] = CONCEALED
             elif text and column.type.kind == "Number" and re.fullmatch(r"-?\d{1,15}", text):
                 shown[column.field] = int(text)
@@ -306,6 +314,26 @@ def _copied_keys(source: TableInfo, arriving: Sequence[TableInfo]) -> dict[str, 
         return {}
     pairs = zip(arriving[0].keys, source.keys, strict=True)
     return {name: own for name, own in pairs if all(name in dict(each.types) for each in arriving)}
+
+
+def _computed_by(query: str | None, source: TableSource) -> FieldSet:
+    """The columns to which a query may give other values than a table has."""
+    if query is None:
+        return FieldSet()
+    import sqlglot
+    from sqlglot import exp
+
+    try:
+        tree = sqlglot.parse_one(query, dialect=source.dialect)
+    except sqlglot.errors.SqlglotError:
+        return ~FieldSet()
+    items = [item for select in tree.find_all(exp.Select) for item in select.expressions]
+    made = FieldSet.of(each.alias for each in items if not isinstance(each.unalias(), exp.Column | exp.Star))
+    # The database chooses a name that the query does not give, and a union takes the first one.
+    is_unnamed = "" in made or tree.find(exp.SetOperation)
+    is_renamed = any(each.alias.lower() != each.unalias().name.lower() for each in items if each.alias)
+    is_nested = len(list(tree.find_all(exp.Select))) > 1
+    return ~FieldSet() if made and (is_unnamed or (is_nested and is_renamed)) else made
 
 
 def _is_single(type_: pa.DataType) -> bool:

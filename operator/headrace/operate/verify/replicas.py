@@ -14,7 +14,7 @@ from headrace.plugin.config import DestinationConfig, OriginConfig
 from headrace.plugin.drivers import require_driver
 from headrace.plugin.errors import StageError
 from headrace.plugin.metadata import TABLE
-from headrace.stages.database.comparing import CannotJudgeError, ComparedDatabase
+from headrace.stages.database.comparing import AnyHashing, CannotJudgeError, ComparedDatabase, HashingDatabase
 from headrace.stages.database.options import DatabaseStage
 from headrace.stages.database.read_options import DatabaseRead, SourceTable
 from headrace.stages.database.write_options import DatabaseWrite, Placement
@@ -38,7 +38,7 @@ class Replica:
     name: str
     entry: SourceTable
     placement: Placement
-    source: ComparedDatabase
+    source: AnyHashing
     target: ComparedDatabase
     # The same for all that write one table.
     dataset: str
@@ -83,6 +83,8 @@ def find_replicas(site: Site, cleanup: ExitStack) -> tuple[list[Replica], list[T
             if not (isinstance(write, DatabaseWrite) and write.connection_type in _DATABASES):
                 raise CannotJudgeError(f"a {destination.type} stage writes no table")
             source, target = database(origin, read), database(destination, write)
+            if not isinstance(source, HashingDatabase):
+                raise CannotJudgeError("only PostgreSQL and MySQL sources can be compared")
             if origin.name not in tables:
                 tables[origin.name] = source.tables(read)
             connection = write.database({write.connection: site.connection(write.connection).config})

@@ -4,12 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime
-from typing import Literal, NamedTuple
+from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar
 
 import pyarrow as pa
 from pyarrow import types
 
 from headrace.api.model import Json
+from headrace.plugin.context import Context
 from headrace.plugin.metadata import METADATA_FIELDS
 from headrace.stages.database.read_options import DatabaseRead, SourceTable
 from headrace.stages.database.source import TableSource
@@ -55,6 +56,13 @@ class LogReading(NamedTuple):
     is_active: bool | None = None
 
 
+class _Session(Protocol):
+    def close(self) -> None: ...
+
+
+S = TypeVar("S", bound=_Session)
+
+
 class CannotJudgeError(Exception):
     """Says why, and quotes no value."""
 
@@ -72,7 +80,7 @@ def whole_table(name: str, present: Sequence[str]) -> SourceTable:
 
 
 class ComparedDatabase(ABC):
-    """It connects when it is first asked, and again after a failure."""
+    """One that can be a target. It connects when it is first asked, and again after a failure."""
 
     @abstractmethod
     def target(self, placement: Placement) -> AbstractContextManager[TableSource | None]:
@@ -88,14 +96,6 @@ class ComparedDatabase(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
-    def tables(self, config: DatabaseRead) -> dict[str, SourceTable]:
-        """Those that the origin reads, which it also announces to the stages."""
-        raise CannotJudgeError("only PostgreSQL and MySQL sources can be compared")
-
-    def source(self, name: str, entry: SourceTable) -> AbstractContextManager[TableSource]:
-        """One of `tables`, in one snapshot."""
-        raise NotImplementedError
-
     def column_type(self, name: str, arrow: pa.DataType) -> ColumnType:
         return ColumnType(name, kind_of(arrow))
 
@@ -107,25 +107,61 @@ class ComparedDatabase(ABC):
         """A condition that at least the rows with these values meet. None if there is no sure one."""
         return None
 
-    def hash_family(self) -> str | None:
-        """Two databases of one family can use a hash of their own. None if it computes no hashes."""
-        return None
 
+class HashingDatabase(ComparedDatabase, Generic[S]):
+    """One that computes checksums, and can be a source too."""
+
+    def __init__(self, context: Context, connection: str) -> None:
+        self._context = context
+        self._connection = context.connections[connection]
+        self._opened: S | None = None
+
+    @property
+    def _session(self) -> S:
+        if self._opened is None:
+            self._opened = self._connect()
+            self._set_up(self._opened)
+        return self._opened
+
+    def close(self) -> None:
+        if self._opened:
+            self._opened.close()
+        self._opened = None
+
+    @abstractmethod
+    def _connect(self) -> S: ...
+
+    @abstractmethod
+    def _set_up(self, session: S) -> None:
+        """Makes it read-only."""
+
+    @abstractmethod
+    def tables(self, config: DatabaseRead) -> dict[str, SourceTable]:
+        """Those that the origin reads, which it also announces to the stages."""
+
+    @abstractmethod
+    def source(self, name: str, entry: SourceTable) -> AbstractContextManager[TableSource]:
+        """One of `tables`, in one snapshot."""
+
+    @abstractmethod
+    def hash_family(self) -> str:
+        """Two databases of one family can use a hash of their own."""
+
+    @abstractmethod
     def row_hash(self, columns: Sequence[HashedColumn], *, is_native: bool, is_source: bool) -> str:
         """SQL for a whole number that is never NULL, and the same for rows whose values are spelt alike.
 
         Unless `is_native`, it is the first 60 bits of the SHA-256 of the values, with commas between them,
         `-` for NULL, and `LENGTH:` before free text.
         """
-        raise NotImplementedError
 
     def grouped(self, table: TableSource, query: str) -> list[tuple[int, ...]]:
         """Runs a query that makes a few thousand groups of all rows."""
         return table.numbers(query)
 
+    @abstractmethod
     def quotient(self, dividend: str, divisor: int) -> str:
         """Rounded towards zero."""
-        raise NotImplementedError
 
     def recently_written(
         self, table: TableSource, delivered: str | None, since: datetime | None
@@ -146,3 +182,6 @@ class ComparedDatabase(ABC):
     def log_reading(self, end: Json, splits: Mapping[str, Json] | None) -> LogReading:
         """Whether the Job has published all up to an earlier `log_end`. `splits` are its offsets."""
         return LogReading()
+
+
+AnyHashing = HashingDatabase[Any]

@@ -11,8 +11,8 @@ from headrace.api.model import Json
 from headrace.plugin.context import Context
 from headrace.stages.database.comparing import (
     ColumnType,
-    ComparedDatabase,
     HashedColumn,
+    HashingDatabase,
     Kind,
     LogReading,
     kind_of,
@@ -36,27 +36,19 @@ from headrace.stages.mysql.write.tables import find
 _KINDS: dict[str, Kind] = {"decimal": "Number", "char": "Padded"}
 
 
-class ComparedMySql(ComparedDatabase):
+class ComparedMySql(HashingDatabase[Session]):
     def __init__(self, context: Context, connection: str) -> None:
-        self._context = context
-        self._connection = context.connections[connection]
-        self._opened: Session | None = None
+        super().__init__(context, connection)
         self._chosen: dict[str, Chosen] = {}
 
-    @property
-    def _session(self) -> Session:
-        if self._opened is None:
-            self._opened = Session(self._connection)
-            self._opened.run("SET SESSION TRANSACTION READ ONLY")
-            if not self._opened.is_mariadb:
-                # It would otherwise give a table's UPDATE_TIME of up to a day ago.
-                self._opened.run("SET information_schema_stats_expiry = 0")
-        return self._opened
+    def _connect(self) -> Session:
+        return Session(self._connection)
 
-    def close(self) -> None:
-        if self._opened:
-            self._opened.close()
-        self._opened = None
+    def _set_up(self, session: Session) -> None:
+        session.run("SET SESSION TRANSACTION READ ONLY")
+        if not session.is_mariadb:
+            # It would otherwise give a table's UPDATE_TIME of up to a day ago.
+            session.run("SET information_schema_stats_expiry = 0")
 
     def tables(self, config: DatabaseRead) -> dict[str, SourceTable]:
         self._chosen = choose(self._session, config, self._context)

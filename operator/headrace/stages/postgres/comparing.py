@@ -12,8 +12,8 @@ from headrace.api.model import Json
 from headrace.plugin.context import Context
 from headrace.stages.database.comparing import (
     ColumnType,
-    ComparedDatabase,
     HashedColumn,
+    HashingDatabase,
     Kind,
     LogReading,
     kind_of,
@@ -67,24 +67,20 @@ _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _NEWEST_ROWS_IN_DOUBT = 100
 
 
-class ComparedPostgres(ComparedDatabase):
+class ComparedPostgres(HashingDatabase[Session]):
     def __init__(self, context: Context, connection: str) -> None:
-        self._context = context
-        self._connection = context.connections[connection]
-        self._opened: Reader | None = None
+        super().__init__(context, connection)
         self._relations: dict[str, Relation] = {}
+
+    def _connect(self) -> Session:
+        return Session(self._connection, "headrace verify")
+
+    def _set_up(self, session: Session) -> None:
+        session.run(_SETTINGS)
 
     @property
     def _reader(self) -> Reader:
-        if self._opened is None:
-            self._opened = Reader(Session(self._connection, "headrace verify"), self._context)
-            self._opened.session.run(_SETTINGS)
-        return self._opened
-
-    def close(self) -> None:
-        if self._opened:
-            self._opened.session.close()
-        self._opened = None
+        return Reader(self._session, self._context)
 
     def tables(self, config: DatabaseRead) -> dict[str, SourceTable]:
         with explaining("list the tables"):
@@ -135,7 +131,7 @@ class ComparedPostgres(ComparedDatabase):
             "FROM unnest(%s::text[]) WITH ORDINALITY AS u (v, place) ORDER BY place"
         )
         with explaining(f"read values as {type_.name}"):
-            session = self._reader.session
+            session = self._session
             rows = session.rows(query, Speller(session.currency).text(values, type_.name).to_pylist())
         return pa.array([text for (text,) in rows], pa.string())
 
@@ -153,7 +149,7 @@ class ComparedPostgres(ComparedDatabase):
 
     def hash_family(self) -> str:
         """The native hash is of bytes, which mean other characters in another encoding."""
-        return f"postgres {self._reader.session.value('SHOW server_encoding')}"
+        return f"postgres {self._session.value('SHOW server_encoding')}"
 
     def row_hash(self, columns: Sequence[HashedColumn], *, is_native: bool, is_source: bool) -> str:
         if is_native:
@@ -165,9 +161,9 @@ class ComparedPostgres(ComparedDatabase):
 
     def grouped(self, table: TableSource, query: str) -> list[tuple[int, ...]]:
         """The planner cannot tell that the groups are few, and would sort the whole table on disk."""
-        self._reader.session.run("SET LOCAL enable_sort = off")
+        self._session.run("SET LOCAL enable_sort = off")
         rows = table.numbers(query)
-        self._reader.session.run("SET LOCAL enable_sort TO DEFAULT")
+        self._session.run("SET LOCAL enable_sort TO DEFAULT")
         return rows
 
     def quotient(self, dividend: str, divisor: int) -> str:
@@ -182,7 +178,7 @@ class ComparedPostgres(ComparedDatabase):
         ages = f"SELECT age(xmin) AS age FROM {table.relation} WHERE {table.where}"
         if delivered:
             ages += f" AND {delivered} ORDER BY 1 LIMIT {_NEWEST_ROWS_IN_DOUBT}"
-        age = self._reader.session.value(f"SELECT max(age) FROM ({ages}) ages")
+        age = self._session.value(f"SELECT max(age) FROM ({ages}) ages")
         return "TRUE" if age is None else f"age(xmin) < {age}"
 
     def may_have_deleted(self, table: TableSource, since: datetime | None) -> bool:
@@ -193,16 +189,16 @@ class ComparedPostgres(ComparedDatabase):
         if not table.has_versions:
             return True
         oid = self._relations[table.info.name].oid
-        return bool(self._reader.session.value(_HAS_DELETES, oid, oid))
+        return bool(self._session.value(_HAS_DELETES, oid, oid))
 
     def log_end(self) -> Json:
         with explaining("find the end of the log"):
-            return LogEnd.now(self._reader.session).flushed(self._reader.session)
+            return LogEnd.now(self._session).flushed(self._session)
 
     def log_reading(self, end: Json, splits: Mapping[str, Json] | None) -> LogReading:
         """A Job confirms a position once its targets have all before it."""
         with explaining("list the replication slots"):
-            slots = list(list_slots(self._reader.session).values())
+            slots = list(list_slots(self._session).values())
         if splits is not None:
             own = [each for each in slots if each.name == (splits.get(SPLIT) or {}).get("slot")]
         else:
