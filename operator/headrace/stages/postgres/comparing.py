@@ -67,20 +67,25 @@ _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _NEWEST_ROWS_IN_DOUBT = 100
 
 
-class ComparedPostgres(HashingDatabase[Session]):
+class _ReadingSession(Session):
+    reader: Reader
+
+
+class ComparedPostgres(HashingDatabase[_ReadingSession]):
     def __init__(self, context: Context, connection: str) -> None:
         super().__init__(context, connection)
         self._relations: dict[str, Relation] = {}
 
-    def _connect(self) -> Session:
-        return Session(self._connection, "headrace verify")
+    def _connect(self) -> _ReadingSession:
+        return _ReadingSession(self._connection, "headrace verify")
 
-    def _set_up(self, session: Session) -> None:
+    def _set_up(self, session: _ReadingSession) -> None:
+        session.reader = Reader(session, self._context)
         session.run(_SETTINGS)
 
     @property
     def _reader(self) -> Reader:
-        return Reader(self._session, self._context)
+        return self._session.reader
 
     def tables(self, config: DatabaseRead) -> dict[str, SourceTable]:
         with explaining("list the tables"):
