@@ -21,6 +21,10 @@ class Command:
     arguments: list[str]
     # How many records it must read.
     records: int | None = None
+    # If given, the command first runs unmeasured, and this then makes the input.
+    after_first_run: Callable[[], None] | None = None
+    # For a command that listens: this sends the input while it runs, and it is then drained.
+    send: Callable[[], None] | None = None
 
 
 Case = Callable[[Path, int], Command]
@@ -29,23 +33,21 @@ FEW, MANY = "md5((i % 100)::VARCHAR)", "md5((i // 4)::VARCHAR)"
 _COUNT = [{"name": "records", "expr": "count(*)"}]
 
 
-def _resource(kind: str, name: str, **spec: object) -> dict[str, object]:
+def resource(kind: str, name: str, **spec: object) -> dict[str, object]:
     return {"apiVersion": "headrace.dev/v1", "kind": kind, "metadata": {"name": name}, "spec": spec}
 
 
-def _stage(name: str, type_: str, *inputs: str, **config: object) -> Stage:
+def stage(name: str, type_: str, *inputs: str, **config: object) -> Stage:
     return {"name": name, "type": type_, "inputs": list(inputs), "config": config}
 
 
 def _copying(name: str, source: str, target: str, steps: int, salt: int) -> dict[str, object]:
     """The salt keeps one command from finding the expressions of an earlier one in a cache."""
-    stages = [_stage("s0", "files.read", path=source)]
+    stages = [stage("s0", "files.read", path=source)]
     for step in range(1, steps + 1):
         fields = [{"name": f"f{step}", "expr": f"round(price * {step}, {salt})"}]
-        stages.append(_stage(f"s{step}", "compute", f"s{step - 1}", fields=fields))
-    return _resource(
-        "Pipeline", name, stages=[*stages, _stage("out", "files.write", f"s{steps}", path=target)]
-    )
+        stages.append(stage(f"s{step}", "compute", f"s{step - 1}", fields=fields))
+    return resource("Pipeline", name, stages=[*stages, stage("out", "files.write", f"s{steps}", path=target)])
 
 
 def _analysing(folder: Path, command: str, manifests: list[dict[str, object]]) -> Command:
@@ -61,14 +63,14 @@ def jobs(folder: Path, size: int) -> Command:
     pipelines = [
         _copying(f"p{n}", f"/{folder.name}/{n}", f"/{folder.name}/{n + 1}", 2, 2) for n in range(size)
     ]
-    runners = [_resource("Job", f"j{n}", pipeline={"name": f"p{n}"}) for n in range(size)]
+    runners = [resource("Job", f"j{n}", pipeline={"name": f"p{n}"}) for n in range(size)]
     return _analysing(folder, "graph", [*pipelines, *runners])
 
 
-def _running(folder: Path, records: int, *all_stages: Stage) -> Command:
+def running(folder: Path, records: int, *all_stages: Stage) -> Command:
     if all_stages[-1]["type"] != "files.write":
-        all_stages = (*all_stages, _stage("out", "discard", all_stages[-1]["name"]))
-    (folder / "p.yaml").write_text(yaml.safe_dump(_resource("Pipeline", "p", stages=list(all_stages))))
+        all_stages = (*all_stages, stage("out", "discard", all_stages[-1]["name"]))
+    (folder / "p.yaml").write_text(yaml.safe_dump(resource("Pipeline", "p", stages=list(all_stages))))
     return Command(["run", str(folder / "p.yaml"), "--state", str(folder / "state")], records)
 
 
@@ -81,12 +83,12 @@ def _events(folder: Path, size: int, key: str, name: str = "a") -> Stage:
     """A hundred a second."""
     columns = f"{key} AS k, TIMESTAMP '2026-01-01' + to_milliseconds(i * 10) AS t, i AS v"
     path = _made(folder / f"{name}.parquet", size, columns)
-    return _stage(name, "files.read", path=path, eventTime={"field": "t"})
+    return stage(name, "files.read", path=path, eventTime={"field": "t"})
 
 
 def through(type_: str, key: str, **config: object) -> Case:
-    return lambda folder, size: _running(
-        folder, size, _events(folder, size, key), _stage("it", type_, "a", **config)
+    return lambda folder, size: running(
+        folder, size, _events(folder, size, key), stage("it", type_, "a", **config)
     )
 
 
@@ -102,7 +104,7 @@ def joined(key: str, **config: str) -> Case:
     def case(folder: Path, size: int) -> Command:
         origins = [_events(folder, size, key, name) for name in "ab"]
         inputs = [{"name": name, "keys": ["k"]} for name in "ab"]
-        return _running(folder, 2 * size, *origins, _stage("it", "join", "a", "b", inputs=inputs, **config))
+        return running(folder, 2 * size, *origins, stage("it", "join", "a", "b", inputs=inputs, **config))
 
     return case
 
@@ -121,18 +123,18 @@ def coded(key: str, code: str) -> Case:
 
 def exploded(folder: Path, size: int) -> Command:
     path = _made(folder / "a.parquet", 100, f"repeat(md5(i::VARCHAR), 100) AS note, range({size}) AS items")
-    return _running(
-        folder, 100, _stage("a", "files.read", path=path), _stage("it", "explode", "a", field="items")
+    return running(
+        folder, 100, stage("a", "files.read", path=path), stage("it", "explode", "a", field="items")
     )
 
 
 def partitioned(folder: Path, size: int) -> Command:
-    out = _stage("out", "files.write", "a", path=str(folder / "out"), partitionBy=["k"], format="parquet")
-    return _running(folder, 100 * size, _events(folder, 100 * size, f"i % {size}"), out)
+    out = stage("out", "files.write", "a", path=str(folder / "out"), partitionBy=["k"], format="parquet")
+    return running(folder, 100 * size, _events(folder, 100 * size, f"i % {size}"), out)
 
 
 def _reading(folder: Path, records: int, path: object) -> Command:
-    return _running(folder, records, _stage("a", "files.read", path=str(path)))
+    return running(folder, records, stage("a", "files.read", path=str(path)))
 
 
 def copied(name: str, options: str = "") -> Case:
@@ -142,7 +144,7 @@ def copied(name: str, options: str = "") -> Case:
 
 def text(folder: Path, size: int) -> Command:
     path = _made(folder / "a.log", size, "'line ' || i", "(FORMAT csv, HEADER false)")
-    return _running(folder, size, _stage("a", "files.read", path=path, format="text"))
+    return running(folder, size, stage("a", "files.read", path=path, format="text"))
 
 
 def avro(folder: Path, size: int) -> Command:

@@ -1,7 +1,7 @@
 """Runs commands of `headrace` in one process, so that their start does not drown a small job.
 
-Its argument is a JSON list of commands. For each it prints a line of JSON: the CPU seconds, the peak of
-memory so far in MB, and what the command printed.
+Each line of its input is a command, as a JSON list. For each it prints a line of JSON: the CPU seconds, the
+peak of memory so far in MB, and what the command printed.
 """
 
 import gc
@@ -31,5 +31,5 @@ def run(arguments: list[str]) -> tuple[float, float, str]:
     return cpu, int(peak) * 1024 / 1e6, printed.getvalue()[-1000:]
 
 
-for command in json.loads(sys.argv[1]):
-    print(json.dumps(run(command)), flush=True)
+for line in sys.stdin:
+    print(json.dumps(run(json.loads(line))), flush=True)

@@ -23,7 +23,8 @@ class Read:
     unparsed: list = field(default_factory=list)
 
     def add(self, emission):
-        stored = json.loads(json.dumps([emission.position.splits, emission.position.memory], sort_keys=True))
+        moved = [dict(emission.position.splits), emission.position.memory]
+        stored = json.loads(json.dumps(moved, sort_keys=True))
         self.position = self.position.then(Position(*stored))
         self.batches += [] if emission.records is None else [emission.records]
         self.unparsed += emission.unparsed

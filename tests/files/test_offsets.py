@@ -159,3 +159,15 @@ def test_an_entry_is_small(lake):
     for number in range(500):
         lake.put(f"orders/2026-12-01T{number:06}.jsonl", lines(number))
     assert len(zlib.compress(json.dumps(lake.read("orders").position.splits).encode())) < 500 * 30
+
+
+def test_a_position_stays_as_it_was_while_more_files_of_its_bucket_are_read(lake):
+    for number in range(12):
+        lake.put(f"in/{number:02}.jsonl", lines(0, number))
+    emissions = list(lake.origin("in").read(Position()))
+    position, counts = Position(), []
+    for emission in emissions:
+        position = position.then(emission.position)
+        (entries,) = position.splits.values()
+        counts.append(len(entries))
+    assert counts == [*range(1, 13), 12]

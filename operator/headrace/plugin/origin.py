@@ -1,7 +1,7 @@
 """A running origin."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from headrace.api.model import Json
@@ -9,6 +9,25 @@ from headrace.plugin.batch import Batch, Rejected, Unparsed
 from headrace.plugin.errors import StageError
 from headrace.plugin.events import Event
 from headrace.plugin.steps import Fields, Step
+
+
+class LazySplits(Mapping[str, Json]):
+    """For large offsets: each may be a function, which is called only if the offset is needed.
+
+    Most never are, as the next emission replaces them before a checkpoint. It may be called on any thread.
+    """
+
+    def __init__(self, offsets: Mapping[str, Json | Callable[[], Json]]) -> None:
+        self.offsets = offsets
+
+    def __getitem__(self, split: str) -> Json:
+        return offset() if callable(offset := self.offsets[split]) else offset
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.offsets)
+
+    def __len__(self) -> int:
+        return len(self.offsets)
 
 
 @dataclass(frozen=True)
@@ -21,9 +40,11 @@ class Position:
     memory: Json = None
 
     def then(self, change: "Position") -> "Position":
-        return Position(
-            {**self.splits, **change.splits}, self.memory if change.memory is None else change.memory
-        )
+        both = self.splits, change.splits
+        old, new = (each.offsets if isinstance(each, LazySplits) else each for each in both)
+        splits, is_lazy = {**old, **new}, any(isinstance(each, LazySplits) for each in both)
+        memory = self.memory if change.memory is None else change.memory
+        return Position(LazySplits(splits) if is_lazy else splits, memory)
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,14 @@
 """How far each file has been read, in the form that a Checkpoint holds."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 from headrace.api.model import Json
 from headrace.plugin.context import Writer
-from headrace.plugin.origin import Position
+from headrace.plugin.origin import LazySplits, Position
 from headrace.stages.files.storage import StoredFile
 
 BUCKETS = 128
@@ -70,15 +71,36 @@ def bucket_of(key: int) -> str:
     return str(key % BUCKETS)
 
 
+class _Bucket:
+    """Files that begin alike share one, so it may be too large to copy after each of them."""
+
+    def __init__(self, stored: Iterable[Json] = ()) -> None:
+        self.entries = {Entry.load(each): each for each in stored}
+        # Each entry that came, with its stored form, or went. It is only ever appended to, or replaced.
+        self._history: list[tuple[Entry, Json]] = list(self.entries.items())
+
+    def add(self, entry: Entry) -> None:
+        self.entries[entry] = stored = entry.dump()
+        self._history.append((entry, stored))
+
+    def remove(self, entry: Entry) -> None:
+        self.entries.pop(entry, None)
+        self._history.append((entry, None))
+        if len(self._history) > 4 * len(self.entries):
+            self._history = list(self.entries.items())
+
+    def snapshot(self) -> Callable[[], Json]:
+        """What gives its stored form as it is now, whatever changes later."""
+        history, length = self._history, len(self._history)
+        return cache(lambda: [stored for stored in dict(history[:length]).values() if stored])
+
+
 class Offsets:
     """The entries in one instance's buckets."""
 
     def __init__(self, start: Position, writer: Writer) -> None:
-        # Each with its stored form. Files that begin alike share a bucket, which is handed over for each.
         self._buckets = {
-            bucket: {Entry.load(each): each for each in stored or []}
-            for bucket, stored in start.splits.items()
-            if writer.owns(bucket)
+            bucket: _Bucket(stored or []) for bucket, stored in start.splits.items() if writer.owns(bucket)
         }
         # The other instances' entries, as they were at the start.
         self.others = [
@@ -89,26 +111,26 @@ class Offsets:
         ]
         self._changed: set[str] = set()
         # The most files that were ever there at once, which the Checkpoint is known to have room for.
-        self.most_files: int = (start.memory or {}).get("mostFiles", sum(map(len, self._buckets.values())))
+        self.most_files: int = (start.memory or {}).get("mostFiles", sum(1 for _ in self))
 
     def __iter__(self) -> Iterator[Entry]:
-        return iter([entry for entries in self._buckets.values() for entry in entries])
+        return iter([entry for bucket in self._buckets.values() for entry in bucket.entries])
 
     def swap(self, old: Entry | None, new: Entry | None) -> None:
         if old == new:
             return
         if old:
-            self._buckets[bucket_of(old.key)].pop(old, None)
+            self._buckets[bucket_of(old.key)].remove(old)
         if new:
-            self._buckets.setdefault(bucket_of(new.key), {})[new] = new.dump()
+            self._buckets.setdefault(bucket_of(new.key), _Bucket()).add(new)
         self._changed.update(bucket_of(entry.key) for entry in (old, new) if entry)
 
     def has_changes(self) -> bool:
         return bool(self._changed)
 
-    def take_changes(self) -> dict[str, Json]:
+    def take_changes(self) -> LazySplits:
         changed, self._changed = self._changed, set()
-        return {bucket: list(self._buckets[bucket].values()) for bucket in changed}
+        return LazySplits({bucket: self._buckets[bucket].snapshot() for bucket in changed})
 
 
 @dataclass
