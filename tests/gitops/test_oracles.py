@@ -249,3 +249,14 @@ def test_an_instance_label_that_git_states_is_no_sign_of_argo_cd(local):
     assert foreign_owner(body) is None
     synced = with_metadata(body, managedFields=[{"manager": "argocd-controller"}])
     assert foreign_owner(synced) == "the Argo CD application 'shop'"
+
+
+def test_an_object_that_was_applied_though_it_is_local_config_is_not_deleted_unasked(local):
+    marked = local_config("a", "true")
+    applied = snapshot_of(local, OTHERS | {"live/a.yaml": [marked]})
+    scene = scene_after(applied, {"annotations": marked["metadata"]["annotations"]})
+    listed = snapshot_of(local, {"live/kustomization.yaml": "resources: [a.yaml, others.yaml]"})
+    status = scene.source.status.but(applied_commit=listed.commit.id, applied_paths=listed.paths)
+    scene = Scene(scene.source.but(status=status), scene.bodies, [])
+    assert "remove that annotation" in objection(scene, listed).message
+    assert objection(scene, snapshot_of(local, {"live/a.yaml": [connection("a")]})) is None

@@ -82,6 +82,16 @@ def reading(folder, type_, **options):
     return Flow(folder, {"stages": [*stages, _files("errors", "*.errors")]}, {"checkpointInterval": "1s"})
 
 
+def masked(flow):
+    """Puts a mask of `email` between the origin and `out`."""
+    config = {"fields": [{"name": "email", "method": "Hidden"}]}
+    flow.pipeline["stages"][1:2] = [
+        {"name": "mask", "type": "mask", "inputs": ["it"], "config": config},
+        _files("out", "mask"),
+    ]
+    return flow
+
+
 def writing(folder, type_, records, **options):
     folder.mkdir(exist_ok=True)
     lines = (each if isinstance(each, str) else json.dumps(each) for each in records)

@@ -10,7 +10,7 @@ from headrace.analysis.validate import validate_pipeline
 from headrace.api.pipeline import PipelineSpec
 from headrace.engine.run import run_engine
 from headrace.stages.amqp.client import queue_exists
-from tests.streams.flows import numbered, reading, writing
+from tests.streams.flows import masked, numbered, reading, writing
 from tests.streams.rabbit import PASSWORD, broker
 from tests.support.waiting import eventually
 
@@ -225,10 +225,10 @@ def test_a_binding_that_is_replaced_is_removed(tmp_path, rabbit, queue):
     assert keys_after() == ["x.eu"]
 
 
-def preview(flow, records):
+def preview(flow, records, outcome="Succeeded"):
     launch = flow.grant()
     launch = launch.but(plan=launch.plan.but(sample=records))
-    assert run_engine(launch, flow.store, flow.mounts, threading.Event()).outcome == "Succeeded"
+    assert run_engine(launch, flow.store, flow.mounts, threading.Event()).outcome == outcome
 
 
 def test_a_preview_neither_declares_nor_binds_and_takes_only_its_sample(tmp_path, rabbit):
@@ -237,8 +237,12 @@ def test_a_preview_neither_declares_nor_binds_and_takes_only_its_sample(tmp_path
     assert not rabbit.do(lambda channel: queue_exists(channel, "previewed"))
     rabbit.declare("previewed", **{"x-queue-type": "quorum"})
     rabbit.send("previewed", numbered(20))
-    for number in range(4):
-        preview(reader(tmp_path / str(number), rabbit, follow=True, **options), 2)
+    for number in range(11):
+        eventually(lambda: rabbit.waiting("previewed") == 20)
+        flow = reader(tmp_path / str(number), rabbit, follow=True, **options)
+        preview(flow, 2, "Succeeded" if number < 2 else "Failed")
+        # Only a message that the queue is soon to drop is moved.
+        assert rabbit.do(lambda channel: queue_exists(channel, "headrace.held.previewed")) == (number == 10)
     rabbit.do(lambda channel: channel.basic_publish(b"{}", exchange="amq.fanout"))
     eventually(lambda: (rabbit.waiting("previewed"), rabbit.waiting("headrace.held.previewed")) == (18, 2))
     assert reader(tmp_path / "run", rabbit, **options).run().values() == list(range(20))
@@ -281,3 +285,24 @@ def test_a_queue_is_not_told_to_read_all(tmp_path):
     pipeline["stages"][1]["config"]["mode"] = "Replace"
     (found,) = validate_pipeline(PipelineSpec.model_validate(pipeline))
     assert (found.code, "read: All" in found.message) == ("OnlyNewRecords", False)
+
+
+@pytest.mark.parametrize(
+    ("bad", "options"),
+    [
+        (b'{"email": "ada@x', {}),
+        (b'{"email": "ada@x"}', {"columnTypes": [{"name": "email", "type": "INTEGER"}]}),
+    ],
+)
+def test_a_message_of_which_an_error_record_would_keep_nothing_stays_in_its_queue(
+    tmp_path, rabbit, queue, bad, options
+):
+    rabbit.send(queue, [bad])
+    flow = masked(reader(tmp_path, rabbit, queue=queue, **options))
+    report = flow.failure()
+    assert (report.reason, "ada@x" in report.message) == ("BadRecord", False)
+    assert "onError: Discard" in report.message
+    eventually(lambda: rabbit.waiting(queue) == 1)
+    flow.pipeline["stages"][0]["onError"] = "Discard"
+    rabbit.send(queue, [{"n": 1, "email": 7}])
+    assert (flow.run().out, flow.errors) == ([{"n": 1, "email": "hidden"}], [])

@@ -10,7 +10,7 @@ import pytest
 import trustme
 
 from headrace.analysis.issues import InvalidError
-from tests.streams.flows import Authority, listens, numbered, reading
+from tests.streams.flows import Authority, listens, masked, numbered, reading
 from tests.streams.web import post
 from tests.support.chaos import Engine
 from tests.support.servers import free_port
@@ -152,3 +152,10 @@ def test_a_port_that_is_taken(tmp_path):
     )
     with pytest.raises(InvalidError, match=f"listens on TCP port {port} too"):
         flow.grant()
+
+
+def test_before_a_mask_a_line_that_cannot_be_parsed_stays_with_its_sender(tmp_path):
+    flow, port = listener(tmp_path, format="syslog")
+    with serving(masked(flow), port):
+        assert post(port, b"ada@x", TOKEN)[0] == 400
+    assert flow.errors == []

@@ -604,3 +604,48 @@ def test_an_answer_that_is_cut_off_inside_one_cursor_value_is_not_taken_for_idle
         records += [{"id": 3, "v": values[0]}, {"id": 4, "v": values[1]}]
         assert "share one cursor value" in flow.failure().message
         assert flow.configure(query={"limit": 9}).run().values("id") == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("unit", [1, 1000])
+@pytest.mark.parametrize(("field", "first"), [("updated_at", []), ("v", [1_700_000_000])])
+def test_a_unix_time_from_the_future_keeps_no_record_away(tmp_path, unit, field, first):
+    values = [each * unit for each in (9_000_000_000, *first)]
+
+    def answer(seen):
+        return [{field: each} for each in values if each >= int(seen.query.get("since", 0))]
+
+    with service(answer) as (url, _):
+        flow = poller(tmp_path, url, cursor={"path": field, "parameter": "since"}).run()
+        values.append(1_700_000_100 * unit)
+        assert flow.run().values(field) == values
+
+
+def test_a_large_id_is_no_time(tmp_path):
+    records = [{"id": 1_700_000_000}, {"id": 9_000_000_000}]
+    with service(lambda seen: records[bool(seen.query) :]) as (url, seen):
+        poller(tmp_path, url, cursor={"path": "id", "parameter": "since"}).run().run()
+    assert seen[-1].query["since"] == "9000000000"
+
+
+def capped_and_exclusive(values):
+    def answer(seen):
+        found = [{"id": n, "v": v} for n, v in enumerate(values) if v > int(seen.query.get("since", 0))]
+        return found[: int(seen.query.get("limit", 4))]
+
+    return service(answer)
+
+
+@pytest.mark.parametrize("values", [[1, 2, 3, 3, 3, 4, 5, 6, 6, 7], [1, 2, 3, 4, 4]])
+def test_records_that_a_cap_cut_off_at_an_exclusive_cursor_are_fetched(tmp_path, values):
+    with capped_and_exclusive(values) as (url, _):
+        flow = poller(tmp_path, url, cursor=SINCE).run().run().run().run()
+    assert flow.values("v") == values
+
+
+def test_a_cap_inside_one_value_of_an_exclusive_cursor_stops_the_run(tmp_path):
+    values = [1] * 5
+    with capped_and_exclusive(values) as (url, _):
+        flow = poller(tmp_path, url, cursor=SINCE).run().run()
+        values.append(2)
+        assert "share one cursor value" in flow.failure().message
+        assert flow.configure(query={"limit": 9}).run().values("id") == list(range(6))

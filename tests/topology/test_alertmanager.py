@@ -10,8 +10,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from headrace.api.sla import Alert, DataSLA, Delivery, Recipient
+from headrace.cluster.alerts.courier import to_repeat
 from headrace.cluster.alerts.payloads import payload
-from headrace.cluster.alerts.repeats import to_repeat
 from tests.support.servers import Package, free_port, program, serving
 from tests.support.site import resource
 from tests.support.waiting import eventually

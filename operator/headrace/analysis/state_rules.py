@@ -141,9 +141,12 @@ def check_open_state(graph: Graph, job: JobSpec) -> Iterator[Issue]:
     repeating, origins = _repeating(graph), graph.origins()
     for name in sorted(_awaiting_more(graph)):
         if (anew := origins[name] & repeating) and (only_new := origins[name] - repeating):
+            config, remedy = graph.nodes[min(only_new)].config, f"Set read: All on '{min(only_new)}' too"
+            if isinstance(config, OriginConfig) and not config.can_read_again():
+                remedy = f"Have '{min(anew)}' read only what is new"
             message = (
                 f"it cannot stay open between runs, since '{min(anew)}' reads everything in each run and "
-                f"'{min(only_new)}' only what is new. Set read: All on '{min(only_new)}' too; or, if each "
+                f"'{min(only_new)}' only what is new. {remedy}; or, if each "
                 "run's input is complete, set closeAtEnd: true here"
             )
             yield graph.nodes[name].issue("CannotStayOpen", (), message)

@@ -17,7 +17,6 @@ from headrace.analysis.lane_rules import check_lanes
 from headrace.analysis.output_rules import check_replaced_files
 from headrace.analysis.parameters import ANY_RUN, all_values, check_declarations
 from headrace.analysis.ports import check_ports
-from headrace.analysis.queue_rules import check_queues
 from headrace.analysis.reread_rules import check_own_files
 from headrace.analysis.run_rules import check_whole_runs
 from headrace.analysis.state_rules import check_named_inputs, check_times
@@ -28,6 +27,7 @@ from headrace.api.job import Job, JobSpec, Schedule
 from headrace.api.model import seconds
 from headrace.api.pipeline import Issue, PipelineSpec
 from headrace.plugin.suggest import did_you_mean
+from headrace.stages.amqp.config import AmqpRead
 
 
 def validate_pipeline(spec: PipelineSpec) -> list[Issue]:
@@ -50,7 +50,7 @@ def check_graph(graph: Graph) -> Iterator[Issue]:
     yield from check_grouping(graph)
     yield from check_whole_runs(graph)
     yield from check_ports(graph)
-    yield from check_queues(graph)
+    yield from _check_queues(graph)
     yield from check_named_inputs(graph)
     yield from check_times(graph)
     yield from check_changelogs(graph)
@@ -102,3 +102,18 @@ def _schedule_issues(cron: str, time_zone: str) -> tuple[Issue, ...]:
         hint = did_you_mean(time_zone, available_timezones() - {"localtime"})
         issues.append(issue("InvalidSchedule", ("spec", "schedule", "timeZone"), problem + hint))
     return tuple(issues)
+
+
+def _check_queues(graph: Graph) -> Iterator[Issue]:
+    """A queue gives each message to one reader."""
+    readers: dict[tuple[str, str], str] = {}
+    for name, node in graph.nodes.items():
+        # Stages with a runIf may take turns.
+        if isinstance(config := node.config, AmqpRead) and not node.stage.run_if:
+            first = readers.setdefault((config.connection, config.queue), name)
+            if first != name:
+                message = (
+                    f"the stage '{first}' reads this queue too, so each would get only some of its messages. "
+                    f"Remove this stage, and name '{first}' in the inputs that name it"
+                )
+                yield node.issue("QueueTaken", ("config", "queue"), message)

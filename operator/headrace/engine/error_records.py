@@ -12,9 +12,12 @@ from headrace.api.plan import EVERY_FIELD, Plan, PlannedStage
 from headrace.engine.binding import Binder
 from headrace.engine.source_names import SourceNames
 from headrace.plugin.batch import METADATA, ROW, SOURCE, Batch, Rejected, Unparsed
+from headrace.plugin.config import OriginConfig
+from headrace.plugin.errors import StageError
 from headrace.plugin.fields import numbered_after
 from headrace.plugin.hiding import FieldSet, is_plain_name
 from headrace.plugin.text import to_json
+from headrace.stages.registry import config_of
 
 
 class ErrorRecords:
@@ -23,6 +26,7 @@ class ErrorRecords:
         self._connection = connection
         self._sources = sources
         self._redacts = any(stage.redact for stage in plan.stages)
+        self._read_once = _read_once(plan) if self._redacts else {}
 
     def of_rejected(self, stage: PlannedStage, rejected: Rejected, *, is_in_doubt: bool) -> Batch:
         """While a mask may be misspelt, nothing is kept. Nor are names: without a header they are values."""
@@ -31,6 +35,8 @@ class ErrorRecords:
         covered = left_out([EVERY_FIELD] if is_in_doubt else stage.redact, records.column_names)
         records = self._sources.in_batch(records) if self._redacts else records
         shown = records.select([name for name in fields if name not in covered])
+        if fields and not shown.num_columns:
+            self._require_another_copy(stage, rejected.message)
         metadata = {
             name.removeprefix("_hr_"): records[name]
             for name in sorted(METADATA - {ROW})
@@ -59,6 +65,7 @@ class ErrorRecords:
         """Unparsed text could hold any field, so where any is masked, only its position is given."""
         note = {"unparsed": True} | ({"redacted": ["text"]} if stage.redact else {})
         if stage.redact:
+            self._require_another_copy(stage, unparsed[0].message)
             unparsed = [replace(each, position=self._sources.shown(each.position)) for each in unparsed]
         records = [{"position": each.position} if stage.redact else {"text": each.text} for each in unparsed]
         return self._table(
@@ -68,6 +75,16 @@ class ErrorRecords:
             metadata=pa.array(_dumps({"source": each.position, **note}) for each in unparsed),
             record=pa.array(map(_dumps, records)),
         )
+
+    def _require_another_copy(self, stage: PlannedStage, problem: str) -> None:
+        """For input of which an error record keeps nothing. If the run stops, its source still has it."""
+        if origin := self._read_once.get(stage.name):
+            raise StageError(
+                f"{problem}. Because of a mask or a drop its error record would keep nothing of it, and "
+                f"'{origin}' cannot read it again. To give up such input, set onError: Discard here. To keep "
+                "it unmasked in error records, set the Pipeline's errorRecords: Full",
+                reason="BadRecord",
+            ).at(stage.name)
 
     def _table(
         self, stage: PlannedStage, *, code: pa.Array, message: pa.Array, metadata: pa.Array, record: pa.Array
@@ -86,6 +103,24 @@ class ErrorRecords:
                 ROW: pa.arange(0, rows),
             }
         )
+
+
+def _read_once(plan: Plan) -> dict[str, str]:
+    """For each stage that has one: an origin whose source gives up what a checkpoint covers."""
+    found: dict[str, str] = {}
+    for stage in plan.stages:
+        above = [found[lane.stage] for lane in stage.inputs if lane.carries_data and lane.stage in found]
+        if above:
+            found[stage.name] = above[0]
+        config = None if stage.inputs else config_of(stage)
+        # A sender that waits for no answer has nothing to send again, so to stop would only lose more.
+        if (
+            isinstance(config, OriginConfig)
+            and not config.can_read_again()
+            and config.guarantee() != "BestEffort"
+        ):
+            found[stage.name] = stage.name
+    return found
 
 
 def left_out(listed: Sequence[str], columns: Collection[str]) -> set[str]:

@@ -18,9 +18,8 @@ from headrace.api.plan import MAIN, Lane, Plan, PlannedStage
 from headrace.engine.chain import Chain, Link
 from headrace.engine.document_keys import new_keys
 from headrace.engine.exclusions import checked_layout
-from headrace.engine.generated_columns import check_generated
 from headrace.engine.hidden_paths import HiddenPaths, Path, Target, folded, is_related, segments
-from headrace.engine.mask_errors import harmless_token, lost_field, moved_values
+from headrace.engine.mask_errors import consent_token, harmless_token, lost_field, moved_values
 from headrace.engine.mask_matches import MaskMatches
 from headrace.engine.namesakes import Namesakes
 from headrace.engine.path_values import has_value, paths_in
@@ -33,7 +32,7 @@ from headrace.plugin.errors import blaming
 from headrace.plugin.fields import fields_named, repeats_of, spellings
 from headrace.plugin.hiding import Hidden, matches_nothing
 from headrace.plugin.steps import Failure, Fields, Keep
-from headrace.plugin.tables import Catalog, table_of, with_table
+from headrace.plugin.tables import Catalog, TableInfo, table_of, with_table
 from headrace.stages.decoding.declared import Declaring
 from headrace.stages.registry import config_of
 
@@ -59,7 +58,7 @@ class MaskGuard:
         self._watches = lru_cache(maxsize=256)(self._find_watches)
         self._agreed = set(plan.discard_offsets)
         self._check_generated = lru_cache(maxsize=1024)(
-            lambda origin, info: check_generated(self._paths, origin, info, self._agreed)
+            lambda origin, info: _check_generated(self._paths, origin, info, self._agreed)
         )
         # By stage, table and hidden path.
         self._known: defaultdict[tuple[str, ...], Known] = defaultdict(Known)
@@ -335,3 +334,24 @@ def _is_copy(table: str, columns: set[int], original: str, companions: Collectio
 
 def _is_text(type_: pa.DataType) -> bool:
     return type_ in (pa.json_(), pa.string(), pa.large_string())
+
+
+def _check_generated(paths: HiddenPaths, origin: str, info: TableInfo, agreed: Collection[str]) -> None:
+    """Stops a column that the source computes from a hidden one, as `lower(email)` would undo the mask."""
+    for column, inputs in info.generated:
+        token = consent_token(origin, f"{info.name}.{column}")
+        if token in agreed:
+            continue
+        # Each hidden input, with the stage that hides it and how.
+        hidden = [(name, origin, "excluded") for name in inputs if name in info.excluded]
+        read = {(name,) for name in inputs if name not in info.excluded}
+        for target, found in paths.follow(origin, info.name, read).named.items():
+            how = "dropped" if target.hidden.is_dropped else "masked"
+            hidden += [(path[0], target.stage, how) for path in sorted(found)]
+        for name, stage, how in hidden:
+            if paths.is_published(origin, (column,), info.name, through=stage):
+                raise matches_nothing(
+                    f"{info.name} generates the column '{column}' from '{name}', which is {how}",
+                    f"Put '{column}' in excludeColumns, or mask or drop it too. If it is harmless, "
+                    f"add '{token}' to the Job's discardOffsets",
+                ).at(stage)

@@ -343,9 +343,12 @@ class RunGuard:
             elif not config.states_read():
                 problem = self._coverage.only_new_problem(stage, name)
             elif overwrites and self._is_silent(name):
+                remedy = "Set read: All there"
+                if not config.can_read_again():
+                    remedy = "Append its records to files, and have another Job read all of those"
                 problem = (
                     f"'{name}' has nothing new while another origin has, so the output would lose what came "
-                    f"from '{name}'. Set read: All there"
+                    f"from '{name}'. {remedy}"
                 )
             else:
                 continue

@@ -9,6 +9,7 @@ from headrace.api.wording import first_of
 from headrace.gitops.breaking import breaking_change
 from headrace.gitops.changes import Prune, removals
 from headrace.gitops.fields import stated_fields
+from headrace.gitops.kustomization import LOCAL_ANNOTATION
 from headrace.gitops.scene import Scene
 from headrace.gitops.snapshot import Snapshot
 from headrace.gitops.trackers import rival_owner
@@ -40,6 +41,19 @@ def _conflict(scene: Scene, snapshot: Snapshot) -> Stalled | None:
     for key, manifest in snapshot.wanted.items():
         if key not in scene.owned and (owner := scene.other_owner(key, manifest.body)):
             return Stalled("Conflict", f"the {key.kind} '{key.name}' belongs to {owner}")
+    return None
+
+
+def _applied_though_local(scene: Scene, snapshot: Snapshot) -> Stalled | None:
+    """It was applied with that mark, so no commit has asked for its deletion."""
+    for key in (each.key for each in removals(scene, snapshot) if isinstance(each, Prune)):
+        annotations = scene.bodies[key]["metadata"].get("annotations", {})
+        if key in snapshot.local and annotations.get(LOCAL_ANNOTATION, "false") != "false":
+            return Stalled(
+                "Conflict",
+                f"it would delete the {key.kind} '{key.name}', which is marked {LOCAL_ANNOTATION}. "
+                "To keep it, remove that annotation in git. To delete it, remove its manifest",
+            )
     return None
 
 
@@ -95,5 +109,5 @@ def _unread(snapshot: Snapshot) -> str:
 
 Check = Callable[[Scene, Snapshot], Stalled | None]
 
-_ALWAYS: tuple[Check, ...] = (_invalid, _conflict)
+_ALWAYS: tuple[Check, ...] = (_invalid, _conflict, _applied_though_local)
 _FOR_A_NEW_COMMIT: tuple[Check, ...] = (_taken_over, _mass_deletion, breaking_change)

@@ -14,7 +14,7 @@ from headrace.analysis.manifests import Manifest, Manifests, Problem
 
 NAMES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 _HARMLESS = {"apiVersion", "kind", "metadata", "namespace", "resources", "bases"}
-_LOCAL_ANNOTATION = "config.kubernetes.io/local-config"
+LOCAL_ANNOTATION = "config.kubernetes.io/local-config"
 _WORD_FOR_A_BOOLEAN = re.compile(r"YAML reads (\w+) as (true|false)\b")
 _WAY_OUT = "commit the output of `kustomize build`, or let Flux or Argo CD apply this folder"
 
@@ -70,7 +70,7 @@ def as_built(manifests: Manifests, listed: Collection[str]) -> Manifests:
 
 def _is_local(entry: Manifest) -> bool:
     annotations = entry.resource.metadata.annotations if entry.resource else {}
-    return annotations.get(_LOCAL_ANNOTATION, "false") != "false"
+    return annotations.get(LOCAL_ANNOTATION, "false") != "false"
 
 
 def _sharpened(problem: Problem) -> Problem:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from posixpath import basename, dirname, join, normpath
 
 from headrace.analysis.manifests import Manifests, Problem, is_manifest_path, load_sources
+from headrace.api.resource import Key
 from headrace.gitops import kustomization
 from headrace.gitops.tree import OutsideError, Tree
 
@@ -30,9 +31,13 @@ class Selection:
     # The files that a kustomization lists.
     listed: set[str] = field(default_factory=set)
     skipped: int = 0
+    # After `load`: the objects that it left out as local-config.
+    local: set[Key] = field(default_factory=set)
 
     def load(self, namespace: str) -> Manifests:
-        manifests = kustomization.as_built(load_sources(self.files, namespace), self.listed)
+        loaded = load_sources(self.files, namespace)
+        manifests = kustomization.as_built(loaded, self.listed)
+        self.local = {each.key for each in loaded.entries} - {each.key for each in manifests.entries}
         manifests.problems += self.problems
         manifests.skipped += self.skipped
         return manifests

@@ -32,6 +32,8 @@ class Snapshot:
     missing_paths: list[str]
     # Submodules and the like, in which a checkout may have further manifests.
     unread_paths: list[str]
+    # What a kustomization lists, and leaves out as local-config.
+    local: set[Key]
 
     def is_applied(self, status: GitSourceStatus) -> bool:
         return (self.commit.id, self.paths) == (status.applied_commit, status.applied_paths)
@@ -60,6 +62,7 @@ def take_snapshot(
         problems=sorted(problems, key=lambda each: (each.severity != "Error", each)),
         missing_paths=selection.missing,
         unread_paths=selection.unread,
+        local=selection.local,
     )
 
 

@@ -5,7 +5,7 @@ pass, which notes the result. Counts and back-off are in the status, and so outl
 """
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -21,7 +21,6 @@ from headrace.api.sla import Alert, DataSLA, DataSLAStatus, Recipient
 from headrace.cluster.alerts.debts import Debt, debts_of
 from headrace.cluster.alerts.hosts import AllowedHosts
 from headrace.cluster.alerts.payloads import payload, with_classic_labels
-from headrace.cluster.alerts.repeats import REPEAT_EVERY, to_repeat
 from headrace.cluster.alerts.webhook import post
 from headrace.cluster.ports import Launcher, StoreError
 from headrace.plugin.errors import StageError
@@ -37,6 +36,9 @@ log = structlog.get_logger(__name__)
 _AWAITED_ATTEMPTS = 3
 # At an alert that no status keeps.
 _LAST_WORD_ATTEMPTS = 5
+REPEAT_EVERY = timedelta(seconds=30)
+# As Prometheus does.
+_REPEAT_END_FOR = timedelta(minutes=15)
 
 
 @dataclass(frozen=True)
@@ -219,3 +221,18 @@ class Courier:
 def _log_failed_repeat(sla: Key, recipient: str, task: asyncio.Task[Receipt]) -> None:
     if not task.cancelled() and (error := task.result().error):
         log.warning("could not repeat an alert", error=error, recipient=recipient, **sla._asdict())
+
+
+def to_repeat(sla: DataSLA, now: datetime) -> Iterator[tuple[Alert, Recipient]]:
+    """The latest alert, to each Alertmanager that has no first delivery under way.
+
+    It keeps alerts only in memory, and its replicas do not share them. So its clients repeat an alert while
+    it fires, and its end for a while.
+    """
+    alerts = sla.status.alerts
+    if not alerts or (alerts[-1].state != "Breached" and now - alerts[-1].time > _REPEAT_END_FOR):
+        return
+    told = {each.connection for each in alerts[-1].deliveries if each.state != "Pending"}
+    for recipient in sla.spec.notify:
+        if recipient.format == "Alertmanager" and recipient.connection in told:
+            yield alerts[-1], recipient

@@ -44,6 +44,9 @@ class Listens(ReadsMessages):
     def connections(self) -> Mapping[str, tuple[str, ...]]:
         return {self.connection: ("listener",)} if self.connection else {}
 
+    def can_read_again(self) -> bool:
+        return False
+
     def continuous(self) -> bool:
         return True
 

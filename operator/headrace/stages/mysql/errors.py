@@ -30,7 +30,14 @@ _PHRASES = {
     1292: "an invalid value",
     1366: "an invalid value",
     1644: "refused by a trigger or a SIGNAL",
+    1785: "GTID consistency forbids a transaction to write to a table of another engine, such as MyISAM",
     3140: "invalid JSON",
+}
+_ADVICE = {
+    1205: "Another session holds a lock on the table or its rows. End its transaction, which "
+    "information_schema.INNODB_TRX or SHOW PROCESSLIST shows, or raise the server's innodb_lock_wait_timeout "
+    "for rows and lock_wait_timeout for tables",
+    1785: "Convert the table, and each that its triggers write, with ALTER TABLE ... ENGINE=InnoDB",
 }
 # What one row can cause.
 _OF_A_ROW = {1048, 1062, 1263, 1264, 1265, 1292, 1300, 1301, 1364, 1365, 1366, 1367, 1406, 1411, 1416}
@@ -89,7 +96,7 @@ def described(code: int, text: str) -> str:
         place = _PLACE.search(text) if code in _PHRASES and code not in (1064, 1644) else None
         phrase = _PHRASES.get(code) or _NAMES.get(code, "failed").lower().replace("_", " ")
         text = phrase + ("".join(place.groups()) if place else "")
-    return f"{text} (error {code})"
+    return f"{text} (error {code})" + (f". {_ADVICE[code]}" if code in _ADVICE else "")
 
 
 def _reason(code: int) -> str:

@@ -127,6 +127,10 @@ class ListenOrigin(MessageOrigin):
             is_suspect = not each.startswith(b"{") or b"\\ud" in each
             if is_suspect and (problem := json_problem(each)):
                 raise RefusedError(400, f"record {place}: {problem}")
+        if self._context.redacting and config.format != "json":
+            # An error record could not keep it.
+            for place, refusal in self._parser(bodies).refused.items():
+                raise RefusedError(400, f"record {place + 1}: {refusal.message}")
         return bodies
 
     def _enqueue(self, request: web.BaseRequest, bodies: list[bytes]) -> asyncio.Future[bool]:

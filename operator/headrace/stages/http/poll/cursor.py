@@ -26,6 +26,10 @@ _SMALLEST_CAP = 3
 _SLACK = timedelta(days=2)
 _EPOCH_UNITS = {10: 1, 13: 1000, 16: 1000_000}
 _TIME_FORMATS = ("%Y-%m-%dT%H:%M:%S", "%Y-%m-%d %H:%M:%S", "%Y-%m-%d", "%a, %d %b %Y %H:%M:%S")
+# Whether a number is a Unix time or a counter shows best in its field's name.
+_NAME_OF_TIME = re.compile(r"(?i:time|stamp|date|modified|created|changed|epoch|(\b|_)(at|ts)$)|[a-z]At$")
+_NAME_OF_COUNTER = re.compile(r"(?i:(\b|_)(id|seq|sequence|number|offset|version)$)|[a-z]I[dD]$")
+_DAY_AND_HOUR = re.compile(r"20\d\d(0[1-9]|1[0-2])[0-3]\d[0-2]\d")
 _DECIMAL = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 _COUNTER = re.compile(r"([^0-9]*)([0-9]{1,99}(?:[-._][0-9]{1,99})*)")
 
@@ -55,13 +59,21 @@ class Bookmark:
         self.highest, self.is_rising = self.since, True
         # How far the cursor may move, once pages are read again. Later changes may have been passed over.
         self.bound: str | None = None
-        self._repeats = frozenset(stored.get("seen", ()))
+        self._repeats = set(stored.get("seen", ()))
         # The value of each record that may come again, by its mark.
         self._recent: dict[str, str | None] = {}
         self._room = 2 * _MOST_REMEMBERED
         # The mark of a record far behind the cursor, which only a service that ignores it sends again.
         self._witness: str | None = stored.get("oldest")
         self._oldest: tuple[str, str] | None = None
+        # How many of the cursor's numbers make a second, once one has been a Unix time that is past.
+        self._unit = self._unit_of(self.since)
+        # What brings the records at the cursor from a service that answers `since` exclusively: the value
+        # before it. With it, the size of the answer that they ended, which may have been cut off.
+        self.behind: tuple[str | None, int] | None = None
+        if behind := stored.get("behind"):
+            self.behind = (Number(behind[0]) if behind[0] and stored["isNumber"] else behind[0]), behind[1]
+        self._runner_up, self._size = self.since, 0
 
     def admit(self, value: str | None, mark: str) -> bool:
         """Whether the record is not one that the last poll has delivered."""
@@ -81,15 +93,42 @@ class Bookmark:
                 )
             if self._oldest is None or self.precedes(value, self._oldest[0]):
                 self._oldest = value, mark
-            if self.highest is not None and self.precedes(value, self.highest):
-                self.highest = value if self._follows_service(value) else self.highest
-                self.is_rising &= self._follows_service(value)
-            elif not self._is_misdated(value):
-                self.highest = value
+            self._advance(value)
         self._recent[mark] = value
         if len(self._recent) > self._room:
             self._recent = dict(islice(self._expected_again().items(), _MOST_REMEMBERED))
             self._room = len(self._recent) + 2 * _MOST_REMEMBERED
+        return is_new
+
+    def _advance(self, value: str) -> None:
+        if self._unit is None and (unit := self._unit_of(value)):
+            self._unit = unit
+            if self.highest is not None and self._is_misdated(self.highest, after=value):
+                self.highest = self._runner_up = self.since
+        if self.highest is not None and self.precedes(value, self.highest):
+            if self._runner_up is None or self.precedes(self._runner_up, value):
+                self._runner_up = value
+            self.highest = value if self._follows_service(value) else self.highest
+            self.is_rising &= self._follows_service(value)
+        elif not self._is_misdated(value, after=self.highest):
+            if self.highest is not None and self.precedes(self.highest, value):
+                self._runner_up = self.highest
+            self.highest = value
+
+    def note_answer(self, size: int) -> None:
+        """How many records the poll has brought so far."""
+        self._size = max(self._size, size)
+
+    def is_at_cursor(self, record: Any) -> bool:
+        value, since = find_or_none(record, self._cursor.path), self.since
+        if since is None or not isinstance(value, str):
+            return False
+        return not (self.precedes(value, since) or self.precedes(since, value))
+
+    def admit_skipped(self, mark: str) -> bool:
+        """As `admit`, for a record at the cursor that was asked for from `behind`."""
+        is_new = mark not in self._repeats
+        self._repeats.add(mark)
         return is_new
 
     def value_past_tie(self) -> str | None:
@@ -117,15 +156,40 @@ class Bookmark:
         # A service that leaves out what is at the cursor may yet send it.
         seen += sorted(self._repeats.difference(seen)) if value == self.since else []
         stored = {"value": value, "isNumber": type(value) is Number, "seen": sorted(seen[:_MOST_REMEMBERED])}
+        behind = self.behind if value == self.since else None
+        if value is not None and value != self.since and self._size >= _SMALLEST_CAP:
+            is_below = self._runner_up is not None and self.precedes(self._runner_up, value)
+            behind = (
+                None if self._is_text(value) else (self._runner_up if is_below else self.since, self._size)
+            )
+        stored |= {"behind": list(behind)} if behind else {}
         witness = self._witness
         if self._oldest and value is not None and self._is_far_behind(self._oldest[0], value):
             witness = self._oldest[1]
         return stored | {"start": self._start} | ({"oldest": witness} if witness else {})
 
-    def _is_misdated(self, value: str) -> bool:
+    def _is_misdated(self, value: str, after: str | None) -> bool:
         """As the cursor, it would keep away all that changes until then."""
         meaning = _meaning(value, self._cursor.format)
-        return isinstance(meaning, datetime) and meaning > self._horizon
+        if not isinstance(meaning, Decimal):
+            return isinstance(meaning, datetime) and meaning > self._horizon
+        path, unit = self._cursor.path, self._unit
+        if _NAME_OF_COUNTER.search(path):
+            return False
+        if _NAME_OF_TIME.search(path):
+            unit = unit or (
+                None if _DAY_AND_HOUR.fullmatch(value) else _EPOCH_UNITS.get(meaning.adjusted() + 1)
+            )
+        elif after is None or not self._is_far_behind(after, value):
+            # A counter gets there by small steps.
+            return False
+        return unit is not None and meaning > self._horizon.timestamp() * unit
+
+    def _unit_of(self, value: str | None) -> int | None:
+        number = value and _meaning(value, self._cursor.format)
+        if not isinstance(number, Decimal) or not (unit := _EPOCH_UNITS.get(number.adjusted() + 1)):
+            return None
+        return unit if number <= self._horizon.timestamp() * unit else None
 
     def _is_far_behind(self, value: str, cursor: str) -> bool:
         first, last = _meaning(value, self._cursor.format), _meaning(cursor, self._cursor.format)

@@ -18,7 +18,7 @@ from headrace.stages.http import documents
 from headrace.stages.http.client import Answer, Client, Request
 from headrace.stages.http.failures import Failures
 from headrace.stages.http.poll.config import HttpPoll
-from headrace.stages.http.poll.cursor import Bookmark, PollError
+from headrace.stages.http.poll.cursor import Bookmark, PollError, mark_of
 from headrace.stages.http.poll.paging import (
     PAST_THE_END,
     Array,
@@ -43,6 +43,10 @@ from headrace.stages.timing import StoppedError
 
 _SPLIT = "cursor"
 _MOST_EMPTY_PAGES = 100
+_CUT_OFF = (
+    "more records share one cursor value than it sends for a poll, so the cursor cannot move on; "
+    "set paging that reaches them all, or ask for more records in query"
+)
 
 
 class PollOrigin(MessageOrigin):
@@ -102,15 +106,40 @@ class PollOrigin(MessageOrigin):
                 and bookmark.has_newer(self._page(answer, None).records)
                 and not any(bookmark.has_newer(page.records) for page, _ in self._pages(bookmark.since))
             ):
-                raise self._client.failure(
-                    "more records share one cursor value than it sends for a poll, so the cursor cannot "
-                    "move on; set paging that reaches them all, or ask for more records in query"
-                )
+                raise self._client.failure(_CUT_OFF)
+
+    def _skipped_records(self, bookmark: Bookmark, first: Page) -> Iterator[Emission]:
+        """Those at the cursor that the last poll's answer had no room for, if this poll leaves them out."""
+        if bookmark.behind is None or any(map(bookmark.is_at_cursor, first.records)):
+            return
+        (before, size), ties, is_whole = bookmark.behind, [], False
+        for page, _ in self._pages(before):
+            ties += filter(bookmark.is_at_cursor, page.records)
+            is_whole = is_whole or bookmark.has_newer(page.records)
+            if ties and bookmark.has_newer(page.records[-1:]):
+                break
+        if is_whole or len(ties) < size:
+            bookmark.behind = None
+        elif bookmark.has_newer(first.records):
+            raise self._client.failure(_CUT_OFF)
+        now, source = int(time.time() * 1000), f"/{self._config.path.lstrip('/')} at the cursor, record"
+        bodies = enumerate(map(json_values.as_bytes, ties), 1)
+        new = [
+            Message(body, f"{source} {at}", now)
+            for at, body in bodies
+            if bookmark.admit_skipped(mark_of(body))
+        ]
+        if new:
+            yield from self._emissions(new)
 
     def _pass(self, passes: Passes, bookmark: Bookmark | None) -> Iterator[Emission]:
         cursor, path = self._config.cursor, self._config.path.lstrip("/")
-        has_cursor, fields = False, set[str]()
+        has_cursor, fields, size = False, set[str](), 0
         for number, (page, is_positional) in enumerate(self._pages(bookmark.since if bookmark else None), 1):
+            if bookmark:
+                bookmark.note_answer(size := size + len(page.records))
+                if number == passes.number == 1:
+                    yield from self._skipped_records(bookmark, page)
             now, new = int(time.time() * 1000), passes.new_records(page, is_positional=is_positional)
             yield from self._emissions(
                 [Message(body, f"/{path} page {number} record {place}", now) for place, body in new]
