@@ -112,5 +112,12 @@ class Trial:
         return self.rig.lines("errors")
 
 
+def with_store(trial):
+    trial.rig.connections = {"state": {"type": "volume", "config": {"claimName": "state"}}}
+    trial.rig.job = {"stateStore": {"connection": "state"}}
+    (trial.folder / "volumes/state").mkdir(parents=True)
+    return trial
+
+
 def sql(query):
     return {"type": "sql", "config": {"query": query}}

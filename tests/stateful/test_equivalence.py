@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 
 from headrace.stages.sql.run import grouped, spool
-from tests.stateful.harness import CRASH, STOP, Trial, at, sql
+from tests.stateful.harness import CRASH, STOP, Trial, at, sql, with_store
 
 SEEDS = [
     f"{os.environ.get('CHAOS_SEED', '1')}.{each}" for each in range(int(os.environ.get("CHAOS_INPUTS", "1")))
@@ -213,7 +213,12 @@ def test_it_equals_one_query(case, seed, tmp_path, monkeypatch):
         for name, table in tables.items()
     }
     batch = {"size": chance.choice([6, 1000]), "linger": "0s"}
-    trial = Trial(tmp_path, stage, scripts, spec={"batch": batch}).run()
+    trial = Trial(tmp_path, stage, scripts, spec={"batch": batch})
+    if chance.random() < 0.5:
+        monkeypatch.setattr(spool, "LEAST_STORED_BYTES", chance.choice([0, 300]))
+        monkeypatch.setattr(grouped, "_MOST_FOLDED_TO_STORE", 0)
+        with_store(trial)
+    trial.run()
 
     with duckdb.connect(config={"threads": 1}) as oracle:
         oracle.execute("SET TimeZone = 'UTC'")

@@ -89,7 +89,7 @@ def _run(file: Path, workdir: Path, secrets: Path, state: Path | None, stop: thr
         if address := os.environ.get(METRICS_VARIABLE):
             stack.enter_context(serving_metrics(address, launch, vitals))
         return run_engine(
-            launch, store, Mounts(workdir / "volumes", secrets, workdir), stop, watchers, vitals
+            launch, store, Mounts(workdir / "volumes", secrets, workdir, state), stop, watchers, vitals
         )
 
 

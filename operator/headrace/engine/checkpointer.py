@@ -13,6 +13,7 @@ from headrace.engine.ledger import Ledger
 from headrace.engine.outlet import Outlet
 from headrace.engine.pace import Stopwatch
 from headrace.engine.payload import pack
+from headrace.engine.pieces import Pieces
 from headrace.engine.recovery import Recovered
 from headrace.engine.tally import Meter, Tally
 from headrace.plugin.events import Event
@@ -37,7 +38,10 @@ class Standing:
 
 
 class Checkpointer:
-    def __init__(self, plan: Plan, ledger: Ledger, archive: Archive | None, recovered: Recovered) -> None:
+    def __init__(
+        self, plan: Plan, ledger: Ledger, archive: Archive | None, pieces: Pieces, recovered: Recovered
+    ) -> None:
+        self._pieces = pieces
         self._plan = plan
         self._ledger = ledger
         self._archive = archive
@@ -75,11 +79,12 @@ class Checkpointer:
             self.cost = 0
             return
         stopwatch = Stopwatch()
-        state = self._packed(standing, progress, pending)
+        state, named = self._packed(standing, progress, pending)
         self._ledger.store(state)
         self.cost = stopwatch.worked()
         if self._archive:
             self._archive.put_head(self._ledger.spec)
+        self._pieces.collect(named, self._ledger.is_granted)
         self._state, self._stored = state.but(packed=None), (standing, progress)
         # This only tidies up, so nothing waits for it, or fails with it.
         for outlet in self.outlets:
@@ -87,8 +92,8 @@ class Checkpointer:
 
     def _packed(
         self, standing: Standing, progress: Progress, pending: Sequence[PendingCommit]
-    ) -> EngineState:
-        """The snapshots are freed on return, before the store makes its own copies."""
+    ) -> tuple[EngineState, set[str]]:
+        """With the pieces that it names. The snapshots are freed before the store makes its own copies."""
         grant = self._ledger.spec
         held = offsets.advanced(self._recovered.own, standing.moves, grant.epoch)
         snapshots = {} if self._plan.ephemeral else standing.snapshots()
@@ -102,7 +107,8 @@ class Checkpointer:
             delivery=self._recovered.deliveries.record(ended=progress != "Reading"),
         )
         payload = Payload(stages=held, state=remembered, pending=list(pending))
-        return pack(grant.but(state=state), payload, self._archive, roomy=self._plan.roomy)
+        packed = pack(grant.but(state=state), payload, self._archive, roomy=self._plan.roomy)
+        return packed, holdings.piece_names(remembered)
 
     def _next_state(self, standing: Standing) -> EngineState:
         grant, start, last = self._ledger.spec, self._recovered.state, self._state

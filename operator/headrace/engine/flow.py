@@ -15,7 +15,7 @@ from headrace.engine.clock import Clock, stamped
 from headrace.engine.error_records import ErrorRecords
 from headrace.engine.events import event_records
 from headrace.engine.field_use import FieldUse
-from headrace.engine.holdings import FIELDS, HIDDEN_FIELDS
+from headrace.engine.holdings import FIELDS, HIDDEN_FIELDS, with_piece_names
 from headrace.engine.lane_fields import LaneFields
 from headrace.engine.mask_guard import MaskGuard
 from headrace.engine.outlet import Outlet
@@ -173,7 +173,7 @@ class Flow:
         taken = {FIELDS: self.fields.snapshot(), HIDDEN_FIELDS: self.mask_guard.snapshot()}
         for name, processor in self._holders.items():
             with blaming(name):
-                taken[name] = processor.snapshot()
+                taken[name] = with_piece_names(processor.snapshot(), processor.pieces())
         return taken
 
     def finish(self, idle: Collection[str] = ()) -> None:

@@ -6,7 +6,7 @@ instances, so rescaling orphans it, as any other change that it does not survive
 
 import base64
 import binascii
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from headrace.api.checkpoint import CheckpointSpec, Stamped
 from headrace.api.plan import Plan
@@ -18,6 +18,9 @@ FIELDS = ".fields"
 
 # What the engine itself remembers of hidden fields. It fits any plan, and no stage can have this name.
 HIDDEN_FIELDS = "(hidden fields)"
+
+# Begins a line before a snapshot, with the names of its pieces. Nine bytes have no padding in Base64.
+_PIECES = b"\0pieces: "
 
 
 def valid_state(plan: Plan, grant: CheckpointSpec, stored: Stored) -> dict[str, Stamped]:
@@ -41,14 +44,33 @@ def valid_state(plan: Plan, grant: CheckpointSpec, stored: Stored) -> dict[str, 
 
 def _is_only_closed(held: Stamped) -> bool:
     """Such a snapshot holds no record, so it fits any windows and an edit orphans nothing."""
+    return _starts_with(held, CLOSED)
+
+
+def _starts_with(held: Stamped, start: bytes) -> bool:
     if isinstance(held.value, bytes):
-        return held.value.startswith(CLOSED)
-    return str(held.value).startswith(base64.b64encode(CLOSED).decode())
+        return held.value.startswith(start)
+    return str(held.value).startswith(base64.b64encode(start).decode())
+
+
+def with_piece_names(snapshot: bytes | None, names: Collection[str]) -> bytes | None:
+    """The names go wherever the snapshot does, also while its stage is not opened."""
+    return _PIECES + " ".join(names).encode() + b"\n" + snapshot if snapshot and names else snapshot
+
+
+def piece_names(held: Mapping[str, Stamped]) -> set[str]:
+    lines = (_content(each).partition(b"\n")[0] for each in held.values() if _starts_with(each, _PIECES))
+    return {name for line in lines for name in line.removeprefix(_PIECES).decode().split()}
 
 
 def snapshot_in(held: Stamped) -> bytes:
+    content = _content(held)
+    return content.partition(b"\n")[2] if content.startswith(_PIECES) else content
+
+
+def _content(held: Stamped) -> bytes:
     # `base64.b64decode` would first copy the text.
-    return binascii.a2b_base64(held.value)
+    return held.value if isinstance(held.value, bytes) else binascii.a2b_base64(held.value)
 
 
 def updated(

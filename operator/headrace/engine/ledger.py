@@ -45,6 +45,14 @@ class Ledger:
         except UnavailableError:
             return
 
+    def is_granted(self) -> bool:
+        """Whether the epoch is known to be still its own."""
+        try:
+            self._granted(self._store.load(self._instance))
+        except (UnavailableError, FencedError):
+            return False
+        return True
+
     def store(self, state: EngineState) -> None:
         _patiently(lambda: self._store_once(state))
 

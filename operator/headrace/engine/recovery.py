@@ -69,7 +69,9 @@ def recover(site: Site, ledger: Ledger, archive: Archive | None) -> Recovered:
             state = each.state.but(
                 layouts={}, sources=offsets.sources_of(site.plan.stages, tidy.stages, grant.epoch)
             )
-            _tidy_retired(ledger, archive, resources.get(each.instance), Stored(each.instance, state, tidy))
+            retired = Stored(each.instance, state, tidy)
+            if _tidy_retired(ledger, archive, resources.get(each.instance), retired):
+                site.pieces.collect_retired(each.instance)
     own = next(each for each in everyone if each.instance == grant.instance)
     edits = history.held_edits(grant.but(state=own.state))
     given_up = {each.heir for each in edits if each.discard in site.plan.discard_offsets}
@@ -182,15 +184,17 @@ def _finish_commits(
     return events
 
 
-def _tidy_retired(ledger: Ledger, archive: Archive | None, resource: Checkpoint | None, tidy: Stored) -> None:
+def _tidy_retired(ledger: Ledger, archive: Archive | None, resource: Checkpoint | None, tidy: Stored) -> bool:
     """No engine of its own will clear a retired instance's commits, or follow a rename, so we do."""
     grant = ledger.spec
     if resource and resource.spec.instances != grant.instances:
         # The Job has been rescaled again, and that instance may be running.
-        return
+        return False
     spec = grant.but(
         instance=tidy.instance, state=tidy.state.but(epoch=grant.epoch, sequence=tidy.state.sequence + 1)
     )
     spec = spec.but(state=pack(spec, tidy.payload, archive))
-    if (resource is None or ledger.amend(resource, resource.spec.but(state=spec.state))) and archive:
+    is_stored = resource is None or ledger.amend(resource, resource.spec.but(state=spec.state))
+    if is_stored and archive:
         archive.put_head(spec)
+    return is_stored

@@ -90,7 +90,7 @@ def _resume(site: Site, ledger: Ledger, stop: threading.Event, cleanup: ExitStac
     archive = site.archive()
     site.feeds.reset_epoch = ledger.spec.reset.epoch
     recovered = recover(site, ledger, archive)
-    checkpointer = Checkpointer(site.plan, ledger, archive, recovered)
+    checkpointer = Checkpointer(site.plan, ledger, archive, site.pieces, recovered)
     state = recovered.state
     is_begun = state.run_id == site.run_id
     progress = state.progress if is_begun and state.instances == site.writer.instances else "Reading"

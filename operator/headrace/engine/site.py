@@ -5,6 +5,7 @@ import threading
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import structlog
@@ -13,11 +14,12 @@ from headrace.api.model import Json
 from headrace.api.plan import Plan, PlannedStage
 from headrace.engine.archive import Archive
 from headrace.engine.branches import data_stages, is_filtered, stages_that_run
+from headrace.engine.pieces import Folder, Pieces
 from headrace.engine.reference import read_all
 from headrace.engine.source_names import SourceNames
 from headrace.engine.tail import Watchers
 from headrace.engine.vitals import Vitals
-from headrace.plugin.config import DestinationConfig, OriginConfig, StageConfig
+from headrace.plugin.config import DestinationConfig, OriginConfig, ProcessorConfig, StageConfig
 from headrace.plugin.context import Context, Mounts, OpenConnection, Writer
 from headrace.plugin.destination import Destination
 from headrace.plugin.errors import StageError, blaming
@@ -25,6 +27,7 @@ from headrace.plugin.feeds import Feeds
 from headrace.plugin.hiding import FieldSet
 from headrace.plugin.metrics import Metrics
 from headrace.plugin.tables import Catalog
+from headrace.stages.files.disk import Disk
 from headrace.stages.files.storage import open_storage
 from headrace.stages.registry import config_of, connection_type, stage_type
 
@@ -91,7 +94,8 @@ class Site:
             consents=self.plan.discard_offsets,
             ephemeral=self.plan.ephemeral,
             sample=self.plan.sample,
-            roomy=self.plan.roomy or self.plan.state_store is not None,
+            roomy=self._is_roomy,
+            pieces=self.pieces if isinstance(config, ProcessorConfig) else None,
         )
 
     def destination(self, name: str, type_: str, options: Mapping[str, Json]) -> Destination:
@@ -115,10 +119,27 @@ class Site:
                 actor.after_run()
 
     def archive(self) -> Archive | None:
+        return Archive(*store) if (store := self._state_store) else None
+
+    @cached_property
+    def pieces(self) -> Pieces:
+        folders = [Folder(store.storage, f"{store.path}/pieces")] if (store := self._state_store) else []
+        if state := self.mounts.state:
+            folders.append(
+                Folder(Disk(state, confined=False), f"pieces/{self.plan.namespace}/{self.plan.job}")
+            )
+        return Pieces(self.writer, folders, has_room=self._is_roomy)
+
+    @property
+    def _is_roomy(self) -> bool:
+        return self.plan.roomy or self.plan.state_store is not None
+
+    @cached_property
+    def _state_store(self) -> Folder | None:
         if (store := self.plan.state_store) is None:
             return None
         folder = "/".join(filter(None, [store.path.strip("/"), self.plan.namespace, self.plan.job]))
-        return Archive(open_storage(self.connection(store.connection), self.mounts), folder)
+        return Folder(open_storage(self.connection(store.connection), self.mounts), folder)
 
     def warn(self, message: str) -> None:
         message = self.sources.in_message(message)[:_LONGEST_WARNING]

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from headrace.api.connection import SecretKeyRef
 from headrace.api.model import Json
@@ -28,6 +28,8 @@ class Mounts:
     secrets: Path
     # What a relative local path is relative to.
     workdir: Path = Path()
+    # The state folder, where there is no cluster.
+    state: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,21 @@ class Writer:
         return number % self.instances == self.instance
 
 
+class PieceStore(Protocol):
+    """Where a processor puts the parts of a large state, so that a snapshot only has to name them."""
+
+    # If not, a snapshot must hold everything itself.
+    has_room: bool
+
+    def put(self, content: bytes) -> str:
+        """Stores a piece durably, and gives its name. It stays for as long as each checkpoint names it."""
+
+    def has(self, name: str) -> bool:
+        """Whether a piece that was put or got may be named again."""
+
+    def get(self, name: str) -> bytes: ...
+
+
 @dataclass(frozen=True)
 class Context:
     stage: str
@@ -120,6 +137,7 @@ class Context:
     consents: Container[str] = ()
     # In a preview, how many records are wanted of an origin. It must change nothing at its source.
     sample: int | None = None
+    pieces: PieceStore | None = None
 
     def owner_named(self, job: str) -> str:
         """The `owner` of another Job, which is given as JOB in this namespace, or as NAMESPACE/JOB."""

@@ -78,6 +78,10 @@ class BatchProcessor(Processor, ABC):
         """What a successor needs to go on from here, if anything. See `ProcessorConfig.state_layout`."""
         return None
 
+    def pieces(self) -> Collection[str]:
+        """Those in `Context.pieces` that the snapshot which it has just given needs."""
+        return ()
+
     def restore(self, snapshot: bytes) -> None:
         """Called before any record, if the last checkpoint holds a snapshot."""
 

@@ -62,7 +62,7 @@ def run_in_foreground(request: Request, state_dir: Path, stop: threading.Event) 
     store = SqliteCheckpoints(state_dir, job.metadata.namespace, job.name)
     report = Report(outcome="Restored")
     while report.outcome == "Restored":
-        report = _run_once(request, store, _grant(request, store), stop)
+        report = _run_once(request, state_dir, store, _grant(request, store), stop)
     spec = load_all(store.load)[0].spec
     stored = spec.state.run_id == spec.run.id
     return Finished(
@@ -121,13 +121,16 @@ def _terms(ledger: Ledger, now: datetime, *, reset: bool) -> Terms:
     return Terms(before.id, before.job_uid, 1, run, before.reset.but(epoch=epoch) if reset else before.reset)
 
 
-def _run_once(request: Request, store: SqliteCheckpoints, launch: Launch, stop: threading.Event) -> Report:
+def _run_once(
+    request: Request, state_dir: Path, store: SqliteCheckpoints, launch: Launch, stop: threading.Event
+) -> Report:
     # A trial run leaves no trace, not even an empty volume.
     for claim in () if request.adjust else needed_claims(launch.plan):
         (request.volumes / claim).mkdir(parents=True, exist_ok=True)
     private = new_private_path()
     try:
         write_secrets(private, launch.plan.namespace, needed_secrets(launch.plan), request.secrets)
-        return run_engine(launch, store, Mounts(request.volumes, private), stop, vitals=request.vitals)
+        mounts = Mounts(request.volumes, private, state=state_dir)
+        return run_engine(launch, store, mounts, stop, vitals=request.vitals)
     finally:
         remove_secrets(private)

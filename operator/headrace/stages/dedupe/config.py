@@ -69,4 +69,4 @@ class Dedupe(ProcessorConfig):
     def open(self, context: Context) -> Processor:
         from headrace.stages.dedupe.memory import Deduplicator
 
-        return Deduplicator(self, context.scratch)
+        return Deduplicator(self, context.scratch, context.pieces)

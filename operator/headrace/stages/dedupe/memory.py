@@ -7,6 +7,7 @@ in bulk.
 
 from collections.abc import Iterator
 from functools import reduce
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ import pyarrow.compute as pc
 from headrace.api.plan import MAIN
 from headrace.plugin import sql
 from headrace.plugin.batch import Batch, Rejected
+from headrace.plugin.context import PieceStore
 from headrace.plugin.fields import find_field
 from headrace.plugin.processor import BatchProcessor, Output
 from headrace.plugin.snapshots import Snapshot, in_pieces
@@ -25,6 +27,7 @@ from headrace.plugin.times import BEGINNING, END, TIME, microseconds
 from headrace.stages.dedupe.config import DUPLICATES, Dedupe
 from headrace.stages.dedupe.identities import as_text, identities, without_trailing_zeros
 from headrace.stages.dedupe.seen import SeenKeys
+from headrace.stages.sql.run.spool import stored_pieces
 
 _LATE = (
     "the record is late: this stage has forgotten the keys that it may repeat. "
@@ -33,7 +36,9 @@ _LATE = (
 
 
 class Deduplicator(BatchProcessor):
-    def __init__(self, config: Dedupe, scratch: Path) -> None:
+    def __init__(self, config: Dedupe, scratch: Path, store: PieceStore | None = None) -> None:
+        self._store = store
+        self._named: list[str] = []
         self._scratch = scratch
         self._config = config
         self._connection = sql.connect()
@@ -191,14 +196,19 @@ class Deduplicator(BatchProcessor):
 
     def snapshot(self) -> bytes | None:
         self._forget()
+        self._named, rest = self._seen.store(self._store)
         if not self._seen and self._sure_from == BEGINNING:
             return None
-        facts = {"passed": self._passed, "sure": self._sure_from}
-        return Snapshot(facts, {"seen": self._seen.table()}).encode()
+        facts = {"passed": self._passed, "sure": self._sure_from, "pieces": self._named}
+        return Snapshot(facts, {"seen": rest}).encode()
+
+    def pieces(self) -> list[str]:
+        return self._named
 
     def restore(self, snapshot: bytes) -> None:
         facts, _, pieces = in_pieces(snapshot)
-        self._seen.restore(rows for _, rows in pieces)
+        stored = stored_pieces(self._store, facts.get("pieces", ()))
+        self._seen.restore(chain(stored, ((rows, None) for _, rows in pieces)))
         self._passed, self._sure_from = facts["passed"], facts.get("sure", BEGINNING)
 
     def close(self) -> None:

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.plugin import sql
+from headrace.plugin.context import PieceStore
 from headrace.plugin.times import BEGINNING
 from headrace.stages.sql.run.index import HashIndex, taken
 from headrace.stages.sql.run.spool import Spool
@@ -37,21 +38,22 @@ class SeenKeys:
         table = self.table()
         return (table.slice(start, MOST_SCANNED) for start in range(0, max(len(table), 1), MOST_SCANNED))
 
-    def add(self, rows: pa.Table) -> None:
-        self._spool.append(rows)
+    def add(self, rows: pa.Table, name: str | None = None) -> None:
+        self._spool.append(rows, name)
         if pa.types.is_integer(rows["key"].type):
             self._highest = max(self._highest, pc.max(rows["key"]).as_py() or 0)
 
-    def restore(self, pieces: Iterable[pa.Table]) -> None:
+    def store(self, store: PieceStore | None) -> tuple[list[str], pa.Table]:
+        return self._spool.store(store)
+
+    def restore(self, pieces: Iterable[tuple[pa.Table, str | None]]) -> None:
         self._spool = Spool(self._folder)
         for piece in pieces:
-            self.add(piece)
+            self.add(*piece)
 
     def rewrite(self, change: Callable[[pa.Table], pa.Table]) -> None:
-        pieces, self._spool = self.pieces(), Spool(self._folder)
         self._index, self._indexed = HashIndex(self._folder), 0
-        for piece in pieces:
-            self._spool.append(change(piece))
+        self._spool.rewrite(change)
 
     def among(self, keys: pa.ChunkedArray) -> pa.Table:
         table = self.table()

@@ -33,6 +33,8 @@ _PANES = "_hr_panes"
 _ROWS_TO_FOLD = 500_000
 # A fold goes over all partial results again, so it waits until they are a small part of its work.
 _ROWS_FOR_A_PARTIAL = 4
+# With more partial results, a checkpoint stores the new records beside them, and not all of them anew.
+_MOST_FOLDED_TO_STORE = 50_000
 
 
 class WindowAggregator(TimedProcessor):
@@ -61,6 +63,8 @@ class WindowAggregator(TimedProcessor):
         self._partials = None if self._is_session or TIME in grouped_by else partials_of(self._select)
         read = grouped_by if self._partials else {name.lower() for name in names_in([self._select, groups])}
         self._fields = sorted(read.difference([TIME], self._bounds, self._operands))
+        # Of the records that were last folded.
+        self._folded: pa.Schema | None = None
 
     def steps(self, fields: Fields) -> list[Step]:
         """Evaluating all that can fail now makes a bad record an error record, and spares its window."""
@@ -170,11 +174,15 @@ class WindowAggregator(TimedProcessor):
         time = f"min({TIME})" if window.zone else f"make_timestamptz({pane})"
         items = [*keys, f"{time} AS {TIME}", *self._partials.folds(has_earlier=bool(earlier))]
         query = f"SELECT {', '.join(items)} FROM {table_for(_PANES)} GROUP BY {', '.join([*keys, pane])}"
+        self._folded = records.table().schema
         records.replace(())
         panes.replace(self.workspace.stream(query, {_PANES: held}))
 
     def snapshot(self) -> bytes | None:
-        self._fold()
+        # A fold may refuse records of other types, and must do so before a checkpoint covers them.
+        is_large = len(self.spools[_PANES]) > _MOST_FOLDED_TO_STORE
+        if not (is_large and self.spools[self._input].table().schema == self._folded):
+            self._fold()
         held = super().snapshot()
         return held if held is None or held.startswith(times.CLOSED) else self._mark + held
 
@@ -186,7 +194,8 @@ class WindowAggregator(TimedProcessor):
                 reason="OrphanedOffsets",
             )
         super().restore(snapshot.removeprefix(self._mark))
-        if self.spools[self._input]:
+        self._folded = self.spools[self._input].table().schema
+        if self.spools[self._input] and not self.spools[_PANES]:
             self._partials = None
             if self._is_session:
                 self._sessions.add(self.spools[self._input].table())

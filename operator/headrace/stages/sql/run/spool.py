@@ -1,7 +1,7 @@
 """Records that wait: in memory up to a bound, and beyond that in files which are mapped back in."""
 
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,16 +13,22 @@ import pyarrow.compute as pc
 
 from headrace.plugin import sql
 from headrace.plugin.casts import as_lasting_text
+from headrace.plugin.context import PieceStore
+from headrace.plugin.snapshots import Snapshot
 from headrace.plugin.times import BEGINNING, TIME
 from headrace.plugin.typed_text import DIGITS, SCALE
 
 MEMORY_BYTES = 32 * 2**20
 _MOST_PIECES = 64
+# Less than this goes into the snapshot itself.
+LEAST_STORED_BYTES = 2**20
 
 
 @dataclass
 class _Piece:
     table: pa.Table
+    # Its name in the PieceStore.
+    name: str | None = None
 
     @cached_property
     def span(self) -> tuple[int, int]:
@@ -48,16 +54,22 @@ class Spool:
     def _pieces(self) -> list[_Piece]:
         return [*self._spilled, *self._recent]
 
-    def append(self, table: pa.Table) -> None:
+    def append(self, table: pa.Table, name: str | None = None) -> None:
+        """With a name, it is a piece that is stored already."""
         if not table.num_rows:
             if table.schema != self._shape.schema:
                 self._shape = stacked([self._shape, table.schema.empty_table()])
             return
-        self._recent.append(_Piece(table.replace_schema_metadata()))
+        if name and not self._recent and table.nbytes > MEMORY_BYTES // 2:
+            self._spilled.append(_Piece(self._on_disk(table), name))
+            return
+        self._recent.append(_Piece(table.replace_schema_metadata(), name))
         self._recent_bytes += table.nbytes
         if self._recent_bytes > MEMORY_BYTES:
             self._spilled.append(_Piece(self._on_disk(stacked([each.table for each in self._recent]))))
             self._recent, self._recent_bytes, self._combined = [], 0, 0
+        elif name:
+            self._combined = len(self._recent)
         elif len(self._recent) > self._combined + _MOST_PIECES:
             whole = stacked([each.table for each in self._recent[self._combined :]]).combine_chunks()
             self._recent[self._combined :] = [_Piece(whole)]
@@ -65,6 +77,22 @@ class Spool:
 
     def table(self) -> pa.Table:
         return stacked([each.table for each in self._pieces] or [self._shape])
+
+    def store(self, store: PieceStore | None) -> tuple[list[str], pa.Table]:
+        """Writes the pieces that the store lacks. Gives the names of all, and the few records after them."""
+        if not (store and store.has_room and self._pieces):
+            return [], self.table()
+        named = max((at + 1 for at, each in enumerate(self._recent) if each.name), default=0)
+        rest = stacked([each.table for each in self._recent[named:]] or [self._pieces[-1].table.slice(0, 0)])
+        if rest.num_rows and rest.nbytes >= LEAST_STORED_BYTES:
+            self._recent[named:], rest = [_Piece(rest)], rest.slice(0, 0)
+            named = self._combined = named + 1
+        names = []
+        for piece in [*self._spilled, *self._recent[:named]]:
+            if not (piece.name and store.has(piece.name)):
+                piece.name = store.put(Snapshot({}, {"rows": piece.table}).encode())
+            names.append(piece.name)
+        return names, rest
 
     def earliest(self) -> int | None:
         return min((each.span[0] for each in self._pieces), default=None)
@@ -78,6 +106,21 @@ class Spool:
         self._spilled, self._recent, self._recent_bytes, self._combined = [], [], 0, 0
         for table in chain(last, tables):
             self.append(table)
+
+    def rewrite(self, change: Callable[[pa.Table], pa.Table]) -> None:
+        """The change drops records or casts fields. A file that it leaves alone is not stored again."""
+        spilled = []
+        for piece in self._spilled:
+            changed = change(piece.table)
+            if (changed.num_rows, changed.schema) == (piece.table.num_rows, piece.table.schema):
+                spilled.append(piece)
+            elif changed.num_rows:
+                spilled.append(_Piece(self._on_disk(changed)))
+        shape, recent = change(self.table().slice(0, 0)), self._recent
+        self._spilled, self._recent, self._recent_bytes, self._combined = spilled, [], 0, 0
+        self._shape = shape
+        for piece in recent:
+            self.append(change(piece.table))
 
     def forget_before(self, moment: int) -> None:
         """A file stays until all its records are that old."""
@@ -103,6 +146,12 @@ class Spool:
                 writer.write_table(table.combine_chunks())
             with pa.memory_map(file.name) as source:
                 return pa.ipc.open_stream(source).read_all()
+
+
+def stored_pieces(store: PieceStore | None, names: Iterable[str]) -> Iterator[tuple[pa.Table, str]]:
+    for name in names:
+        assert store
+        yield Snapshot.decode(store.get(name)).tables["rows"], name
 
 
 def moments(table: pa.Table) -> pa.ChunkedArray:

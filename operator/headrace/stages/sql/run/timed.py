@@ -18,7 +18,7 @@ from headrace.plugin.context import Context
 from headrace.plugin.processor import BatchProcessor, Output
 from headrace.plugin.snapshots import Snapshot, in_pieces
 from headrace.plugin.times import BEGINNING, CLOSED, END, TIME
-from headrace.stages.sql.run.spool import Spool, moments
+from headrace.stages.sql.run.spool import Spool, moments, stored_pieces
 from headrace.stages.sql.run.workspace import Workspace, as_records
 from headrace.stages.sql.syntax import RESERVED
 from headrace.stages.sql.windows import PLACE
@@ -57,6 +57,8 @@ class TimedProcessor(BatchProcessor):
         self._has_ended = False
         self._at_end = context.feeds.stages[context.stage].at_end
         self._warn = context.warn
+        self._store = context.pieces
+        self._named: dict[str, list[str]] = {}
 
     @abstractmethod
     def release(self, after: int, until: int) -> Iterator[Batch]:
@@ -135,15 +137,22 @@ class TimedProcessor(BatchProcessor):
             self.reached = BEGINNING
 
     def snapshot(self) -> bytes | None:
+        self._named, rests = {}, {}
         if self.reached == BEGINNING and not any(self.spools.values()):
             return None if self._closed == BEGINNING else CLOSED + str(self._closed).encode()
+        for name, spool in self.spools.items():
+            self._named[name], rests[name] = spool.store(self._store)
         facts = {
+            "pieces": self._named,
             "reached": self.reached,
             "arrived": self._arrived,
             "flushed": self.flushed,
             "closed": self._closed,
         }
-        return Snapshot(facts, {name: spool.table() for name, spool in self.spools.items()}).encode()
+        return Snapshot(facts, rests).encode()
+
+    def pieces(self) -> list[str]:
+        return [name for names in self._named.values() for name in names]
 
     def restore(self, snapshot: bytes) -> None:
         if snapshot.startswith(CLOSED):
@@ -157,6 +166,9 @@ class TimedProcessor(BatchProcessor):
         # A stage with one input does not mind what that is called.
         names = stored if set(stored) <= self.spools.keys() else self.spools
         present = dict(zip(stored, names, strict=True))
+        for name, named in facts.get("pieces", {}).items():
+            for piece in stored_pieces(self._store, named):
+                self.spools[present[name]].append(*piece)
         for name, table in pieces:
             # Release 0.1.0 stored times without a zone.
             times = {TIME: table[TIME].cast(_INSTANT)} if TIME in table.column_names else {}
