@@ -98,9 +98,9 @@ class _Pages(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         url = urlsplit(self.path)
-        pages, page = int(url.path.strip("/")), int(dict(parse_qsl(url.query)).get("page", 1))
+        pages, page = int(url.path.strip("/")), int(dict(parse_qsl(url.query)).get("page", "1").lstrip("p"))
         items = _records(range((page - 1) * _PAGE, min(page, pages) * _PAGE))
-        body = json.dumps({"items": items, "next": str(page + 1) if page < pages else None}).encode()
+        body = json.dumps({"items": items, "next": f"p{page + 1}" if page < pages else None}).encode()
         self.send_response(200)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(body)))
@@ -181,10 +181,10 @@ os.environ.update(
     POSTGRES_PASSWORD=postgres.PASSWORD, MYSQL_PASSWORD=mysql.PASSWORD, AMQP_PASSWORD=rabbit.PASSWORD
 )
 SOURCE_CASES: dict[str, tuple[Case, int]] = {
-    **_database_cases("PostgreSQL", "postgres", 300_000, 20_000),
-    **_database_cases("MySQL", "mysql", 40_000, 20_000),
+    **_database_cases("PostgreSQL", "postgres", 500_000, 80_000),
+    **_database_cases("MySQL", "mysql", 60_000, 50_000),
     "http.poll, pages by token": (pages(type="Token", path="next"), 50),
-    "http.poll, pages by number": (pages(type="Page", start=1), 30),
+    "http.poll, pages by number": (pages(type="Page", start=1), 60),
     "amqp.read": (queue, 2_000),
     "socket.read": (lines, 50_000),
     "singer.read": (tap, 30_000),

@@ -1,11 +1,13 @@
 """Ordinary files that look odd, and damaged ones that look ordinary."""
 
+import gzip
 import io
 import json
 from zlib import crc32
 
 import openpyxl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from headrace.plugin.errors import StageError
@@ -32,6 +34,61 @@ def test_hidden_values_do_not_ride_in_another_field(lake, row):
     lake.put("a.csv", f"{PEOPLE}{row}\n4,Di,Kiel\n")
     read = lake.read("a.csv", context=MASKED, shortRows="Pad")
     assert (read.column("city"), read.places) == (["Rome", "Kiel"], ["a.csv:3"])
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ("id,street,name,city\n1,High St,Ann,Rome\n2,Main St\nFlat B,SECRET,Oslo\n", 4),
+        ("id,street,name,city\n1,High St,Ann,Rome\n2,Main St\n\nc/o\nFlat B,SECRET\n", 6),
+        ('id,street,name,city\n1,High St,Ann,Rome\n2,Main St\n"B, left",SECRET,Oslo\n', 4),
+        ("id,city,name\n1,Rome,Ann\n2,Oslo,Bob\nSECRET\n", 4),
+        ("id,street,name\n1,High St,a@b.c\n2,Flat\n12,SECRET@b.c\n", 4),
+    ],
+)
+def test_the_rest_of_a_cut_row_is_not_padded_before_a_mask(lake, text, line):
+    lake.put("a.csv", text)
+    read = lake.read("a.csv", context=MASKED, shortRows="Pad")
+    assert "SECRET" not in str(read.rows)
+    assert f"a.csv:{line}" in read.places
+
+
+def test_the_rest_of_a_row_is_known_without_its_first_half(lake):
+    lake.put("a.csv", text := "id,street,name\n1,High St,Ann\n2,Main St\n")
+    first = lake.read("a.csv", context=MASKED, shortRows="Pad")
+    lake.put("a.csv", text + "Flat B,SECRET\n")
+    read = lake.read("a.csv", first, context=MASKED, shortRows="Pad")
+    assert (read.rows, read.places) == ([], ["a.csv:4"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,city,name\n1,Rome\n2,Oslo\n3\n4,Ulm,Di\n",
+        "city,zip,name\nRome,1,a@b.c\nOslo,2\nUlm,3\nKiel,4\n",
+        "name,city,zip\nAnn,Rome\nBob,Oslo\nCy\nDi,Ulm,1\n",
+    ],
+)
+def test_short_rows_are_padded_before_a_mask(lake, text):
+    lake.put("a.csv", text)
+    read = lake.read("a.csv", context=MASKED, shortRows="Pad")
+    assert (len(read.rows), read.places) == (4, [])
+
+
+@pytest.mark.parametrize(
+    ("values", "is_text"),
+    [
+        (["1.1", "1.10", "2"], True),
+        (["3.9", "3.10", "3.11"], True),
+        (["1.2", "1.20"], True),
+        (["1.10", "2.50", "1.90"], False),
+        (["1.1", "1.10", "1.05"], False),
+        (["4.5", "3.20"], False),
+    ],
+)
+def test_versions_stay_apart_under_any_name(lake, values, is_text):
+    lake.put("a.csv", "id,firmware\n" + "".join(f"{n},{each}\n" for n, each in enumerate(values)))
+    assert lake.read("a.csv").column("firmware") == (values if is_text else list(map(float, values)))
 
 
 @pytest.mark.parametrize("city", ["Main St\nOslo", "Main St\n2, 3, Oslo", "Main St\nOslo,0150,NO"])
@@ -162,3 +219,27 @@ def test_xml_that_the_first_release_converted_otherwise_is_not_read_again(lake):
         old = {"size": stat.st_size, "version": version, "offset": len(text), "crc": crc32(text), "stored": 0}
         entries[:] = [list(Entry(*each)._replace(**old)) for each in entries]
     assert (len(first.rows), lake.read("a.xml", first).rows) == (2, [])
+
+
+def parquet(*values, **options):
+    pq.write_table(pa.table({"v": values}), saved := io.BytesIO(), **options)
+    return saved.getvalue()
+
+
+@pytest.mark.parametrize("options", [{}, {"write_page_index": True}, {"row_group_size": 1}])
+@pytest.mark.parametrize("first", [("a",), ("a", "b"), tuple("abcdefgh")])
+def test_joined_parquet_files_do_not_pass_for_one(lake, first, options):
+    lake.put("a.parquet", parquet(*first, **options) + parquet("y", "z", **options))
+    read = lake.read("a.parquet")
+    assert read.rows == []
+    assert "joined end to end" in read.unparsed[0].message
+
+
+def test_a_value_is_no_seam_between_parquet_files(lake):
+    lake.put("a.parquet", parquet("PAR1PAR1", "b", compression="none", write_page_index=True))
+    assert lake.read("a.parquet").column("v") == ["PAR1PAR1", "b"]
+
+
+def test_parquet_in_gzip_is_not_called_damaged(lake):
+    lake.put("a.parquet.gz", gzip.compress(parquet("a")))
+    assert "must be unpacked first" in lake.read("a.parquet.gz").unparsed[0].message

@@ -15,6 +15,7 @@ from headrace.stages.decoding import kinds as k
 from headrace.stages.decoding.known_fields import MOST_FIELDS, carried, remembered
 from headrace.stages.decoding.problems import MISFIT, UnreadableError
 from headrace.stages.files.read import csv_summaries, csv_values
+from headrace.stages.files.read.csv_halves import Halves
 from headrace.stages.files.read.csv_headers import is_lone_row, repeated_headers, runs_into_row
 from headrace.stages.files.read.csv_layout import Layout
 from headrace.stages.files.read.csv_rows import Grammar, Rows
@@ -36,6 +37,8 @@ class Csv(Decoder):
         # `Price` in one file is the `price` of another.
         known = {name.lower(): name for name in [*reading.kinds, *self._declared]}
         self._names = [known.get(name.lower(), name) for name in layout.names]
+        may_expose = reading.covered and reading.config.short_rows == "Pad"
+        self._halves = Halves(layout, reading.covered) if may_expose else None
         self.start = layout.start
         reading.repeats.update(layout.repeats)
         self._review_layout()
@@ -46,7 +49,7 @@ class Csv(Decoder):
         if not length:
             return Decoded(0)
         rows = Rows(buffer[:length], self._grammar, is_masked=bool(self._reading.covered))
-        table = rows.read(quotes_in_order=quotes_in_order)
+        table = rows.read(quotes_in_order=quotes_in_order, halves=self._halves, is_at_start=self.is_at_start)
         texts = self._without_others([column.combine_chunks() for column in table.columns], rows)
         records, kept = self._typed(texts, rows)
         refused = sorted(rows.problems)
@@ -173,8 +176,16 @@ class Csv(Decoder):
 
     def _settle_version(self, name: str, text: pa.Array) -> None:
         is_open = not self._reading.kinds.get(name) and self._may_be_number(name)
-        if is_open and _VERSION.search(name) and pc.match_substring(text, ".").true_count:
+        if not (is_open and pc.match_substring(text, ".").true_count):
+            return
+        if _VERSION.search(name):
             self._reading.kinds[name] = k.VARCHAR
+        elif csv_values.are_versions(csv_values.without(text, self._reading.config.null_values)):
+            self._reading.kinds[name] = k.VARCHAR
+            self._reading.warn(
+                f"{self._label(name)} is read as text, as its values may be versions such as 1.10; "
+                "columnTypes says what they are"
+            )
 
     def _either_way(self, name: str) -> str:
         return (

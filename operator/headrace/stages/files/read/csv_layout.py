@@ -39,8 +39,9 @@ class Layout:
     repeats: frozenset[str] = frozenset()
     # The cells of the row below the header. Empty if the file has none, and None if that is not known.
     first_row: list[str] | None = None
-    # Whether it may be from where 1.250 is 1250. Then also its first rows, in which a column may show that.
+    # Whether it may be from where 1.250 is 1250.
     may_group_by_points: bool = False
+    # Of its first rows, those that have every field.
     sample: list[list[str]] = field(default_factory=list)
 
 
@@ -96,9 +97,7 @@ def find_layout(head: bytes, config: FilesRead, *, is_whole: bool) -> Layout | N
         repeats=frozenset(repeats),
         first_row=next((row.cells for row in rows[title + 1 :]), [] if is_whole else None),
         may_group_by_points=may_group,
-        sample=[
-            row.cells for row in rows[title + config.header :] if may_group and len(row.cells) == len(names)
-        ],
+        sample=[row.cells for row in rows[title + config.header :] if len(row.cells) == len(names)],
     )
 
 

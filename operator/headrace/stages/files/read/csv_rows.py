@@ -11,12 +11,17 @@ import pyarrow.csv
 from headrace.plugin.batch import Batch
 from headrace.stages.decoding.problems import MALFORMED, NOT_UTF8, Problem
 from headrace.stages.files.config import FilesRead
+from headrace.stages.files.read.csv_halves import Halves
 from headrace.stages.files.read.csv_layout import DELIMITERS, Layout, are_whole_rows
 from headrace.stages.files.read.decoding import is_utf8
 
 _BAD_QUOTE = "a quoted field does not end before a separator; if quotes are plain text here, set quote: ''"
 _JOINED = "a quoted field seems to enclose other rows; if quotes are plain text here, set quote: ''"
 _UNSPLIT = "the row seems to have another delimiter than the header; correct it"
+_HALF = (
+    "the row may be the rest of the row above, with a hidden value in another column; "
+    "put the field with the line break in quotes, or give this row all of its delimiters"
+)
 _LINE = rb"[^\r\n]*+(?:\r\n?|\n|\Z)"
 
 
@@ -63,7 +68,9 @@ class Rows:
         # By the index of the row.
         self.problems: dict[int, Problem] = {}
 
-    def read(self, *, quotes_in_order: bool) -> Batch:
+    def read(
+        self, *, quotes_in_order: bool, halves: Halves | None = None, is_at_start: bool = False
+    ) -> Batch:
         if not quotes_in_order or not is_utf8(self._data) or self._layout.spaced:
             self._check_each()
         table, ragged = self._parse()
@@ -71,7 +78,8 @@ class Rows:
             table, ragged = self._parse()
         # Where other rows fit, a stray delimiter may have pushed a hidden value into the next column.
         may_trim = not (self._is_masked and ragged and _has_values(table))
-        for index, count in ragged:
+        refused = self._refuse_halves(dict(ragged), halves, is_at_start=is_at_start) if halves else ()
+        for index, count in (each for each in ragged if each[0] not in refused):
             self._mend(index, count, may_trim=may_trim)
         table = self._parse()[0] if ragged else table
         return self._parse()[0] if self._is_masked and self._refuse_unsplit(table) else table
@@ -120,6 +128,34 @@ class Rows:
                 if begin_alike and are_whole_rows(lines, layout.delimiter, len(layout.names)):
                     self.refuse(index, MALFORMED, _JOINED)
         return len(self.problems) > before
+
+    def _refuse_halves(self, counts: dict[int, int], halves: Halves, *, is_at_start: bool) -> set[int]:
+        """`counts` has the number of fields of each ragged row."""
+        width, refused = len(self._layout.names), set()
+        # By row, the columns in which its last field may be.
+        ends: dict[int, set[int]] = {}
+        for index, count in (each for each in counts.items() if each[1] < width):
+            if not self._texts[index].strip():
+                continue
+            above = next((each for each in range(index - 1, -1, -1) if self._texts[each].strip()), None)
+            if above is None:
+                cuts = set() if is_at_start else set(range(width))
+            else:
+                cuts = ends.get(above, set(range(width)) if above in self.problems else {width - 1})
+            starts = {each for each in cuts if each + count <= width}
+            ends[index] = {each + count - 1 for each in (0, *starts)}
+            if starts and halves.would_expose(self._cells(index)[:count], starts):
+                self.refuse(index, MALFORMED, _HALF)
+                refused.add(index)
+        return refused
+
+    def _cells(self, index: int) -> list[str]:
+        text = self._changed.get(index, self._texts[index]).rstrip(b"\r\n")
+        quote, delimiter = self._grammar.quote, self._layout.delimiter.encode()
+        # What is in quotes may hold a delimiter.
+        quoted = b"(?:%b[^%b]*%b)*" % ((quote,) * 3) if quote else b""
+        fields = re.findall(b"(%b[^%b]*)%b" % (quoted, *(re.escape(delimiter),) * 2), text + delimiter)
+        return [each.strip(quote).decode() for each in fields]
 
     def _refuse_unsplit(self, table: Batch) -> bool:
         """A row with another delimiter has all its values in the first column, hidden ones too."""

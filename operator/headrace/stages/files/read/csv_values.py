@@ -17,6 +17,7 @@ _GROUPED = {
     ",": r"-?(?:\d+|[1-9]\d{0,2}(?:[. \x{a0}\x{202f}']\d{3})+)(?:,\d+)?",
     ".": r"-?[1-9]\d{0,2}(?:[, \x{a0}\x{202f}']\d{3})+(?:\.\d+)?",
 }
+_VERSION = r"\s*(?:\d+(?:\.(?:0|[1-9]\d{0,2}))?)?\s*"
 _ALWAYS_EXACT_LENGTH = 15
 _EITHER_WAY = r"-?[1-9]\d{0,2}\.\d{3}"
 _PROOF_OF_COMMA = r"-?(?:\d+,(?:\d\d?|\d{4,})|[1-9]\d{0,2}(?:(?:\.\d{3})+,\d+|(?:\.\d{3}){2,}))"
@@ -68,6 +69,17 @@ def looks_numeric(column: pa.Array) -> bool:
         return False
     numbers = max(_matches(bare(sample, mark), _NUMBER).true_count for mark in ",.")
     return bool(numbers and numbers * 2 >= len(sample))
+
+
+def are_versions(column: pa.Array) -> bool:
+    """Whether it has 1.10 beside 1.1 or 1.9, and nothing that only a number would have, such as 1.05."""
+    if not all(_matches(part, _VERSION).false_count == 0 for part in (column[:100], column)):
+        return False
+    values = pc.utf8_trim_whitespace(column).unique()
+    padded = values.filter(_matches(values, r".*\.[1-9]\d*0"))
+    tenths = padded.filter(pc.ends_with(padded, ".10"))
+    neighbours = [pc.utf8_rtrim(padded, "0"), pc.replace_substring(tenths, ".10", ".9")]
+    return bool(pc.is_in(pa.concat_arrays(neighbours), values).true_count)
 
 
 def either_way(column: pa.Array) -> pa.Array | None:

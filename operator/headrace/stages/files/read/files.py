@@ -59,11 +59,12 @@ class InputFile(ABC):
         """Of all its bytes as they are stored, which no option changes."""
         return self._checksum_from(0)
 
-    def _checksum_from(self, crc: int) -> int:
+    def _checksum_from(self, crc: int, note: Callable[[bytes], None] = lambda _: None) -> int:
         place = self._handle.tell()
         self._handle.seek(0)
         while data := self._handle.read(_CHUNK_BYTES):
             crc = crc32(data, crc)
+            note(data)
         self._handle.seek(place)
         return crc
 

@@ -18,9 +18,11 @@ from headrace.stages.decoding.declared import distinct_names
 from headrace.stages.decoding.known_fields import carried, remembered
 from headrace.stages.decoding.problems import UnreadableError
 from headrace.stages.files.paths import printable
+from headrace.stages.files.read.compression import Unpacked
 from headrace.stages.files.read.decoding import Reading
 from headrace.stages.files.read.files import UNREADABLE, Block, InputFile
 from headrace.stages.files.read.offsets import Entry
+from headrace.stages.files.read.parquet_joined import Seams
 from headrace.stages.files.read.parquet_values import intervals_in, usable
 from headrace.stages.files.storage import StoredFile
 
@@ -42,6 +44,7 @@ class ParquetFile(InputFile):
         self._file = file
         self._reading = reading
         self._rows = 0
+        self._seams = Seams()
 
     def holds(self, entry: Entry, *, quickly: bool = False) -> bool:
         # Release 0.1.0 checked only both ends, which proves nothing of a file that was written since.
@@ -63,7 +66,7 @@ class ParquetFile(InputFile):
     @cached_property
     def _fingerprint(self) -> int:
         """Of every byte: a corrected value need not show in the footer."""
-        return self._checksum_from(self._handle.seek(0, io.SEEK_END) & 0xFFFFFFFF)
+        return self._checksum_from(self._handle.seek(0, io.SEEK_END) & 0xFFFFFFFF, self._seams.note)
 
     def _sampled_ends(self) -> int:
         crc = size = self._handle.seek(0, io.SEEK_END)
@@ -87,16 +90,22 @@ class ParquetFile(InputFile):
                 raise
             self.is_waiting = not final
             if final:
-                damaged = f"cut off, damaged or not {self.format_name}"
-                cause = error if isinstance(error, UnreadableError) else damaged
+                cause = error if isinstance(error, UnreadableError) else self._likely_cause()
                 message = f"the file is {cause}; it is read anew if replaced"
                 position = f"{printable(self._file.path)}:{row + 1}"
                 yield Block(
                     (row, 0), entry, None, [Unparsed(UNREADABLE, message, position, "")], is_last=True
                 )
 
+    def _likely_cause(self) -> str:
+        if Unpacked(self._handle).is_compressed:
+            return f"compressed as a whole, and {self.format_name} must be unpacked first"
+        return f"cut off, damaged or not {self.format_name}"
+
     def _batches(self, first_row: int) -> Iterator[Batch]:
         file = self._opened("us")
+        if self._seams.has_any(self._handle):
+            raise UnreadableError("several Parquet files joined end to end, which must be kept apart")
         if self._has_nanoseconds(file):
             file = self._opened("ns")
         wanted = self._reading.config.columns or ()

@@ -12,6 +12,7 @@ from headrace.stages.decoding import json_values
 from headrace.stages.http.documents import find_or_none
 from headrace.stages.http.poll.config import HttpPoll
 from headrace.stages.http.poll.cursor import Bookmark, PollError, mark_of
+from headrace.stages.http.poll.marks import Marks
 from headrace.stages.http.poll.paging import Page
 
 _FEWEST_PASSES = 3
@@ -32,10 +33,10 @@ class Passes:
         self._config = config
         self._bookmark = bookmark
         self.number = 1
-        self._marks: set[str] = set()
-        self._versions: set[str] = set()
+        self._marks = Marks()
+        self._versions = Marks()
         # Those that were met when the cursor's values had moved on, so that a change would give a new one.
-        self._final: set[str] = set()
+        self._final = Marks()
         # A digest of each page of this pass, and of the one before.
         self._pages: list[str] = []
         self._earlier: list[str] = []
@@ -59,11 +60,11 @@ class Passes:
         self._pages.append(mark_of("".join(each.version or each.mark for each in records).encode()))
         new = [(place, each.body) for place, each in enumerate(records, 1) if self._is_new(each)]
         if self._may_read_again():
-            for each in records:
-                self._marks.add(each.mark)
-                self._versions.add(each.version or each.mark)
-                if each.version and (self._bookmark is None or self._is_passed(each, self._bookmark.highest)):
-                    self._final.add(each.version)
+            self._marks.update([each.mark for each in records])
+            self._versions.update([each.version or each.mark for each in records])
+            bookmark = self._bookmark
+            final = (each for each in records if bookmark is None or self._is_passed(each, bookmark.highest))
+            self._final.update([each.version for each in final if each.version])
         return new
 
     def go_again(self) -> bool:
@@ -94,7 +95,7 @@ class Passes:
         if self.number == 1:
             # Records without an id may well be alike.
             return not (record.version and record.mark in self._marks)
-        if record.mark in self._marks or record.version in self._final:
+        if record.mark in self._marks or (record.version and record.version in self._final):
             return False
         if self._bookmark is None and record.version is None:
             raise PollError(f"its records changed while its pages were read; {_ADVICE}")
