@@ -15,7 +15,7 @@ from headrace.stages.sql.run.spool import Spool
 
 _SCHEMA = pa.schema({"key": pa.int64(), "time": pa.int64(), "place": pa.int64()})
 # Fewer are found sooner by a scan than through an index.
-MOST_SCANNED = 2**17
+MOST_SCANNED = 2**15
 
 
 class SeenKeys:
@@ -60,6 +60,7 @@ class SeenKeys:
         lowest = pc.min(keys).as_py() if pa.types.is_integer(keys.type) and not keys.null_count else None
         if not table.num_rows or (lowest is not None and lowest > self._highest):
             return table.slice(0, 0)
+        keys = pa.chunked_array([keys.unique()])
         while len(table) - self._indexed >= MOST_SCANNED:
             start, self._indexed = self._indexed, self._indexed + MOST_SCANNED
             self._index.add(
