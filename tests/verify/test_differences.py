@@ -10,7 +10,9 @@ pytestmark = pytest.mark.server("verify")
 
 PAIRINGS = [("postgres", "postgres"), ("mysql", "mysql"), ("postgres", "mysql"), ("mysql", "postgres")]
 # It drops no row, but keeps the databases from being asked for checksums.
-READING = "{type: filter, config: {where: id IS NOT NULL}}"
+READING = "{type: filter, requiredFields: [id], config: {where: id IS NOT NULL}}"
+# Nor does this, but only the engine can tell.
+NARROW = "{type: filter, config: {where: hash(id) >= 0}}"
 COLUMNS = (
     "a varchar(9), b varchar(9), x double precision, m decimal(9,2), big bigint, moment timestamp(6) NULL"
 )
@@ -60,6 +62,8 @@ def test_checksums_and_rows_both_see_each_small_difference(between, pairing):
     assert table["rowsRead"] < 40
     table = pair.wire("{tables: [{name: t}]}", READING).table()
     assert (findings(table), table["comparedBy"]) == (expected, "Rows")
+    table = pair.wire("{tables: [{name: t}]}", NARROW).table()
+    assert (findings(table), table["comparedBy"], table["rows"]) == (expected, "Checksums", 2000)
 
 
 @pytest.mark.parametrize("pairing", PAIRINGS[2:], ids="-".join)

@@ -211,7 +211,7 @@ def test_each_table_is_compared_where_its_route_leads(pg):
         ],
     ).run()
     found = {each["target"]: (each["verdict"], each["comparedBy"]) for each in pg.verify()["tables"]}
-    assert found == {"public.t": ("Equal", "Rows"), "b.u": ("Equal", "Checksums")}
+    assert found == {"public.t": ("Equal", "Checksums"), "b.u": ("Equal", "Checksums")}
 
 
 def test_a_lookup_a_query_and_records_that_fail(pg):

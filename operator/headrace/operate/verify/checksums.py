@@ -5,7 +5,7 @@ order and no collation, and a row that is there twice counts twice. Only equal c
 a range whose rows are merely spelt otherwise is read, and then found equal.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -23,13 +23,19 @@ _ALIKE = {
 }
 
 
+# By range: the count of its rows, and the sum of their hashes.
+Sums = dict[int, tuple[int, int]]
+
+
 class Copied(NamedTuple):
-    """A column that reaches the target as it is."""
+    """A column that reaches the target as it is, or one that the source can compute."""
 
     source: str
     source_type: ColumnType
     target: str
     target_type: ColumnType
+    # Then `source` is SQL.
+    is_formula: bool = False
 
 
 @dataclass(frozen=True)
@@ -39,14 +45,20 @@ class Side:
     # Which of its rows are compared.
     condition: str
     is_source: bool
+    # Of those rows: what the stages keep, and what only the engine can judge.
+    filters: Sequence[str] = ()
+    doubts: Sequence[str] = ()
 
     def name(self, column: Copied) -> str:
+        if self.is_source and column.is_formula:
+            return f"({column.source})"
         return self.table.quote(column.source if self.is_source else column.target)
 
     def hash(self, columns: Sequence[Copied], *, is_native: bool) -> str:
         hashed = [
             HashedColumn(
-                *(each[:2] if self.is_source else each[2:]),
+                self.name(each),
+                each.source_type if self.is_source else each.target_type,
                 is_free_text=bool({each.source_type.kind, each.target_type.kind} & {*_TEXTS, "Json", "List"}),
                 is_same_type=each.source_type.name == each.target_type.name,
             )
@@ -59,6 +71,8 @@ class Checksums(NamedTuple):
     # For the source and the target: the count and the sum of all rows, and a condition for those to read.
     totals: list[tuple[int, int]]
     conditions: list[str] | None
+    # How many rows the other ranges have.
+    equal_rows: int
 
 
 def can_be_hashed(columns: Sequence[Copied]) -> bool:
@@ -66,7 +80,25 @@ def can_be_hashed(columns: Sequence[Copied]) -> bool:
     return bool(kinds) and all(pair[0] == pair[1] or pair in _ALIKE for pair in kinds)
 
 
-def compare_checksums(sides: Sequence[Side], columns: Sequence[Copied], keys: Sequence[Copied]) -> Checksums:
+def sums_in_database(side: Side, place: str, row_hash: str) -> Sums:
+    """A range with a doubtful row gets a count that no table has."""
+    doubt = " OR ".join(f"({each})" for each in side.doubts) or "FALSE"
+    kept = " AND ".join(f"({each})" for each in side.filters) or "TRUE"
+    count = f"CASE WHEN count(CASE WHEN {doubt} THEN 1 END) = 0 THEN count(*) ELSE -count(*) END"
+    query = (
+        f"SELECT {place}, {count if side.doubts else 'count(*)'}, sum({row_hash}) FROM {side.table.relation} "
+        f"WHERE {side.condition} AND ({kept} OR {doubt}) GROUP BY 1"
+    )
+    rows = side.database.grouped(side.table, query)
+    return {int(place): (int(count), int(total)) for place, count, total in rows}
+
+
+def compare_checksums(
+    sides: Sequence[Side],
+    columns: Sequence[Copied],
+    keys: Sequence[Copied],
+    add_up: Callable[[Side, str, str], Sums] = sums_in_database,
+) -> Checksums:
     """Without a key of whole numbers, the ranges are those of the key's hash, or of the row's."""
     is_native = len({side.database.hash_family() for side in sides}) == 1
     key, width = _ranged_key(sides, keys)
@@ -77,16 +109,19 @@ def compare_checksums(sides: Sequence[Side], columns: Sequence[Copied], keys: Se
         for side in sides
     ]
     sums = [
-        _sums(side, place, side.hash(columns, is_native=is_native))
+        add_up(side, place, side.hash(columns, is_native=is_native))
         for side, place in zip(sides, places, strict=True)
     ]
     totals = [(sum(n for n, _ in each.values()), sum(total for _, total in each.values())) for each in sums]
     differing = sorted({place for place, _ in sums[0].items() ^ sums[1].items()})
+    equal_rows = sum(count for _, (count, _) in sums[0].items() & sums[1].items())
     if not differing:
-        return Checksums(totals, None)
+        return Checksums(totals, None, equal_rows)
     if key and len(differing) <= _MOST_LOOK_UPS:
-        return Checksums(totals, [_within(side.name(key), differing, width) for side in sides])
-    return Checksums(totals, [f"{place} IN ({', '.join(map(str, differing))})" for place in places])
+        return Checksums(totals, [_within(side.name(key), differing, width) for side in sides], equal_rows)
+    return Checksums(
+        totals, [f"{place} IN ({', '.join(map(str, differing))})" for place in places], equal_rows
+    )
 
 
 def _ranged_key(sides: Sequence[Side], keys: Sequence[Copied]) -> tuple[Copied | None, int]:
@@ -99,15 +134,6 @@ def _ranged_key(sides: Sequence[Side], keys: Sequence[Copied]) -> tuple[Copied |
         if (span := max(ends) - min(ends)) >= _RANGES:
             return key, span // _RANGES + 1
     return None, 0
-
-
-def _sums(side: Side, place: str, row_hash: str) -> dict[int, tuple[int, int]]:
-    query = (
-        f"SELECT {place}, count(*), sum({row_hash}) FROM {side.table.relation} "
-        f"WHERE {side.condition} GROUP BY 1"
-    )
-    rows = side.database.grouped(side.table, query)
-    return {int(place): (int(count), int(total)) for place, count, total in rows}
 
 
 def _within(key: str, places: Sequence[int], width: int) -> str:

@@ -10,15 +10,27 @@ import pyarrow.compute as pc
 
 from headrace.api.model import Json
 from headrace.engine.site import Site
-from headrace.operate.verify.checksums import Copied, Side, can_be_hashed, compare_checksums
+from headrace.operate.verify.checksums import (
+    Checksums,
+    Copied,
+    Side,
+    Sums,
+    can_be_hashed,
+    compare_checksums,
+    sums_in_database,
+)
 from headrace.operate.verify.expected import Evaluator, copied_columns, unrepeatable_fields
 from headrace.operate.verify.leftovers import exposed_columns, own_rows
+from headrace.operate.verify.lineage import Lineage
+from headrace.operate.verify.narrow import sums_of
+from headrace.operate.verify.pushdown import Pushed, push_down
 from headrace.operate.verify.replicas import Replica
 from headrace.operate.verify.suspects import Age, Key, Suspects
 from headrace.operate.verify.values import IncomparableError, ValueTexts
 from headrace.plugin.batch import METADATA, Batch
 from headrace.plugin.fields import find_field
 from headrace.plugin.hiding import FieldSet
+from headrace.plugin.metadata import POSITION
 from headrace.plugin.tables import TableInfo, table_of
 from headrace.stages.database.comparing import (
     CannotJudgeError,
@@ -33,6 +45,8 @@ from headrace.stages.database.source import TableSource
 CONCEALED = "***"
 # For more keys than this, a look reads whatever differs in the whole table.
 _MOST_LISTED = 20_000
+_COMPUTED = {("Number", "Number"), ("Text", "Text"), ("Boolean", "Boolean"), ("Boolean", "Number")}
+_PLACE, _HASH = "_hr_place", "_hr_hash"
 
 # For the source and the target: the count of rows, and their checksum.
 Totals = Sequence[tuple[int, int]]
@@ -71,7 +85,8 @@ class Comparison:
     ) -> None:
         """`skipped` are the fields whose values cannot be compared, each with the reason."""
         self.skipped = skipped
-        self.rows_read = 0
+        # How many rows the target should have had at the last look, and how many all looks have fetched.
+        self.rows = self.rows_read = 0
         self._replica = replica
         self._evaluator = evaluator
         self._texts = ValueTexts(replica.target)
@@ -107,7 +122,8 @@ class Comparison:
         if not compared or not set(keys) <= set(compared):
             raise CannotJudgeError("its key depends on the time, the run or chance")
         whole = copied_columns(site, replica.path, source.info, list(source.types))
-        copies = whole or _copied_keys(source.info, infos)
+        lineage = None if whole else self._evaluator.lineage(source.records(None)[0].schema, source.info)
+        copies = whole or (lineage.copies if lineage else _copied_keys(source.info, infos))
         self._computed_by_query = _computed_by(replica.entry.query, source)
         source_types = _column_types(replica.source, source)
         target_types = _column_types(replica.target, target) if target else {}
@@ -133,11 +149,26 @@ class Comparison:
         )
         self.exposed = exposed_columns(replica, target, written, unread) if target else []
         self.keeps_all_rows = whole is not None
-        copied = [each.copied for each in (*self._keys, *self._others) if each.copied]
+        self.hashed: list[Copied] = []
+        columns = [*self._keys, *self._others]
         # A field that is named like a column of the scope may keep its row out.
-        is_whole = self.keeps_all_rows and len(copied) == len(fields)
-        has_hashes = is_whole and can_be_hashed(copied) and isinstance(replica.target, HashingDatabase)
-        self.hashed = copied if has_hashes else []
+        is_whole = len(columns) == len(fields) and all(each.target for each in columns)
+        if is_whole and (whole or lineage) and isinstance(replica.target, HashingDatabase):
+            self._plan_checksums(source, source_types, lineage)
+
+    def _plan_checksums(
+        self, source: TableSource, types: Mapping[str, ColumnType], lineage: Lineage | None
+    ) -> None:
+        """Without `lineage`, the stages only copy."""
+        columns = [*self._keys, *self._others]
+        pushed = push_down(lineage, self._replica.source, source, types) if lineage else Pushed()
+        hashed = [each.copied or (pushed and _computed(each, pushed)) for each in columns]
+        found = [each for each in hashed if each and (each.is_formula or can_be_hashed([each]))]
+        self._pushed = pushed if len(found) == len(columns) else None
+        self.hashed = found if self._pushed else [each for each in found if not each.is_formula]
+        self._fetched = [each for each in columns if each.copied not in self.hashed]
+        needed = {each.copied.source for each in self._fetched if each.copied}
+        self._needed = [name for name in types if name in needed or (lineage and name in lineage.reads)]
 
     def _key_fields(self, info: TableInfo, fields: list[str], target: TableSource | None) -> list[str]:
         replica = self._replica
@@ -171,18 +202,52 @@ class Comparison:
         if not (self.hashed and target):
             self._read(source, target, ("TRUE", "TRUE"), suspects)
             totals = suspects.totals()
+            self.rows = totals[0][0]
         else:
-            assert isinstance(self._replica.target, HashingDatabase)
-            sides = (
-                Side(self._replica.source, source, source.where, is_source=True),
-                Side(self._replica.target, target, own_rows(self._replica, target), is_source=False),
-            )
-            keys = [each.copied for each in self._keys if each.copied]
-            totals, conditions = compare_checksums(sides, self.hashed, keys)
+            totals, conditions, self.rows = self._checksums(source, target)
             if conditions:
                 self._read(source, target, conditions, suspects)
+                self.rows += suspects.totals()[0][0]
         suspects.end_look()
         return totals
+
+    def _checksums(self, source: TableSource, target: TableSource) -> Checksums:
+        replica, pushed = self._replica, self._pushed or Pushed()
+        assert isinstance(replica.target, HashingDatabase)
+        sides = (
+            Side(replica.source, source, source.where, True, pushed.conditions, pushed.doubts),
+            Side(replica.target, target, own_rows(replica, target), is_source=False),
+        )
+        names = [each.target for each in self._keys]
+        keys = [each for each in self.hashed if each.target in names]
+        return compare_checksums(
+            sides, self.hashed, keys, sums_in_database if self._pushed else self._narrow_sums
+        )
+
+    def _narrow_sums(self, side: Side, place: str, row_hash: str) -> Sums:
+        if not (side.is_source or self._fetched):
+            return sums_in_database(side, place, row_hash)
+        names = self._needed if side.is_source else [each.target for each in self._fetched if each.target]
+        batches = side.database.select_with(
+            side.table, {_PLACE: place, _HASH: row_hash}, names, side.condition
+        )
+        return sums_of(self._narrow_rows(side, batches))
+
+    def _narrow_rows(self, side: Side, batches: Iterator[Batch]) -> Iterator[list[pa.Array]]:
+        schema = side.table.records(None)[0].schema
+        for batch in batches:
+            self.rows_read += batch.num_rows
+            numbers = batch.select([_PLACE, _HASH])
+            if not side.is_source:
+                yield [*numbers.columns, *(self._stored(batch, each) for each in self._fetched)]
+                continue
+            # No stage reads the other columns. Metadata passes all stages, and so can number the rows.
+            fields = {each.name: pa.nulls(batch.num_rows, each.type) for each in schema}
+            fields |= {name: batch[name] for name in self._needed} | {POSITION: pa.arange(0, batch.num_rows)}
+            records = pa.table(fields).replace_schema_metadata(batch.schema.metadata)
+            for output in self._evaluator.output(records, side.table.info):
+                kept = numbers.take(output[POSITION]).columns
+                yield [*kept, *(self._arriving(output, each) for each in self._fetched)]
 
     def look_again(self, source: TableSource, target: TableSource | None, suspects: Suspects) -> None:
         """At the suspects alone, if their keys lead to them."""
@@ -314,6 +379,21 @@ def _copied_keys(source: TableInfo, arriving: Sequence[TableInfo]) -> dict[str, 
         return {}
     pairs = zip(arriving[0].keys, source.keys, strict=True)
     return {name: own for name, own in pairs if all(name in dict(each.types) for each in arriving)}
+
+
+def _computed(column: _Column, pushed: Pushed) -> Copied | None:
+    """If the source can make a text of it that is the target's only where the values are the same."""
+    formula, type_ = pushed.formulas.get(column.field), column.type
+    if not (formula and column.target):
+        return None
+    if formula.kind is None:
+        return Copied("CAST(NULL AS CHAR)", ColumnType("", "Text"), column.target, type_, is_formula=True)
+    if (formula.kind, type_.kind) not in _COMPUTED:
+        return None
+    # It can be hashed as the target's type wherever that needs no cast.
+    is_alike = formula.kind == type_.kind and (formula.kind != "Number" or type_.name.startswith("numeric("))
+    own = ColumnType(type_.name if is_alike else "", formula.kind)
+    return Copied(formula.sql, own, column.target, type_, is_formula=True)
 
 
 def _computed_by(query: str | None, source: TableSource) -> FieldSet:

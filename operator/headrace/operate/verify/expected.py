@@ -10,14 +10,15 @@ from headrace.api.plan import PlannedStage
 from headrace.engine.flow import Flow, Running
 from headrace.engine.outlet import Outlet
 from headrace.engine.site import Site
-from headrace.plugin import expressions
+from headrace.operate.verify.lineage import Lineage, trace
+from headrace.plugin import expressions, sql
 from headrace.plugin.batch import Batch, Rejected, without_metadata
 from headrace.plugin.config import ColumnFlow, ProcessorConfig, fields_in
 from headrace.plugin.destination import Destination
 from headrace.plugin.errors import StageError, blaming
 from headrace.plugin.metadata import COMMITTED_AT, METADATA_FIELDS, POSITION, TABLE
 from headrace.plugin.origin import Emission, Origin, Position
-from headrace.plugin.processor import BatchProcessor
+from headrace.plugin.processor import BatchProcessor, Processor
 from headrace.plugin.tables import INSERT, TableInfo
 from headrace.stages.database.comparing import CannotJudgeError
 from headrace.stages.database.source import labelled
@@ -47,14 +48,20 @@ class _Collector(Destination):
 
 
 class Evaluator:
-    def __init__(self, through_stages: Callable[[Batch], list[Batch]]) -> None:
+    def __init__(
+        self,
+        through_stages: Callable[[Batch], list[Batch]],
+        lineage: Callable[[pa.Schema, TableInfo], Lineage | None] = lambda *_: None,
+    ) -> None:
         self._through_stages = through_stages
+        self.lineage = lineage
 
     def output(self, records: Batch, info: TableInfo) -> list[Batch]:
         """As a load, so that even no records tell which fields arrive."""
         if info.changelog:
             for name, type_ in ((POSITION, pa.string()), (COMMITTED_AT, pa.timestamp("us", "UTC"))):
-                records = records.append_column(name, pa.nulls(records.num_rows, type_))
+                if name not in records.column_names:
+                    records = records.append_column(name, pa.nulls(records.num_rows, type_))
         return self._through_stages(
             labelled(records, info.but(load="verify"), INSERT if info.changelog else None)
         )
@@ -73,6 +80,7 @@ def evaluating(site: Site, path: Sequence[PlannedStage]) -> Iterator[Evaluator]:
         outlet = Outlet(destination, collector)
         cleanup.callback(outlet.close)
         running: dict[str, Running] = {origin.name: _Fed(), destination.name: outlet}
+        processors: dict[str, Processor] = {}
         for stage in between:
             if not _goes_row_by_row(stage):
                 raise CannotJudgeError(
@@ -81,7 +89,8 @@ def evaluating(site: Site, path: Sequence[PlannedStage]) -> Iterator[Evaluator]:
             with blaming(stage.name):
                 config = config_of(stage)
                 assert isinstance(config, ProcessorConfig)
-                processor = running[stage.name] = config.open(site.context(stage, config))
+                processor = config.open(site.context(stage, config))
+            running[stage.name] = processors[stage.name] = processor
             if isinstance(processor, BatchProcessor):
                 cleanup.callback(processor.close)
         # A record that a run would send down an error lane does not reach the target.
@@ -94,7 +103,11 @@ def evaluating(site: Site, path: Sequence[PlannedStage]) -> Iterator[Evaluator]:
             batches, collector.batches = collector.batches, []
             return batches
 
-        yield Evaluator(through_stages)
+        def lineage(schema: pa.Schema, info: TableInfo) -> Lineage | None:
+            connection = cleanup.enter_context(sql.connect(site.plan.parameters))
+            return trace(path, processors, schema, info, site.catalog, connection)
+
+        yield Evaluator(through_stages, lineage)
 
 
 def _goes_row_by_row(stage: PlannedStage) -> bool:

@@ -73,7 +73,7 @@ def judge(
     """Without `wait`, only a Job that is running is waited for."""
     with comparison.tables() as (source, target):
         first = comparison.look(source, target, suspects)
-        rows_read = comparison.rows_read
+        rows, rows_read = comparison.rows, comparison.rows_read
         if suspects.has_repeated_keys:
             raise CannotJudgeError("several source rows have the same key, so the one that came last counts")
         evidence = (
@@ -91,7 +91,7 @@ def judge(
         groups = suspects.groups()
         has_recent_rows = any(each.is_recent or each.is_new for each in groups)
         fates = {each: fate(each, evidence, has_recent_rows=has_recent_rows) for each in groups}
-    return _result(replica, comparison, suspects, fates).but(rows=first[0][0], rows_read=rows_read)
+    return _result(replica, comparison, suspects, fates).but(rows=rows, rows_read=rows_read)
 
 
 def _evidence(

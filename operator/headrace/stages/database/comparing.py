@@ -1,7 +1,7 @@
 """What `headrace verify` needs of one database. All of it only reads."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime
 from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar
@@ -10,6 +10,7 @@ import pyarrow as pa
 from pyarrow import types
 
 from headrace.api.model import Json
+from headrace.plugin.batch import Batch
 from headrace.plugin.context import Context
 from headrace.plugin.metadata import METADATA_FIELDS
 from headrace.stages.database.read_options import DatabaseRead, SourceTable
@@ -40,8 +41,16 @@ class ColumnType(NamedTuple):
     element: "ColumnType | None" = None
 
 
+class Operand(NamedTuple):
+    """A column as SQL whose values are those that the engine gets, but in rows that meet `doubt`."""
+
+    sql: str
+    kind: Kind
+    doubt: str | None = None
+
+
 class HashedColumn(NamedTuple):
-    name: str
+    sql: str
     type: ColumnType
     # Its text may hold a separator, here or in the other database, so its length goes before it.
     is_free_text: bool
@@ -154,6 +163,19 @@ class HashingDatabase(ComparedDatabase, Generic[S]):
         Unless `is_native`, it is the first 60 bits of the SHA-256 of the values, with commas between them,
         `-` for NULL, and `LENGTH:` before free text.
         """
+
+    @abstractmethod
+    def forms(self) -> Mapping[str, str]:
+        """Its SQL for each operation that it is sure to do as DuckDB does, with `{0}` for an operand."""
+
+    @abstractmethod
+    def operand(self, table: TableSource, column: str, type_: ColumnType) -> Operand | None: ...
+
+    @abstractmethod
+    def select_with(
+        self, table: TableSource, numbers: Mapping[str, str], columns: Sequence[str], condition: str
+    ) -> Iterator[Batch]:
+        """Records of these columns, and of the text of each named SQL expression."""
 
     def grouped(self, table: TableSource, query: str) -> list[tuple[int, ...]]:
         """Runs a query that makes a few thousand groups of all rows."""

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 import pyarrow as pa
 
 from headrace.api.model import Json
+from headrace.plugin.batch import Batch
 from headrace.plugin.context import Context
 from headrace.stages.database.comparing import (
     ColumnType,
@@ -15,6 +16,7 @@ from headrace.stages.database.comparing import (
     HashingDatabase,
     Kind,
     LogReading,
+    Operand,
     kind_of,
     whole_table,
 )
@@ -23,7 +25,7 @@ from headrace.stages.database.source import TableSource
 from headrace.stages.database.write_options import Placement
 from headrace.stages.mysql.binlog.position import log_end, order
 from headrace.stages.mysql.catalog import Listed, Relation, describe
-from headrace.stages.mysql.columns import INTEGER_BYTES, Column
+from headrace.stages.mysql.columns import INTEGER_BYTES, TEXTS, Column
 from headrace.stages.mysql.quoting import literal, quote
 from headrace.stages.mysql.read.choice import Chosen, choose
 from headrace.stages.mysql.read.progress import Progress
@@ -34,6 +36,19 @@ from headrace.stages.mysql.session import Session
 from headrace.stages.mysql.write.tables import find
 
 _KINDS: dict[str, Kind] = {"decimal": "Number", "char": "Padded"}
+_FORMS = {
+    "text": "CONVERT({0} USING utf8mb4)",
+    "digits": "CONVERT({0} + 0 USING utf8mb4)",
+    "whole": "CAST({0} AS SIGNED)",
+    "decimal": "CAST({0} AS DECIMAL(35,0))",
+    "exact": "CAST({0} AS BINARY)",
+    "same": "{0} <=> {1}",
+    "rtrim": "RTRIM({0})",
+    "lower": "LOWER({0})",
+    "upper": "UPPER({0})",
+    "beyond_ascii": "OCTET_LENGTH({0}) <> CHAR_LENGTH({0})",
+    "sha256": "CONVERT(SHA2({0}, 256) USING utf8mb4)",
+}
 
 
 class ComparedMySql(HashingDatabase[Session]):
@@ -108,6 +123,25 @@ class ComparedMySql(HashingDatabase[Session]):
         # A text beyond max_allowed_packet is NULL. Such a row then differs from all on the other side.
         return f"COALESCE({number}, {2 ** (62 if is_source else 61)})"
 
+    def forms(self) -> Mapping[str, str]:
+        return _FORMS
+
+    def operand(self, table: TableSource, column: str, type_: ColumnType) -> Operand | None:
+        name, own = quote(column), Column.parsed("", type_.name).kind
+        if type_.is_integer or own == "decimal":
+            return Operand(name, "Number")
+        if own in ("char", "varchar", "enum", *TEXTS):
+            # A function gives NULL for a text beyond max_allowed_packet.
+            doubt = f"OCTET_LENGTH({name}) > @@max_allowed_packet DIV 4"
+            return Operand(f"CONVERT({name} USING utf8mb4)", "Text", doubt)
+        return None
+
+    def select_with(
+        self, table: TableSource, numbers: Mapping[str, str], columns: Sequence[str], condition: str
+    ) -> Iterator[Batch]:
+        assert isinstance(table, Source)
+        return table.select_with(numbers, columns, condition)
+
     def quotient(self, dividend: str, divisor: int) -> str:
         return f"{dividend} DIV {divisor}"
 
@@ -138,7 +172,7 @@ class ComparedMySql(HashingDatabase[Session]):
 
 
 def _spelt(column: HashedColumn) -> str:
-    name, type_ = quote(column.name), column.type
+    name, type_ = column.sql, column.type
     forms = {
         **dict.fromkeys(["Number", "Boolean"], f"{name} + 0"),
         # Left to itself the server spells a FLOAT with six digits.

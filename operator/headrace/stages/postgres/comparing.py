@@ -9,6 +9,7 @@ from datetime import datetime
 import pyarrow as pa
 
 from headrace.api.model import Json
+from headrace.plugin.batch import Batch
 from headrace.plugin.context import Context
 from headrace.stages.database.comparing import (
     ColumnType,
@@ -16,6 +17,7 @@ from headrace.stages.database.comparing import (
     HashingDatabase,
     Kind,
     LogReading,
+    Operand,
     kind_of,
     whole_table,
 )
@@ -27,6 +29,7 @@ from headrace.stages.postgres.catalog import Relation
 from headrace.stages.postgres.config import DEFAULT_SCHEMA
 from headrace.stages.postgres.failures import explaining
 from headrace.stages.postgres.names import literal, new_slot_name, quote
+from headrace.stages.postgres.read.copy_out import copy_out
 from headrace.stages.postgres.read.log import SPLIT
 from headrace.stages.postgres.read.table import Reader
 from headrace.stages.postgres.session import Session
@@ -57,6 +60,22 @@ _HASHES = {
 }
 # A column's own collation may take different texts for the same.
 _HASH_OF_TEXT = 'hashtextextended({value}::text COLLATE "C", {seed})'
+_FORMS = {
+    "text": "{0}::text",
+    "digits": "{0}::text",
+    "moment": "{0}::timestamptz",
+    "whole": "{0}::bigint",
+    "decimal": "{0}::numeric",
+    "exact": '({0} COLLATE "C")',
+    "same": "{0} IS NOT DISTINCT FROM {1}",
+    "like": "{0} COLLATE \"C\" LIKE {1} ESCAPE ''",
+    "||": "{0} || {1}",
+    "rtrim": "rtrim({0}, ' ')",
+    "lower": 'lower({0} COLLATE "C")',
+    "upper": 'upper({0} COLLATE "C")',
+    "beyond_ascii": "octet_length({0}) <> length({0})",
+    "sha256": "encode(sha256(convert_to({0}, 'UTF8')), 'hex')",
+}
 _HAS_DELETES = """
     SELECT pg_is_in_recovery()
            OR bool_or(pg_stat_get_tuples_deleted(part) > 0 OR pg_relation_filenode(part) <> part)
@@ -164,6 +183,31 @@ class ComparedPostgres(HashingDatabase[_ReadingSession]):
         text = " || ',' || ".join(map(_spelt, columns))
         return f"('x' || left(encode(sha256(convert_to({text}, 'UTF8')), 'hex'), 15))::bit(60)::bigint"
 
+    def forms(self) -> Mapping[str, str]:
+        return _FORMS if self.hash_family() == "postgres UTF8" else {}
+
+    def operand(self, table: TableSource, column: str, type_: ColumnType) -> Operand | None:
+        name = quote(column)
+        if type_.is_integer or type_.kind == "Boolean":
+            return Operand(name, type_.kind)
+        if type_.kind == "Number" and type_.name.startswith("numeric("):
+            return Operand(name, "Number", f"{name} = 'NaN'")
+        if type_.kind == "Moment":
+            return Operand(name, "Moment", f"{name} < '0001-01-01' OR {name} >= '10000-01-01'")
+        if type_.kind in ("Text", "Padded", "Other"):
+            is_plain = type_.kind == "Text" and column not in dict(table.info.custom)
+            # Two columns with collations of their own could not be joined.
+            return Operand(f'({f"{name}::text" if is_plain else _output(name)}) COLLATE "C"', "Text")
+        return None
+
+    def select_with(
+        self, table: TableSource, numbers: Mapping[str, str], columns: Sequence[str], condition: str
+    ) -> Iterator[Batch]:
+        items = ", ".join([*map(quote, columns), *numbers.values()])
+        query = f"SELECT {items} FROM {table.relation} WHERE {condition}"
+        for raw in copy_out(self._session, query, [*columns, *numbers], self._context.batch_size):
+            yield from table.records(raw)
+
     def grouped(self, table: TableSource, query: str) -> list[tuple[int, ...]]:
         """The planner cannot tell that the groups are few, and would sort the whole table on disk."""
         self._session.run("SET LOCAL enable_sort = off")
@@ -217,25 +261,27 @@ class ComparedPostgres(HashingDatabase[_ReadingSession]):
 
 def _hashed(column: HashedColumn, place: int) -> str:
     """Each column has a seed of its own, and a number of its own for NULL."""
-    name, numbers = quote(column.name), random.Random(place)
+    name, numbers = column.sql, random.Random(place)
     seed, null = numbers.getrandbits(63), numbers.getrandbits(63)
     if column.is_same_type:
         type_ = re.sub(r"\(\d+\)", "", re.sub(r"\(\d+,\d+\)", "()", column.type.name))
         hashed = _HASHES.get(type_, _HASH_OF_TEXT).format(value=name, seed=seed)
     else:
-        hashed = _HASH_OF_TEXT.format(
-            value=f"CASE num_nulls({name}) WHEN 0 THEN concat({name}) END", seed=seed
-        )
+        is_plain = column.type.is_integer or column.type.name == ""
+        hashed = _HASH_OF_TEXT.format(value=name if is_plain else _output(name), seed=seed)
     return f"coalesce({hashed}, {null})"
 
 
+def _output(value: str) -> str:
+    """As a query gives it, which a cast to text does not for every type."""
+    return f"CASE num_nulls({value}) WHEN 0 THEN concat({value}) END"
+
+
 def _spelt(column: HashedColumn) -> str:
-    name, type_ = quote(column.name), column.type
+    name, type_ = column.sql, column.type
     forms = {"Boolean": f"{name}::int", "Float": f"{name}::float8", "Bytes": f"encode({name}, 'hex')"}
     is_instant = type_.kind == "Moment" and "with time zone" in type_.name
     value = f"{name} AT TIME ZONE 'UTC'" if is_instant else forms.get(type_.kind, name)
-    # A cast is faster, but for these kinds only concat spells a value as a query gives it.
-    needs_concat = type_.kind in ("Padded", "Other")
-    text = f"CASE num_nulls({name}) WHEN 0 THEN concat({value}) END" if needs_concat else f"({value})::text"
+    text = _output(value) if type_.kind in ("Padded", "Other") else f"({value})::text"
     text = f"length({text})::text || ':' || {text}" if column.is_free_text else text
     return f"""coalesce({text}, '-') COLLATE "C\""""

@@ -1,6 +1,6 @@
 """The queries on one table, or on one query of the user's."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
 
@@ -90,6 +90,16 @@ class Source(TableSource):
         for values in self._fetch(items, condition, order):
             batch = typed_batch(self.info.name, chosen, values[: len(chosen)])
             yield batch.append_column(FLAG, values[-1]) if flag else batch
+
+    def select_with(
+        self, numbers: Mapping[str, str], columns: Sequence[str], condition: str
+    ) -> Iterator[Batch]:
+        """These columns, and the text of each named expression."""
+        chosen = [each for name in columns for each in self._columns if each.name == name]
+        for values in self._fetch([*map(_selected, chosen), *numbers.values()], condition, ""):
+            typed = typed_batch(self.info.name, chosen, values[: len(chosen)])
+            texts = [each.cast(pa.string()) for each in values[len(chosen) :]]
+            yield pa.table([*typed.columns, *texts], [*typed.column_names, *numbers])
 
     def numbers(self, query: str) -> list[tuple[int, ...]]:
         return [tuple(map(int, row)) for row in self._session.run(query)]
