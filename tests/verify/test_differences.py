@@ -194,6 +194,19 @@ def test_a_row_too_long_for_mysql_to_hash_is_read(between):
     for database, letter in ((pair.source, "b"), (pair.target, "c")):
         database.run(f"{table}; INSERT INTO t VALUES (1, REPEAT('a', 600000), REPEAT('{letter}', 600000))")
     assert pair.wire().found() == {"different": [1]}
+    for database, letter in ((pair.source, "b"), (pair.target, "c")):
+        database.run(f"ALTER TABLE t DROP a, MODIFY b longblob; UPDATE t SET b = REPEAT('{letter}', 600000)")
+    assert pair.found() == {"different": [1]}
+
+
+def test_a_null_that_moves_in_a_wide_table_is_seen(between):
+    pair = between("mysql", "postgres")
+    columns = ", ".join(f"c{place} int" for place in range(110))
+    pair.source.run(f"CREATE TABLE t (id int PRIMARY KEY, {columns}); INSERT INTO t (id, c100) VALUES (1, 0)")
+    table = pair.wire().run().table()
+    assert (table["verdict"], table["rowsRead"]) == ("Equal", 0)
+    pair.target.run("UPDATE t SET c101 = 0, c100 = NULL")
+    assert pair.found() == {"different": [1]}
 
 
 def test_a_table_that_someone_else_made_is_compared_by_value(pg):

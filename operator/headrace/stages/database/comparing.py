@@ -81,6 +81,11 @@ def kind_of(arrow: pa.DataType) -> Kind:
     return next(found, "Text")
 
 
+def in_groups(columns: Sequence[HashedColumn]) -> Iterator[Sequence[HashedColumn]]:
+    """So few that their bits fit an integer, and their values the arguments of a function."""
+    return (columns[start : start + 30] for start in range(0, len(columns), 30))
+
+
 def whole_table(name: str, present: Sequence[str]) -> SourceTable:
     """How a target is read. Record metadata says how a row came there, and is not compared."""
     return SourceTable(
@@ -160,8 +165,9 @@ class HashingDatabase(ComparedDatabase, Generic[S]):
     def row_hash(self, columns: Sequence[HashedColumn], *, is_native: bool, is_source: bool) -> str:
         """SQL for a whole number that is never NULL, and the same for rows whose values are spelt alike.
 
-        Unless `is_native`, it is the first 60 bits of the SHA-256 of the values, with commas between them,
-        `-` for NULL, and `LENGTH:` before free text.
+        Unless `is_native`, it is the first 60 bits of the SHA-256 of a list with commas. For each group
+        of columns that has a number whose bits say which are NULL, and then the other values, with the
+        length before free text.
         """
 
     @abstractmethod

@@ -17,6 +17,7 @@ from headrace.stages.database.comparing import (
     Kind,
     LogReading,
     Operand,
+    in_groups,
     kind_of,
     whole_table,
 )
@@ -118,9 +119,11 @@ class ComparedMySql(HashingDatabase[Session]):
         return "mysql"
 
     def row_hash(self, columns: Sequence[HashedColumn], *, is_native: bool, is_source: bool) -> str:
-        text = ", ',', ".join(map(_spelt, columns))
-        number = f"CAST(CONV(LEFT(SHA2(CONCAT({text}), 256), 15), 16, 10) AS UNSIGNED)"
-        # A text beyond max_allowed_packet is NULL. Such a row then differs from all on the other side.
+        text = f"CONCAT_WS(',', {', '.join(map(_listed, in_groups(columns)))})"
+        number = f"CAST(CONV(LEFT(SHA2({text}, 256), 15), 16, 10) AS UNSIGNED)"
+        long = [each.sql for each in columns if each.type.kind in ("Text", "Json", "Bytes")]
+        # CONCAT_WS would skip what is too long to be spelt. Such a row differs from all on the other side.
+        number = f"IF({' OR '.join(map(_is_too_long, long))}, NULL, {number})" if long else number
         return f"COALESCE({number}, {2 ** (62 if is_source else 61)})"
 
     def forms(self) -> Mapping[str, str]:
@@ -131,9 +134,7 @@ class ComparedMySql(HashingDatabase[Session]):
         if type_.is_integer or own == "decimal":
             return Operand(name, "Number")
         if own in ("char", "varchar", "enum", *TEXTS):
-            # A function gives NULL for a text beyond max_allowed_packet.
-            doubt = f"OCTET_LENGTH({name}) > @@max_allowed_packet DIV 4"
-            return Operand(f"CONVERT({name} USING utf8mb4)", "Text", doubt)
+            return Operand(f"CONVERT({name} USING utf8mb4)", "Text", _is_too_long(name))
         return None
 
     def select_with(
@@ -171,16 +172,32 @@ class ComparedMySql(HashingDatabase[Session]):
         return LogReading(bool(place and not is_copying and order(place.file, place.offset) >= end))
 
 
+def _listed(columns: Sequence[HashedColumn]) -> str:
+    nulls = " + ".join(f"({each.sql} <=> NULL) * {2**place}" for place, each in enumerate(columns))
+    return ", ".join([nulls, *map(_spelt, columns)])
+
+
 def _spelt(column: HashedColumn) -> str:
     name, type_ = column.sql, column.type
-    forms = {
-        **dict.fromkeys(["Number", "Boolean"], f"{name} + 0"),
-        # Left to itself the server spells a FLOAT with six digits.
-        "Float": f"CAST({name} AS DOUBLE)",
-        "Bytes": f"LOWER(HEX({name}))",
-    }
-    text = f"CONVERT({forms.get(type_.kind, name)} USING utf8mb4)"
-    if type_.kind in ("Moment", "Time") and Column.parsed("", type_.name).size:
-        text = f"TRIM(TRAILING '.' FROM TRIM(TRAILING '0' FROM {text}))"
-    text = f"CONCAT(CHAR_LENGTH({text}), ':', {text})" if column.is_free_text else text
-    return f"IF({name} <=> NULL, '-', {text})"
+    if type_.is_integer and "unsigned" not in type_.name:
+        # Only an unsigned one can be filled with zeros.
+        text = name
+    elif type_.kind in ("Moment", "Time"):
+        has_fraction = Column.parsed("", type_.name).size
+        text = f"TRIM(TRAILING '.' FROM TRIM(TRAILING '0' FROM {name}))" if has_fraction else name
+    else:
+        forms = {
+            **dict.fromkeys(["Number", "Boolean"], f"{name} + 0"),
+            # Left to itself the server spells a FLOAT with six digits.
+            "Float": f"CAST({name} AS DOUBLE)",
+            "Bytes": f"LOWER(HEX({name}))",
+        }
+        text = forms.get(type_.kind, f"CONVERT({name} USING utf8mb4)")
+    if not column.is_free_text:
+        return text
+    return f"CHAR_LENGTH({name if type_.name.startswith(('char', 'varchar')) else text}), {text}"
+
+
+def _is_too_long(value: str) -> str:
+    """A function gives NULL for a text beyond max_allowed_packet."""
+    return f"OCTET_LENGTH({value}) > @@max_allowed_packet DIV 4"

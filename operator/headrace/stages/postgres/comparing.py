@@ -18,6 +18,7 @@ from headrace.stages.database.comparing import (
     Kind,
     LogReading,
     Operand,
+    in_groups,
     kind_of,
     whole_table,
 )
@@ -180,7 +181,7 @@ class ComparedPostgres(HashingDatabase[_ReadingSession]):
             mixed = " # ".join(_hashed(column, place) for place, column in enumerate(columns))
             # Hashed once more, or a sum could miss values that two rows have swapped.
             return f"hashfloat8extended(({mixed})::float8, 0)"
-        text = " || ',' || ".join(map(_spelt, columns))
+        text = " || ',' || ".join(map(_listed, in_groups(columns)))
         return f"('x' || left(encode(sha256(convert_to({text}, 'UTF8')), 'hex'), 15))::bit(60)::bigint"
 
     def forms(self) -> Mapping[str, str]:
@@ -277,11 +278,17 @@ def _output(value: str) -> str:
     return f"CASE num_nulls({value}) WHEN 0 THEN concat({value}) END"
 
 
+def _listed(columns: Sequence[HashedColumn]) -> str:
+    nulls = " + ".join(f"num_nulls({each.sql}) * {2**place}" for place, each in enumerate(columns))
+    return f"concat_ws(',', {nulls}, {', '.join(map(_spelt, columns))})"
+
+
 def _spelt(column: HashedColumn) -> str:
     name, type_ = column.sql, column.type
     forms = {"Boolean": f"{name}::int", "Float": f"{name}::float8", "Bytes": f"encode({name}, 'hex')"}
     is_instant = type_.kind == "Moment" and "with time zone" in type_.name
     value = f"{name} AT TIME ZONE 'UTC'" if is_instant else forms.get(type_.kind, name)
+    if not column.is_free_text:
+        return value
     text = _output(value) if type_.kind in ("Padded", "Other") else f"({value})::text"
-    text = f"length({text})::text || ':' || {text}" if column.is_free_text else text
-    return f"""coalesce({text}, '-') COLLATE "C\""""
+    return f"length({text}), {text}"
