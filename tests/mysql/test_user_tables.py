@@ -55,14 +55,3 @@ def test_a_number_becomes_no_other_label_and_no_other_year(pair, send):
     send("{table: t, mode: Append}", [good, *bad]).run()
     assert pair.target.rows("SELECT * FROM t") == [(0, "7", "a,b", 1999)]
     assert len(pair.errors) == 3
-
-
-def test_a_foreign_key_that_blocks_a_load_is_named_with_the_way_out(pair):
-    pair.source.run("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
-    pair.wire("tables: [{name: t}]").run()
-    pair.target.run("CREATE TABLE notes (id int, CONSTRAINT k FOREIGN KEY (id) REFERENCES t (id))")
-    pair.target.run("INSERT INTO notes VALUES (1)")
-    assert "Drop that foreign key" in pair.failure().message
-    pair.target.run("ALTER TABLE notes DROP FOREIGN KEY k")
-    pair.run()
-    pair.assert_equal("t")

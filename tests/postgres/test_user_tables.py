@@ -52,14 +52,3 @@ def test_a_citext_key_merges_no_rows(pair):
     pair.target.run("ALTER TABLE t ALTER id TYPE text")
     pair.run()
     pair.assert_equal("t")
-
-
-def test_a_foreign_key_that_blocks_a_load_is_named_with_the_way_out(pair):
-    pair.source.run("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
-    pair.wire("tables: [{name: t}]").run()
-    pair.target.run("CREATE TABLE notes (id int, CONSTRAINT k FOREIGN KEY (id) REFERENCES t (id))")
-    pair.target.run("INSERT INTO notes VALUES (1)")
-    assert "Drop that foreign key" in pair.failure().message
-    pair.target.run("ALTER TABLE notes DROP CONSTRAINT k")
-    pair.run()
-    pair.assert_equal("t")

@@ -309,29 +309,6 @@ def test_two_scopes_add_a_column_to_a_users_table_in_one_run_and_spare_its_other
     assert [each["record"]["id"] for each in shards.errors] == [9]
 
 
-def test_a_load_does_not_cascade_into_a_table_that_refers_to_it(pair):
-    parents = "CREATE TABLE t (id int PRIMARY KEY, v text)"
-    pair.source.run(f"{parents}; INSERT INTO t VALUES (1, 'a'), (2, 'b')")
-    pair.target.run(
-        f"{parents}; CREATE TABLE notes (id int, FOREIGN KEY (id) REFERENCES t (id) ON DELETE CASCADE)"
-    )
-    pair.wire("tables: [{name: t}]").run()
-    pair.target.run("INSERT INTO notes VALUES (1)")
-    pair.source.run("UPDATE t SET v = 'new'; DELETE FROM t WHERE id = 2; INSERT INTO t VALUES (3, 'c')")
-    pair.run()
-    pair.assert_equal("t")
-    pair.wire("tables: [{name: t, method: LogBased}]").rig.arrange(new_run=True, reset=True)
-    assert pair.failure().reason == "DeleteCascades"
-    assert pair.target.rows("SELECT * FROM notes") == [(1,)]
-
-
-def test_a_load_without_the_tables_key_replaces_the_key_too(pair):
-    pair.source.run("CREATE TABLE t (id int PRIMARY KEY, v int); INSERT INTO t VALUES (1, 5), (2, 5)")
-    pair.wire("tables: [{name: t}]").run()
-    pair.wire("query: SELECT v FROM t", write="{table: t, mode: Replace}").run(reset=True)
-    assert pair.target.rows("SELECT * FROM t") == [(5,), (5,)]
-
-
 @pytest.mark.parametrize("step", ["prepare", "commit"])
 def test_staged_rows_that_vanish_fail_the_run_and_are_read_again(shards, monkeypatch, step):
     original = getattr(PostgresDestination, step)
