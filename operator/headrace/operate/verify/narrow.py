@@ -6,11 +6,11 @@ The others come as one hash a row, which each database computes.
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+import duckdb
 import pyarrow as pa
 
 from headrace.operate.verify.checksums import Sums
 from headrace.operate.verify.suspects import joined
-from headrace.plugin import sql
 
 # For each row: its range and its database's hash, and then the texts of the fields that were fetched.
 Rows = Sequence[pa.Array]
@@ -19,7 +19,7 @@ Rows = Sequence[pa.Array]
 def sums_of(batches: Iterable[Rows]) -> Sums:
     """Where no field was fetched, they are those that a database computes."""
     counts, totals = Counter[int](), Counter[int]()
-    with sql.connect() as connection:
+    with duckdb.connect(config={"threads": "1", "autoinstall_known_extensions": "false"}) as connection:
         for columns in batches:
             names = [f"c{place}" for place in range(len(columns))]
             row_hash = f"md5_number_lower({joined(names[1:])})" if names[2:] else "c1::BIGINT"
