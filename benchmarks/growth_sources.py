@@ -183,7 +183,7 @@ os.environ.update(
 SOURCE_CASES: dict[str, tuple[Case, int]] = {
     **_database_cases("PostgreSQL", "postgres", 500_000, 80_000),
     **_database_cases("MySQL", "mysql", 60_000, 50_000),
-    "http.poll, pages by token": (pages(type="Token", path="next"), 50),
+    "http.poll, pages by token": (pages(type="Token", path="next"), 100),
     "http.poll, pages by number": (pages(type="Page", start=1), 60),
     "amqp.read": (queue, 2_000),
     "socket.read": (lines, 50_000),

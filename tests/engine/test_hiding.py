@@ -675,3 +675,25 @@ def test_an_optional_field_that_had_values_only_before_it_was_watched_is_missed_
     site.use("{type: mask, config: {fields: [{name: email, method: Hidden, optional: true}]}}")
     assert (site.put(f"b.{kind}", *later).run() or None) == reason
     assert len(site.rows()) == (1 if reason else 2)
+
+
+@pytest.mark.parametrize(
+    ("element", "hidden", "other"),
+    [
+        ('<r><id>1</id><name kind="x">SECRET</name></r>', "name", "name_#text"),
+        ("<r><id>1</id><name>SECRET</name></r>", "name_#text", "name"),
+        ('<name kind="x">SECRET</name>', "name", "#text"),
+        ("<name>SECRET</name>", "#text", "name"),
+    ],
+)
+def test_an_xml_element_is_hidden_with_attributes_and_without(tmp_path, element, hidden, other):
+    def stages(*names):
+        fields = [{"name": name, "method": "Hidden", "optional": True} for name in names]
+        return "{type: flatten}", json.dumps({"type": "mask", "config": {"fields": fields}})
+
+    site = Site(tmp_path, *stages(hidden)).put("a.xml", f"<all>{element * 2}</all>")
+    assert site.run() == REFUSED
+    assert f"'{other}' has the text of the same XML element" in site.report.message
+    site.use(*stages(hidden, other))
+    assert site.run() is None
+    assert [row[other] for row in site.rows()] == ["hidden"] * 2

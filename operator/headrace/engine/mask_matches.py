@@ -3,6 +3,7 @@
 With many tables, no single batch can tell: some may lack the field, but not all.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
@@ -12,6 +13,7 @@ from headrace.engine.hidden_paths import HiddenPaths, Target
 from headrace.engine.likeness import sound_alike
 from headrace.engine.renames import checksum
 from headrace.plugin.batch import Batch
+from headrace.plugin.casts import is_nested
 from headrace.plugin.errors import StageError
 from headrace.plugin.fields import spellings
 from headrace.plugin.hiding import matches_nothing, nearest_field
@@ -84,6 +86,8 @@ class MaskMatches:
         table = fields.table_name
         for target in self._paths.targets:
             hidden = target.hidden
+            if target.stage == stage and hidden.applies_to(table):
+                self._refuse_other_xml_form(target, fields)
             if target.stage == stage and spellings(hidden.name, fields):
                 self.sighted.add(target)
             if target.stage == stage and table and not (hidden.optional or hidden.is_dropped):
@@ -96,6 +100,24 @@ class MaskMatches:
                 self._tables_without[target].add(table or "")
                 if table and not self._may_yet_match(target):
                     raise self._in_no_table(target, fields)
+
+    def _refuse_other_xml_form(self, target: Target, fields: Fields) -> None:
+        """An element's text is `name`, but with attributes `#text`, or `name_#text` once flat."""
+        hidden, is_text_of = target.hidden, self._is_text_of
+        for field, type_ in fields.items() if not hidden.paths or "#text" in hidden.paths else ():
+            is_same = is_text_of(field, hidden.name) or (
+                is_text_of(hidden.name, field) and not is_nested(type_)
+            )
+            if is_same and self._paths.is_published(target.stage, (field,), fields.table_name):
+                raise matches_nothing(
+                    f"'{field}' has the text of the same XML element as '{hidden.name}'",
+                    f"Name both in the {hidden.verb}, with optional: true",
+                )
+
+    def _is_text_of(self, text: str, element: str) -> bool:
+        if text == "#text":
+            return element.lower() in self._catalog.text_elements
+        return text.endswith("#text") and bool(re.fullmatch(rf"(?i){re.escape(element)}[\W_]*#text", text))
 
     def _require_in_table(self, target: Target, table: str, fields: Fields) -> None:
         name = target.hidden.name

@@ -91,6 +91,8 @@ class Catalog:
         self.fields: dict[str, list[str]] = {}
         # In lower case, the numbered names that origins have given to fields whose own name was taken.
         self.repeats: set[str] = set()
+        # In lower case, the XML elements that are records and have text: in `#text`, or under their own name.
+        self.text_elements: set[str] = set()
         # By origin and field: why text from files has another order than its values, and what settles that.
         self.misordered: dict[tuple[str, str], str] = {}
 

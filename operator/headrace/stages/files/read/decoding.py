@@ -27,8 +27,9 @@ class Reading:
     tails: Tails = field(default_factory=Tails)
     # The keys of the files that had been begun at the start, by any instance.
     keys: Container[int] = ()
-    # The Catalog's `repeats`, and the Context's `covered`.
+    # The Catalog's `repeats` and `text_elements`, and the Context's `covered`.
     repeats: set[str] = field(default_factory=set)
+    text_elements: set[str] = field(default_factory=set)
     covered: Container[str] = ()
     # In lower case: the fields that the input may lack, and those of `columns` that it has had.
     optional: Container[str] = ()

@@ -68,6 +68,7 @@ class FilesOrigin(Origin):
             config,
             context.warn,
             repeats=context.catalog.repeats,
+            text_elements=context.catalog.text_elements,
             covered=context.covered,
             optional={name.lower() for name in context.optional_fields},
         )

@@ -73,6 +73,8 @@ def xml_lines(handle: BinaryIO, reading: Reading, shape: Kinds) -> Iterator[byte
         for element in elements if wanted else _joined(elements, above):
             value = element_value(element)
             record = value if isinstance(value, dict) else {local_name(element.tag): value} if value else {}
+            if reading.covered and (record is not value or "#text" in record):
+                reading.text_elements.add(local_name(element.tag).lower())
             shape_with(shape, record)
             yield _line(record)
     except UnicodeError:
