@@ -107,3 +107,31 @@ def test_a_row_that_another_table_lets_in_later_is_appended_once(pair):
     pair.source.run("DELETE FROM held")
     assert [pair.run(), pair.run()] == [1, 0]
     pair.assert_equal("t")
+
+
+@pytest.mark.parametrize("then", ["", ", ADD more int"])
+def test_a_column_that_is_dropped_and_added_between_two_passes_is_read_again(pair, then):
+    if then:
+        pair.source.run("ALTER TABLE t ADD last int")
+    pair.source.run(add(1))
+    pair.wire(table()).run()
+    # The server tells the time of a definition in whole seconds.
+    made = "SELECT CREATE_TIME < NOW() FROM information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE()"
+    eventually(lambda: then or pair.source.rows(made) == [(1,)])
+    pair.source.run(f"ALTER TABLE t DROP v; ALTER TABLE t ADD v varchar(9){then}")
+    assert [pair.run(), pair.run()] == [3, 0]
+    assert pair.target.rows("SELECT v FROM t") == [(None,)] * 3
+
+
+def test_a_lock_that_outlasts_the_wait_is_explained(pair):
+    with pair.source.connect() as holder, holder.cursor() as cursor:
+        holder.begin()
+        cursor.execute("UPDATE t SET v = 'held'")
+        sql = "UPDATE t SET v = 'x' WHERE id = :id"
+        write = {"type": "mysql.execute", "config": {"connection": "source", "sql": sql}}
+        pair.source.run("SET GLOBAL innodb_lock_wait_timeout = 1")
+        try:
+            message = pair.wire(table(), write=write).failure().message
+        finally:
+            pair.source.run("SET GLOBAL innodb_lock_wait_timeout = DEFAULT")
+    assert "(error 1205). Another session holds a lock" in message

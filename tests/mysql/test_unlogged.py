@@ -90,3 +90,12 @@ def test_incremental_reads_again_after_a_new_expression_or_spelling(pair):
         pair.source.run(f"ALTER TABLE t MODIFY {change}")
         assert pair.run() == rows
         pair.assert_equal("t")
+
+
+def test_what_a_view_makes_of_a_masked_column_must_be_hidden_too(pair):
+    pair.source.run(f"{_PEOPLE} CREATE VIEW v AS SELECT id, email, lower(email) plain FROM t")
+    mask = "{type: mask, config: {fields: [{name: email, method: Hidden}]}}"
+    read = "{method: FullTable, tables: [{name: v, excludeColumns: [%s]}]}"
+    assert "'plain' from" in pair.wire(read % "", mask).failure().message
+    pair.wire(read % "plain", mask).run()
+    assert pair.target.rows("SELECT * FROM v") == [(1, "hidden")]

@@ -76,3 +76,19 @@ def test_an_excluded_column_cannot_swap_names_with_another(pair):
         pair.source.run(f"ALTER TABLE t RENAME {names}")
     assert pair.failure().reason == "MaskMatchesNothing"
     assert pair.target.rows("SELECT * FROM t") == [(1, "open")]
+
+
+@pytest.mark.parametrize("shown", ["lower(email)", "email", "to_jsonb(t)", "(SELECT low FROM inner_view)"])
+def test_what_a_view_makes_of_a_masked_column_must_be_hidden_too(pair, shown):
+    pair.source.run(f"""
+        CREATE TABLE t AS SELECT 1 id, 'Clear' email; CREATE TABLE shops AS SELECT 1 id, 'open' email;
+        CREATE VIEW inner_view AS SELECT lower(email) low FROM t;
+        CREATE VIEW v AS SELECT t.id, s.open, {shown} plain
+            FROM t JOIN (SELECT id, email open FROM shops) s USING (id)
+    """)
+    read, mask = "{method: FullTable, tables: [{name: t}, {name: v}]}", _mask("email")
+    mask["config"]["fields"][0]["table"] = "public.t"
+    assert "'plain' from" in pair.wire(read, mask).failure().message
+    assert not pair.target.columns("v")
+    pair.wire(read.replace("name: v", "name: v, excludeColumns: [plain]"), mask).run()
+    assert pair.target.rows("SELECT * FROM v") == [(1, "open")]

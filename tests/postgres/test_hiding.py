@@ -116,7 +116,7 @@ def test_an_excluded_column_is_not_read_under_a_new_name_once_another_has_its_ow
 
 @pytest.mark.parametrize(
     ("name", "columns", "is_copy"),
-    [("_users_gho", "email", True), ("people", "email, a, b", True), ("shops", "email, a", False)],
+    [("users_old", "email", True), ("people", "email, a, b", True), ("shops", "email, a", False)],
 )
 def test_a_copy_of_a_masked_table_is_noticed_though_it_lacks_columns(pair, name, columns, is_copy):
     pair.source.run("CREATE TABLE users AS SELECT 1 id, 'clear' email, 1 a, 2 b, 3 c, 4 d")
@@ -128,3 +128,23 @@ def test_a_copy_of_a_masked_table_is_noticed_though_it_lacks_columns(pair, name,
     else:
         pair.run()
     assert bool(pair.target.columns(name)) != is_copy
+
+
+@pytest.mark.parametrize("method", ["FullTable", "LogBased"])
+def test_a_passing_copy_of_a_masked_table_holds_up_no_other(pair, method):
+    pair.source.run("""
+        CREATE TABLE users (id int PRIMARY KEY, email text) PARTITION BY RANGE (id);
+        CREATE TABLE low PARTITION OF users FOR VALUES FROM (0) TO (10); INSERT INTO users VALUES (1, 'clear')
+    """)
+    masking = "{type: mask, config: {fields: [{table: public.users, name: email, method: Hidden}]}}"
+    pair.wire(f"{{method: {method}, tables: [{{name: 'public.*'}}]}}", masking).run()
+    copy = "CREATE TABLE {0} (LIKE users INCLUDING ALL); INSERT INTO {0} VALUES (11, 'clear');"
+    pair.source.run(copy.format("_users_gho"))
+    pair.run()
+    pair.source.run(copy.format("high") + "INSERT INTO users VALUES (2, 'clear')")
+    assert "public.high" in pair.failure().message
+    assert sorted(pair.target.rows("SELECT id FROM users")) == [(1,), (2,)]
+    pair.source.run("ALTER TABLE users ATTACH PARTITION high FOR VALUES FROM (10) TO (20)")
+    pair.run()
+    assert sorted(pair.target.rows("SELECT * FROM users")) == [(n, "hidden") for n in (1, 2, 11)]
+    assert not pair.target.columns("high") and not pair.target.columns("_users_gho")

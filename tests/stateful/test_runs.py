@@ -8,6 +8,8 @@ import pyarrow as pa
 import pytest
 
 from headrace.analysis.compile import check_job
+from headrace.analysis.graph import build_graph
+from headrace.analysis.state_rules import check_open_state
 from headrace.engine import clock
 from headrace.plugin import times
 from tests.analysis import builders
@@ -288,3 +290,15 @@ def test_the_largest_of_numbers_does_not_go_on_as_that_of_texts(tmp_path):
     SCRIPTS["a"].append(timed((3, "p", "20"), (60, "p", "x")))
     trial.rig.arrange(new_run=True)
     assert (trial.engine().reason, trial.rows()) == ("OrphanedOffsets", [])
+
+
+def test_a_join_does_not_tell_a_queue_to_read_all():
+    queue = {"name": "a", "type": "amqp.read", "config": {"connection": "c", "queue": "q"}}
+    stages = [
+        queue,
+        builders.source("b", read="All", **STRICT),
+        {"name": "it", "inputs": ["a", "b"], **join()},
+    ]
+    graph = build_graph(builders.pipeline(*stages, builders.sink("it")), {})
+    (found,) = check_open_state(graph, builders.job(**HOURLY).spec)
+    assert "Have 'b' read only what is new" in found.message

@@ -274,10 +274,19 @@ def test_a_tombstone_stays_one(tmp_path, kafka, type_, config):
     ]
     flow.run()
     copy = (
-        reader(tmp_path / "copy", kafka, format="text", envelope={"key": "k"}).configure(topic="copy").run()
+        reader(tmp_path / "copy", kafka, format="text", envelope={"key": "k"})
+        .configure(topic="copy", tombstones="Keep")
+        .run()
     )
     assert [(each["k"], each["message"] is None) for each in copy.out] == [
         ("k", False),
         ("k", True),
         ("k", False),
     ]
+
+
+def test_a_tombstone_becomes_a_record_of_nulls_only_if_that_is_stated(tmp_path, kafka):
+    kafka.send("t", [{"n": 1}, None], key="k")
+    flow = reader(tmp_path, kafka)
+    assert "tombstones: Skip" in flow.failure().message
+    assert flow.configure(tombstones="Skip").run().values() == [1]

@@ -11,7 +11,7 @@ from headrace.engine.binding import Evaluation, Program, Projection
 from headrace.engine.conditions import selector
 from headrace.plugin import sql
 from headrace.plugin.batch import METADATA, ROW, Batch, with_fields
-from headrace.plugin.config import DestinationConfig
+from headrace.plugin.config import DestinationConfig, OriginConfig, StageConfig
 from headrace.plugin.errors import StageError
 from headrace.plugin.fields import fields_named
 from headrace.plugin.metadata import TABLE, UNCHANGED, is_of_metadata, metadata_asked
@@ -121,6 +121,25 @@ def merged_changes(batches: Sequence[Batch]) -> Batch:
     absent = tuple(dict.fromkeys(name for each in tables for name in each.absent))
     odd = tuple(dict.fromkeys(name for each in tables for name in each.odd))
     return with_table(ordered, tables[0].but(types=agreed, absent=absent, odd=odd))
+
+
+def require_no_tombstones(
+    batch: Batch, config: DestinationConfig, configs: Mapping[str, StageConfig]
+) -> None:
+    """A destination that cannot tell one from a record would write NULLs, also over a row with its key."""
+    if OP not in batch.column_names or table_of(batch) or config.takes_tombstones():
+        return
+    unstated = [
+        name
+        for name, each in configs.items()
+        if isinstance(each, OriginConfig) and each.has_unstated_tombstones()
+    ]
+    if unstated and OP not in metadata_asked(config) and pc.any(pc.equal(batch[OP], DELETE)).as_py():
+        raise StageError(
+            f"a message without a value would be written as a record of NULLs. To leave such messages out, "
+            f"set tombstones: Skip on '{unstated[0]}'. To write them so, state tombstones: Keep there",
+            reason="BadRecord",
+        )
 
 
 def for_destination(batch: Batch, config: DestinationConfig) -> Batch:

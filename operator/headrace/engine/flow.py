@@ -10,7 +10,7 @@ from headrace.api.job import Records
 from headrace.api.plan import ERRORS, MAIN, Lane, Plan, PlannedStage
 from headrace.engine.alignment import Alignment
 from headrace.engine.chain import Chain, Link
-from headrace.engine.changes import for_destination
+from headrace.engine.changes import for_destination, require_no_tombstones
 from headrace.engine.clock import Clock, stamped
 from headrace.engine.error_records import ErrorRecords
 from headrace.engine.events import event_records
@@ -256,6 +256,7 @@ class Flow:
             if not parcel.from_errors:
                 self._retractions.settle(node.last.name, batch)
             with blaming(node.last.name):
+                require_no_tombstones(batch, self._writers[node.last.name], self._configs)
                 batch = for_destination(batch, self._writers[node.last.name])
             batch = self._lane_fields.filled(node.last.name, self._writers[node.last.name], batch)
             batch = self._text_numbers.for_destination(node.last.name, batch)

@@ -7,7 +7,7 @@ would reach the stage that hides the field, or an error lane on the way there.
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import lru_cache, reduce
 
 import duckdb
@@ -28,7 +28,7 @@ from headrace.engine.source_names import SourceNames
 from headrace.plugin import sql
 from headrace.plugin.batch import LINE, METADATA, SOURCE, Batch, absent_in, numbered, with_absent
 from headrace.plugin.config import OriginConfig
-from headrace.plugin.errors import blaming
+from headrace.plugin.errors import StageError, blaming
 from headrace.plugin.fields import fields_named, repeats_of, spellings
 from headrace.plugin.hiding import Hidden, matches_nothing
 from headrace.plugin.steps import Failure, Fields, Keep
@@ -57,9 +57,8 @@ class MaskGuard:
         self._alone = lru_cache(maxsize=None)(lambda name: Chain([link(self._stages[name])], connection))
         self._watches = lru_cache(maxsize=256)(self._find_watches)
         self._agreed = set(plan.discard_offsets)
-        self._check_generated = lru_cache(maxsize=1024)(
-            lambda origin, info: _check_generated(self._paths, origin, info, self._agreed)
-        )
+        self._check_computed = lru_cache(maxsize=1024)(self._refuse_computed)
+        catalog.objection = self._objection
         # By stage, table and hidden path.
         self._known: defaultdict[tuple[str, ...], Known] = defaultdict(Known)
         # By origin and table, where it excludes columns: the checksums of all of them, in order.
@@ -109,14 +108,16 @@ class MaskGuard:
         if (info := table_of(batch)) and info.layout:
             key = origin, info.name
             self._layouts[key] = checked_layout(origin, info, self._layouts.get(key, ()), self._agreed)
-        if info and info.generated:
-            self._check_generated(origin, info)
+        if info and (info.generated or info.viewed):
+            self._check_computed(origin, info)
         if not (self._paths.targets and batch.num_rows):
             return batch
         self._namesakes.note_read(batch.column_names)
         table = info.name if info else None
         if table and self.matches.is_later(table) and checksum((table,)) not in self.matches.later_tables:
-            self._check_new_table(origin, table, batch)
+            self._check_new_table(
+                origin, table, {path for each in batch.schema for path, _ in paths_in(each)}
+            )
             self.matches.later_tables.add(checksum((table,)))
         schema = batch.schema.remove_metadata()
         for watch in self._watches(origin, table, schema, len(self._catalog.repeats)):
@@ -129,19 +130,67 @@ class MaskGuard:
                 batch = with_absent(padded, absent_in(batch) | {watch.path[0]})
         return batch
 
-    def _check_new_table(self, origin: str, table: str, batch: Batch) -> None:
+    def _refuse_computed(self, origin: str, info: TableInfo) -> None:
+        """Stops a column that the source computes from a hidden one: `lower(email)` would undo a mask."""
+        inputs = [(column, info.name, name) for column, names in info.generated for name in names]
+        for column, table, name in (*inputs, *info.viewed):
+            token = consent_token(origin, f"{info.name}.{column}")
+            for stage, how, through in (
+                () if token in self._agreed else self._hiders(origin, info, table, name)
+            ):
+                if self._paths.is_published(origin, (column,), info.name, through=through):
+                    source = name if table == info.name else f"{table}.{name}"
+                    raise matches_nothing(
+                        f"{info.name} generates the column '{column}' from '{source}', which is {how}",
+                        f"Put '{column}' in excludeColumns, or mask or drop it too. If it is harmless, "
+                        f"add '{token}' to the Job's discardOffsets",
+                    ).at(stage)
+
+    def _hiders(
+        self, origin: str, info: TableInfo, table: str, name: str
+    ) -> Iterator[tuple[str, str, str | None]]:
+        """Each stage that hides this input of `info`, how, and the stage whose output must not show it."""
+        is_own = table == info.name
+        # A view may pass on the very column, and have it hidden there.
+        is_passed = (name, table, name) in info.viewed
+        if name in (info.excluded if is_own else self._catalog.excluded.get((origin, table), ())):
+            yield origin, "excluded", None
+            return
+        is_read = is_own or is_passed or table in (self._catalog.tables_of(origin) or ())
+        targets = [*self._paths.follow(origin, table, {(name,)}).named]
+        targets += self._paths.follow(origin, info.name, {(name,)}).named if is_passed else ()
+        for target in targets:
+            if is_read or not target.hidden.is_dropped:
+                yield target.stage, "dropped" if target.hidden.is_dropped else "masked", target.stage
+        for target in () if is_own else self._paths.targets:
+            # Another origin may read the table itself.
+            hidden, is_apart = target.hidden, origin not in self._paths.above[target.stage]
+            if is_apart and hidden.table and hidden.applies_to(table) and hidden.name.lower() == name.lower():
+                yield target.stage, "masked", None
+
+    def _objection(self, origin: str, table: str, columns: Callable[[], Iterable[str]]) -> StageError | None:
+        """Asked on the origin's thread before it reads a table, so that the others can go on."""
+        if self.matches.is_later(table) and checksum((table,)) not in self.matches.later_tables:
+            try:
+                self._check_new_table(origin, table, {(name,) for name in columns()})
+            except StageError as error:
+                if error.reason != "MaskMatchesNothing":
+                    raise
+                return error
+        return None
+
+    def _check_new_table(self, origin: str, table: str, paths: set[Path]) -> None:
         """A masked table that is renamed or copied must not come out in clear through a pattern."""
         config = config_of(self._stages[origin])
         if not isinstance(config, OriginConfig) or {table, table.partition(".")[2]} & {*config.table_names()}:
             return
-        paths = {path for each in batch.schema for path, _ in paths_in(each)}
         present = set(map(checksum, paths))
         hidden = self._paths.follow(origin, table, paths, self._catalog.repeats).hidden
-        for (stage, other, *path), known in self._known.items():
+        for (stage, other, *path), known in self._known.copy().items():
             is_clear = checksum(tuple(path)) in present and tuple(path) not in hidden
             if stage != origin or other == table or not is_clear:
                 continue
-            if not _is_copy(table, present, other, known.companions):
+            if not _is_copy(table, present, other, list(known.companions)):
                 continue
             for target, named in self._paths.follow(origin, other, {tuple(path)}).named.items():
                 if named and not target.hidden.applies_to(table):
@@ -334,24 +383,3 @@ def _is_copy(table: str, columns: set[int], original: str, companions: Collectio
 
 def _is_text(type_: pa.DataType) -> bool:
     return type_ in (pa.json_(), pa.string(), pa.large_string())
-
-
-def _check_generated(paths: HiddenPaths, origin: str, info: TableInfo, agreed: Collection[str]) -> None:
-    """Stops a column that the source computes from a hidden one, as `lower(email)` would undo the mask."""
-    for column, inputs in info.generated:
-        token = consent_token(origin, f"{info.name}.{column}")
-        if token in agreed:
-            continue
-        # Each hidden input, with the stage that hides it and how.
-        hidden = [(name, origin, "excluded") for name in inputs if name in info.excluded]
-        read = {(name,) for name in inputs if name not in info.excluded}
-        for target, found in paths.follow(origin, info.name, read).named.items():
-            how = "dropped" if target.hidden.is_dropped else "masked"
-            hidden += [(path[0], target.stage, how) for path in sorted(found)]
-        for name, stage, how in hidden:
-            if paths.is_published(origin, (column,), info.name, through=stage):
-                raise matches_nothing(
-                    f"{info.name} generates the column '{column}' from '{name}', which is {how}",
-                    f"Put '{column}' in excludeColumns, or mask or drop it too. If it is harmless, "
-                    f"add '{token}' to the Job's discardOffsets",
-                ).at(stage)

@@ -195,7 +195,9 @@ class Session:
         return tap.start.then(self._moves.get(tap.stage, Position()))
 
     def _skipped(self) -> list[StageError]:
-        return [error.at(tap.stage) for tap in self._taps for error in tap.origin.skipped][:10]
+        withheld = self._site.catalog.withheld
+        errors = ((tap, [*tap.origin.skipped, *withheld.get(tap.stage, ())]) for tap in self._taps)
+        return [error.at(tap.stage) for tap, some in errors for error in some][:10]
 
     def _standing(self) -> Standing:
         skipped = [str(error) for error in self._skipped()]

@@ -285,6 +285,10 @@ class OriginConfig(StageConfig):
         """Stands for the options that choose its records, where an edit of them keeps the offsets."""
         return None
 
+    def has_unstated_tombstones(self) -> bool:
+        """Whether it may give deletes without values, and nobody has said that they are to be records."""
+        return False
+
     def states_read(self) -> bool:
         return "read" in self.model_fields_set
 
@@ -406,6 +410,10 @@ class DestinationConfig(StageConfig):
         Such a destination keeps the values that a batch says are `absent`, and is given deletes for the
         rows that stop matching a filter.
         """
+        return False
+
+    def takes_tombstones(self) -> bool:
+        """Whether a message without a value means no record of NULLs to it."""
         return False
 
     def acts_after_run(self) -> bool:

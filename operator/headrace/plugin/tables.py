@@ -8,11 +8,12 @@ NULL elsewhere. A truncate is one record of NULLs. A change of key is a delete a
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from headrace.api.model import Model
+from headrace.plugin.errors import StageError
 from headrace.plugin.metadata import OP as OP
 from headrace.plugin.metadata import TABLE as TABLE
 
@@ -53,6 +54,8 @@ class TableInfo(Model):
     layout: tuple[str, ...] = ()
     # Each column that the source generates, with all that it is computed from.
     generated: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    # For a view: each column, with each table and column that goes into it.
+    viewed: tuple[tuple[str, str, str], ...] = ()
     # Fields that are text in this batch alone, as their type cannot hold the value; and those made of them.
     odd: tuple[str, ...] = ()
     # Set on each batch of a load that replaces the table, and different for each load. The origin
@@ -95,6 +98,12 @@ class Catalog:
         self.text_elements: set[str] = set()
         # By origin and field: why text from files has another order than its values, and what settles that.
         self.misordered: dict[tuple[str, str], str] = {}
+        # By origin and table: the option `excludeColumns`.
+        self.excluded: dict[tuple[str, str], Sequence[str]] = {}
+        # Set by the engine: why an origin must not read a table with these columns, if so.
+        self.objection: Callable[[str, str, Callable[[], Iterable[str]]], StageError | None] | None = None
+        # By origin: the objections for which it leaves tables out. They count as `Origin.skipped` does.
+        self.withheld: dict[str, list[StageError]] = {}
 
     def announce(self, origin: str, tables: Iterable[str]) -> None:
         """An origin of tables says so before its first emission, and again when it finds more."""

@@ -19,6 +19,9 @@ class Discard(DestinationConfig):
     def column_flow(self) -> ColumnFlow:
         return ColumnFlow(keeps_others=False)
 
+    def takes_tombstones(self) -> bool:
+        return True
+
     def refuses_changelog(self) -> None:
         return None
 

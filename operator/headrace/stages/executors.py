@@ -27,6 +27,9 @@ class Finish(DestinationConfig):
     def ends_run(self) -> bool:
         return True
 
+    def takes_tombstones(self) -> bool:
+        return True
+
     def refuses_changelog(self) -> None:
         return None
 

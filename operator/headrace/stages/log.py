@@ -34,6 +34,9 @@ class Log(DestinationConfig):
     def guarantee(self) -> Guarantee:
         return "AtLeastOnce"
 
+    def takes_tombstones(self) -> bool:
+        return True
+
     def refuses_changelog(self) -> None:
         return None
 

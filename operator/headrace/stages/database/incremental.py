@@ -139,7 +139,7 @@ class IncrementalPass:
             return self._reads_again(
                 f"its column '{changed[0]}' was retyped or redefined", upserts and keeps_keys
             )
-        if upserts and (rewritten or source.types.keys() & self._before.former_columns):
+        if upserts and (rewritten or self._has_column_back(list(old))):
             return True
         delivered = f"{source.within(at_most=self._before.bookmark)} OR {source.lacks_key(None)}"
         for name in (name for name in source.types if name not in old):
@@ -147,6 +147,14 @@ class IncrementalPass:
             if list(source.select(has_value, "LIMIT 1", [name])):
                 return self._reads_again(f"its column '{name}' has values that were not read", upserts)
         return False
+
+    def _has_column_back(self, old: list[str]) -> bool:
+        """One that was dropped and added between two passes has moved, or has left the table as it was."""
+        source, now = self._source, list(self._source.types)
+        has_moved = [name for name in now if name in old] != [name for name in old if name in now]
+        if has_moved or source.types.keys() & self._before.former_columns:
+            return True
+        return source.is_altered_since(self._before.storage)
 
     def _reads_again(self, cause: str, is_harmless: bool) -> bool:
         if not is_harmless:

@@ -1,6 +1,8 @@
 """Which of a database's tables and columns a stage reads."""
 
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
 
 from headrace.plugin.batch import METADATA
 from headrace.plugin.context import Context
@@ -9,6 +11,9 @@ from headrace.plugin.fields import fields_named
 from headrace.plugin.suggest import did_you_mean
 from headrace.plugin.tables import TableInfo
 from headrace.stages.database.read_options import DatabaseRead, SourceTable, matches
+
+# As gh-ost, pt-online-schema-change and LHM name the copies that they make of a table.
+_GHOST = re.compile(r"_.+_(gho|del|new|old)|lhm[na]_.+")
 
 
 def select_tables(
@@ -54,8 +59,12 @@ def select_tables(
 
 def announce(
     tables: Mapping[str, SourceTable], context: Context, columns_of: Callable[[str], Iterable[str]]
-) -> None:
-    """Call it before the first emission, and whenever the tables are chosen anew."""
+) -> dict[str, SourceTable]:
+    """Call it before the first emission, and whenever the tables are chosen anew. Returns those to read."""
+    tables = _admitted(tables, context, columns_of)
+    context.catalog.excluded.update(
+        {(context.stage, name): each.exclude_columns for name, each in tables.items()}
+    )
     columns = context.catalog.columns
     excluding = {name: entry for name, entry in tables.items() if entry.is_pattern and entry.exclude_columns}
     for name, entry in (tables if context.catalog.wants_columns else excluding).items():
@@ -70,6 +79,29 @@ def announce(
                 f"{problem}{hint} Correct or remove it in excludeColumns", reason="ColumnNotFound"
             )
     context.catalog.announce(context.stage, tables)
+    return tables
+
+
+def _admitted(
+    tables: Mapping[str, SourceTable], context: Context, columns_of: Callable[[str], Iterable[str]]
+) -> dict[str, SourceTable]:
+    """Without the new tables that would get around a mask. Most soon go, or become a partition."""
+
+    def read_columns(name: str) -> list[str]:
+        entry = tables[name]
+        return [each for each in entry.columns or columns_of(name) if each not in entry.exclude_columns]
+
+    admitted, withheld = {}, []
+    for name, entry in tables.items():
+        ask = context.catalog.objection if entry.is_pattern else None
+        if not (error := ask and ask(context.stage, name, partial(read_columns, name))):
+            admitted[name] = entry
+        elif _GHOST.fullmatch(name.partition(".")[2]):
+            context.warn(f"{name} is not read: it is a schema change's copy of a masked table")
+        else:
+            withheld.append(error)
+    context.catalog.withheld[context.stage] = withheld
+    return admitted
 
 
 def select_columns(table: str, entry: SourceTable, present: Sequence[str], keys: Sequence[str]) -> list[str]:
@@ -116,6 +148,12 @@ def with_generated(info: TableInfo, inputs: Mapping[str, Collection[str]]) -> Ta
         return tuple(sorted(found))
 
     return info.but(generated=tuple((name, all_inputs(name)) for name, _ in info.types if inputs.get(name)))
+
+
+def with_view(info: TableInfo, inputs: Mapping[str, Collection[tuple[str, str]]]) -> TableInfo:
+    """So that the engine can tell what a view shows of other tables' hidden columns."""
+    viewed = ((name, *each) for name, _ in info.types for each in sorted(inputs.get(name, ())))
+    return info.but(viewed=tuple(viewed))
 
 
 def _missing(message: str) -> StageError:

@@ -129,6 +129,10 @@ class TableSource(ABC):
         """Whether the table may have been emptied or swapped, so that its rows are others."""
         return False
 
+    def is_altered_since(self, storage: Json) -> bool:
+        """Whether it has been altered, where `rewritten_since` cannot tell a column from its namesake."""
+        return False
+
     def rewritten_since(self, storage: Json) -> list[str]:
         """The columns whose values a change of the table's definition may have changed."""
         return []

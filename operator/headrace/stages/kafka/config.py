@@ -92,11 +92,14 @@ class KafkaRead(ReadsLog, _OnKafka):
     tombstones: Literal["Keep", "Skip"] = Field(
         default="Keep",
         description="Whether a message without a value is kept, as a record of NULLs that kafka.write "
-        "sends as a tombstone, or is left out.",
+        "sends as a tombstone, or is left out. For any other destination, state it.",
     )
     consumer_group: str | None = Field(
         default=None, min_length=1, description="A group to copy the offsets to, for tools that watch lag."
     )
+
+    def has_unstated_tombstones(self) -> bool:
+        return "tombstones" not in self.model_fields_set
 
     @model_validator(mode="after")
     def _check_topics(self) -> Self:
@@ -133,6 +136,9 @@ class KafkaWrite(WritesMessages, _OnKafka):
 
     def datasets(self, connections: Connections) -> list[Dataset]:
         return [self._dataset(connections, self.topic)]
+
+    def takes_tombstones(self) -> bool:
+        return True
 
     def refuses_changelog(self) -> str | None:
         unordered = None if self.key_field else "set keyField, or a row's changes would lose their order"

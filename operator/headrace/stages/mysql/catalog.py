@@ -6,6 +6,7 @@ from typing import Any
 
 from pymysql.constants import FIELD_TYPE, FLAG
 
+from headrace.stages.database.views import Definition, Input, view_inputs
 from headrace.stages.mysql.columns import Column
 from headrace.stages.mysql.quoting import literal, quote
 from headrace.stages.mysql.session import Session
@@ -14,6 +15,8 @@ OWN_PREFIX = "_hr_"
 SYSTEM_SCHEMAS = ("information_schema", "mysql", "performance_schema", "sys")
 _BINARY = 63
 _LABEL = re.compile(r"'(?:[^']|'')*'")
+# A view's definition gives each table with its database, and each column with its table or an alias.
+_PAIR = re.compile(r"`((?:[^`]|``)+)`\.`((?:[^`]|``)+)`")
 _RESULT_KINDS = {
     FIELD_TYPE.TINY: "tinyint",
     FIELD_TYPE.SHORT: "smallint",
@@ -115,6 +118,30 @@ def describe(session: Session, relation: Relation) -> Described:
     expressions = {name: expression for name, *_, expression in rows if expression}
     labels = {name: _LABEL.findall(type_) for name, type_, *_ in rows if type_.startswith(("enum(", "set("))}
     return Described(columns, indexes(session, relation).get("PRIMARY", ()), required, expressions, labels)
+
+
+def inputs_of_view(session: Session, view: Relation) -> dict[str, set[Input]]:
+    """Without the right SHOW VIEW, the server keeps a definition to itself."""
+    known, listed = {view.name: view}, list_tables(session)
+
+    def define(name: str) -> Definition:
+        table = describe(session, known[name])
+        rows = session.run(
+            f"SELECT VIEW_DEFINITION FROM information_schema.VIEWS WHERE {known[name].where()}"
+        )
+        query = rows[0][0] if rows else ""
+        pairs = (".".join(each).replace("``", "`") for each in _PAIR.findall(query))
+        reads = {each: listed[each].relation for each in pairs if each in listed}
+        known.update(reads)
+        return Definition([each.name for each in table.columns], table.made_of, query, list(reads))
+
+    return view_inputs(view.name, define, "mysql")
+
+
+def defined_at(session: Session, relation: Relation) -> str:
+    """When the table was made or last altered, in whole seconds."""
+    rows = session.run(f"SELECT CREATE_TIME FROM information_schema.TABLES WHERE {relation.where()}")
+    return str(rows[0][0] or "") if rows else ""
 
 
 def indexes(session: Session, relation: Relation) -> dict[str, tuple[str, ...]]:

@@ -1,10 +1,11 @@
-"""What a database says of its tables. None of it takes a lock on one."""
+"""What a database says of its tables. Only a view's definition takes a lock, as a read of it does."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from headrace.plugin.errors import StageError
+from headrace.stages.database.views import Definition, Input, view_inputs
 from headrace.stages.postgres.config import STAGING_SCHEMA
 from headrace.stages.postgres.names import quote
 from headrace.stages.postgres.session import Session
@@ -50,6 +51,11 @@ _MADE_OF = r"""
     JOIN pg_attribute input
         ON input.attrelid = adrelid AND adbin::text ~ (':varattno ' || input.attnum || '\M')
     GROUP BY 1
+"""
+_READS = """
+    AND c.oid <> %s AND c.oid IN (
+        SELECT refobjid FROM pg_depend JOIN pg_rewrite r ON r.oid = objid
+        WHERE classid = 'pg_rewrite'::regclass AND refclassid = 'pg_class'::regclass AND ev_class = %s)
 """
 _INDEXES = """
     SELECT (indkey::int2[])[0:indnkeyatts - 1], indisprimary, indisreplident, indisunique OR indisexclusion,
@@ -185,6 +191,22 @@ class Catalog:
                 if name in table.columns:
                     table.columns[name] = table.columns[name]._replace(made_of=tuple(inputs))
         return table
+
+    def view_inputs(self, view: Relation) -> dict[str, set[Input]]:
+        known = {view.name: view}
+
+        def define(name: str) -> Definition:
+            relation, columns = known[name], self.describe(known[name]).columns
+            if relation.kind not in "vm":
+                return Definition(list(columns), {each.name: each.made_of for each in columns.values()})
+            reads = [
+                Relation(*row) for row in self._session.rows(_RELATIONS + _READS, relation.oid, relation.oid)
+            ]
+            known.update({each.name: each for each in reads})
+            query = self._session.value("SELECT pg_get_viewdef(%s::oid)", relation.oid)
+            return Definition(list(columns), query=query, reads=[each.name for each in reads])
+
+        return view_inputs(view.name, define, "postgres")
 
     def columns_of(self, query: str) -> list[Column]:
         result = self._session.raw(f"SELECT * FROM {query} LIMIT 0")

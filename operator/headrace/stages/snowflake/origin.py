@@ -30,8 +30,7 @@ class SnowflakeOrigin(Origin):
                 found = {each.name: each for each in self._catalog.tables_for(names)}
             views = {name for name, each in found.items() if each.is_view}
             chosen = select_tables(config, self._session.config.qualified, found.keys() - views, views)
-            self._announce(chosen, found)
-            for name, entry in chosen.items():
+            for name, entry in self._announce(chosen, found).items():
                 table = None if entry.query else found[name]
                 for emission in self._copy(name, entry, table, position.splits.get(name)):
                     position = position.then(emission.position)
@@ -54,9 +53,11 @@ class SnowflakeOrigin(Origin):
                 rows = Rows(self._session, context, info, relation, entry)
                 yield from copy_table(rows, rows.entry, stored, self._config, context, outwaited=set())
 
-    def _announce(self, chosen: Mapping[str, SourceTable], found: Mapping[str, Table]) -> None:
+    def _announce(
+        self, chosen: Mapping[str, SourceTable], found: Mapping[str, Table]
+    ) -> dict[str, SourceTable]:
         with self._session.explaining("list the columns"):
-            announce(
+            return announce(
                 chosen,
                 self._context,
                 lambda name: [each["name"] for each in self._catalog.columns(found[name])],

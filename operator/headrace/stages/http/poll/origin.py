@@ -112,7 +112,7 @@ class PollOrigin(MessageOrigin):
         """Those at the cursor that the last poll's answer had no room for, if this poll leaves them out."""
         if bookmark.behind is None or any(map(bookmark.is_at_cursor, first.records)):
             return
-        (before, size), ties, is_whole = bookmark.behind, [], False
+        (before, size), ties, is_whole = bookmark.behind, list[Json](), False
         for page, _ in self._pages(before):
             ties += filter(bookmark.is_at_cursor, page.records)
             is_whole = is_whole or bookmark.has_newer(page.records)

@@ -20,7 +20,7 @@ def choose(session: Session, config: DatabaseRead, context: Context) -> dict[str
     listed = list_tables(session)
     tables = {name for name, each in listed.items() if each.fits_patterns}
     entries = select_tables(config, session.config.qualified, tables, listed.keys() - tables)
-    announce(
+    entries = announce(
         entries,
         context,
         lambda name: [each.name for each in describe(session, listed[name].relation).columns],

@@ -12,10 +12,17 @@ from headrace.plugin.context import Context
 from headrace.plugin.errors import StageError
 from headrace.plugin.tables import TableInfo
 from headrace.stages.database.read_options import SourceTable
-from headrace.stages.database.selection import select_columns, with_exclusions, with_generated
+from headrace.stages.database.selection import select_columns, with_exclusions, with_generated, with_view
 from headrace.stages.database.source import FLAG, TableSource
 from headrace.stages.database.statements import bound
-from headrace.stages.mysql.catalog import Described, Listed, describe, describe_query
+from headrace.stages.mysql.catalog import (
+    Described,
+    Listed,
+    defined_at,
+    describe,
+    describe_query,
+    inputs_of_view,
+)
 from headrace.stages.mysql.columns import BINARIES, DATES, DIALECT, INTEGER_BYTES, NUMBERS, Column
 from headrace.stages.mysql.quoting import listed, literal, quote
 from headrace.stages.mysql.read import transactions
@@ -26,6 +33,8 @@ from headrace.stages.mysql.session import Session
 LARGEST_BATCH_BYTES = 8 * 2**20
 # An index orders these by their number, and not by their text.
 _LABELLED = ("enum", "set")
+# In `storage`, where no column has this name.
+_TABLE = ""
 
 
 def can_be_replication_key(column: Column) -> bool:
@@ -54,6 +63,8 @@ class Source(TableSource):
             if entry.where
             else "TRUE"
         )
+        # Before the columns, so that a change in between shows in the next pass.
+        self._defined = defined_at(session, found.relation) if found and entry.method == "Incremental" else ""
         if found:
             name, self.relation = found.relation.name, found.relation.sql
             table = describe(session, found.relation)
@@ -77,6 +88,9 @@ class Source(TableSource):
             raise StageError(message, reason="InvalidOption")
         is_keyed = all(present[key] in self._columns for key in keys)
         self.info = table_info(name, entry, table, self._columns, keys if is_keyed else ())
+        if found and found.kind == "VIEW":
+            self.info = with_view(self.info, inputs_of_view(session, found.relation))
+        self._layout = digest(list(present))
         self.types = dict(self.info.types)
         words = table.labels | {name: [each] for name, each in table.expressions.items()}
         self._meanings = {name: each for name, each in words.items() if name in self.types}
@@ -141,7 +155,15 @@ class Source(TableSource):
         begin_snapshot(self._session)
 
     def storage(self) -> Json:
-        return {name: [len(words), digest(words)] for name, words in self._meanings.items()} or None
+        stored: dict[str, Json] = {
+            name: [len(words), digest(words)] for name, words in self._meanings.items()
+        }
+        return stored | ({_TABLE: [self._defined, self._layout]} if self._defined else {}) or None
+
+    def is_altered_since(self, storage: Json) -> bool:
+        """A change of the columns' names explains itself."""
+        defined, layout = (storage or {}).get(_TABLE, (self._defined, None))
+        return bool(defined != self._defined and layout == self._layout)
 
     def rewritten_since(self, storage: Json) -> list[str]:
         """A new expression or a respelt label changes rows but not their keys. A further label does not."""

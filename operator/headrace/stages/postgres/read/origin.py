@@ -26,8 +26,7 @@ def choose_tables(
     tables = {name for name, each in relations.items() if each.kind in "rp" and not each.is_partition}
     chosen = select_tables(config, database.qualified, tables, relations.keys() - tables)
     with explaining("list the columns"):
-        announce(chosen, reader.context, lambda name: reader.catalog.describe(relations[name]).columns)
-    return chosen
+        return announce(chosen, reader.context, lambda name: reader.catalog.describe(relations[name]).columns)
 
 
 class PostgresOrigin(Origin):

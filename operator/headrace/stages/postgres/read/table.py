@@ -13,7 +13,7 @@ from headrace.plugin.errors import StageError
 from headrace.plugin.tables import TableInfo
 from headrace.stages.database.giving_way import giving_way
 from headrace.stages.database.read_options import SourceTable
-from headrace.stages.database.selection import select_columns, with_exclusions, with_generated
+from headrace.stages.database.selection import select_columns, with_exclusions, with_generated, with_view
 from headrace.stages.database.source import FLAG, UNSEEN, TableSource
 from headrace.stages.database.statements import bound
 from headrace.stages.postgres.catalog import Catalog, Column, Relation, Table
@@ -106,6 +106,8 @@ class Reader:
     def rows(self, name: str, entry: SourceTable, table: Table | None) -> "Rows":
         if table:
             info = table_info(name, entry, list(table.columns.values()), table.primary_key)
+            if table.relation.kind in "vm":
+                info = with_view(info, self.catalog.view_inputs(table.relation))
             return Rows(self, info, entry, table.relation.quoted, table)
         query = f"({self.bound(entry.query or '').rstrip().removesuffix(';')}\n) AS query"
         return Rows(self, table_info(name, entry, self.catalog.columns_of(query), ()), entry, query)
