@@ -99,3 +99,17 @@ def test_what_a_view_makes_of_a_masked_column_must_be_hidden_too(pair):
     assert "'plain' from" in pair.wire(read % "", mask).failure().message
     pair.wire(read % "plain", mask).run()
     assert pair.target.rows("SELECT * FROM v") == [(1, "hidden")]
+
+
+def test_an_online_schema_change_of_a_masked_table_holds_up_nothing(pair):
+    pair.source.run(_PEOPLE)
+    field = {"table": f"{pair.source.name}.t", "name": "email", "method": "Hidden"}
+    pair.logged({"type": "mask", "config": {"fields": [field]}}, tables=["*"]).run()
+    pair.source.run(
+        "CREATE TABLE _t_gho LIKE t; INSERT INTO _t_gho SELECT * FROM t; CREATE TABLE blank LIKE t"
+    )
+    pair.run()
+    pair.source.run("RENAME TABLE t TO _t_del, _t_gho TO t; INSERT INTO t VALUES (2, 'Clear')")
+    pair.run()
+    assert sorted(pair.target.rows("SELECT * FROM t")) == [(1, "hidden"), (2, "hidden")]
+    assert not {"_t_gho", "_t_del", "blank"} & set(pair.target.tables)

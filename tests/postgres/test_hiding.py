@@ -139,7 +139,7 @@ def test_a_passing_copy_of_a_masked_table_holds_up_no_other(pair, method):
     masking = "{type: mask, config: {fields: [{table: public.users, name: email, method: Hidden}]}}"
     pair.wire(f"{{method: {method}, tables: [{{name: 'public.*'}}]}}", masking).run()
     copy = "CREATE TABLE {0} (LIKE users INCLUDING ALL); INSERT INTO {0} VALUES (11, 'clear');"
-    pair.source.run(copy.format("_users_gho"))
+    pair.source.run(copy.format("_users_gho") + "CREATE TABLE empty (LIKE users INCLUDING ALL)")
     pair.run()
     pair.source.run(copy.format("high") + "INSERT INTO users VALUES (2, 'clear')")
     assert "public.high" in pair.failure().message

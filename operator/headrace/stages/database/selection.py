@@ -58,10 +58,13 @@ def select_tables(
 
 
 def announce(
-    tables: Mapping[str, SourceTable], context: Context, columns_of: Callable[[str], Iterable[str]]
+    tables: Mapping[str, SourceTable],
+    context: Context,
+    columns_of: Callable[[str], Iterable[str]],
+    has_rows: Callable[[str], bool] = lambda _: True,
 ) -> dict[str, SourceTable]:
     """Call it before the first emission, and whenever the tables are chosen anew. Returns those to read."""
-    tables = _admitted(tables, context, columns_of)
+    tables = _admitted(tables, context, columns_of, has_rows)
     context.catalog.excluded.update(
         {(context.stage, name): each.exclude_columns for name, each in tables.items()}
     )
@@ -83,7 +86,10 @@ def announce(
 
 
 def _admitted(
-    tables: Mapping[str, SourceTable], context: Context, columns_of: Callable[[str], Iterable[str]]
+    tables: Mapping[str, SourceTable],
+    context: Context,
+    columns_of: Callable[[str], Iterable[str]],
+    has_rows: Callable[[str], bool],
 ) -> dict[str, SourceTable]:
     """Without the new tables that would get around a mask. Most soon go, or become a partition."""
 
@@ -98,7 +104,7 @@ def _admitted(
             admitted[name] = entry
         elif _GHOST.fullmatch(name.partition(".")[2]):
             context.warn(f"{name} is not read: it is a schema change's copy of a masked table")
-        else:
+        elif has_rows(name):
             withheld.append(error)
     context.catalog.withheld[context.stage] = withheld
     return admitted

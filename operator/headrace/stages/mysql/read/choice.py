@@ -24,5 +24,6 @@ def choose(session: Session, config: DatabaseRead, context: Context) -> dict[str
         entries,
         context,
         lambda name: [each.name for each in describe(session, listed[name].relation).columns],
+        lambda name: bool(session.run(f"SELECT 1 FROM {listed[name].relation.sql} LIMIT 1")),
     )
     return {name: Chosen(entry, None if entry.query else listed[name]) for name, entry in entries.items()}

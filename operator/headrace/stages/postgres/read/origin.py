@@ -26,7 +26,12 @@ def choose_tables(
     tables = {name for name, each in relations.items() if each.kind in "rp" and not each.is_partition}
     chosen = select_tables(config, database.qualified, tables, relations.keys() - tables)
     with explaining("list the columns"):
-        return announce(chosen, reader.context, lambda name: reader.catalog.describe(relations[name]).columns)
+        return announce(
+            chosen,
+            reader.context,
+            lambda name: reader.catalog.describe(relations[name]).columns,
+            lambda name: bool(reader.session.raw(f"SELECT FROM {relations[name].quoted} LIMIT 1").ntuples),
+        )
 
 
 class PostgresOrigin(Origin):
