@@ -225,10 +225,10 @@ def test_a_binding_that_is_replaced_is_removed(tmp_path, rabbit, queue):
     assert keys_after() == ["x.eu"]
 
 
-def preview(flow, records, outcome="Succeeded"):
+def preview(flow, records):
     launch = flow.grant()
     launch = launch.but(plan=launch.plan.but(sample=records))
-    assert run_engine(launch, flow.store, flow.mounts, threading.Event()).outcome == outcome
+    assert run_engine(launch, flow.store, flow.mounts, threading.Event()).outcome == "Succeeded"
 
 
 def test_a_preview_neither_declares_nor_binds_and_takes_only_its_sample(tmp_path, rabbit):
@@ -237,12 +237,8 @@ def test_a_preview_neither_declares_nor_binds_and_takes_only_its_sample(tmp_path
     assert not rabbit.do(lambda channel: queue_exists(channel, "previewed"))
     rabbit.declare("previewed", **{"x-queue-type": "quorum"})
     rabbit.send("previewed", numbered(20))
-    for number in range(11):
-        eventually(lambda: rabbit.waiting("previewed") == 20)
-        flow = reader(tmp_path / str(number), rabbit, follow=True, **options)
-        preview(flow, 2, "Succeeded" if number < 2 else "Failed")
-        # Only a message that the queue is soon to drop is moved.
-        assert rabbit.do(lambda channel: queue_exists(channel, "headrace.held.previewed")) == (number == 10)
+    for number in range(4):
+        preview(reader(tmp_path / str(number), rabbit, follow=True, **options), 2)
     rabbit.do(lambda channel: channel.basic_publish(b"{}", exchange="amq.fanout"))
     eventually(lambda: (rabbit.waiting("previewed"), rabbit.waiting("headrace.held.previewed")) == (18, 2))
     assert reader(tmp_path / "run", rabbit, **options).run().values() == list(range(20))

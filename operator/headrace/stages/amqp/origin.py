@@ -46,12 +46,11 @@ class AmqpOrigin(MessageOrigin):
         # Deliveries that are to be held first, and those that came after them and must not overtake them.
         self._diverted: deque[Delivery] = deque()
         self._is_diverting = False
-        self._is_preview = context.sample is not None
 
     def read(self, start: Position) -> Generator[Emission, None, None]:
         self._recall(start)
         with suppress(StoppedError):
-            config, is_preview = self._config, self._is_preview
+            config, is_preview = self._config, self._context.sample is not None
             if not is_preview:
                 yield from self._set_up()
             elif config.declare and not self._ask(partial(queue_exists, name=config.queue)):
@@ -73,9 +72,7 @@ class AmqpOrigin(MessageOrigin):
         with suppress(StageError):
             if self._consumer:
                 self._client.ask(self._action, self._cancel)
-            # The queue may have other readers, so a preview moves only what it would soon drop.
-            least = _MOST_RETURNS if self._is_preview else 0
-            self._hold([each for each in self._diverted if each.returns >= least])
+            self._hold(list(self._diverted))
         self._client.close()
 
     def _set_up(self) -> Iterator[Emission]:
@@ -151,13 +148,6 @@ class AmqpOrigin(MessageOrigin):
     def _read_diverted(self) -> Iterator[Emission]:
         if not (deliveries := list(self._diverted)):
             return
-        if self._is_preview:
-            message = (
-                f"the queue '{self._config.queue}' has had a message back {deliveries[0].returns} times, and "
-                "each preview brings it nearer to being dropped at the delivery limit; let a Job read the "
-                "queue first, or preview a classic queue"
-            )
-            raise StageError(message, reason="AmqpFailed")
         if self._hold(deliveries):
             yield from self._read_held()
         elif (returns := max(each.returns for each in deliveries)) >= _MOST_RETURNS:
