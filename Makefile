@@ -44,7 +44,7 @@ e2e: $(READY) ## Build the image, install the chart on a real node, and test the
 
 chaos: $(READY) ## Kill engines 500 times for each store, and run 2,000 cases of each oracle; see KILLS, CASES and SEED
 	CHAOS_KILLS=$(or $(KILLS),500) CHAOS_SEED=$(or $(SEED),1) $(BIN)/pytest --capture=no tests/chaos $(ARGS)
-	CHAOS_INPUTS=25 CHAOS_SEED=$(or $(SEED),1) $(BIN)/pytest tests/stateful/test_equivalence.py
+	CHAOS_INPUTS=25 CHAOS_SEED=$(or $(SEED),1) $(BIN)/pytest tests/stages/processors/test_equivalence.py
 	CHAOS_CASES=$(or $(CASES),2000) CHAOS_SEED=$(or $(SEED),1) $(PYTEST) --quiet --dist load tests/oracles
 
 fuzz: $(READY) ## Fuzz each of our parsers for BUDGET seconds (30); ONLY=wrangler runs one

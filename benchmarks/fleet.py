@@ -21,7 +21,7 @@ import aiohttp
 
 from benchmarks.costs import python
 from benchmarks.fleet_namespace import Fleet, populated
-from headrace.cluster.kube.api import Api, connect
+from headrace.backends.kube.api import Api, connect
 from tests.support.cluster import Cluster, running_cluster
 from tests.support.servers import free_port
 

@@ -9,10 +9,10 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from headrace.api.resource import API_VERSION, Key
-from headrace.cluster.kube.api import Api, path_of
-from headrace.cluster.kube.store import KubeStore
-from headrace.cluster.ports import Body, key_of
-from tests.cluster.builders import job, manifest, ready
+from headrace.backends.kube.api import Api, path_of
+from headrace.backends.kube.store import KubeStore
+from headrace.control.ports import Body, key_of
+from tests.backends.builders import job, manifest, ready
 
 _MADE = [
     *((API_VERSION, plural) for plural in ("revisions", "checkpoints")),

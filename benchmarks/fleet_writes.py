@@ -13,8 +13,8 @@ _WORKERS = 8
 
 def operate() -> None:
     """`headrace ARGS`, noting each write that succeeds in the file named by the first argument."""
+    from headrace.backends.kube.api import Api
     from headrace.cli.main import main
-    from headrace.cluster.kube.api import Api
 
     send, journal = Api._send, Path(sys.argv.pop(1)).open("w", buffering=1)  # noqa: SIM115
 

@@ -14,7 +14,7 @@ from unittest.mock import patch
 from headrace.api.job import Job
 from headrace.api.resource import JOB_LABEL, PIPELINE_LABEL
 from headrace.reconcile.job import reconcile_job
-from tests.plan.builders import LAKE, chain, compute, read, where, write
+from tests.analysis.impact.builders import LAKE, chain, compute, read, where, write
 from tests.reconcile.world import World
 
 _PARAMETERS = [{"name": "shard"}]

@@ -17,8 +17,8 @@ import trustme
 import yaml
 
 from benchmarks.growth_cases import Case, Command, resource, running, stage
-from tests.streams import rabbit
-from tests.streams.flows import Authority, listens
+from tests.stages.messages import rabbit
+from tests.stages.messages.flows import Authority, listens
 from tests.support import mysql, postgres
 from tests.support.servers import free_port
 

@@ -22,13 +22,13 @@ from tests.support.waiting import eventually
 
 ROUNDS = 5
 # When a pod was seen, its name, and its phase.
-Sightings = queue.Queue[tuple[float, str, str]]
+Observations = queue.Queue[tuple[float, str, str]]
 
 
 @contextmanager
-def watching_pods(kube: Namespace) -> Iterator[Sightings]:
+def watching_pods(kube: Namespace) -> Iterator[Observations]:
     """One watch, since polling would take the processor from what is measured."""
-    sightings = Sightings()
+    observations = Observations()
     form = '--output=jsonpath={.metadata.name} {.status.phase}{"\\n"}'
     command = ["kubectl", "--namespace", kube.name, "get", "pods", "--watch", form]
     with subprocess.Popen(command, env=kube.cluster.env, stdout=subprocess.PIPE, text=True) as process:
@@ -36,37 +36,37 @@ def watching_pods(kube: Namespace) -> Iterator[Sightings]:
         def listen() -> None:
             for line in process.stdout or ():
                 name, phase = line.split()
-                sightings.put((time.monotonic(), name, phase))
+                observations.put((time.monotonic(), name, phase))
 
         threading.Thread(target=listen, daemon=True).start()
         try:
-            yield sightings
+            yield observations
         finally:
             process.kill()
 
 
-def push_to_pod(pusher: Pusher, sightings: Sightings, files: dict[str, object]) -> tuple[float, float]:
+def push_to_pod(pusher: Pusher, observations: Observations, files: dict[str, object]) -> tuple[float, float]:
     known = {pod["metadata"]["name"] for pod in pusher.kube.list("pods")}
-    while not sightings.empty():
-        known.add(sightings.get()[1])
+    while not observations.empty():
+        known.add(observations.get()[1])
     pusher.repository.commit(files)
     start, seen = time.monotonic(), dict[str, float]()
     pusher.push()
     while "Running" not in seen:
-        at, name, phase = sightings.get(timeout=120)
+        at, name, phase = observations.get(timeout=120)
         if name not in known:
             seen.setdefault(phase, at - start)
     return min(seen.values()), seen["Running"]
 
 
-def measure(site: Site, pusher: Pusher, sightings: Sightings) -> None:
+def measure(site: Site, pusher: Pusher, observations: Observations) -> None:
     new_job, new_version = [], []
     for number in range(ROUNDS):
         name = f"job-{number}"
-        new_job.append(push_to_pod(pusher, sightings, {"job.yaml": [job(name)]}))
+        new_job.append(push_to_pod(pusher, observations, {"job.yaml": [job(name)]}))
         eventually(lambda name=name: site.status(name)["records"]["out"], interval=1)
         changed = numbers(rateLimit=201 + number)
-        new_version.append(push_to_pod(pusher, sightings, {"pipeline.yaml": [changed]}))
+        new_version.append(push_to_pod(pusher, observations, {"pipeline.yaml": [changed]}))
         pusher.repository.commit({"job.yaml": None})
         pusher.push()
         eventually(lambda: not site.kube.list("pods"), interval=1)
@@ -84,9 +84,9 @@ def main() -> None:
         files = {"lake.yaml": [site.claim("lake")], "pipeline.yaml": [numbers()]}
         with (
             followed_repository(release, site.kube, Path(scratch, "git"), files) as pusher,
-            watching_pods(site.kube) as sightings,
+            watching_pods(site.kube) as observations,
         ):
-            measure(site, pusher, sightings)
+            measure(site, pusher, observations)
         site.kube.remove()
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from headrace.analysis.validate import validate_pipeline
 from headrace.api.pipeline import PipelineSpec
-from tests.plan.builders import compute, stage
+from tests.analysis.impact.builders import compute, stage
 
 LOGGED, INCREMENTAL = {"method": "LogBased"}, {"replicationKey": "n"}
 DUE = stage("filter", where="due <= now()")

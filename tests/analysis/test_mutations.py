@@ -10,10 +10,10 @@ import pytest
 from headrace.analysis.folder import check_manifests
 from headrace.api.kinds import USER_KINDS
 from headrace.api.schema import resource_schema
-from headrace.cluster.kube.api import connect, path_of
-from headrace.cluster.ports import RefusedError
+from headrace.backends.kube.api import connect, path_of
+from headrace.control.ports import RefusedError
 from tests.analysis.builders import load
-from tests.cluster.builders import manifest
+from tests.backends.builders import manifest
 
 ROUNDS = int(os.environ.get("MUTATIONS", "120"))
 REPEATED = ("DuplicateStage", "DuplicateParameter", "DuplicateRecipient")

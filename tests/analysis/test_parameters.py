@@ -2,11 +2,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from headrace import sql
 from headrace.analysis.issues import InvalidError
 from headrace.analysis.parameters import read_argument
 from headrace.analysis.placeholders import Expansion
 from headrace.analysis.validate import validate_pipeline
-from headrace.plugin import sql
 from tests.analysis.builders import pipeline, plan, planned, sink, source, stage, where
 
 X = [{"name": "x"}]

@@ -7,7 +7,7 @@ from headrace.analysis.folder import check_manifests
 from headrace.analysis.graph import build_graph
 from headrace.analysis.manifests import load_manifests
 from headrace.analysis.parameters import ANY_RUN
-from headrace.analysis.table_rules import replacing_stages
+from headrace.analysis.rules.tables import replacing_stages
 from headrace.analysis.validate import validate_pipeline
 from headrace.api.pipeline import PipelineSpec
 

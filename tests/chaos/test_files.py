@@ -20,7 +20,7 @@ import pytest
 import yaml
 
 from headrace.api.job import Records
-from headrace.cluster.kube.checkpoints import KubeCheckpoints, PodIdentity
+from headrace.backends.kube.checkpoints import KubeCheckpoints, PodIdentity
 from tests.support.chaos import Chaos
 from tests.support.engine import Rig
 from tests.support.victim import STEPS

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 import pymysql
 import pytest
 
-from tests.mysql.harness import Pair
+from tests.stages.mysql.harness import Pair
 from tests.support.chaos import Chaos
 from tests.support.mysql import mysql_server
 from tests.support.workload import Dialect, Workload

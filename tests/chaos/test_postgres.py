@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.postgres.harness import Pair
+from tests.stages.postgres.harness import Pair
 from tests.support.chaos import Chaos
 from tests.support.postgres import postgres_server
 from tests.support.workload import Dialect, Workload

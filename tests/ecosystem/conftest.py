@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
+from tests.control.receiver import receiving
 from tests.reconcile.folder import headrace, manifest
-from tests.topology.receiver import receiving
 
 BROKEN = [
     {"name": "one", "type": "inline", "config": {"records": [{"size": "x"}]}},

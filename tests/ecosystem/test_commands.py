@@ -20,16 +20,16 @@ import yaml
 from referencing import Registry, Resource
 
 from headrace.api.resource import Key
+from headrace.backends.embedded.database import Database
+from headrace.backends.embedded.store import SqliteStore
 from headrace.cli.help import SECTIONS, with_command_first
 from headrace.cli.main import build_app
 from headrace.cli.watch import watch_status
-from headrace.cluster.embedded.database import Database
-from headrace.cluster.embedded.store import SqliteStore
-from headrace.cluster.ports import StoreError
-from headrace.operate.target import Target
-from headrace.stages.files.read.origin import FilesOrigin
+from headrace.control.ports import StoreError
+from headrace.operations.target import NamespaceClient
+from headrace.stages.connectors.files.read.origin import FilesOrigin
 from headrace.stages.registry import CONNECTION_TYPES, STAGE_TYPES
-from tests.cluster.builders import job, pipeline, until
+from tests.backends.builders import job, pipeline, until
 from tests.reconcile.folder import headrace
 from tests.support.cluster import run
 from tests.support.engine import Rig
@@ -204,7 +204,9 @@ async def test_watch_prints_each_change_once_and_outlasts_an_outage(tmp_path, ca
         return re.fullmatch(pattern, printed[stream])
 
     uid = (await store.create(job("a")))["metadata"]["uid"]
-    watching = asyncio.create_task(watch_status(Target(store, None, "default", "default"), output, 0.01))
+    watching = asyncio.create_task(
+        watch_status(NamespaceClient(store, None, "default", "default"), output, 0.01)
+    )
     await until(lambda: has_printed("out", changes[0]))
     store.is_down = True
     await until(lambda: has_printed("err", "warning: no answer; trying again\n"))

@@ -7,9 +7,9 @@ import yaml
 from pydantic import Field
 
 from headrace.api.job import Job
-from headrace.cluster.kube.api import connect
-from headrace.operate.doctor import installation
-from headrace.operate.doctor.rights import OPERATOR_RULES, rights_in
+from headrace.backends.kube.api import connect
+from headrace.operations.doctor import installation
+from headrace.operations.doctor.rights import OPERATOR_RULES, rights_in
 from tests.chart.test_chart import install as install
 from tests.chart.test_chart import may
 from tests.reconcile.folder import headrace, manifest

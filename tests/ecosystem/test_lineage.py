@@ -9,16 +9,16 @@ from pathlib import Path
 import pytest
 
 from headrace.api.job import Job
-from headrace.cluster.lineage import reporter
-from headrace.cluster.lineage.datasets import dataset_name
-from headrace.cluster.lineage.events import next_due, with_told
-from headrace.cluster.loop.controller import Controller, Settings
-from headrace.cluster.loop.entries import Stored
+from headrace.control.lineage import reporter
+from headrace.control.lineage.datasets import dataset_name
+from headrace.control.lineage.events import next_due, with_told
+from headrace.control.loop.controller import Controller, Settings
+from headrace.control.loop.entries import Stored
 from headrace.reconcile.sla.outbox import Receipt
-from tests.cluster.builders import NOW, job, until
+from tests.backends.builders import NOW, job, until
+from tests.control.receiver import receiving
 from tests.support.cluster import run
 from tests.support.tools import tool
-from tests.topology.receiver import receiving
 
 pytestmark = [pytest.mark.xdist_group("starter"), pytest.mark.slow]
 
@@ -80,7 +80,7 @@ def test_columns_lead_back_to_the_jobs_own_input(starter):
 
 
 async def test_no_event_goes_to_a_host_that_is_not_allowed(starter, monkeypatch):
-    monkeypatch.setattr("headrace.cluster.lineage.reporter._LONGEST_PAUSE_SECONDS", 0.01)
+    monkeypatch.setattr("headrace.control.lineage.reporter._LONGEST_PAUSE_SECONDS", 0.01)
 
     class Secrets:
         async def read_secret(self, namespace, name):

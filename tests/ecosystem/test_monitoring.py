@@ -14,15 +14,15 @@ import yaml
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
-from headrace.cluster.kube.scraping import with_metrics_port
-from headrace.cluster.loop.cache import Cache
-from headrace.cluster.loop.entries import Stored
-from headrace.cluster.monitoring.jobs import JobMetrics
-from headrace.cluster.monitoring.serving import serving_metrics
-from headrace.engine.run import run_engine
-from headrace.engine.vitals import Vitals
-from tests.cluster.builders import job, manifest, pipeline
-from tests.cluster.test_operator import replica as replica
+from headrace.backends.kube.scraping import with_metrics_port
+from headrace.control.loop.cache import Cache
+from headrace.control.loop.entries import Stored
+from headrace.control.monitoring.jobs import JobMetrics
+from headrace.control.monitoring.serving import serving_metrics
+from headrace.engines.standard.run import run_engine
+from headrace.engines.standard.stats import EngineStats
+from tests.backends.builders import job, manifest, pipeline
+from tests.backends.test_operator import replica as replica
 from tests.reconcile.folder import headrace
 from tests.support import ROOT
 from tests.support.cluster import run
@@ -70,13 +70,11 @@ def metrics_of(bodies):
 def engine(tmp_path_factory):
     """A scrape of an engine that has checkpointed, and its state folder."""
     rig = Rig(tmp_path_factory.mktemp("engine"), {"stages": STAGES}, {"checkpointInterval": "1s"})
-    launch, vitals, stop, address = rig.grant(), Vitals(), threading.Event(), f"127.0.0.1:{free_port()}"
-    with serving_metrics(address, launch, vitals), ThreadPoolExecutor() as threads:
-        running = threads.submit(
-            lambda: run_engine(launch, rig.open_store(), rig.mounts, stop, vitals=vitals)
-        )
+    launch, stats, stop, address = rig.grant(), EngineStats(), threading.Event(), f"127.0.0.1:{free_port()}"
+    with serving_metrics(address, launch, stats), ThreadPoolExecutor() as threads:
+        running = threads.submit(lambda: run_engine(launch, rig.open_store(), rig.mounts, stop, stats=stats))
         try:
-            eventually(lambda: running.done() or (vitals.counted.out == 8 and vitals.checkpoints))
+            eventually(lambda: running.done() or (stats.counted.out == 8 and stats.checkpoints))
             with urllib.request.urlopen(f"http://{address}/metrics") as answer:
                 text = answer.read().decode()
         finally:
@@ -130,7 +128,7 @@ def test_the_operator_tells_of_a_slot_that_is_not_read(engine, spec, phase, reas
 
 def test_an_engine_runs_on_if_its_port_is_taken(tmp_path):
     launch, address = Rig(tmp_path, {"stages": STAGES}).grant(), f"127.0.0.1:{free_port()}"
-    with serving_metrics(address, launch, Vitals()), serving_metrics(address, launch, Vitals()):
+    with serving_metrics(address, launch, EngineStats()), serving_metrics(address, launch, EngineStats()):
         assert urllib.request.urlopen(f"http://{address}/metrics").status == 200
 
 

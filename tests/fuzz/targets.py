@@ -6,10 +6,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from headrace.analysis.java import UntranslatableError
 from headrace.analysis.placeholders import Expansion
-from headrace.analysis.streamsets.scope import Scope
-from headrace.analysis.streamsets.translation import translate_text
+from headrace.api.errors import StageError
 from headrace.importers.cdap.chain import Chain, Feed, Setting
 from headrace.importers.cdap.export import Node
 from headrace.importers.cdap.macros import Macros
@@ -19,9 +17,11 @@ from headrace.importers.draft import GapError, Migration, Pipeline, Source
 from headrace.importers.sqlstream.flows import Surroundings
 from headrace.importers.sqlstream.pipelines import Assembly
 from headrace.importers.sqlstream.script import read_script
-from headrace.plugin import expressions
-from headrace.plugin.errors import StageError
-from headrace.stages.postgres.read import pgoutput
+from headrace.sql import expressions
+from headrace.stages.connectors.postgres.read import pgoutput
+from headrace.translate.java import UntranslatableError
+from headrace.translate.streamsets.scope import Scope
+from headrace.translate.streamsets.translation import translate_text
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from headrace.plugin.errors import StageError
-from headrace.stages.postgres.read import pgoutput
+from headrace.api.errors import StageError
+from headrace.stages.connectors.postgres.read import pgoutput
 from tests.fuzz.targets import TARGETS
 
 

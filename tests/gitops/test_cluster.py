@@ -5,9 +5,9 @@ import re
 
 import pytest
 
+from tests.analysis.impact.test_command import changes, planned
 from tests.gitops.builders import connection, job, pipeline, with_metadata
 from tests.gitops.operated import Following, Replica
-from tests.plan.test_command import changes, planned
 from tests.support import ROOT
 from tests.support.cluster import CommandError
 from tests.support.git import AUTHOR, github_signature, secret

@@ -11,7 +11,7 @@ from headrace.api.resource import Key
 from headrace.gitops.admission import objection
 from headrace.gitops.changes import Prune, Release, last_changes
 from headrace.gitops.fields import Statement
-from headrace.gitops.scene import Scene
+from headrace.gitops.observe import ObservedSource
 from headrace.gitops.trackers import foreign_owner
 from tests.gitops.builders import connection, names, remote, snapshot_of, with_metadata
 from tests.support.servers import Package, program
@@ -122,7 +122,7 @@ def test_a_word_that_kustomize_and_kubectl_read_differently_is_refused(local, ku
     assert "kustomize reads NO as text" in snapshot.problems[0].message
 
 
-def scene_after(snapshot, marks=None, *, owned=True, **annotations):
+def observed_after(snapshot, marks=None, *, owned=True, **annotations):
     """The objects of the snapshot are there, and `marks` were then put on the Connection `a`."""
     bodies = {}
     for key, manifest in snapshot.wanted.items():
@@ -133,7 +133,9 @@ def scene_after(snapshot, marks=None, *, owned=True, **annotations):
     source = remote("https://example.com/a").source
     inventory = [InventoryEntry(kind=key.kind, name=key.name, uid=key.name) for key in bodies if owned]
     metadata = source.metadata.but(annotations=annotations)
-    return Scene(source.but(metadata=metadata, status=source.status.but(inventory=inventory)), bodies, [])
+    return ObservedSource(
+        source.but(metadata=metadata, status=source.status.but(inventory=inventory)), bodies, []
+    )
 
 
 def add_submodule(repository, path):
@@ -176,14 +178,14 @@ def test_a_deletion_waits_while_the_manifest_may_be_in_what_is_not_read(local, s
     if submodule:
         add_submodule(local, submodule)
     copied = snapshot_of(local, files, paths=["live"])
-    assert objection(scene_after(first), copied) is None
+    assert objection(observed_after(first), copied) is None
     moved = snapshot_of(local, {"live/a.yaml": None}, paths=["live"])
-    stall = objection(scene_after(first), moved)
+    stall = objection(observed_after(first), moved)
     assert stall.reason == "MassDeletion"
     assert "may have moved to 'live/team" in stall.message
-    confirmed = scene_after(first, **{CONFIRM_PRUNE_ANNOTATION: stall.message.rpartition("=")[2]})
+    confirmed = observed_after(first, **{CONFIRM_PRUNE_ANNOTATION: stall.message.rpartition("=")[2]})
     assert objection(confirmed, moved) is None
-    assert objection(scene_after(first), snapshot_of(local, paths=list(OTHERS))) is None
+    assert objection(observed_after(first), snapshot_of(local, paths=list(OTHERS))) is None
 
 
 def test_data_settings_and_encrypted_secrets_hold_up_no_deletion(local):
@@ -229,22 +231,22 @@ def test_an_object_of_helm_or_argo_cd_is_neither_adopted_nor_deleted(local, mark
     first = snapshot_of(local, OTHERS | {"live/a.yaml": [connection("a")]})
     second = snapshot_of(local, {"live/a.yaml": None})
     for stall in (
-        objection(scene_after(first, marks, owned=False), first),
-        objection(scene_after(first, marks), second),
+        objection(observed_after(first, marks, owned=False), first),
+        objection(observed_after(first, marks), second),
     ):
         assert (stall.reason, owner in stall.message) == ("Conflict", True)
-    scene = scene_after(first, marks)
-    deleted = scene.source.but(spec=scene.source.spec.but(deletion_policy="Delete"))
-    fates = {each.key.name: type(each) for each in last_changes(Scene(deleted, scene.bodies, []))}
+    observed = observed_after(first, marks)
+    deleted = observed.source.but(spec=observed.source.spec.but(deletion_policy="Delete"))
+    fates = {each.key.name: type(each) for each in last_changes(ObservedSource(deleted, observed.bodies, []))}
     assert fates == {"a": Release, "b": Prune, "c": Prune}
     let_go = marks | {"annotations": marks.get("annotations", {}) | {"headrace.dev/prune": "disabled"}}
-    assert objection(scene_after(first, let_go), second) is None
+    assert objection(observed_after(first, let_go), second) is None
 
 
 def test_an_instance_label_that_git_states_is_no_sign_of_argo_cd(local):
     first = snapshot_of(local, OTHERS | {"live/a.yaml": [with_metadata(connection("a"), labels=INSTANCE)]})
-    assert objection(scene_after(first, owned=False), first) is None
-    assert objection(scene_after(first), snapshot_of(local, {"live/a.yaml": None})) is None
+    assert objection(observed_after(first, owned=False), first) is None
+    assert objection(observed_after(first), snapshot_of(local, {"live/a.yaml": None})) is None
     body = first.wanted[Key("Connection", "default", "a")].body
     assert foreign_owner(body) is None
     synced = with_metadata(body, managedFields=[{"manager": "argocd-controller"}])
@@ -254,9 +256,9 @@ def test_an_instance_label_that_git_states_is_no_sign_of_argo_cd(local):
 def test_an_object_that_was_applied_though_it_is_local_config_is_not_deleted_unasked(local):
     marked = local_config("a", "true")
     applied = snapshot_of(local, OTHERS | {"live/a.yaml": [marked]})
-    scene = scene_after(applied, {"annotations": marked["metadata"]["annotations"]})
+    observed = observed_after(applied, {"annotations": marked["metadata"]["annotations"]})
     listed = snapshot_of(local, {"live/kustomization.yaml": "resources: [a.yaml, others.yaml]"})
-    status = scene.source.status.but(applied_commit=listed.commit.id, applied_paths=listed.paths)
-    scene = Scene(scene.source.but(status=status), scene.bodies, [])
-    assert "remove that annotation" in objection(scene, listed).message
-    assert objection(scene, snapshot_of(local, {"live/a.yaml": [connection("a")]})) is None
+    status = observed.source.status.but(applied_commit=listed.commit.id, applied_paths=listed.paths)
+    observed = ObservedSource(observed.source.but(status=status), observed.bodies, [])
+    assert "remove that annotation" in objection(observed, listed).message
+    assert objection(observed, snapshot_of(local, {"live/a.yaml": [connection("a")]})) is None

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import pytest
 
 from headrace.api.resource import Key
-from headrace.operate.target import Where, open_target
+from headrace.operations.target import Where, open_target
 from tests.gitops.builders import connection, job, pipeline
 from tests.support.site import condition, numbers, resource
 from tests.support.waiting import eventually

@@ -9,14 +9,17 @@ import yaml
 
 from headrace.api.gitsource import GitSource
 from headrace.api.pipeline import PipelineSpec
-from headrace.cluster.loop.controller import Controller, Settings
-from headrace.cluster.screening.pipelines import ScreenedPipelines
-from headrace.cluster.screening.screen import Budget, Screen
+from headrace.control.loop.controller import Controller, Settings
+from headrace.control.screening.pipelines import ScreenedPipelines
+from headrace.control.screening.screen import Budget, Screen
 from headrace.gitops.git import Bounds
 from headrace.gitops.remote import Remote, fetch
 from headrace.reconcile.kinds import RECONCILERS
-from tests.cluster.builders import manifest, ready, until
-from tests.cluster.conftest import background, embedded  # noqa: F401
+from tests.backends.builders import manifest, ready, until
+from tests.backends.conftest import (
+    background,  # noqa: F401
+    embedded,  # noqa: F401
+)
 from tests.support.git import Repository
 
 # Each level doubles what DuckDB binds, since nullif is a macro that names its argument twice.

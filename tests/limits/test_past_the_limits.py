@@ -15,12 +15,12 @@ from headrace.api.gitsource import GitSource
 from headrace.gitops.git import Bounds, GitError
 from headrace.gitops.remote import Remote, fetch
 from headrace.reconcile.topology import publishing
-from headrace.stages.files.read import unpacking
+from headrace.stages.connectors.files.read import unpacking
 from tests.analysis.test_loader import LAUGHS, job_text
-from tests.cluster.builders import manifest
-from tests.files.harness import Lake
+from tests.backends.builders import manifest
+from tests.control.estate import Estate, copying
+from tests.stages.files.harness import Lake
 from tests.support.git import Repository
-from tests.topology.estate import Estate, copying
 
 MIB = 1 << 20
 _CAPPED = """

@@ -8,8 +8,8 @@ import yaml
 
 from headrace.analysis.impact import Namespace
 from headrace.analysis.impact.preview import preview
-from tests.plan.builders import job, mask, read, resources, stage, where, write
-from tests.plan.test_unmasking import DATABASE
+from tests.analysis.impact.builders import job, mask, read, resources, stage, where, write
+from tests.analysis.impact.test_unmasking import DATABASE
 from tests.reconcile.world import FINITE
 
 

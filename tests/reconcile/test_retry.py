@@ -1,8 +1,8 @@
 import pytest
 
 from headrace.api.job import Job
+from headrace.reconcile.checkpoints import JobCheckpoints
 from headrace.reconcile.job.runs import terms_for_import
-from headrace.reconcile.ledger import Ledger
 from tests.reconcile.world import CONTINUOUS
 
 
@@ -119,9 +119,9 @@ def test_imported_offsets_resume_a_failed_job(world):
     world.end(second, "Failed", retryable=False)
     world.settle()
     world.drain()
-    ledger = Ledger.read(world, "j")
-    terms = terms_for_import(world.get(Job, "j"), ledger, world.now)
-    world.write(world.checkpoint(0), epoch=ledger.next_epoch, reset=terms.reset)
+    checkpoints = JobCheckpoints.read(world, "j")
+    terms = terms_for_import(world.get(Job, "j"), checkpoints, world.now)
+    world.write(world.checkpoint(0), epoch=checkpoints.next_epoch, reset=terms.reset)
     world.settle()
     assert (len(world.live()), len(world.runs()), world.checkpoint(1).spec.reset) == (2, 1, terms.reset)
 

@@ -10,12 +10,15 @@ import yaml
 
 from headrace.api.checkpoint import CheckpointSpec, Stamped
 from headrace.api.resource import Key
-from headrace.engine.archive import Archive
-from headrace.engine.payload import pack, unpack
-from headrace.operate.target import Where, open_target
-from headrace.stages.files.disk import Disk
-from tests.files.test_s3 import KEYS, server  # noqa: F401
+from headrace.engines.checkpoint.payload import pack, unpack
+from headrace.engines.checkpoint.state_archive import StateArchive
+from headrace.operations.target import Where, open_target
+from headrace.stages.storage.disk import Disk
 from tests.reconcile.folder import Folder, manifest
+from tests.stages.files.test_s3 import (
+    KEYS,
+    server,  # noqa: F401
+)
 from tests.support.servers import Package, free_port, program, serving
 from tests.support.waiting import eventually
 
@@ -158,7 +161,7 @@ def test_offsets_that_lie_in_the_state_store(folder):
             spec = CheckpointSpec.model_validate(body["spec"])
             keys = Stamped(epoch=spec.epoch, value=random.Random(0).randbytes(400_000).hex())
             payload = unpack(spec.state).but(state={"once": keys})
-            state = pack(spec, payload, Archive(Disk(stored, confined=True), "."))
+            state = pack(spec, payload, StateArchive(Disk(stored, confined=True), "."))
             await target.store.replace(body | {"spec": spec.but(state=state).dump()})
 
     stored = folder.volume / "headrace-state/default/copy"

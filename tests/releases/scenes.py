@@ -14,11 +14,11 @@ from unittest.mock import patch
 import pyarrow.parquet as pq
 import yaml
 
-from headrace.cluster.handover import decode_launch, encode_launch
-from headrace.engine import payload
-from headrace.engine.run import run_engine
+from headrace.backends.handover import decode_launch, encode_launch
+from headrace.engines.checkpoint import payload
+from headrace.engines.standard.run import run_engine
 from headrace.stages import registry
-from tests.stateful.harness import SCRIPTS, STOP, timed
+from tests.stages.processors.harness import SCRIPTS, STOP, timed
 from tests.support.cluster import run
 from tests.support.engine import Rig
 
@@ -67,7 +67,7 @@ def scripted(*, stops):
     steps = [timed(*_FIRST), STOP if stops else None, timed(*_SECOND)]
     other = [timed((10, "a", 10), (70, "b", 20), (74, "c", 30))]
     with (
-        patch.dict(registry.STAGE_TYPES, {"test.feed": "tests.stateful.harness:Feed"}),
+        patch.dict(registry.STAGE_TYPES, {"test.feed": "tests.stages.processors.harness:Feed"}),
         patch.dict(SCRIPTS, one=steps, two=other),
     ):
         yield

@@ -9,9 +9,9 @@ import pytest
 from headrace import __version__
 from headrace.api.checkpoint import FORMAT_VERSION
 from headrace.api.kinds import KINDS, parse
-from headrace.cluster.embedded.database import Database
-from headrace.engine.holdings import FIELDS
-from headrace.engine.payload import unpack
+from headrace.backends.embedded.database import Database
+from headrace.engines.checkpoint.payload import unpack
+from headrace.engines.checkpoint.processor_state import FIELDS
 from tests.releases import scenes
 from tests.releases.write import STORED
 
@@ -77,7 +77,7 @@ def test_a_half_done_run_ends_as_if_it_had_never_stopped(release, form, how):
     folder, expected = release / form, json.loads((release / "results.json").read_text())
     with scenes.scripted(stops=False):
         rig = scenes.stateful_rig(folder, form)
-        ((state, version),) = ((spec.state, spec.format_version) for spec in rig.ledger.specs)
+        ((state, version),) = ((spec.state, spec.format_version) for spec in rig.checkpoints.specs)
         assert getattr(state, form)
         if form != "blob":
             # Format 2 also holds the fields that stages have met.
@@ -94,5 +94,5 @@ def test_a_half_done_run_ends_as_if_it_had_never_stopped(release, form, how):
     assert all(expected.values())
     # An earlier release would misread what this one has stored, and refuses it by this number.
     rig.arrange(new_run=True)
-    assert [spec.format_version for spec in rig.ledger.specs] == [FORMAT_VERSION]
+    assert [spec.format_version for spec in rig.checkpoints.specs] == [FORMAT_VERSION]
     assert scenes.results(folder) == expected

@@ -17,8 +17,8 @@ from headrace.sdk import (
     Topology,
     TopologyBuilder,
 )
+from tests.control.test_commands import namespaces  # noqa: F401
 from tests.reconcile.folder import Folder
-from tests.topology.test_commands import namespaces  # noqa: F401
 
 LAKE = ConnectionBuilder("volume", claim_name="lake").build("lake")
 

@@ -6,7 +6,7 @@ import re
 import pyarrow as pa
 import yaml
 
-from tests.plugins.test_python import python
+from tests.plugin.test_python import python
 from tests.reconcile.folder import headrace
 from tests.support import ROOT
 from tests.support.engine import transform, with_test_stages

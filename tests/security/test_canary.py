@@ -12,10 +12,10 @@ import aiohttp
 import pytest
 import yaml
 
-from headrace.cluster.embedded.database import Database
-from headrace.cluster.embedded.store import SqliteStore
+from headrace.backends.embedded.database import Database
+from headrace.backends.embedded.store import SqliteStore
 from headrace.web.serving import serve_locally
-from tests.cluster.builders import job, manifest
+from tests.backends.builders import job, manifest
 from tests.security.careless import CANARY, PROTOCOLS, careless, closed_port
 from tests.support.engine import Rig
 

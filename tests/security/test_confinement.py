@@ -4,14 +4,14 @@ import duckdb
 import pyarrow as pa
 import pytest
 
+from headrace import sql
 from headrace.analysis.validate import validate_pipeline
+from headrace.api.errors import StageError
 from headrace.api.plan import Lane, TailRequest
-from headrace.engine.tail import Watchers, _answers
-from headrace.plugin import sql
-from headrace.plugin.errors import StageError
+from headrace.engines.standard.tail import Watchers, _answers
 from tests.analysis.builders import compute, pipeline, plan, sink, source, stage, where
-from tests.files.harness import Lake
 from tests.security.careless import CANARY, careless
+from tests.stages.files.harness import Lake
 from tests.support.engine import Rig
 
 LAKE = {"lake": {"type": "volume", "config": {"claimName": "lake"}}}

@@ -7,10 +7,10 @@ import sys
 import pytest
 import yaml
 
-from headrace.cluster.kube.policy import EnginePolicy
-from headrace.cluster.ports import RefusedError
-from tests.cluster.builders import job, pipeline, ready
-from tests.cluster.test_pods import pod_of
+from headrace.backends.kube.policy import EnginePolicy
+from headrace.control.ports import RefusedError
+from tests.backends.builders import job, pipeline, ready
+from tests.backends.test_pods import pod_of
 from tests.limits.test_costly_pipelines import DOUBLING, filtering
 from tests.support.cluster import CommandError, run
 from tests.support.release import CHART

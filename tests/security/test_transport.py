@@ -5,12 +5,12 @@ import pytest
 from headrace.analysis.connections import resolve_connection
 from headrace.analysis.validate import validate_pipeline
 from headrace.api.connection import ConnectionSpec
+from headrace.api.errors import StageError
 from headrace.api.pipeline import PipelineSpec
 from headrace.importers.consents import plain_text_note, state_consents
 from headrace.importers.draft import Credential, Migration
-from headrace.plugin.errors import StageError
-from headrace.stages.http.config import Http
-from headrace.stages.http.endpoint import open_endpoint
+from headrace.stages.connectors.http.config import Http
+from headrace.stages.connectors.http.endpoint import open_endpoint
 from headrace.stages.tls import is_loopback
 
 DATABASE = {"database": "d", "user": "u"}

@@ -16,16 +16,16 @@ from headrace.api.connection import ConnectionSpec
 from headrace.api.job import Job, Records
 from headrace.api.pipeline import PipelineSpec
 from headrace.api.plan import Launch
-from headrace.cluster.embedded.checkpoints import SqliteCheckpoints
-from headrace.engine.run import run_engine
-from headrace.engine.store import load_all
+from headrace.backends.embedded.checkpoints import SqliteCheckpoints
+from headrace.engines.checkpoint.store import load_all
+from headrace.engines.standard.run import run_engine
 from headrace.plugin.batch import without_metadata
 from headrace.plugin.config import DestinationConfig, OriginConfig
 from headrace.plugin.context import Mounts
 from headrace.plugin.destination import Destination
 from headrace.plugin.origin import Emission, Origin, Position
 from headrace.plugin.tables import table_of
-from headrace.reconcile.ledger import Ledger, Terms
+from headrace.reconcile.checkpoints import JobCheckpoints, Terms
 from headrace.reconcile.outcome import Create
 from headrace.stages import registry
 
@@ -98,17 +98,17 @@ class Rig:
         self.store = self.open_store()
 
     @property
-    def ledger(self):
-        return Ledger.of(load_all(self.store.load))
+    def checkpoints(self):
+        return JobCheckpoints.of(load_all(self.store.load))
 
     @property
     def totals(self) -> Records:
-        return self.ledger.totals
+        return self.checkpoints.totals
 
     def arrange(self, *, instances=1, new_run=False, reset=False):
         """Fences every Checkpoint under new terms, as the operator does."""
-        ledger, now = self.ledger, datetime.now(UTC)
-        before, epoch = ledger.terms, ledger.next_epoch
+        checkpoints, now = self.checkpoints, datetime.now(UTC)
+        before, epoch = checkpoints.terms, checkpoints.next_epoch
         run = Run(
             id=f"run-{epoch}",
             trigger="Test",
@@ -124,13 +124,13 @@ class Rig:
             before.run if before and not (new_run or reset) else run,
             Reset(token="reset", epoch=epoch) if reset else before.reset if before else Reset(),
         )
-        for change in ledger.fence(self._job(instances), terms):
+        for change in checkpoints.fence(self._job(instances), terms):
             (self.store.create if isinstance(change, Create) else self.store.swap)(change.resource)
 
     def grant(self, instance=0) -> Launch:
-        if not self.ledger.terms:
+        if not self.checkpoints.terms:
             self.arrange()
-        spec = self.store.swap(self.ledger.grant(instance, self.ledger.next_epoch).resource).spec
+        spec = self.store.swap(self.checkpoints.grant(instance, self.checkpoints.next_epoch).resource).spec
         pipeline = yaml.safe_load(self.pipeline) if isinstance(self.pipeline, str) else self.pipeline
         connections = {name: ConnectionSpec.model_validate(each) for name, each in self.connections.items()}
         plan = compile_plan(

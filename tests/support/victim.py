@@ -9,12 +9,12 @@ from itertools import count
 
 import structlog
 
-from headrace.engine import session
-from headrace.engine.archive import Archive
-from headrace.engine.ledger import Ledger
-from headrace.engine.outlet import Outlet
-from headrace.engine.run import run_engine
-from headrace.engine.site import Site
+from headrace.engines.checkpoint.handle import CheckpointHandle
+from headrace.engines.checkpoint.state_archive import StateArchive
+from headrace.engines.standard import session
+from headrace.engines.standard.destination_writer import DestinationWriter
+from headrace.engines.standard.run import run_engine
+from headrace.engines.standard.stage_factory import StageFactory
 
 STEPS = ("write", "prepare", "swap", "head", "commit", "recommit")
 
@@ -49,19 +49,19 @@ class _Watch:
         self._passes, self._lock = count(), threading.Lock()
 
     def install(self):
-        def open_outlet(outlet, stage, destination, original=Outlet.__init__):
+        def open_outlet(outlet, stage, destination, original=DestinationWriter.__init__):
             for step in ("write", "prepare", "commit"):
                 setattr(destination, step, self._watched(step, getattr(destination, step)))
             original(outlet, stage, destination)
 
-        def reopen(site, *arguments, original=Site.destination):
+        def reopen(site, *arguments, original=StageFactory.destination):
             destination = original(site, *arguments)
             destination.commit = self._watched("recommit", destination.commit)
             return destination
 
-        Outlet.__init__, Site.destination = open_outlet, reopen
-        Ledger.store = self._watched("swap", Ledger.store)
-        Archive.put_head = self._watched("head", Archive.put_head)
+        DestinationWriter.__init__, StageFactory.destination = open_outlet, reopen
+        CheckpointHandle.store = self._watched("swap", CheckpointHandle.store)
+        StateArchive.put_head = self._watched("head", StateArchive.put_head)
 
     def _watched(self, step, function):
         trap = self._trap

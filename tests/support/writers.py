@@ -5,7 +5,7 @@ from functools import partial
 
 import yaml
 
-from headrace.cluster.embedded.checkpoints import SqliteCheckpoints
+from headrace.backends.embedded.checkpoints import SqliteCheckpoints
 from tests.support.engine import Rig
 
 

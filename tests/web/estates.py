@@ -8,9 +8,9 @@ from headrace.api.commit import COMMIT_ANNOTATION, Commit, commit_note
 from headrace.api.job import Records
 from headrace.api.kinds import parse
 from headrace.api.resource import GIT_SOURCE_LABEL
-from headrace.cluster.loop.entries import Stored
-from headrace.web.scene import Scene
-from tests.topology.estate import Estate, copying
+from headrace.control.loop.entries import Stored
+from headrace.web.snapshot import NamespaceSnapshot
+from tests.control.estate import Estate, copying
 
 MARKUP = "<img src=x onerror=alert(1)>"
 LAKE = "volume://lake"
@@ -70,9 +70,9 @@ class Shop(Estate):
         self.deliver("a", stages={"in0": counts(900, 900, rate=40), "out0": counts(900, 880, 20, rate=39)})
         return self
 
-    def scene(self):
+    def snapshot(self):
         stored = [Stored(each.dump()) for each in self.resources.values()]
-        return Scene("default", self.now, {each.key: each for each in stored})
+        return NamespaceSnapshot("default", self.now, {each.key: each for each in stored})
 
 
 def crowd(size):

@@ -10,7 +10,7 @@ from itertools import combinations
 import pytest
 from playwright.sync_api import expect
 
-from headrace.cluster.ports import StoreError
+from headrace.control.ports import StoreError
 from tests.support import ROOT
 from tests.support.git import Repository
 from tests.support.waiting import eventually

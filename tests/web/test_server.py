@@ -5,8 +5,8 @@ import socket
 import aiohttp
 import pytest
 
-from headrace.cluster.kube.api import UnauthorizedError
-from headrace.cluster.ports import RefusedError, StoreError
+from headrace.backends.kube.api import UnauthorizedError
+from headrace.control.ports import RefusedError, StoreError
 from headrace.web import serving
 from headrace.web.serving import serve_locally
 from tests.web.estates import Shop

@@ -5,14 +5,14 @@ from datetime import timedelta
 import pytest
 
 from headrace.api.job import Job
-from headrace.web.scenes import read_scene
+from headrace.web.snapshots import read_snapshot
 from headrace.web.views.commits import commit_url
 from headrace.web.views.flows import chart
 from headrace.web.views.job import job_view
 from headrace.web.views.overview import overview
 from headrace.web.views.system import system_view
 from headrace.web.views.versions import pipeline_view, topology_view
-from tests.topology.estate import copying
+from tests.control.estate import copying
 from tests.web.estates import LAKE, Shop, cleaning, counts
 from tests.web.pages import MemoryStore
 
@@ -24,13 +24,13 @@ def shop():
 
 def edge(shop, source, target):
     return next(
-        each for each in overview(shop.scene())["edges"] if (each["from"], each["to"]) == (source, target)
+        each for each in overview(shop.snapshot())["edges"] if (each["from"], each["to"]) == (source, target)
     )
 
 
 def chart_of(shop, job, window=""):
     found = shop.get(Job, job)
-    return chart(found, shop.scene().checkpoints(found), shop.now, window)
+    return chart(found, shop.snapshot().checkpoints(found), shop.now, window)
 
 
 def test_each_edge_has_the_rate_of_its_own_stage_over_all_instances(shop):
@@ -68,16 +68,16 @@ def test_a_run_after_a_pause_is_a_spike_in_the_shortest_window_that_has_it(shop)
 
 def test_a_commit_that_changed_only_the_job_is_named_and_older_ones_are_not(shop):
     shop.break_b()
-    assert job_view(shop.scene(), "b")["changes"]["others"] == []
+    assert job_view(shop.snapshot(), "b")["changes"]["others"] == []
     shop.push("Job", "b", {"pipeline": {"name": "b"}, "state": "Stopped"}, "3", "Stop it")
     shop.settle()
-    (other,) = overview(shop.scene())["changes"]["job/b"]["others"]
+    (other,) = overview(shop.snapshot())["changes"]["job/b"]["others"]
     assert (other["kind"], other["commit"]["id"]) == ("Job", "3" * 40)
 
 
 def test_columns_are_traced_through_other_jobs(shop):
     shop.apply("Pipeline", "c", copying(["two"], ["three"]))
-    view = system_view(shop.scene(), f"{LAKE}/three")
+    view = system_view(shop.snapshot(), f"{LAKE}/three")
     columns = {each["name"]: each for each in view["columns"]}
     assert columns["total"]["madeBy"] == [{"job": "b", "stage": "priced", "formula": "quantity * price"}]
     assert columns["total"]["sources"] == [
@@ -88,7 +88,7 @@ def test_columns_are_traced_through_other_jobs(shop):
 
 
 def test_a_system_names_the_stages_that_use_its_columns(shop):
-    columns = system_view(shop.scene(), f"{LAKE}/one")["columns"]
+    columns = system_view(shop.snapshot(), f"{LAKE}/one")["columns"]
     users = {each["name"]: [use["stage"] for use in each["usedBy"]] for each in columns}
     assert users == {"email": ["private"], "price": ["priced"], "quantity": ["priced"], "status": ["keep"]}
 
@@ -99,7 +99,7 @@ def test_versions_are_compared_and_a_draft_is_set_apart(shop):
         shop.settle()
     shop.apply("Pipeline", "b", cleaning("a = 4", draft=True))
     shop.settle()
-    view = pipeline_view(shop.scene(), "b", against="1")
+    view = pipeline_view(shop.snapshot(), "b", against="1")
     diffs = [view["unpublished"], view["versions"][0]["diff"], view["comparison"]]
     assert [(each["before"], each["after"]) for (each,) in diffs] == [
         ("a = 3", "a = 4"),
@@ -110,20 +110,20 @@ def test_versions_are_compared_and_a_draft_is_set_apart(shop):
 
 def test_a_topology_version_tells_what_came_and_went(shop):
     shop.topology(jobs=["a", "b"])
-    diff = topology_view(shop.scene(), "t")["versions"][0]["diff"]
+    diff = topology_view(shop.snapshot(), "t")["versions"][0]["diff"]
     gone = {"job/c", f"{LAKE}/three", f"{LAKE}/two → job/c", f"job/c → {LAKE}/three"}
     assert {(each["change"], each["field"]) for each in diff} == {("Removed", each) for each in gone}
 
 
 async def test_the_graph_is_discovered_anew_only_when_a_spec_changes(shop):
     store = MemoryStore(shop)
-    first = await read_scene(store, "default")
+    first = await read_snapshot(store, "default")
     structure = first.structure()
     shop.deliver("a")
-    second = await read_scene(store, "default", first)
+    second = await read_snapshot(store, "default", first)
     assert second.structure() is structure
     shop.apply("Connection", "lake", {"type": "volume", "config": {"claimName": "sea"}})
-    third = await read_scene(store, "default", second)
+    third = await read_snapshot(store, "default", second)
     assert "volume://sea/one" in {each["id"] for each in overview(third)["nodes"]}
 
 

@@ -12,8 +12,8 @@ from headrace.analysis.stages import Node
 from headrace.api.model import digest
 from headrace.api.plan import EVERY_FIELD
 from headrace.plugin.config import ColumnFlow
-from headrace.plugin.covers import Cover
 from headrace.plugin.hiding import FieldSet
+from headrace.sql.covers import Cover
 
 _TAG_LENGTH = 8
 

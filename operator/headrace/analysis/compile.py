@@ -21,16 +21,16 @@ from headrace.analysis.parameters import (
 )
 from headrace.analysis.ports import listening
 from headrace.analysis.redaction import redactions
-from headrace.analysis.run_rules import check_later_runs, continuous_origins, is_dated
-from headrace.analysis.scaling import check_instances
-from headrace.analysis.stages import Node, resolve_stage
-from headrace.analysis.state_rules import (
+from headrace.analysis.rules.runs import check_later_runs, continuous_origins, is_dated
+from headrace.analysis.rules.scaling import check_instances
+from headrace.analysis.rules.state import (
     at_end,
     check_open_state,
     check_replaced_state,
     reading_anew,
     timed_origins,
 )
+from headrace.analysis.stages import Node, resolve_stage
 from headrace.analysis.validate import check_graph, validate_job
 from headrace.api.checkpoint import Run
 from headrace.api.connection import ConnectionSpec
@@ -38,9 +38,9 @@ from headrace.api.job import Guarantee, Job
 from headrace.api.model import Json, digest, seconds
 from headrace.api.pipeline import Issue, PipelineSpec, Stage
 from headrace.api.plan import Plan, PlannedStage
+from headrace.api.suggest import did_you_mean
 from headrace.plugin.config import Connections, OriginConfig, ProcessorConfig
-from headrace.plugin.suggest import did_you_mean
-from headrace.stages.lifecycle import Lifecycle
+from headrace.stages.connectors.lifecycle import Lifecycle
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from headrace.analysis.graph import Graph
 from headrace.analysis.issues import Steps, below, issue, listed
 from headrace.analysis.options import Resolved, resolve_options
 from headrace.api.connection import ConnectionSpec
+from headrace.api.installed import BrokenPluginError
 from headrace.api.job import StateStore
 from headrace.api.pipeline import Issue
+from headrace.api.suggest import did_you_mean
 from headrace.plugin.config import ConnectionConfig
-from headrace.plugin.installed import BrokenPluginError
-from headrace.plugin.suggest import did_you_mean
 from headrace.stages.registry import connection_type, connection_type_names
 
 _STATE_STORE_TYPES = ("volume", "s3")

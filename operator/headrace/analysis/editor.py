@@ -6,10 +6,10 @@ from contextlib import suppress
 
 from pydantic import BaseModel
 
+from headrace.api.installed import BrokenPluginError
 from headrace.api.kinds import USER_KINDS
 from headrace.api.resource import API_VERSION
 from headrace.api.schema import Schema, map_subschemas, resource_schema, strict_schema, types_of
-from headrace.plugin.installed import BrokenPluginError
 from headrace.stages.registry import (
     CONNECTION_TYPES,
     STAGE_TYPES,

@@ -11,16 +11,16 @@ from typing import Literal
 
 from headrace.analysis.compile import check_job
 from headrace.analysis.connections import check_use, connection_uses, resolve_connection
-from headrace.analysis.git_rules import check_git_source
 from headrace.analysis.graph import Graph, build_graph, sort_with_cycles
 from headrace.analysis.issues import Steps, errors_in, issue, path_text
 from headrace.analysis.manifests import Manifest, Manifests, Problem
-from headrace.analysis.output_rules import check_jobs_files
 from headrace.analysis.parameters import ANY_RUN, all_values, check_given
-from headrace.analysis.reread_rules import check_removed_inputs, check_replaced_inputs
-from headrace.analysis.table_rules import TableWriter, first_rival, table_writers
-from headrace.analysis.template_rules import check_pod_template
-from headrace.analysis.topology_rules import check_sla, check_topology
+from headrace.analysis.rules.git import check_git_source
+from headrace.analysis.rules.outputs import check_jobs_files
+from headrace.analysis.rules.rereads import check_removed_inputs, check_replaced_inputs
+from headrace.analysis.rules.tables import TableWriter, first_rival, table_writers
+from headrace.analysis.rules.templates import check_pod_template
+from headrace.analysis.rules.topologies import check_sla, check_topology
 from headrace.analysis.validate import validate_connection, validate_job, validate_pipeline
 from headrace.api.connection import Connection, ConnectionSpec
 from headrace.api.gitsource import GitSource

@@ -9,7 +9,7 @@ from headrace.analysis.stages import Node, resolve_stage
 from headrace.api.model import Json
 from headrace.api.pipeline import OnError, PipelineSpec
 from headrace.api.plan import ERRORS, Lane
-from headrace.stages.lifecycle import Lifecycle
+from headrace.stages.connectors.lifecycle import Lifecycle
 
 ALL_ERRORS = "*.errors"
 

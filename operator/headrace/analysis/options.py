@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 
 from headrace.analysis.issues import Steps, issue, path_text
 from headrace.analysis.placeholders import Expansion
+from headrace.analysis.rules.expressions import EXPRESSION_FORMATS, sql_problems
 from headrace.analysis.shape import (
     Mismatch,
     Schema,
@@ -17,7 +18,6 @@ from headrace.analysis.shape import (
     schema_mismatches,
     schema_of,
 )
-from headrace.analysis.sql_rules import EXPRESSION_FORMATS, sql_problems
 from headrace.api.model import Json, Model
 from headrace.api.pipeline import Issue
 

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
+from headrace import sql
 from headrace.api.model import Json
-from headrace.plugin import sql
-from headrace.plugin.suggest import did_you_mean
+from headrace.api.suggest import did_you_mean
 
 _PLACEHOLDER = re.compile(r"\$\$\{|\$\{(?:(?P<name>[^${}]*)\})?")
 _SQL_TOKEN = re.compile(

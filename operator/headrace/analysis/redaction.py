@@ -18,9 +18,9 @@ from headrace.analysis.stages import Node
 from headrace.api.plan import Lane
 from headrace.plugin.config import ColumnFlow, DestinationConfig, OriginConfig, ProcessorConfig, fields_in
 from headrace.plugin.hiding import FieldSet, HidingConfig
-from headrace.plugin.metadata import METADATA_FIELDS
-from headrace.plugin.times import TIME
-from headrace.stages.select import Select
+from headrace.sql.metadata import METADATA_FIELDS
+from headrace.sql.times import TIME
+from headrace.stages.processors.select import Select
 
 _NOTHING = FieldSet()
 _EVERYTHING = ~_NOTHING

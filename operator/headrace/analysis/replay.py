@@ -11,11 +11,11 @@ from headrace.analysis.stages import Node
 from headrace.api.model import Json
 from headrace.api.pipeline import PipelineSpec, Stage
 from headrace.api.plan import ERRORS, Lane
+from headrace.api.suggest import did_you_mean
 from headrace.plugin.config import ProcessorConfig, fields_in
-from headrace.plugin.fields import fields_named
 from headrace.plugin.hiding import HidingConfig
-from headrace.plugin.suggest import did_you_mean
-from headrace.stages.files.config import FilesWrite
+from headrace.sql.fields import fields_named
+from headrace.stages.connectors.files.config import FilesWrite
 
 ORIGIN = "stored-errors"
 

@@ -6,8 +6,10 @@ from typing import Literal
 
 from headrace.analysis.issues import Steps, below, issue, listed
 from headrace.analysis.options import Resolved, resolve_options
+from headrace.api.installed import BrokenPluginError
 from headrace.api.model import Json
 from headrace.api.pipeline import UNSUPPORTED, Issue, Stage
+from headrace.api.suggest import did_you_mean
 from headrace.plugin.config import (
     ColumnFlow,
     DestinationConfig,
@@ -18,8 +20,6 @@ from headrace.plugin.config import (
     ProcessorConfig,
     StageConfig,
 )
-from headrace.plugin.installed import BrokenPluginError
-from headrace.plugin.suggest import did_you_mean
 from headrace.stages.registry import stage_type, stage_type_names
 
 _FIXED_LANES = (StageConfig.lanes, OriginConfig.lanes, DestinationConfig.lanes)

@@ -5,29 +5,29 @@ from functools import lru_cache
 from itertools import chain
 from zoneinfo import available_timezones
 
-from headrace.analysis.aggregate_rules import check_grouping
-from headrace.analysis.changelog_rules import check_changelogs
-from headrace.analysis.clock_rules import check_clock_conditions
-from headrace.analysis.columns import check_fields
 from headrace.analysis.connections import check_fixed_names, resolve_connection
-from headrace.analysis.event_rules import check_events
 from headrace.analysis.graph import Graph, build_graph
 from headrace.analysis.issues import issue, limited
-from headrace.analysis.lane_rules import check_lanes
-from headrace.analysis.output_rules import check_replaced_files
 from headrace.analysis.parameters import ANY_RUN, all_values, check_declarations
 from headrace.analysis.ports import check_ports
-from headrace.analysis.reread_rules import check_own_files
-from headrace.analysis.run_rules import check_whole_runs
-from headrace.analysis.state_rules import check_named_inputs, check_times
-from headrace.analysis.table_rules import check_table_writers
+from headrace.analysis.rules.aggregates import check_grouping
+from headrace.analysis.rules.changelogs import check_changelogs
+from headrace.analysis.rules.clock import check_clock_conditions
+from headrace.analysis.rules.events import check_events
+from headrace.analysis.rules.fields import check_fields
+from headrace.analysis.rules.lanes import check_lanes
+from headrace.analysis.rules.outputs import check_replaced_files
+from headrace.analysis.rules.rereads import check_own_files
+from headrace.analysis.rules.runs import check_whole_runs
+from headrace.analysis.rules.state import check_named_inputs, check_times
+from headrace.analysis.rules.tables import check_table_writers
 from headrace.api.connection import ConnectionSpec
 from headrace.api.cron import schedule_problem
 from headrace.api.job import Job, JobSpec, Schedule
 from headrace.api.model import seconds
 from headrace.api.pipeline import Issue, PipelineSpec
-from headrace.plugin.suggest import did_you_mean
-from headrace.stages.amqp.config import AmqpRead
+from headrace.api.suggest import did_you_mean
+from headrace.stages.connectors.amqp.config import AmqpRead
 
 
 def validate_pipeline(spec: PipelineSpec) -> list[Issue]:

@@ -13,8 +13,8 @@ from headrace.cli.completion import names_of
 from headrace.cli.options import OutputOption
 from headrace.cli.table import print_table
 from headrace.cli.target import ContextOption, KubeconfigOption, NamespaceOption, StateOption, Where, run_on
-from headrace.operate.answer import Answer as Answer
-from headrace.operate.answer import CommandError as CommandError
+from headrace.operations.answer import Answer as Answer
+from headrace.operations.answer import CommandError as CommandError
 
 JobArgument = Annotated[
     str, typer.Argument(metavar="JOB", help="The Job's name.", autocompletion=names_of("Job"))

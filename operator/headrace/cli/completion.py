@@ -6,7 +6,7 @@ from pathlib import Path
 
 import typer
 
-from headrace.operate.target import Where, open_target
+from headrace.operations.target import Where, open_target
 
 _PATIENCE_SECONDS = 3
 

@@ -18,7 +18,7 @@ def doctor(
     output: OutputOption = "text",
 ) -> None:
     """Check a cluster's CRDs, operator, rights, versions, image and slots. Exits with 1 if a check fails."""
-    from headrace.operate.doctor import examine
+    from headrace.operations.doctor import examine
 
     findings = run_or_exit(examine(Where(None, namespace, False, context, kubeconfig)))
     is_fit = all(each.result != "Failed" for each in findings)

@@ -14,7 +14,7 @@ from headrace.cli.tuning import import_structlog_alone, reuse_batch_memory
 
 if TYPE_CHECKING:
     from headrace.api.plan import Plan, Report
-    from headrace.engine.store import CheckpointStore
+    from headrace.engines.checkpoint.store import CheckpointStore
 
 
 def register(app: typer.Typer) -> None:
@@ -37,10 +37,10 @@ def engine(
     reuse_batch_memory()
     import_structlog_alone()
 
+    from headrace.backends.embedded.lifeline import die_with_parent
+    from headrace.backends.embedded.log_file import keep_short
+    from headrace.backends.handover import encode_report
     from headrace.cli.logs import configure_logging
-    from headrace.cluster.embedded.lifeline import die_with_parent
-    from headrace.cluster.embedded.log_file import keep_short
-    from headrace.cluster.handover import encode_report
 
     if lifeline is not None:
         die_with_parent(lifeline, secrets)
@@ -54,14 +54,14 @@ def engine(
 
 def _run(file: Path, workdir: Path, secrets: Path, state: Path | None, stop: threading.Event) -> "Report":
     from headrace.api.plan import METRICS_VARIABLE, TAIL_PORT, Report
+    from headrace.backends.embedded.engines import EngineFiles
+    from headrace.backends.handover import decode_launch
     from headrace.cli.logs import label_logs
-    from headrace.cluster.embedded.engines import EngineFiles
-    from headrace.cluster.handover import decode_launch
-    from headrace.cluster.monitoring.serving import serving_metrics
-    from headrace.engine.run import run_engine
-    from headrace.engine.store import UnavailableError
-    from headrace.engine.tail import Watchers, serving
-    from headrace.engine.vitals import Vitals
+    from headrace.control.monitoring.serving import serving_metrics
+    from headrace.engines.checkpoint.store import UnavailableError
+    from headrace.engines.standard.run import run_engine
+    from headrace.engines.standard.stats import EngineStats
+    from headrace.engines.standard.tail import Watchers, serving
     from headrace.plugin.context import Mounts
 
     try:
@@ -79,7 +79,7 @@ def _run(file: Path, workdir: Path, secrets: Path, state: Path | None, stop: thr
         store = _checkpoints(launch.plan, state)
     except UnavailableError as error:
         return Report(outcome="Failed", reason="CheckpointUnavailable", message=str(error))
-    watchers, vitals, token = Watchers(), Vitals(), token_hex() if state else ""
+    watchers, stats, token = Watchers(), EngineStats(), token_hex() if state else ""
     with ExitStack() as stack:
         # A Job runs on without it, if a sidecar has taken the port.
         with suppress(OSError):
@@ -87,17 +87,17 @@ def _run(file: Path, workdir: Path, secrets: Path, state: Path | None, stop: thr
             if state:
                 EngineFiles(file.parent).note_tail(port, token)
         if address := os.environ.get(METRICS_VARIABLE):
-            stack.enter_context(serving_metrics(address, launch, vitals))
+            stack.enter_context(serving_metrics(address, launch, stats))
         return run_engine(
-            launch, store, Mounts(workdir / "volumes", secrets, workdir, state), stop, watchers, vitals
+            launch, store, Mounts(workdir / "volumes", secrets, workdir, state), stop, watchers, stats
         )
 
 
 def _checkpoints(plan: "Plan", state: Path | None) -> "CheckpointStore":
     if state:
-        from headrace.cluster.embedded.checkpoints import SqliteCheckpoints
+        from headrace.backends.embedded.checkpoints import SqliteCheckpoints
 
         return SqliteCheckpoints(state, plan.namespace, plan.job)
-    from headrace.cluster.kube.checkpoints import KubeCheckpoints, PodIdentity
+    from headrace.backends.kube.checkpoints import KubeCheckpoints, PodIdentity
 
     return KubeCheckpoints(PodIdentity.of_this_pod(), plan.namespace, plan.job)

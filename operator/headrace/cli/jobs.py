@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from headrace.cli.command import Answer, JobArgument, on_target
-from headrace.cli.target import Target
+from headrace.cli.target import NamespaceClient
 
 _DAY = ["%Y-%m-%d"]
 
@@ -17,49 +17,49 @@ def register(app: typer.Typer) -> None:
         app.command()(on_target(command))
 
 
-async def start(target: Target, job: JobArgument) -> Answer:
+async def start(target: NamespaceClient, job: JobArgument) -> Answer:
     """Let a stopped Job go on from its checkpoint."""
-    from headrace.operate.edits import edit_job
+    from headrace.operations.edits import edit_job
 
     return await edit_job(target, job, {"state": "Running"}, "is to run")
 
 
-async def stop(target: Target, job: JobArgument) -> Answer:
+async def stop(target: NamespaceClient, job: JobArgument) -> Answer:
     """Drain a Job and keep it stopped."""
-    from headrace.operate.edits import edit_job
+    from headrace.operations.edits import edit_job
 
     return await edit_job(target, job, {"state": "Stopped"}, "is to drain and stop")
 
 
 async def hold(
-    target: Target,
+    target: NamespaceClient,
     job: JobArgument,
     reason: Annotated[str, typer.Option(help="Why, for the Job's status.", show_default=False)] = "true",
 ) -> Answer:
     """Stop a Job at once, without committing what it has read. It works on a Job from git too."""
-    from headrace.operate.edits import set_hold
+    from headrace.operations.edits import set_hold
 
     if reason.lower() == "false":
         raise typer.BadParameter("a hold of 'false' holds nothing; to end one, use `headrace release`")
     return await set_hold(target, job, reason)
 
 
-async def release(target: Target, job: JobArgument) -> Answer:
+async def release(target: NamespaceClient, job: JobArgument) -> Answer:
     """End a hold."""
-    from headrace.operate.edits import set_hold
+    from headrace.operations.edits import set_hold
 
     return await set_hold(target, job, None)
 
 
-async def rerun(target: Target, job: JobArgument) -> Answer:
+async def rerun(target: NamespaceClient, job: JobArgument) -> Answer:
     """Start a new run, which reads what is new since the checkpoint."""
-    from headrace.operate.edits import edit_job, new_token
+    from headrace.operations.edits import edit_job, new_token
 
     return await edit_job(target, job, {"runToken": new_token()}, "is to run again")
 
 
 async def reset(
-    target: Target,
+    target: NamespaceClient,
     job: JobArgument,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask, even in a terminal.")] = False,
     table: Annotated[
@@ -67,7 +67,7 @@ async def reset(
     ] = None,
 ) -> Answer:
     """Forget a Job's offsets and read everything again. What it wrote before stays."""
-    from headrace.operate.edits import edit_job, new_token
+    from headrace.operations.edits import edit_job, new_token
 
     if table:
         token = new_token()
@@ -78,7 +78,7 @@ async def reset(
     return await edit_job(target, job, {"resetToken": new_token()}, "is to start over")
 
 
-async def errors(target: Target, job: JobArgument) -> Answer:
+async def errors(target: NamespaceClient, job: JobArgument) -> Answer:
     """Show what has gone wrong in a Job: failed engines and runs, and refused records by stage."""
     from headrace.cli.operate.errors import show_errors
 
@@ -86,7 +86,7 @@ async def errors(target: Target, job: JobArgument) -> Answer:
 
 
 async def logs(
-    target: Target,
+    target: NamespaceClient,
     job: JobArgument,
     follow: Annotated[
         bool, typer.Option("--follow", "-f", help="Go on, across restarts, until the Job rests.")
@@ -104,7 +104,7 @@ async def logs(
 
 
 async def tail(
-    target: Target,
+    target: NamespaceClient,
     job: JobArgument,
     lane: Annotated[str, typer.Argument(metavar="STAGE", help="A stage, or a lane such as typed.errors.")],
     where: Annotated[
@@ -119,7 +119,7 @@ async def tail(
 
 
 async def backfill(
-    target: Target,
+    target: NamespaceClient,
     job: JobArgument,
     first: Annotated[datetime, typer.Option("--from", formats=_DAY, help="The first date.")],
     last: Annotated[datetime, typer.Option("--to", formats=_DAY, help="The last date, included.")],
@@ -128,7 +128,7 @@ async def backfill(
 ) -> Answer:
     """Run a Job for past dates, each with its own ${run.date} and Checkpoints. Repeat it to resume."""
     from headrace.cli.operate.backfill import plan_backfill, run_backfill
-    from headrace.operate.edits import new_token
+    from headrace.operations.edits import new_token
 
     if first > last:
         raise typer.BadParameter("--from is after --to")
@@ -137,7 +137,7 @@ async def backfill(
 
 
 async def replay(
-    target: Target,
+    target: NamespaceClient,
     job: JobArgument,
     stage: Annotated[str, typer.Option(help="The stage that refused the records.")],
     since: Annotated[str | None, typer.Option(help="A date or time in UTC, or an age such as 12h.")] = None,

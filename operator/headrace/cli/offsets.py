@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from headrace.cli.command import Answer, JobArgument, on_target
-from headrace.cli.target import Target
+from headrace.cli.target import NamespaceClient
 
 StateStoreOption = Annotated[
     Path | None,
@@ -28,14 +28,14 @@ def register(app: typer.Typer) -> None:
     app.add_typer(group, name="offsets")
 
 
-async def show(target: Target, job: JobArgument, stored: StateStoreOption = None) -> Answer:
+async def show(target: NamespaceClient, job: JobArgument, stored: StateStoreOption = None) -> Answer:
     """List the offset in each split of each origin."""
     from headrace.cli.operate.offsets import show_offsets
 
     return await show_offsets(target, job, stored)
 
 
-async def export(target: Target, job: JobArgument, stored: StateStoreOption = None) -> Answer:
+async def export(target: NamespaceClient, job: JobArgument, stored: StateStoreOption = None) -> Answer:
     """Print the offsets as JSON, for `import`."""
     from headrace.cli.operate.offsets import read_offsets
 
@@ -44,7 +44,7 @@ async def export(target: Target, job: JobArgument, stored: StateStoreOption = No
 
 
 async def import_(
-    target: Target,
+    target: NamespaceClient,
     job: JobArgument,
     file: Annotated[
         typer.FileBinaryRead, typer.Argument(help="What `export` printed, or - for standard input.")

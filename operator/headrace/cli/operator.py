@@ -79,11 +79,11 @@ def operator(
 
     from pydantic import ValidationError
 
+    from headrace.backends.kube.operator import Options, run_operator
+    from headrace.backends.kube.pod import EngineImage
+    from headrace.backends.kube.policy import EnginePolicy
     from headrace.cli.logs import configure_logging
-    from headrace.cluster.kube.operator import Options, run_operator
-    from headrace.cluster.kube.pod import EngineImage
-    from headrace.cluster.kube.policy import EnginePolicy
-    from headrace.cluster.loop.controller import Settings
+    from headrace.control.loop.controller import Settings
     from headrace.web.serving import serve_in_cluster
 
     try:

@@ -12,18 +12,18 @@ from headrace.analysis.issues import errors_in, listed
 from headrace.analysis.manifests import Manifests, load_manifests
 from headrace.analysis.parameters import ANY_RUN, all_values, given_values
 from headrace.api.connection import Connection
+from headrace.api.errors import StageError, blaming
 from headrace.api.job import Job
 from headrace.api.model import Json
 from headrace.api.pipeline import Pipeline
+from headrace.api.suggest import did_you_mean
+from headrace.backends.embedded.secrets import new_private_path, remove_secrets, write_secrets
 from headrace.cli.command import Answer, CommandError
 from headrace.cli.selection import fail, refuse, secrets_for, volumes_beside
-from headrace.cluster.embedded.secrets import new_private_path, remove_secrets, write_secrets
 from headrace.plugin.config import OriginConfig
 from headrace.plugin.context import Context, Mounts, OpenConnection, Writer
-from headrace.plugin.errors import StageError, blaming
 from headrace.plugin.probe import Check, Found
-from headrace.plugin.suggest import did_you_mean
-from headrace.stages.postgres.config import Postgres
+from headrace.stages.connectors.postgres.config import Postgres
 
 
 @contextmanager

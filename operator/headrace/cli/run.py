@@ -16,8 +16,8 @@ from headrace.cli.tuning import import_structlog_alone, reuse_batch_memory
 
 if TYPE_CHECKING:
     from headrace.api.job import Records
+    from headrace.backends.embedded.foreground import Finished
     from headrace.cli.selection import Selection
-    from headrace.cluster.embedded.foreground import Finished
 
 PathArgument = Annotated[Path, typer.Argument(readable=False, help="A manifest file, or a folder of them.")]
 PipelineOption = Annotated[str | None, typer.Option(help="Which Pipeline, if there are several.")]
@@ -83,22 +83,20 @@ def _stop_on_signal() -> threading.Event:
 
 
 def _run(selection: "Selection", state: Path | None, stop: threading.Event, *, reset: bool) -> "Finished":
+    from headrace.backends.embedded.foreground import UnmaskingError, run_in_foreground
+    from headrace.backends.embedded.state import exclusively
     from headrace.cli.progress import Reading, progress_bar
-    from headrace.cluster.embedded.foreground import UnmaskingError, run_in_foreground
-    from headrace.cluster.embedded.state import exclusively
-    from headrace.cluster.ports import StoreError
-    from headrace.engine.store import UnavailableError
-    from headrace.engine.vitals import Vitals
+    from headrace.control.ports import StoreError
+    from headrace.engines.checkpoint.store import UnavailableError
+    from headrace.engines.standard.stats import EngineStats
 
-    vitals = Vitals()
-    request = replace(selection.request(), reset=reset, ephemeral=state is None, vitals=vitals)
+    stats = EngineStats()
+    request = replace(selection.request(), reset=reset, ephemeral=state is None, stats=stats)
     try:
         with ExitStack() as stack:
             folder = state or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="headrace-")))
             stack.enter_context(exclusively(folder))
-            with progress_bar(
-                request.job.name, lambda: Reading(vitals.share_read(), _counts(vitals.counted))
-            ):
+            with progress_bar(request.job.name, lambda: Reading(stats.share_read(), _counts(stats.counted))):
                 return run_in_foreground(request, folder, stop)
     except (StoreError, UnavailableError, UnmaskingError, OSError) as error:
         typer.echo(f"error: {error}", err=True)

@@ -20,9 +20,9 @@ from headrace.api.job import Job, JobSpec, PipelineRef
 from headrace.api.model import Json
 from headrace.api.pipeline import Pipeline, PipelineSpec
 from headrace.api.resource import Metadata, Resource
-from headrace.cluster.embedded.foreground import Request
-from headrace.cluster.embedded.secrets import Secrets
-from headrace.plugin.suggest import did_you_mean
+from headrace.api.suggest import did_you_mean
+from headrace.backends.embedded.foreground import Request
+from headrace.backends.embedded.secrets import Secrets
 
 R = TypeVar("R", bound=Resource)
 # Values for parameters, or texts of the form NAME=VALUE.

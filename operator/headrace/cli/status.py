@@ -20,7 +20,7 @@ from headrace.cli.target import (
 )
 
 if TYPE_CHECKING:
-    from headrace.cluster.ports import Body
+    from headrace.control.ports import Body
 
 HEADINGS = ("NAMESPACE", "KIND", "NAME", "STATUS", "PHASE", "VERSION", "IN", "OUT", "ERRORS", "MESSAGE")
 
@@ -39,8 +39,8 @@ def status(
     output: OutputOption = "text",
 ) -> None:
     """Show how every resource stands, in a cluster or in the state of `headrace up`."""
-    from headrace.cluster.embedded.state import find_state, is_up
-    from headrace.cluster.summary import everything
+    from headrace.backends.embedded.state import find_state, is_up
+    from headrace.control.summary import everything
 
     where = Where(state, namespace, all_namespaces, context, kubeconfig)
     if watch:
@@ -73,8 +73,8 @@ def print_status(resources: Sequence["Body"], output: str, with_namespace: bool 
 
 
 def status_row(body: "Body") -> list[str]:
-    from headrace.cluster.ports import key_of
-    from headrace.cluster.summary import standing
+    from headrace.control.ports import key_of
+    from headrace.control.summary import standing
 
     key, stands, status = key_of(body), standing(body), body.get("status", {})
     counts = [status.get("records", {}).get(name, "") for name in ("in", "out", "errors")]

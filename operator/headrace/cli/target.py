@@ -6,9 +6,9 @@ from typing import Annotated, TypeVar
 
 import typer
 
-from headrace.operate.target import Target as Target
-from headrace.operate.target import Where as Where
-from headrace.operate.target import open_target
+from headrace.operations.target import NamespaceClient as NamespaceClient
+from headrace.operations.target import Where as Where
+from headrace.operations.target import open_target
 
 T = TypeVar("T")
 
@@ -21,7 +21,7 @@ ContextOption = Annotated[str | None, typer.Option("--context", help="The kubeco
 KubeconfigOption = Annotated[Path | None, typer.Option("--kubeconfig", help="The kubeconfig file.")]
 
 
-def run_on(where: Where, command: Callable[[Target], Awaitable[T]]) -> T:
+def run_on(where: Where, command: Callable[[NamespaceClient], Awaitable[T]]) -> T:
     if where.state and (where.context or where.kubeconfig):
         raise typer.BadParameter("--state is in place of a cluster: leave out --context and --kubeconfig")
 
@@ -36,7 +36,7 @@ def run_or_exit(work: Coroutine[None, None, T]) -> T:
     """If a back end fails or refuses, says why and exits with 1."""
     import asyncio
 
-    from headrace.cluster.ports import StoreError
+    from headrace.control.ports import StoreError
 
     try:
         return asyncio.run(work)

@@ -7,7 +7,7 @@ import typer
 
 from headrace.cli.command import Answer, on_target
 from headrace.cli.completion import names_of
-from headrace.cli.target import Target
+from headrace.cli.target import NamespaceClient
 
 NameArgument = Annotated[
     str, typer.Argument(metavar="TOPOLOGY", help="The Topology's name.", autocompletion=names_of("Topology"))
@@ -27,40 +27,40 @@ def register(app: typer.Typer) -> None:
 
 
 async def export(
-    target: Target,
+    target: NamespaceClient,
     out: Annotated[Path, typer.Option(help="A new or empty folder, or a new file that ends in .zip.")],
     names: Annotated[
         list[str] | None, typer.Argument(metavar="[TOPOLOGY]...", help="By default, all of the namespace.")
     ] = None,
 ) -> Answer:
     """Write Topologies and all that they need, without secret values, for another cluster."""
-    from headrace.operate.export import export_topologies
+    from headrace.operations.export import export_topologies
 
     return await export_topologies(target, names or [], out)
 
 
-async def fix(target: Target, name: NameArgument) -> Answer:
+async def fix(target: NamespaceClient, name: NameArgument) -> Answer:
     """Publish the repair that waits because autoFix is false."""
-    from headrace.operate.upkeep import fix_topology
+    from headrace.operations.upkeep import fix_topology
 
     return await fix_topology(target, name)
 
 
-async def update(target: Target, name: NameArgument) -> Answer:
+async def update(target: NamespaceClient, name: NameArgument) -> Answer:
     """Move its pinned Jobs to the latest versions of their Pipelines."""
-    from headrace.operate.upkeep import update_jobs
+    from headrace.operations.upkeep import update_jobs
 
     return await update_jobs(target, name)
 
 
 async def delete(
-    target: Target,
+    target: NamespaceClient,
     name: NameArgument,
     version: Annotated[str | None, typer.Option(help="Only this version or digest.")] = None,
     everything: Annotated[bool, typer.Option("--all", help="The Topology and all its versions.")] = False,
 ) -> Answer:
     """Delete one version of a Topology, or all of it. Its Jobs stay."""
-    from headrace.operate.upkeep import delete_topology
+    from headrace.operations.upkeep import delete_topology
 
     if everything == (version is not None):
         raise typer.BadParameter("give either --version or --all")
@@ -68,12 +68,12 @@ async def delete(
 
 
 async def ack(
-    target: Target,
+    target: NamespaceClient,
     name: Annotated[
         str, typer.Argument(metavar="SLA", help="The DataSLA's name.", autocompletion=names_of("DataSLA"))
     ],
 ) -> Answer:
     """Acknowledge the present breach."""
-    from headrace.operate.upkeep import acknowledge
+    from headrace.operations.upkeep import acknowledge
 
     return await acknowledge(target, name)

@@ -7,9 +7,9 @@ import typer
 from headrace.cli.target import (
     ContextOption,
     KubeconfigOption,
+    NamespaceClient,
     NamespaceOption,
     StateOption,
-    Target,
     Where,
     run_on,
 )
@@ -37,12 +37,12 @@ def ui(
     import signal
     import webbrowser
 
-    from headrace.web.scenes import read_scene
     from headrace.web.serving import serve_locally
+    from headrace.web.snapshots import read_snapshot
 
-    async def serve(target: Target) -> None:
+    async def serve(target: NamespaceClient) -> None:
         # A cluster that cannot be read is better told here than in the browser.
-        await read_scene(target.store, target.namespace)
+        await read_snapshot(target.store, target.namespace)
         ended = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, ended.set)

@@ -14,7 +14,7 @@ from headrace.cli.target import run_or_exit
 from headrace.cli.ui import PortOption
 
 if TYPE_CHECKING:
-    from headrace.cluster.ports import Store
+    from headrace.control.ports import Store
 
 
 def register(app: typer.Typer) -> None:
@@ -53,10 +53,10 @@ def up(
     output: OutputOption = "text",
 ) -> None:
     """Run a folder of manifests or a git repository with no cluster, and follow its changes."""
+    from headrace.backends.embedded.state import DEFAULT_STATE
+    from headrace.backends.embedded.up import Options, run_up
     from headrace.cli.git_url import GitOptions, source_for
     from headrace.cli.logs import configure_logging
-    from headrace.cluster.embedded.state import DEFAULT_STATE
-    from headrace.cluster.embedded.up import Options, run_up
 
     configure_logging(as_json=False)
     source = source_for(place, GitOptions(ref, path or [], interval, namespace, annotate or []))

@@ -13,7 +13,7 @@ from headrace.cli.tuning import import_structlog_alone, reuse_batch_memory
 
 if TYPE_CHECKING:
     from headrace.cli.selection import Selection
-    from headrace.operate.verify.results import TableResult, Verification
+    from headrace.operations.verify.results import TableResult, Verification
 
 _KEYS_SHOWN = 10
 
@@ -47,9 +47,9 @@ def verify(
     from headrace.api.wording import printable
     from headrace.cli.logs import configure_logging
     from headrace.cli.selection import fail, select_pipeline
-    from headrace.engine.store import UnavailableError
-    from headrace.operate.answer import CommandError
-    from headrace.operate.verify.job import verify as verify_job
+    from headrace.engines.checkpoint.store import UnavailableError
+    from headrace.operations.answer import CommandError
+    from headrace.operations.verify.job import verify as verify_job
 
     configure_logging(as_json=False, level="WARNING")
     selection = select_pipeline(
@@ -61,7 +61,7 @@ def verify(
             _require_no_other_job(selection, state)
         found = verify_job(request, state, wait)
         if repair:
-            from headrace.operate.verify.repair import repair as repair_job
+            from headrace.operations.verify.repair import repair as repair_job
 
             found = repair_job(request, state, found, wait)
     except (CommandError, UnavailableError, OSError) as error:
@@ -76,9 +76,9 @@ def verify(
 def _require_no_other_job(selection: "Selection", state: Path | None) -> None:
     """By other parameters than its Job's, a sound replica would differ, and a repair would spoil it."""
     from headrace.analysis.issues import listed
-    from headrace.operate.answer import CommandError
-    from headrace.operate.verify.job import state_folder
-    from headrace.operate.verify.progress import StoredState
+    from headrace.operations.answer import CommandError
+    from headrace.operations.verify.job import state_folder
+    from headrace.operations.verify.progress import StoredState
 
     jobs, given = selection.declared_jobs, selection.job.spec.parameters
     defaults = {each.name: each.default for each in selection.pipeline.spec.parameters}

@@ -6,7 +6,7 @@ import typer
 
 from headrace.cli.command import Answer, on_target
 from headrace.cli.completion import names_of
-from headrace.cli.target import Target
+from headrace.cli.target import NamespaceClient
 
 _PIPELINES = names_of("Pipeline")
 NameArgument = Annotated[
@@ -19,7 +19,7 @@ def register(app: typer.Typer) -> None:
         app.command()(on_target(command))
 
 
-async def history(target: Target, name: NameArgument) -> Answer:
+async def history(target: NamespaceClient, name: NameArgument) -> Answer:
     """List a Pipeline's versions, or a Job's runs."""
     from headrace.cli.operate.versions import show_history
 
@@ -27,7 +27,7 @@ async def history(target: Target, name: NameArgument) -> Answer:
 
 
 async def diff(
-    target: Target,
+    target: NamespaceClient,
     pipeline: Annotated[str, typer.Argument(help="The Pipeline's name.", autocompletion=_PIPELINES)],
     before: Annotated[str | None, typer.Argument(metavar="[FROM]", help="A version or digest.")] = None,
     after: Annotated[str | None, typer.Argument(metavar="[TO]", help="By default, the spec.")] = None,
@@ -39,7 +39,7 @@ async def diff(
 
 
 async def rollback(
-    target: Target,
+    target: NamespaceClient,
     name: NameArgument,
     to: Annotated[str | None, typer.Option(help="A version or digest. By default, the one before.")] = None,
 ) -> Answer:

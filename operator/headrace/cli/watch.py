@@ -12,17 +12,17 @@ from headrace.api.kinds import USER_KINDS
 from headrace.api.resource import Key
 from headrace.cli.status import HEADINGS, status_row
 from headrace.cli.table import table_lines
-from headrace.cluster.ports import Body, RefusedError, StoreError, key_of
-from headrace.cluster.summary import everything
-from headrace.operate.target import Target
+from headrace.control.ports import Body, RefusedError, StoreError, key_of
+from headrace.control.summary import everything
+from headrace.operations.target import NamespaceClient
 
 Bodies = Mapping[Key, Body]
 _HOME, _CLEAR_LINE, _CLEAR_BELOW = "\x1b[H", "\x1b[K", "\x1b[J"
 
 
-async def watch_status(target: Target, output: str, interval: float) -> None:
+async def watch_status(target: NamespaceClient, output: str, interval: float) -> None:
     """Until cancelled. Only the first look must succeed."""
-    show: Callable[[Target, Bodies | None, Bodies], None]
+    show: Callable[[NamespaceClient, Bodies | None, Bodies], None]
     show = _print_events if output == "json" else _draw if sys.stdout.isatty() else _print_changes
     before: Bodies | None = None
     trouble = ""
@@ -41,7 +41,7 @@ async def watch_status(target: Target, output: str, interval: float) -> None:
         await asyncio.sleep(interval)
 
 
-def _print_events(_: Target, before: Bodies | None, now: Bodies) -> None:
+def _print_events(_: NamespaceClient, before: Bodies | None, now: Bodies) -> None:
     before = before or {}
     for key, body in {**before, **now}.items():
         if before.get(key) != now.get(key):
@@ -49,7 +49,7 @@ def _print_events(_: Target, before: Bodies | None, now: Bodies) -> None:
             typer.echo(json.dumps({"type": change, "object": body}))
 
 
-def _print_changes(target: Target, before: Bodies | None, now: Bodies) -> None:
+def _print_changes(target: NamespaceClient, before: Bodies | None, now: Bodies) -> None:
     old = {key: status_row(body) for key, body in (before or {}).items()}
     rows = {key: [*row[:3], "Deleted", *[""] * (len(row) - 4)] for key, row in old.items()}
     rows |= {key: status_row(body) for key, body in now.items()}
@@ -59,7 +59,7 @@ def _print_changes(target: Target, before: Bodies | None, now: Bodies) -> None:
         typer.echo(line)
 
 
-def _draw(target: Target, _: Bodies | None, now: Bodies) -> None:
+def _draw(target: NamespaceClient, _: Bodies | None, now: Bodies) -> None:
     columns, height = shutil.get_terminal_size()
     lines = _table(target, sorted(map(status_row, now.values()), key=lambda row: row[0]))
     if len(lines) >= height:
@@ -67,6 +67,6 @@ def _draw(target: Target, _: Bodies | None, now: Bodies) -> None:
     typer.echo(_HOME + "".join(f"{_CLEAR_LINE}{line[:columns]}\n" for line in lines) + _CLEAR_BELOW, nl=False)
 
 
-def _table(target: Target, rows: list[list[str]]) -> list[str]:
+def _table(target: NamespaceClient, rows: list[list[str]]) -> list[str]:
     first = 1 if target.scope else 0
     return table_lines(HEADINGS[first:], [row[first:] for row in rows])

@@ -13,9 +13,9 @@ from headrace.api.model import Json
 from headrace.api.plan import ERRORS, Lane
 from headrace.edits.outline import Outline, OutlinedStage
 from headrace.plugin.config import ColumnFlow, DestinationConfig, ProcessorConfig
-from headrace.plugin.covers import Cover, Strength
-from headrace.plugin.expressions import names_in, parse, render, walk
 from headrace.plugin.hiding import HidingConfig
+from headrace.sql.covers import Cover, Strength
+from headrace.sql.expressions import names_in, parse, render, walk
 
 # In place of a field's name.
 ANYWHERE, NOWHERE = "*", ""

@@ -13,8 +13,8 @@ from headrace.edits.exposure import UNNAMED, assigned_in, lowered, passes
 from headrace.edits.outline import Outline, OutlinedStage, downstream, reads, tables_told_apart, upstream
 from headrace.edits.stalls import Stall, consent, quoted
 from headrace.plugin.config import ColumnFlow, OriginConfig, ProcessorConfig, StateTerm, StepsConfig
-from headrace.plugin.covers import Cover
-from headrace.plugin.times import TIME
+from headrace.sql.covers import Cover
+from headrace.sql.times import TIME
 
 
 class _Read(NamedTuple):

@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from headrace.api.checkpoint import CheckpointSpec, Delivery, spend, was_spent
+from headrace.api.errors import StageError
 from headrace.api.model import Json, Model, digest
 from headrace.api.orphans import living_layouts
 from headrace.api.plan import Plan, PlannedStage
@@ -18,7 +19,6 @@ from headrace.edits.outline import Outline, OutlinedStage, tables_told_apart, up
 from headrace.edits.replicas import described, idle_stall, keeping, newly_hidden, reload_stall
 from headrace.edits.stalls import Stall, consent
 from headrace.plugin.config import DestinationConfig, OriginConfig, StageConfig
-from headrace.plugin.errors import StageError
 from headrace.plugin.hiding import FieldSet
 from headrace.stages.registry import config_of
 

@@ -10,7 +10,7 @@ from headrace.gitops.breaking import breaking_change
 from headrace.gitops.changes import Prune, removals
 from headrace.gitops.fields import stated_fields
 from headrace.gitops.kustomization import LOCAL_ANNOTATION
-from headrace.gitops.scene import Scene
+from headrace.gitops.observe import ObservedSource
 from headrace.gitops.snapshot import Snapshot
 from headrace.gitops.trackers import rival_owner
 from headrace.reconcile.conditions import Stalled
@@ -20,9 +20,9 @@ _MANY = 50
 _NAMES_SHOWN = 5
 
 
-def objection(scene: Scene, snapshot: Snapshot) -> Stalled | None:
-    checks = _ALWAYS if snapshot.is_applied(scene.source.status) else (*_ALWAYS, *_FOR_A_NEW_COMMIT)
-    found = next(filter(None, (check(scene, snapshot) for check in checks)), None)
+def objection(observed: ObservedSource, snapshot: Snapshot) -> Stalled | None:
+    checks = _ALWAYS if snapshot.is_applied(observed.source.status) else (*_ALWAYS, *_FOR_A_NEW_COMMIT)
+    found = next(filter(None, (check(observed, snapshot) for check in checks)), None)
     return found and Stalled(found.reason, f"{snapshot.commit.short} is not applied: {found.message}")
 
 
@@ -32,22 +32,22 @@ def listing(keys: Iterable[Key]) -> str:
     return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
 
 
-def _invalid(_: Scene, snapshot: Snapshot) -> Stalled | None:
+def _invalid(_: ObservedSource, snapshot: Snapshot) -> Stalled | None:
     errors = [str(each) for each in snapshot.problems if each.severity == "Error"]
     return Stalled("Invalid", first_of(errors)) if errors else None
 
 
-def _conflict(scene: Scene, snapshot: Snapshot) -> Stalled | None:
+def _conflict(observed: ObservedSource, snapshot: Snapshot) -> Stalled | None:
     for key, manifest in snapshot.wanted.items():
-        if key not in scene.owned and (owner := scene.other_owner(key, manifest.body)):
+        if key not in observed.owned and (owner := observed.other_owner(key, manifest.body)):
             return Stalled("Conflict", f"the {key.kind} '{key.name}' belongs to {owner}")
     return None
 
 
-def _applied_though_local(scene: Scene, snapshot: Snapshot) -> Stalled | None:
+def _applied_though_local(observed: ObservedSource, snapshot: Snapshot) -> Stalled | None:
     """It was applied with that mark, so no commit has asked for its deletion."""
-    for key in (each.key for each in removals(scene, snapshot) if isinstance(each, Prune)):
-        annotations = scene.bodies[key]["metadata"].get("annotations", {})
+    for key in (each.key for each in removals(observed, snapshot) if isinstance(each, Prune)):
+        annotations = observed.bodies[key]["metadata"].get("annotations", {})
         if key in snapshot.local and annotations.get(LOCAL_ANNOTATION, "false") != "false":
             return Stalled(
                 "Conflict",
@@ -57,10 +57,10 @@ def _applied_though_local(scene: Scene, snapshot: Snapshot) -> Stalled | None:
     return None
 
 
-def _taken_over(scene: Scene, snapshot: Snapshot) -> Stalled | None:
+def _taken_over(observed: ObservedSource, snapshot: Snapshot) -> Stalled | None:
     """Another tool takes an object over in place, so its UID stays in the inventory."""
-    for key in (each.key for each in removals(scene, snapshot) if isinstance(each, Prune)):
-        body = scene.bodies[key]
+    for key in (each.key for each in removals(observed, snapshot) if isinstance(each, Prune)):
+        body = observed.bodies[key]
         if owner := rival_owner(body, stated_fields(body)):
             return Stalled(
                 "Conflict",
@@ -70,12 +70,14 @@ def _taken_over(scene: Scene, snapshot: Snapshot) -> Stalled | None:
     return None
 
 
-def _mass_deletion(scene: Scene, snapshot: Snapshot) -> Stalled | None:
+def _mass_deletion(observed: ObservedSource, snapshot: Snapshot) -> Stalled | None:
     absence = _absence(snapshot)
     # To go back from a half-applied commit to one like the last needs no confirmation.
-    may_undo = scene.source.status.applied_commit and not absence
-    counted = {key for key, entry in scene.owned.items() if not (may_undo and entry.provisional)}
-    doomed = [each for each in removals(scene, snapshot) if isinstance(each, Prune) and each.key in counted]
+    may_undo = observed.source.status.applied_commit and not absence
+    counted = {key for key, entry in observed.owned.items() if not (may_undo and entry.provisional)}
+    doomed = [
+        each for each in removals(observed, snapshot) if isinstance(each, Prune) and each.key in counted
+    ]
     if not doomed:
         return Stalled("NothingFound", absence) if absence else None
     doubt = f"{absence}, so " if absence else _unread(snapshot)
@@ -83,13 +85,13 @@ def _mass_deletion(scene: Scene, snapshot: Snapshot) -> Stalled | None:
         return None
     # Of these very objects, so that an old confirmation covers no later deletion.
     token = digest(sorted(each.uid for each in doomed))[-12:]
-    if scene.source.metadata.annotations.get(CONFIRM_PRUNE_ANNOTATION) == token:
+    if observed.source.metadata.annotations.get(CONFIRM_PRUNE_ANNOTATION) == token:
         return None
     return Stalled(
         "MassDeletion",
         f"{doubt}it would delete {len(doomed)} of {len(counted)} objects "
         f"({listing(each.key for each in doomed)}). "
-        f"To confirm: {scene.how_to_annotate(CONFIRM_PRUNE_ANNOTATION, token)}",
+        f"To confirm: {observed.how_to_annotate(CONFIRM_PRUNE_ANNOTATION, token)}",
     )
 
 
@@ -107,7 +109,7 @@ def _unread(snapshot: Snapshot) -> str:
     return f"manifests may have moved to '{path}', which is not read ({way_out}), and "
 
 
-Check = Callable[[Scene, Snapshot], Stalled | None]
+Check = Callable[[ObservedSource, Snapshot], Stalled | None]
 
 _ALWAYS: tuple[Check, ...] = (_invalid, _conflict, _applied_though_local)
 _FOR_A_NEW_COMMIT: tuple[Check, ...] = (_taken_over, _mass_deletion, breaking_change)

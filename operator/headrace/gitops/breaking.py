@@ -10,14 +10,14 @@ from headrace.api.pipeline import Pipeline
 from headrace.api.resource import Key, Resource
 from headrace.api.revision import Revision
 from headrace.gitops.changes import Prune, applies, removals
-from headrace.gitops.scene import Scene
+from headrace.gitops.observe import ObservedSource
 from headrace.gitops.snapshot import Snapshot
 from headrace.reconcile.conditions import Stalled
 
 
-def breaking_change(scene: Scene, snapshot: Snapshot) -> Stalled | None:
-    before = {each.key: each for each in scene.resources}
-    after = _after(scene, snapshot)
+def breaking_change(observed: ObservedSource, snapshot: Snapshot) -> Stalled | None:
+    before = {each.key: each for each in observed.resources}
+    after = _after(observed, snapshot)
     if after == before:
         return None
     returning = _jobs_that_go_back(before, after)
@@ -29,13 +29,13 @@ def breaking_change(scene: Scene, snapshot: Snapshot) -> Stalled | None:
     return Stalled("BreakingChange", refusal(findings)) if any(each.blocks for each in findings) else None
 
 
-def _after(scene: Scene, snapshot: Snapshot) -> dict[Key, Resource]:
-    pruned = {each.key for each in removals(scene, snapshot) if isinstance(each, Prune)}
-    after = {each.key: each for each in scene.resources if each.key not in pruned}
-    for change in applies(scene, snapshot):
+def _after(observed: ObservedSource, snapshot: Snapshot) -> dict[Key, Resource]:
+    pruned = {each.key for each in removals(observed, snapshot) if isinstance(each, Prune)}
+    after = {each.key: each for each in observed.resources if each.key not in pruned}
+    for change in applies(observed, snapshot):
         # If git's fields and those set by hand do not fit together, the apply will say so.
         with suppress(ValueError):
-            after[change.key] = parse(change.statement.over(scene.bodies.get(change.key, {})))
+            after[change.key] = parse(change.statement.over(observed.bodies.get(change.key, {})))
     return after
 
 

@@ -6,7 +6,7 @@ from headrace.api.gitsource import PRUNE_ANNOTATION
 from headrace.api.kinds import USER_KINDS
 from headrace.api.resource import GIT_SOURCE_LABEL, Key
 from headrace.gitops.fields import TRACKING_ANNOTATIONS, Body, Statement, stated_fields
-from headrace.gitops.scene import Scene
+from headrace.gitops.observe import ObservedSource
 from headrace.gitops.snapshot import Snapshot
 from headrace.gitops.trackers import rival_owner
 
@@ -40,36 +40,38 @@ class Release:
 Change = Apply | Prune | Release
 
 
-def applies(scene: Scene, snapshot: Snapshot) -> list[Apply]:
+def applies(observed: ObservedSource, snapshot: Snapshot) -> list[Apply]:
     found = []
     for key, manifest in snapshot.wanted.items():
-        live = scene.bodies.get(key)
-        statement = Statement.of(manifest.body, scene.source.name, live)
+        live = observed.bodies.get(key)
+        statement = Statement.of(manifest.body, observed.source.name, live)
         fields = statement.differences(live) if live else []
         if fields or live is None:
             found.append(Apply(key, statement.noting(snapshot.commit, live), fields))
     return found
 
 
-def removals(scene: Scene, snapshot: Snapshot) -> list[Prune | Release]:
-    leaving = [key for key in scene.owned if key not in snapshot.wanted]
-    return _let_go(scene, leaving, delete=scene.source.spec.prune)
+def removals(observed: ObservedSource, snapshot: Snapshot) -> list[Prune | Release]:
+    leaving = [key for key in observed.owned if key not in snapshot.wanted]
+    return _let_go(observed, leaving, delete=observed.source.spec.prune)
 
 
-def last_changes(scene: Scene) -> list[Prune | Release]:
+def last_changes(observed: ObservedSource) -> list[Prune | Release]:
     """For a GitSource that has been deleted."""
-    others = [key for key in scene.owned if key != scene.source.key]
-    spec = scene.source.spec
-    taken_over = [key for key in others if rival_owner(scene.bodies[key], stated_fields(scene.bodies[key]))]
+    others = [key for key in observed.owned if key != observed.source.key]
+    spec = observed.source.spec
+    taken_over = [
+        key for key in others if rival_owner(observed.bodies[key], stated_fields(observed.bodies[key]))
+    ]
     own = [key for key in others if key not in taken_over]
     delete = spec.deletion_policy == "Delete" and not spec.suspend
-    return [*_let_go(scene, own, delete=delete), *map(Release, taken_over)]
+    return [*_let_go(observed, own, delete=delete), *map(Release, taken_over)]
 
 
-def _let_go(scene: Scene, keys: list[Key], *, delete: bool) -> list[Prune | Release]:
+def _let_go(observed: ObservedSource, keys: list[Key], *, delete: bool) -> list[Prune | Release]:
     def fate(key: Key) -> Prune | Release:
-        metadata = scene.bodies[key]["metadata"]
-        stays = PRUNE_ANNOTATION in metadata.get("annotations", {}) or key == scene.source.key
+        metadata = observed.bodies[key]["metadata"]
+        stays = PRUNE_ANNOTATION in metadata.get("annotations", {}) or key == observed.source.key
         return Prune(key, metadata["uid"]) if delete and not stays else Release(key)
 
     # A Job goes before the Pipeline and the Connections that it uses.

@@ -7,7 +7,7 @@ from headrace.api.gitsource import GitRef, GitSource, InventoryEntry
 from headrace.gitops.admission import objection
 from headrace.gitops.changes import Apply, Prune, Release, applies, removals
 from headrace.gitops.git import GitError
-from headrace.gitops.scene import Scene, inventory_of
+from headrace.gitops.observe import ObservedSource, inventory_of
 from headrace.gitops.snapshot import Snapshot
 from headrace.reconcile.conditions import Ready, Stalled, Verdict, Waiting
 
@@ -32,14 +32,14 @@ class Decision:
     reverts: bool = False
 
 
-def decide(scene: Scene, head: Head, before: Snapshot | None, recalled: Head = None) -> Decision:
+def decide(observed: ObservedSource, head: Head, before: Snapshot | None, recalled: Head = None) -> Decision:
     """`before` is what was in force in the last round, and `recalled` what `to_recall` has brought."""
-    status = scene.source.status
-    if scene.source.spec.suspend:
+    status = observed.source.status
+    if observed.source.spec.suspend:
         return Decision(None, None, Ready("Suspended", "nothing is fetched or applied"), status.inventory)
-    verdict = _obstacle(scene, head, before)
+    verdict = _obstacle(observed, head, before)
     snapshot = head if verdict is None and isinstance(head, Snapshot) else before
-    if snapshot is None and isinstance(recalled, Snapshot) and objection(scene, recalled) is None:
+    if snapshot is None and isinstance(recalled, Snapshot) and objection(observed, recalled) is None:
         snapshot = recalled
     if snapshot is None:
         return Decision(head, None, verdict, status.inventory)
@@ -47,9 +47,9 @@ def decide(scene: Scene, head: Head, before: Snapshot | None, recalled: Head = N
         head=head,
         in_force=snapshot,
         verdict=verdict,
-        inventory=inventory(scene, snapshot),
-        applies=applies(scene, snapshot),
-        removals=removals(scene, snapshot),
+        inventory=inventory(observed, snapshot),
+        applies=applies(observed, snapshot),
+        removals=removals(observed, snapshot),
         reverts=all(each.is_applied(status) for each in (snapshot, before or snapshot)),
     )
 
@@ -62,23 +62,23 @@ def to_recall(source: GitSource, decision: Decision) -> GitSource | None:
     return source.but(spec=source.spec.but(ref=GitRef.model_construct(commit=commit), paths=paths))
 
 
-def inventory(scene: Scene, snapshot: Snapshot) -> list[InventoryEntry]:
+def inventory(observed: ObservedSource, snapshot: Snapshot) -> list[InventoryEntry]:
     """All that is the source's, and all that is about to be."""
-    known = inventory_of(scene.source)
+    known = inventory_of(observed.source)
     return [
         InventoryEntry(
             kind=key.kind,
             name=key.name,
-            uid=scene.bodies[key]["metadata"]["uid"] if key in scene.owned else None,
-            provisional=known[key].provisional if key in known else key not in scene.bodies or None,
+            uid=observed.bodies[key]["metadata"]["uid"] if key in observed.owned else None,
+            provisional=known[key].provisional if key in known else key not in observed.bodies or None,
         )
-        for key in sorted(scene.owned.keys() | snapshot.wanted.keys())
+        for key in sorted(observed.owned.keys() | snapshot.wanted.keys())
     ]
 
 
-def _obstacle(scene: Scene, head: Head, before: Snapshot | None) -> Verdict | None:
+def _obstacle(observed: ObservedSource, head: Head, before: Snapshot | None) -> Verdict | None:
     if head is None:
         return Waiting("Fetching", "waiting for the git server")
     if isinstance(head, GitError):
         return (Stalled if head.reason in _NEEDS_AN_EDIT else Waiting)(head.reason, str(head))
-    return None if head is before else objection(scene, head)
+    return None if head is before else objection(observed, head)

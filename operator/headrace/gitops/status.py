@@ -10,7 +10,7 @@ from headrace.api.wording import shorten
 from headrace.gitops.admission import listing
 from headrace.gitops.changes import Apply, Change, Prune
 from headrace.gitops.decision import Decision, inventory
-from headrace.gitops.scene import Scene
+from headrace.gitops.observe import ObservedSource
 from headrace.gitops.snapshot import Snapshot
 from headrace.reconcile.conditions import Ready, Verdict, Waiting, conclude
 from headrace.reconcile.outcome import Event, Outcome
@@ -25,12 +25,12 @@ class Progress:
     failures: Mapping[Key, str]
 
 
-def report(scene: Scene, decision: Decision, progress: Progress, now: datetime) -> Outcome:
-    """`scene` is as the changes have left it."""
-    source, before = scene.source, scene.source.status
+def report(observed: ObservedSource, decision: Decision, progress: Progress, now: datetime) -> Outcome:
+    """`observation` is as the changes have left it."""
+    source, before = observed.source, observed.source.status
     status = _with_fetched(before, decision)
     if decision.in_force:
-        status = _with_applied(status, scene, decision.in_force, is_complete=not progress.failures)
+        status = _with_applied(status, observed, decision.in_force, is_complete=not progress.failures)
     reversals = list(_reversals(progress, now)) if decision.reverts else []
     status = status.but(reverted=[*reversals, *before.reverted][:_MAX_ENTRIES])
     verdict = decision.verdict or _verdict(decision, progress)
@@ -52,9 +52,9 @@ def _with_fetched(status: GitSourceStatus, decision: Decision) -> GitSourceStatu
 
 
 def _with_applied(
-    status: GitSourceStatus, scene: Scene, snapshot: Snapshot, *, is_complete: bool
+    status: GitSourceStatus, observed: ObservedSource, snapshot: Snapshot, *, is_complete: bool
 ) -> GitSourceStatus:
-    entries = inventory(scene, snapshot)
+    entries = inventory(observed, snapshot)
     if not is_complete:
         return status.but(inventory=entries)
     wanted = {(key.kind, key.name) for key in snapshot.wanted}

@@ -13,7 +13,7 @@ from headrace.importers.consents import plain_text_note, state_consents
 from headrace.importers.credentials import Scrubber, holds_credential
 from headrace.importers.draft import Connection, Migration, Note, Source, Stage
 from headrace.importers.manifests import Manifest, connection_manifest, job_manifest, pipeline_manifest
-from headrace.operate.yaml_text import as_yaml
+from headrace.operations.yaml_text import as_yaml
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from headrace.analysis.issues import listed
 from headrace.importers.checking import Outcome
 from headrace.importers.draft import Connection
 from headrace.importers.manifests import secret_manifest
-from headrace.operate.yaml_text import as_yaml
+from headrace.operations.yaml_text import as_yaml
 
 SECRETS_FILE = "secrets.yaml"
 _IGNORE_FILE = ".gitignore"

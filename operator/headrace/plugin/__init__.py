@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from headrace.api.errors import StageError
     from headrace.plugin.batch import Batch, Rejected, Unparsed, without_metadata
     from headrace.plugin.code.config import CodeConfig
     from headrace.plugin.code.emitters import BatchEmitter, Emitter, Record
@@ -22,30 +23,29 @@ if TYPE_CHECKING:
     )
     from headrace.plugin.context import Context
     from headrace.plugin.destination import Destination
-    from headrace.plugin.errors import StageError
-    from headrace.plugin.functions import sql_function
     from headrace.plugin.origin import Emission, Origin, Position
+    from headrace.sql.functions import sql_function
 else:
 
     def __getattr__(name: str) -> object:
         for home in _HOMES if name in __all__ else ():
-            if name in vars(module := import_module(f"{__name__}.{home}")):
+            if name in vars(module := import_module(f"headrace.{home}")):
                 return getattr(module, name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 # Those that import Arrow come last.
 _HOMES = (
-    "errors",
-    "functions",
-    "config",
-    "context",
-    "destination",
-    "code.roles",
-    "code.config",
-    "code.emitters",
-    "batch",
-    "origin",
+    "api.errors",
+    "sql.functions",
+    "plugin.config",
+    "plugin.context",
+    "plugin.destination",
+    "plugin.code.roles",
+    "plugin.code.config",
+    "plugin.code.emitters",
+    "plugin.batch",
+    "plugin.origin",
 )
 
 __all__ = [

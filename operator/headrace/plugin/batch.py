@@ -7,9 +7,9 @@ from typing import TypeAlias
 
 import pyarrow as pa
 
-from headrace.plugin.fields import find_field
-from headrace.plugin.metadata import METADATA_FIELDS
-from headrace.plugin.metadata import SOURCE as SOURCE
+from headrace.sql.fields import find_field
+from headrace.sql.metadata import METADATA_FIELDS
+from headrace.sql.metadata import SOURCE as SOURCE
 
 Batch: TypeAlias = pa.Table
 

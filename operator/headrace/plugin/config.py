@@ -17,15 +17,15 @@ from pydantic import ConfigDict, Field, model_validator
 from headrace.api.job import Guarantee, Port
 from headrace.api.model import Duration, Json, Model
 from headrace.api.plan import EVENTS, MAIN
-from headrace.plugin.covers import Cover
-from headrace.plugin.metadata import METADATA_FIELDS
 from headrace.plugin.processor import Processor, StepsProcessor
 from headrace.plugin.steps import Fields, Step
+from headrace.sql.covers import Cover
+from headrace.sql.metadata import METADATA_FIELDS
 
 if TYPE_CHECKING:
+    from headrace.api.errors import StageError
     from headrace.plugin.context import Context, OpenConnection
     from headrace.plugin.destination import Destination
-    from headrace.plugin.errors import StageError
     from headrace.plugin.origin import Origin
     from headrace.plugin.probe import Check, Found
     from headrace.plugin.tables import TableInfo
@@ -181,7 +181,7 @@ class ColumnFlow:
 
 
 def fields_in(*expressions: str) -> frozenset[str]:
-    from headrace.plugin.expressions import referenced_fields
+    from headrace.sql.expressions import referenced_fields
 
     return frozenset(name for expression in expressions for name in referenced_fields(expression))
 

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from headrace.api.connection import SecretKeyRef
+from headrace.api.errors import StageError
 from headrace.api.model import Json
 from headrace.plugin.config import ConnectionConfig, OriginConfig
-from headrace.plugin.errors import StageError
 from headrace.plugin.feeds import Feeds
 from headrace.plugin.metrics import Metrics
-from headrace.plugin.tables import Catalog
+from headrace.plugin.tables import SourceTables
 
 if TYPE_CHECKING:
     from headrace.plugin.batch import Batch
@@ -112,7 +112,7 @@ class Context:
     stopping: threading.Event = field(default_factory=threading.Event)
     # A stage sets this to end the run as if its input had ended.
     finishing: threading.Event = field(default_factory=threading.Event)
-    catalog: Catalog = field(default_factory=Catalog)
+    catalog: SourceTables = field(default_factory=SourceTables)
     # Tells the user of something that is not an error. Repeats are dropped.
     warn: Callable[[str], None] = lambda _: None
     metrics: Metrics = field(default_factory=Metrics)

@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from headrace.plugin.errors import StageError
+from headrace.api.errors import StageError
 
 
 def require_driver(module: str, extra: str) -> None:

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+from headrace.api.errors import StageError
 from headrace.api.plan import EVERY_FIELD
+from headrace.api.suggest import did_you_mean
 from headrace.plugin.config import StepsConfig
-from headrace.plugin.errors import StageError
-from headrace.plugin.suggest import did_you_mean
 
 _EXCEPT = f"{EVERY_FIELD}-"
 

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 
-from headrace.plugin.errors import StageError
+from headrace.api.errors import StageError
 
 # They share the Checkpoint with the offsets.
 _MOST = 32

@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from headrace.api.errors import StageError
 from headrace.api.model import Json
 from headrace.plugin.batch import Batch, Rejected, Unparsed
-from headrace.plugin.errors import StageError
 from headrace.plugin.events import Event
 from headrace.plugin.steps import Fields, Step
 

@@ -56,7 +56,7 @@ class BatchProcessor(Processor, ABC):
         return self.process(batch)
 
     def advance(self, watermark: int) -> Iterator[Output]:
-        """Yields what is due, now that no more input is earlier than this. See `headrace.plugin.times`."""
+        """Yields what is due, now that no more input is earlier than this. See `headrace.sql.times`."""
         yield from ()
 
     def watermark(self, of_input: int) -> int:

@@ -12,7 +12,7 @@ from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
 from sqlglot.optimizer.scope import Scope, traverse_scope
 
 from headrace.plugin.config import ColumnFlow
-from headrace.plugin.expressions import InvalidSqlError, parse
+from headrace.sql.expressions import InvalidSqlError, parse
 
 _DIALECT = "duckdb"
 # Each of these names columns by what only the data can tell.

@@ -12,10 +12,10 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
+from headrace.api.errors import StageError
 from headrace.api.model import Model
-from headrace.plugin.errors import StageError
-from headrace.plugin.metadata import OP as OP
-from headrace.plugin.metadata import TABLE as TABLE
+from headrace.sql.metadata import OP as OP
+from headrace.sql.metadata import TABLE as TABLE
 
 if TYPE_CHECKING:
     from headrace.plugin.batch import Batch
@@ -82,7 +82,7 @@ class TableInfo(Model):
         return {name: (int(each[1]), int(each[2])) for name, each in found.items() if each}
 
 
-class Catalog:
+class SourceTables:
     """The tables that the origins read. It lets a mask tell a misspelt table from one yet to come."""
 
     def __init__(self, origins: Iterable[str] = ()) -> None:

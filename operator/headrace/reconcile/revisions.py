@@ -7,7 +7,7 @@ from headrace.api.pipeline import PipelineStatus
 from headrace.api.resource import PIPELINE_LABEL, Metadata, Resource
 from headrace.api.revision import Revision, RevisionSpec
 from headrace.api.topology import TopologyStatus
-from headrace.reconcile.view import Catalog
+from headrace.reconcile.view import ResourceReader
 
 
 def revision_name(kind: str, name: str, version: int) -> str:
@@ -36,7 +36,7 @@ def oldest_first(revisions: Iterable[Revision], kind: str, name: str) -> list[Re
     return sorted(own, key=lambda each: each.spec.version)
 
 
-def pipeline_revisions(view: Catalog, name: str) -> list[Revision]:
+def pipeline_revisions(view: ResourceReader, name: str) -> list[Revision]:
     return oldest_first(view.labelled(Revision, PIPELINE_LABEL, name), "Pipeline", name)
 
 

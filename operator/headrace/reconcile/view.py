@@ -39,7 +39,7 @@ class Engine:
     message: str = ""
 
 
-class Catalog(Protocol):
+class ResourceReader(Protocol):
     """The part of a View that a command can supply too."""
 
     def get(self, kind: type[R], name: str) -> R | None: ...
@@ -51,7 +51,7 @@ class Catalog(Protocol):
         """Sorted by name, from an index."""
 
 
-class View(Catalog, Protocol):
+class View(ResourceReader, Protocol):
     def referring(self, kind: type[R], to: type[Resource], name: str) -> list[R]:
         """The resources whose `references()` name this one. Sorted by name, from an index."""
 

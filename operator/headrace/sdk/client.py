@@ -15,14 +15,14 @@ from headrace.api.resource import Resource, Status
 from headrace.api.revision import RevisionSpec
 from headrace.api.sla import DataSLA
 from headrace.api.topology import Topology
-from headrace.cluster.ports import StoreError, key_of
-from headrace.operate import upkeep
-from headrace.operate.answer import Answer, CommandError
-from headrace.operate.catalog import read_namespace, versions_of
-from headrace.operate.edits import edit_job, new_token, set_hold
-from headrace.operate.export import export_topologies
-from headrace.operate.lookup import parsed, require, require_body, revisions_of
-from headrace.operate.target import Target, Where, open_target
+from headrace.control.ports import StoreError, key_of
+from headrace.operations import upkeep
+from headrace.operations.answer import Answer, CommandError
+from headrace.operations.catalog import read_namespace, versions_of
+from headrace.operations.edits import edit_job, new_token, set_hold
+from headrace.operations.export import export_topologies
+from headrace.operations.lookup import parsed, require, require_body, revisions_of
+from headrace.operations.target import NamespaceClient, Where, open_target
 from headrace.sdk.errors import SdkError
 from headrace.sdk.manifests import R, read_manifests
 from headrace.sdk.publishing import publish, refuse_if_from_git
@@ -46,7 +46,7 @@ class Client:
         self._where = Where(state_path, namespace, context=context, kubeconfig=config_path)
 
     def list(self, kind: type[R], labels: dict[str, str] | None = None) -> builtins.list[R]:
-        async def read(target: Target) -> builtins.list[R]:
+        async def read(target: NamespaceClient) -> builtins.list[R]:
             return [parsed(kind, body) for body in await target.store.list(kind.__name__, target.namespace)]
 
         found = (each for each in self._do(read) if (labels or {}).items() <= each.metadata.labels.items())
@@ -71,7 +71,7 @@ class Client:
     def wait(self, resource: R, until: Callable[[R], object] | None = None, *, timeout: float = 120) -> R:
         """The resource once its status describes its spec and is Ready, or fulfils `until`."""
 
-        async def poll(target: Target) -> R:
+        async def poll(target: NamespaceClient) -> R:
             deadline = time.monotonic() + timeout
             while not _has_arrived(found := await require(target, type(resource), resource.name), until):
                 if time.monotonic() > deadline:
@@ -134,7 +134,7 @@ class Client:
     def delete(self, *resources: Resource) -> None:
         """A Topology goes with its versions. A Pipeline's versions and a Job's offsets stay."""
 
-        async def delete(target: Target) -> None:
+        async def delete(target: NamespaceClient) -> None:
             for resource in resources:
                 if isinstance(resource, Topology):
                     await upkeep.delete_topology(target, resource.name, None)
@@ -148,7 +148,7 @@ class Client:
         self._ask(lambda target: upkeep.delete_topology(target, topology.name, str(version)))
 
     def _set(self, resources: Sequence[Resource], spec: dict[str, Json]) -> None:
-        async def patch(target: Target) -> None:
+        async def patch(target: NamespaceClient) -> None:
             bodies = [await require_body(target, each.kind, each.name) for each in resources]
             edited = [each for each in bodies if not spec.items() <= each["spec"].items()]
             for body in edited:
@@ -158,13 +158,13 @@ class Client:
 
         self._do(patch)
 
-    def _ask(self, operation: Callable[[Target], Awaitable[Answer]]) -> Json:
+    def _ask(self, operation: Callable[[NamespaceClient], Awaitable[Answer]]) -> Json:
         answer = self._do(operation)
         if not answer.is_done:
             raise SdkError(answer.text)
         return answer.data
 
-    def _do(self, operation: Callable[[Target], Awaitable[T]]) -> T:
+    def _do(self, operation: Callable[[NamespaceClient], Awaitable[T]]) -> T:
         async def run() -> T:
             async with open_target(self._where) as target:
                 return await operation(target)

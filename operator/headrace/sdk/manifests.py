@@ -13,8 +13,8 @@ from headrace.analysis.manifests import Manifests, is_manifest_path, load_manife
 from headrace.api.model import Json
 from headrace.api.resource import API_VERSION, Resource
 from headrace.api.revision import Revision
-from headrace.operate.export import portable
-from headrace.operate.yaml_text import as_yaml
+from headrace.operations.export import portable
+from headrace.operations.yaml_text import as_yaml
 from headrace.sdk.errors import SdkError
 
 R = TypeVar("R", bound=Resource)

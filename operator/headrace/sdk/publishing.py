@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from headrace.api.resource import MESSAGE_ANNOTATION, Resource
-from headrace.cluster.ports import Body, ConflictError, key_of
-from headrace.operate.answer import CommandError
-from headrace.operate.edits import git_owner
-from headrace.operate.export import portable
-from headrace.operate.target import Target
+from headrace.control.ports import Body, ConflictError, key_of
+from headrace.operations.answer import CommandError
+from headrace.operations.edits import git_owner
+from headrace.operations.export import portable
+from headrace.operations.target import NamespaceClient
 from headrace.sdk.manifests import manifest_of
 
 # Commands set these. A manifest that is silent on them must neither start nor reset anything.
@@ -17,7 +17,7 @@ _ORDER = ("Revision", "Connection", "Pipeline", "Job", "Topology", "DataSLA", "G
 _ATTEMPTS = 10
 
 
-async def publish(target: Target, resources: Sequence[Resource], message: str | None) -> None:
+async def publish(target: NamespaceClient, resources: Sequence[Resource], message: str | None) -> None:
     manifests = [_placed(each, target.namespace, message) for each in resources]
     for manifest in manifests:
         _check_writable(manifest, await target.store.get(key_of(manifest)))
@@ -56,7 +56,7 @@ def _check_writable(manifest: Body, current: Body | None) -> None:
         raise CommandError(f"the Pipeline '{spec['name']}' has another version {spec['version']} here")
 
 
-async def _store(target: Target, manifest: Body) -> None:
+async def _store(target: NamespaceClient, manifest: Body) -> None:
     current = await target.store.get(key_of(manifest))
     if current is None:
         await target.store.create(manifest)

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, TypeVar
 
 from headrace.analysis.parameters import ANY_RUN, all_values
 from headrace.analysis.stages import resolve_stage
-from headrace.analysis.streamsets import UntranslatableError, is_expression, translate_predicate
 from headrace.api.model import Json
 from headrace.api.pipeline import Parameter, PipelineSpec, Stage
 from headrace.api.plan import ERRORS, EVENTS, MAIN, Lane
 from headrace.sdk.errors import SdkError
 from headrace.sdk.manifests import as_fields
-from headrace.stages.route import DEFAULT
+from headrace.stages.processors.route import DEFAULT
+from headrace.translate.streamsets import UntranslatableError, is_expression, translate_predicate
 
 if TYPE_CHECKING:
     from headrace.sdk.pipelines import PipelineBuilder

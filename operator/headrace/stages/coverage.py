@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from headrace.api.plan import EVENTS, MAIN, Lane
 from headrace.plugin.config import DestinationConfig, OriginConfig, ProcessorConfig, StageConfig
 from headrace.plugin.tables import TableInfo
-from headrace.stages.dedupe.config import Dedupe
+from headrace.stages.processors.dedupe.config import Dedupe
 
 # A destination that would append even this appends whatever it is given.
 _KEYED_LOAD = TableInfo(name="any.table", keys=("key",), load="load")

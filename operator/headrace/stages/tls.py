@@ -15,8 +15,8 @@ from urllib.parse import urlsplit
 
 from pydantic import Field
 
+from headrace.api.errors import StageError
 from headrace.plugin.config import ConnectionConfig
-from headrace.plugin.errors import StageError
 
 # The value of a secret option, if the Connection has it.
 Secret = Callable[[str], str | None]

@@ -9,12 +9,12 @@ from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from headrace.api.model import Json
-from headrace.cluster.kube.api import UnauthorizedError
-from headrace.cluster.ports import RefusedError, StoreError, key_of
-from headrace.operate.answer import CommandError
-from headrace.web.doors import Door, TokenDoor, Visitor
-from headrace.web.scene import Scene
-from headrace.web.scenes import Scenes
+from headrace.backends.kube.api import UnauthorizedError
+from headrace.control.ports import RefusedError, StoreError, key_of
+from headrace.operations.answer import CommandError
+from headrace.web.authentication import Authenticator, TokenAuthenticator, Visitor
+from headrace.web.snapshot import NamespaceSnapshot
+from headrace.web.snapshots import SnapshotCache
 from headrace.web.views.job import job_view
 from headrace.web.views.overview import overview
 from headrace.web.views.system import system_view
@@ -42,31 +42,33 @@ _HEADERS = {
     "Cross-Origin-Opener-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
 }
-_VIEWS: Mapping[str, Callable[[Scene, Mapping[str, str]], Json]] = {
-    "overview": lambda scene, query: overview(scene, query.get("topology", "")),
-    "job": lambda scene, query: job_view(scene, query.get("name", ""), query.get("window", "")),
-    "system": lambda scene, query: system_view(scene, query.get("name", ""), query.get("topology", "")),
-    "pipeline": lambda scene, query: pipeline_view(scene, query.get("name", ""), query.get("against", "")),
-    "topology": lambda scene, query: topology_view(scene, query.get("name", "")),
+_VIEWS: Mapping[str, Callable[[NamespaceSnapshot, Mapping[str, str]], Json]] = {
+    "overview": lambda snapshot, query: overview(snapshot, query.get("topology", "")),
+    "job": lambda snapshot, query: job_view(snapshot, query.get("name", ""), query.get("window", "")),
+    "system": lambda snapshot, query: system_view(snapshot, query.get("name", ""), query.get("topology", "")),
+    "pipeline": lambda snapshot, query: pipeline_view(
+        snapshot, query.get("name", ""), query.get("against", "")
+    ),
+    "topology": lambda snapshot, query: topology_view(snapshot, query.get("name", "")),
 }
 
 
-def application(door: Door, first_namespace: str | None = None) -> web.Application:
-    scenes = Scenes()
+def application(authenticator: Authenticator, first_namespace: str | None = None) -> web.Application:
+    snapshots = SnapshotCache()
 
     async def namespaces(request: web.Request) -> web.Response:
-        names = await _namespaces(door, door.admit(request.headers))
+        names = await _namespaces(authenticator, authenticator.admit(request.headers))
         first = first_namespace or next(iter(names), None)
         return _json({"namespaces": sorted({*names, *filter(None, [first])}), "first": first})
 
     async def view(request: web.Request) -> web.Response:
-        visitor, namespace = door.admit(request.headers), request.match_info["namespace"]
-        if door.namespaces and namespace not in door.namespaces:
+        visitor, namespace = authenticator.admit(request.headers), request.match_info["namespace"]
+        if authenticator.namespaces and namespace not in authenticator.namespaces:
             raise CommandError(f"the namespace '{namespace}' is not served here")
-        scene = await scenes.of(visitor, namespace)
-        return _json(_VIEWS[request.match_info["view"]](scene, request.query))
+        snapshot = await snapshots.of(visitor, namespace)
+        return _json(_VIEWS[request.match_info["view"]](snapshot, request.query))
 
-    app = web.Application(middlewares=[_guard(door)])
+    app = web.Application(middlewares=[_guard(authenticator)])
     app.on_response_prepare.append(_add_headers)
     app.router.add_get("/api/namespaces", namespaces)
     app.router.add_get(f"/api/namespaces/{{namespace:[a-z0-9-]+}}/{{view:{'|'.join(_VIEWS)}}}", view)
@@ -76,10 +78,10 @@ def application(door: Door, first_namespace: str | None = None) -> web.Applicati
     return app
 
 
-async def _namespaces(door: Door, visitor: Visitor) -> list[str]:
+async def _namespaces(authenticator: Authenticator, visitor: Visitor) -> list[str]:
     """Those in which the visitor can see a Job. Without the right to list all, they have to name one."""
     found = set()
-    scopes: list[str | None] = [*door.namespaces] or [None]
+    scopes: list[str | None] = [*authenticator.namespaces] or [None]
     for scope in scopes:
         with suppress(RefusedError):
             found |= {key_of(body).namespace for body in await visitor.store.list("Job", scope)}
@@ -87,22 +89,22 @@ async def _namespaces(door: Door, visitor: Visitor) -> list[str]:
     return sorted(found)
 
 
-def _guard(door: Door) -> Middleware:
+def _guard(authenticator: Authenticator) -> Middleware:
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if not door.answers_to(request.headers.get("Host", "")):
+        if not authenticator.answers_to(request.headers.get("Host", "")):
             return _json({"error": "open this page at localhost"}, HTTPStatus.MISDIRECTED_REQUEST)
         try:
             return await handler(request)
         except (StoreError, CommandError) as error:
-            return _json({"error": str(error)}, _status_of(error, door))
+            return _json({"error": str(error)}, _status_of(error, authenticator))
 
     return guard
 
 
-def _status_of(error: Exception, door: Door) -> HTTPStatus:
+def _status_of(error: Exception, authenticator: Authenticator) -> HTTPStatus:
     # The page answers a 401 by asking for a token, which would not mend an expired kubeconfig.
-    if isinstance(error, UnauthorizedError) and isinstance(door, TokenDoor):
+    if isinstance(error, UnauthorizedError) and isinstance(authenticator, TokenAuthenticator):
         return HTTPStatus.UNAUTHORIZED
     if isinstance(error, RefusedError):
         return HTTPStatus.FORBIDDEN

@@ -3,11 +3,11 @@
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from headrace.cluster.kube.api import Api
-from headrace.cluster.kube.probes import serve
-from headrace.cluster.ports import Store, StoreError
+from headrace.backends.kube.api import Api
+from headrace.backends.kube.probes import serve
+from headrace.control.ports import Store, StoreError
 from headrace.web.app import application
-from headrace.web.doors import LocalDoor, token_door
+from headrace.web.authentication import LocalAuthenticator, token_authenticator
 
 USUAL_PORT = 8642
 _LOOPBACK = "127.0.0.1"
@@ -19,7 +19,7 @@ async def serve_locally(store: Store, port: int | None, namespace: str | None = 
     async with AsyncExitStack() as stack:
 
         async def listen(wanted: int) -> int:
-            app = application(LocalDoor(store), namespace)
+            app = application(LocalAuthenticator(store), namespace)
             return await stack.enter_async_context(serve(app, _LOOPBACK, wanted))
 
         try:
@@ -33,5 +33,8 @@ async def serve_locally(store: Store, port: int | None, namespace: str | None = 
 
 @asynccontextmanager
 async def serve_in_cluster(api: Api, namespaces: Sequence[str], host: str, port: int) -> AsyncIterator[None]:
-    async with token_door(api, namespaces) as door, serve(application(door), host, port):
+    async with (
+        token_authenticator(api, namespaces) as authenticator,
+        serve(application(authenticator), host, port),
+    ):
         yield

@@ -2,11 +2,11 @@
 
 import pytest
 
+from headrace import sql
 from headrace.importers.cdap.jexl.translation import translate
 from headrace.importers.cdap.jexl.values import NULL, Scope, Value
 from headrace.importers.cdap.macros import Macros
 from headrace.importers.draft import GapError
-from headrace.plugin import sql
 
 ROW = {
     "s": ("'Hello'", "VARCHAR"),

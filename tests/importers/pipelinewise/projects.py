@@ -86,7 +86,7 @@ class Imported:
             (rig.mounts.secrets / name).write_text(value)
         if (file := self.folder / "manifests/shop.offsets").exists():
             rig.arrange()
-            stored = rig.store.swap(rig.ledger.grant(0, epoch := rig.ledger.next_epoch).resource)
+            stored = rig.store.swap(rig.checkpoints.grant(0, epoch := rig.checkpoints.next_epoch).resource)
             offsets = parse_offsets(file.name, file.read_bytes())
             rig.store.swap(stored.but(spec=_with_offsets(stored.spec, offsets, [], epoch)))
         return rig

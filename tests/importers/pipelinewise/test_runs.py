@@ -6,9 +6,9 @@ from datetime import datetime
 
 import pytest
 
-from headrace.stages.postgres.slots import lsn_number
+from headrace.stages.connectors.postgres.slots import lsn_number
 from tests.importers.pipelinewise.projects import imported, table, tap, target
-from tests.streams.mock_kafka import Cluster
+from tests.stages.messages.mock_kafka import Cluster
 from tests.support import mysql
 from tests.support.postgres import PASSWORD, postgres_server
 

@@ -10,12 +10,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from headrace.analysis import java
-from headrace.analysis.streamsets import UntranslatableError, translate_predicate
-from headrace.analysis.streamsets.scope import Scope
-from headrace.analysis.streamsets.syntax import Call, Constant, Name, Operation, parse
-from headrace.analysis.streamsets.translation import translate_text
-from headrace.plugin import sql
+from headrace import sql
+from headrace.translate import java
+from headrace.translate.streamsets import UntranslatableError, translate_predicate
+from headrace.translate.streamsets.scope import Scope
+from headrace.translate.streamsets.syntax import Call, Constant, Name, Operation, parse
+from headrace.translate.streamsets.translation import translate_text
 
 RECORD = """SELECT 7 AS n, 2.5::DOUBLE AS x, '10' AS s, '' AS blank, 'Ann Lee' AS name, NULL::VARCHAR AS none,
     {'city': 'Oslo', 'zip': 150} AS address, [3, NULL, 5] AS items, '{"a": "b", "l": [4]}'::JSON AS doc,

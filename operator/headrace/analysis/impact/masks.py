@@ -29,8 +29,8 @@ from headrace.edits.exposure import (
 from headrace.edits.outline import Outline, OutlinedStage, reads, tables_told_apart, upstream
 from headrace.plugin.config import DestinationConfig, OriginConfig, StageConfig
 from headrace.plugin.hiding import FieldSet
-from headrace.stages.files.config import FilesRead
-from headrace.stages.lookup.config import Lookup
+from headrace.stages.connectors.files.config import FilesRead
+from headrace.stages.processors.lookup.config import Lookup
 
 _NO_SUCH_FIELD = ("MaskMatchesNothing", "ColumnNotFound")
 

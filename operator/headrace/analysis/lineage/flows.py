@@ -7,7 +7,7 @@ from headrace.analysis.lineage.columns import Column, Columns, Kind, Mark, combi
 from headrace.analysis.lineage.types import family, result_type, spelled, with_values
 from headrace.api.model import Json
 from headrace.plugin.config import ColumnFlow
-from headrace.plugin.expressions import parse, referenced_fields
+from headrace.sql.expressions import parse, referenced_fields
 
 _JSON_FAMILIES = ("number", "VARCHAR", "BOOLEAN")
 _METADATA_PREFIX = "_hr_"

@@ -9,10 +9,10 @@ from headrace.analysis.lineage.columns import Column, Columns, Mark, combined, e
 from headrace.analysis.lineage.flows import StageTrace
 from headrace.analysis.redaction import redactions
 from headrace.analysis.stages import Node
+from headrace.api.errors import ERROR_FIELDS
 from headrace.api.model import Json
 from headrace.api.plan import Lane
 from headrace.plugin.config import DestinationConfig, ProcessorConfig
-from headrace.plugin.errors import ERROR_FIELDS
 
 # What a lane carries, by `_hr_table`. Records of no table, or of any, are under None.
 Tables = Mapping[str | None, Columns]

@@ -7,10 +7,10 @@ from functools import cache, lru_cache
 
 import duckdb
 
+from headrace import sql
 from headrace.api.model import Json
-from headrace.plugin import sql
-from headrace.plugin.casts import NULL_TYPE, is_moment, is_nested, is_number
-from headrace.plugin.expressions import InvalidSqlError, Node, canonical_type, parse, render, walk
+from headrace.sql.casts import NULL_TYPE, is_moment, is_nested, is_number
+from headrace.sql.expressions import InvalidSqlError, Node, canonical_type, parse, render, walk
 
 # Each field that an expression reads, and its type if that is known.
 Types = Mapping[str, str | None]

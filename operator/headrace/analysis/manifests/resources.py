@@ -11,7 +11,7 @@ from headrace.api.model import Json
 from headrace.api.pipeline import Issue
 from headrace.api.resource import API_VERSION, GROUP, Resource
 from headrace.api.schema import resource_schema
-from headrace.plugin.suggest import did_you_mean
+from headrace.api.suggest import did_you_mean
 
 # What etcd stores by default.
 MAX_RESOURCE_BYTES = 3 * 2**19

@@ -9,8 +9,8 @@ from headrace.analysis.manifests import load_manifests
 from headrace.api.job import Job
 from headrace.api.topology import TopologyGraph, TopologyIssue
 from headrace.cli.command import CommandError
-from headrace.cli.target import Target
-from headrace.operate.catalog import (
+from headrace.cli.target import NamespaceClient
+from headrace.operations.catalog import (
     as_if_applied,
     read_namespace,
     topology_named,
@@ -57,7 +57,7 @@ def in_files(paths: Sequence[Path], namespace: str | None, topology: str | None)
     return Found(found.flow.graph(), [*notes, *found.issues()])
 
 
-async def in_store(target: Target, topology: str | None, version: str | None) -> Found:
+async def in_store(target: NamespaceClient, topology: str | None, version: str | None) -> Found:
     snapshot, _ = await read_namespace(target)
     if topology is None:
         found = survey(whole_namespace(snapshot), snapshot)

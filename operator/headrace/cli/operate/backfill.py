@@ -16,7 +16,7 @@ from headrace.analysis.compile import compile_plan, connection_names
 from headrace.analysis.graph import build_graph
 from headrace.analysis.issues import InvalidError
 from headrace.analysis.parameters import ANY_RUN, SOME_RUN, all_values
-from headrace.analysis.table_rules import replacing_stages
+from headrace.analysis.rules.tables import replacing_stages
 from headrace.api.connection import Connection
 from headrace.api.cron import next_tick
 from headrace.api.job import Backfill, Job, PipelineRef, Schedule
@@ -26,15 +26,15 @@ from headrace.api.wording import printable
 from headrace.cli.command import Answer, CommandError
 from headrace.cli.operate.one_off import await_verdict, create, delete, one_off, wanted_pipeline
 from headrace.cli.progress import Reading, progress_bar
-from headrace.cli.target import Target
-from headrace.operate.lookup import find, ledger_of, require
-from headrace.reconcile.ledger import Ledger
+from headrace.cli.target import NamespaceClient
+from headrace.operations.lookup import checkpoints_of, find, require
+from headrace.reconcile.checkpoints import JobCheckpoints
 
 _MAX_RUNS = 10_000
 _SECOND = timedelta(seconds=1)
 
 
-async def plan_backfill(target: Target, name: str, first: date, last: date) -> list[Job]:
+async def plan_backfill(target: NamespaceClient, name: str, first: date, last: date) -> list[Job]:
     job = await require(target, Job, name)
     version, pipeline = await wanted_pipeline(target, job)
     await _require_fit(target, job, pipeline)
@@ -51,7 +51,7 @@ async def plan_backfill(target: Target, name: str, first: date, last: date) -> l
     return jobs
 
 
-async def _require_fit(target: Target, job: Job, pipeline: PipelineSpec) -> None:
+async def _require_fit(target: NamespaceClient, job: Job, pipeline: PipelineSpec) -> None:
     names = connection_names(job, pipeline)
     connections = {name: (await require(target, Connection, name)).spec for name in names}
     try:
@@ -110,7 +110,9 @@ def _job_for(job: Job, version: int, moment: Backfill, *, with_time: bool) -> Jo
     return copy.but(spec=copy.spec.but(pipeline=pinned, backfill=moment))
 
 
-async def run_backfill(target: Target, jobs: list[Job], parallel: int, reset_token: str | None) -> Answer:
+async def run_backfill(
+    target: NamespaceClient, jobs: list[Job], parallel: int, reset_token: str | None
+) -> Answer:
     """After a failure no further date begins, since the next would most likely fail in the same way."""
     results = {job.name: _result(job, "NotRun") for job in jobs}
     waiting = iter(jobs)
@@ -137,7 +139,7 @@ async def run_backfill(target: Target, jobs: list[Job], parallel: int, reset_tok
     )
 
 
-async def _run(target: Target, job: Job) -> dict[str, object]:
+async def _run(target: NamespaceClient, job: Job) -> dict[str, object]:
     current = await find(target, Job, job.name)
     if current and current.metadata.labels.get(BACKFILL_LABEL) != job.metadata.labels[BACKFILL_LABEL]:
         return _result(job, "Failed", message="a Job of that name exists, and is no backfill")
@@ -146,19 +148,21 @@ async def _run(target: Target, job: Job) -> dict[str, object]:
         await delete(target, current)
         current = None
     if current is None:
-        ledger = await ledger_of(target, job.name)
-        if ledger.run_succeeded and job.spec.reset_token is None:
-            return _result(job, "Skipped", ledger, "backfilled before")
+        checkpoints = await checkpoints_of(target, job.name)
+        if checkpoints.run_succeeded and job.spec.reset_token is None:
+            return _result(job, "Skipped", checkpoints, "backfilled before")
         await create(target, job)
     ended = await await_verdict(target, Job, job.name)
-    ledger, ready = await ledger_of(target, job.name), ended.status.condition("Ready")
+    checkpoints, ready = await checkpoints_of(target, job.name), ended.status.condition("Ready")
     if ready and ready.reason != "Succeeded":
-        return _result(job, "Failed", ledger, ready.message)
+        return _result(job, "Failed", checkpoints, ready.message)
     await delete(target, ended)
-    return _result(job, "Succeeded", ledger)
+    return _result(job, "Succeeded", checkpoints)
 
 
-def _result(job: Job, result: str, ledger: Ledger | None = None, message: str = "") -> dict[str, object]:
+def _result(
+    job: Job, result: str, checkpoints: JobCheckpoints | None = None, message: str = ""
+) -> dict[str, object]:
     assert job.spec.backfill
-    records = (ledger or Ledger.of([])).run_records.dump()
+    records = (checkpoints or JobCheckpoints.of([])).run_records.dump()
     return {"date": job.spec.backfill.date, "job": job.name, "result": result, **records, "message": message}

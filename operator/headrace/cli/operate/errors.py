@@ -7,15 +7,15 @@ from headrace.api.checkpoint import CheckpointSpec
 from headrace.api.connection import Connection
 from headrace.api.job import Job, Records
 from headrace.api.model import Json
-from headrace.operate.answer import Answer
-from headrace.operate.lookup import ledger_of, parsed, require, revisions_of
-from headrace.operate.target import Target
+from headrace.operations.answer import Answer
+from headrace.operations.lookup import checkpoints_of, parsed, require, revisions_of
+from headrace.operations.target import NamespaceClient
 from headrace.reconcile.revisions import find_revision
 
 
-async def show_errors(target: Target, name: str) -> Answer:
+async def show_errors(target: NamespaceClient, name: str) -> Answer:
     job = await require(target, Job, name)
-    specs = (await ledger_of(target, name)).specs
+    specs = (await checkpoints_of(target, name)).specs
     status, stall, ready = job.status, job.status.condition("Stalled"), job.status.condition("Ready")
     refusals = (spec.state.last_error for spec in specs if spec.state.last_error)
     last = max(refusals, key=lambda each: each.time, default=None)
@@ -45,7 +45,7 @@ def _by_stage(specs: Sequence[CheckpointSpec]) -> dict[str, Records]:
     return counts
 
 
-async def _stored_in(target: Target, job: Job) -> list[str]:
+async def _stored_in(target: NamespaceClient, job: Job) -> list[str]:
     revision = find_revision(await revisions_of(target, job.spec.pipeline.name), job.status.version or 0)
     if revision is None or revision.spec.pipeline is None:
         return []

@@ -8,9 +8,9 @@ import typer
 from headrace.api.job import Job
 from headrace.api.wording import printable
 from headrace.cli.command import CommandError
-from headrace.cli.target import Target
-from headrace.cluster.ports import NotFoundError
-from headrace.operate.lookup import find, require
+from headrace.cli.target import NamespaceClient
+from headrace.control.ports import NotFoundError
+from headrace.operations.lookup import find, require
 from headrace.reconcile.view import Engine
 
 _POLL_SECONDS = 0.5
@@ -18,7 +18,7 @@ _POLL_SECONDS = 0.5
 
 @dataclass(frozen=True)
 class LogReader:
-    target: Target
+    target: NamespaceClient
     job: str
     instance: int | None
 

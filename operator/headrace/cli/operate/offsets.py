@@ -9,22 +9,22 @@ from typing import Literal
 from pydantic import ValidationError
 
 from headrace.api.checkpoint import CheckpointSpec, Payload, PendingCommit, StageState, Stamped
+from headrace.api.errors import StageError
 from headrace.api.job import Job
 from headrace.api.model import Json, Model
 from headrace.api.wording import shorten
 from headrace.cli.command import Answer, CommandError
-from headrace.cli.target import Target
-from headrace.engine.archive import Archive
-from headrace.engine.offsets import newest
-from headrace.engine.payload import pack, unpack
-from headrace.operate.lookup import cause, ledger_of, require
-from headrace.plugin.errors import StageError
+from headrace.cli.target import NamespaceClient
+from headrace.engines.checkpoint.offsets import newest
+from headrace.engines.checkpoint.payload import pack, unpack
+from headrace.engines.checkpoint.state_archive import StateArchive
+from headrace.operations.lookup import cause, checkpoints_of, require
+from headrace.reconcile.checkpoints import JobCheckpoints
 from headrace.reconcile.job.runs import terms_for_import
 from headrace.reconcile.job.triggers import wants_reset
-from headrace.reconcile.ledger import Ledger
 from headrace.reconcile.outcome import Create
 from headrace.reconcile.stops import is_held
-from headrace.stages.files.disk import Disk
+from headrace.stages.storage.disk import Disk
 
 
 class OriginOffsets(Model, extra="forbid"):
@@ -39,17 +39,17 @@ class Offsets(Model, extra="forbid"):
     origins: dict[str, OriginOffsets]
 
 
-async def read_offsets(target: Target, name: str, stored: Path | None) -> Offsets:
+async def read_offsets(target: NamespaceClient, name: str, stored: Path | None) -> Offsets:
     """`stored` is the Job's folder of its stateStore, or a copy: a command can mount no volume."""
-    ledger = await ledger_of(target, name)
-    if ledger.terms is None:
+    checkpoints = await checkpoints_of(target, name)
+    if checkpoints.terms is None:
         await require(target, Job, name)
-    floor = ledger.terms.reset.epoch if ledger.terms else 0
+    floor = checkpoints.terms.reset.epoch if checkpoints.terms else 0
     stamped = [
-        entry for spec in ledger.specs for entry in spec.state.sources.items() if entry[1].epoch >= floor
+        entry for spec in checkpoints.specs for entry in spec.state.sources.items() if entry[1].epoch >= floor
     ]
     sources = {stage: source.value for stage, source in sorted(stamped, key=lambda entry: entry[1].epoch)}
-    merged = newest(_valid(spec, _payload(spec, stored), sources, floor) for spec in ledger.specs)
+    merged = newest(_valid(spec, _payload(spec, stored), sources, floor) for spec in checkpoints.specs)
     origins = {
         stage: OriginOffsets(
             source=sources[stage],
@@ -61,7 +61,7 @@ async def read_offsets(target: Target, name: str, stored: Path | None) -> Offset
     return Offsets(format_version=1, origins=origins)
 
 
-async def show_offsets(target: Target, name: str, stored: Path | None) -> Answer:
+async def show_offsets(target: NamespaceClient, name: str, stored: Path | None) -> Answer:
     offsets = await read_offsets(target, name, stored)
     rows = [
         (stage, origin.source, split or "-", shorten(json.dumps(value, ensure_ascii=False), 120))
@@ -84,12 +84,12 @@ def parse_offsets(file: str, content: bytes) -> Offsets:
         raise CommandError(f"{file} is not UTF-8 or UTF-16 text") from None
 
 
-async def import_offsets(target: Target, name: str, offsets: Offsets, stored: Path | None) -> Answer:
+async def import_offsets(target: NamespaceClient, name: str, offsets: Offsets, stored: Path | None) -> Answer:
     """The offsets go into the first Checkpoint with a reset, which voids those in all the others."""
-    job, ledger = await require(target, Job, name), await ledger_of(target, name)
-    await _require_rest(target, job, ledger)
-    epoch = ledger.next_epoch
-    change = ledger.put(job, terms_for_import(job, ledger, datetime.now(UTC)), 0, epoch)
+    job, checkpoints = await require(target, Job, name), await checkpoints_of(target, name)
+    await _require_rest(target, job, checkpoints)
+    epoch = checkpoints.next_epoch
+    change = checkpoints.put(job, terms_for_import(job, checkpoints, datetime.now(UTC)), 0, epoch)
     body = change.resource.dump()
     spec = CheckpointSpec.model_validate(body["spec"])
     # Output that is staged and checkpointed must still be published.
@@ -97,17 +97,17 @@ async def import_offsets(target: Target, name: str, offsets: Offsets, stored: Pa
     body["spec"] = _with_offsets(spec, offsets, pending, epoch).dump()
     await (target.store.create if isinstance(change, Create) else target.store.replace)(body)
     count = sum(len(origin.splits) for origin in offsets.origins.values())
-    when = "its next run" if ledger.run_succeeded else "it"
+    when = "its next run" if checkpoints.run_succeeded else "it"
     text = f"imported {count} offsets into the Job '{name}'; {when} will go on from them"
     return Answer({"job": name, "origins": list(offsets.origins), "offsets": count}, text)
 
 
-async def _require_rest(target: Target, job: Job, ledger: Ledger) -> None:
+async def _require_rest(target: NamespaceClient, job: Job, checkpoints: JobCheckpoints) -> None:
     if job.spec.state != "Stopped" and job.spec.instances and not is_held(job):
         raise CommandError(f"the Job '{job.name}' must not run meanwhile: `headrace stop` or `hold` it first")
     if any(engine.state != "Ended" for engine in await target.logs.engines(target.namespace, job.name)):
         raise CommandError(f"an engine of the Job '{job.name}' has not ended yet: try again when it has")
-    if ledger.terms and wants_reset(job, ledger.terms):
+    if checkpoints.terms and wants_reset(job, checkpoints.terms):
         raise CommandError(f"the Job '{job.name}' has a new resetToken, which would forget them: remove it")
 
 
@@ -156,7 +156,7 @@ def _payload(spec: CheckpointSpec, stored: Path | None) -> Payload:
             f"and give --state-store its folder there, or a copy: PATH/NAMESPACE/{spec.job}"
         )
     try:
-        return unpack(spec.state, Archive(Disk(stored, confined=True), "."))
+        return unpack(spec.state, StateArchive(Disk(stored, confined=True), "."))
     except FileNotFoundError:
         raise CommandError(f"{stored} lacks {blob}: it is another folder, or the Job has moved on") from None
     except (OSError, StageError, ValidationError, zlib.error) as error:

@@ -12,8 +12,8 @@ from headrace.api.pipeline import Pipeline, PipelineSpec
 from headrace.api.resource import Metadata, Resource
 from headrace.api.wording import printable
 from headrace.cli.command import CommandError
-from headrace.cli.target import Target
-from headrace.operate.lookup import find, revisions_of
+from headrace.cli.target import NamespaceClient
+from headrace.operations.lookup import find, revisions_of
 from headrace.reconcile.job.breaking import BREAKING_CHANGE
 from headrace.reconcile.revisions import pinned_or_latest
 
@@ -23,7 +23,7 @@ _POLL_SECONDS = 0.25
 _OPERATOR_PATIENCE_SECONDS = 30
 
 
-async def wanted_pipeline(target: Target, job: Job) -> tuple[int, PipelineSpec]:
+async def wanted_pipeline(target: NamespaceClient, job: Job) -> tuple[int, PipelineSpec]:
     if (ready := job.status.condition("Ready")) and ready.reason == BREAKING_CHANGE:
         # A copy of the Job has no past to be compared with, so nothing would hold it back.
         raise CommandError(f"the Job '{job.name}' has a breaking change to settle first: {ready.message}")
@@ -54,15 +54,15 @@ def one_off(job: Job, suffix: str, label: str) -> Job:
     )
 
 
-async def create(target: Target, resource: Resource) -> None:
+async def create(target: NamespaceClient, resource: Resource) -> None:
     await target.store.create(resource.model_dump(mode="json", exclude={"status"}, exclude_none=True))
 
 
-async def delete(target: Target, resource: Resource) -> None:
+async def delete(target: NamespaceClient, resource: Resource) -> None:
     await target.store.delete(resource.key, resource.metadata.uid or "")
 
 
-async def await_verdict(target: Target, kind: type[R], name: str) -> R:
+async def await_verdict(target: NamespaceClient, kind: type[R], name: str) -> R:
     """The resource, once it is Ready or Stalled."""
     began, told = time.monotonic(), None
     while resource := await find(target, kind, name):

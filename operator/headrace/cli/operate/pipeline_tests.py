@@ -13,11 +13,11 @@ from headrace.analysis.manifests.documents import Document, DocumentBuilder
 from headrace.analysis.manifests.problems import UnreadableError
 from headrace.analysis.manifests.syntax import decode, event_streams
 from headrace.api.model import Json
+from headrace.api.suggest import did_you_mean
+from headrace.backends.embedded.trial import run_trial
 from headrace.cli.logs import configure_logging
 from headrace.cli.selection import select_pipeline
-from headrace.cluster.embedded.trial import run_trial
-from headrace.operate.lookup import cause
-from headrace.plugin.suggest import did_you_mean
+from headrace.operations.lookup import cause
 
 
 def run_tests(path: Path, files: Sequence[Path] | None, *, env_secrets: bool) -> Iterator[dict[str, Json]]:

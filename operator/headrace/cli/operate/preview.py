@@ -7,12 +7,12 @@ from collections.abc import Mapping
 import typer
 
 from headrace.api.model import Json
+from headrace.api.suggest import did_you_mean
 from headrace.api.wording import printable, shorten
+from headrace.backends.embedded.trial import Records, run_trial
 from headrace.cli.logs import configure_logging
 from headrace.cli.selection import Selection
 from headrace.cli.table import print_table
-from headrace.cluster.embedded.trial import Records, run_trial
-from headrace.plugin.suggest import did_you_mean
 
 _WIDEST_CELL = 40
 

@@ -19,9 +19,9 @@ from headrace.api.pipeline import Pipeline
 from headrace.api.resource import REPLAY_LABEL
 from headrace.cli.command import Answer, CommandError
 from headrace.cli.operate.one_off import await_verdict, create, delete, one_off, wanted_pipeline
-from headrace.cli.target import Target
-from headrace.operate.lookup import find, ledger_of, parsed, require, revisions_of
-from headrace.stages.replay.config import describe_window, read_window
+from headrace.cli.target import NamespaceClient
+from headrace.operations.lookup import checkpoints_of, find, parsed, require, revisions_of
+from headrace.stages.connectors.replay.config import describe_window, read_window
 
 _TAG_LENGTH = 8
 
@@ -69,7 +69,7 @@ def _moment(text: str | None, now: datetime) -> datetime | None:
     return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
-async def run_replay(target: Target, name: str, window: Window) -> Answer:
+async def run_replay(target: NamespaceClient, name: str, window: Window) -> Answer:
     original = await require(target, Job, name)
     tag = digest(describe_window(window.stage, window.since, window.until))[-_TAG_LENGTH:]
     job = one_off(original, f"-replay-{tag}", REPLAY_LABEL)
@@ -92,13 +92,13 @@ async def run_replay(target: Target, name: str, window: Window) -> Answer:
     except CannotReplayError as error:
         raise CommandError(str(error)) from None
     await _run(target, Pipeline(metadata=job.metadata, spec=spec), job)
-    records = (await ledger_of(target, job.name)).run_records
+    records = (await checkpoints_of(target, job.name)).run_records
     text = f"Replayed {records.in_} error records at '{window.stage}': "
     text += f"{records.out} written, {records.errors} failed again."
     return Answer({"job": job.name, "stage": window.stage, **records.dump()}, text)
 
 
-async def _other_replays(target: Target, own: str) -> dict[str, Window]:
+async def _other_replays(target: NamespaceClient, own: str) -> dict[str, Window]:
     specs = [
         parsed(Checkpoint, body).spec for body in await target.store.list("Checkpoint", target.namespace)
     ]
@@ -109,7 +109,7 @@ async def _other_replays(target: Target, own: str) -> dict[str, Window]:
     }
 
 
-async def _run(target: Target, pipeline: Pipeline, job: Job) -> None:
+async def _run(target: NamespaceClient, pipeline: Pipeline, job: Job) -> None:
     await _remove(target, job)
     try:
         await create(target, pipeline)
@@ -125,7 +125,7 @@ def _require_ready(resource: Job | Pipeline) -> None:
         raise CommandError(ready.message)
 
 
-async def _remove(target: Target, job: Job) -> None:
+async def _remove(target: NamespaceClient, job: Job) -> None:
     for found in (await find(target, Job, job.name), await find(target, Pipeline, job.name)):
         if found and found.metadata.labels.get(REPLAY_LABEL) != job.metadata.labels[REPLAY_LABEL]:
             raise CommandError(f"a {found.kind} named '{found.name}' exists, and is no replay")

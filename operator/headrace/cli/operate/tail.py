@@ -11,13 +11,15 @@ from headrace.api.job import Job
 from headrace.api.plan import TailRequest
 from headrace.api.wording import printable
 from headrace.cli.command import CommandError
-from headrace.cli.target import Target
-from headrace.operate.lookup import require
+from headrace.cli.target import NamespaceClient
+from headrace.operations.lookup import require
 
 _RECORD = '{"record":'
 
 
-async def print_samples(target: Target, name: str, lane: str, where: str | None, limit: int | None) -> None:
+async def print_samples(
+    target: NamespaceClient, name: str, lane: str, where: str | None, limit: int | None
+) -> None:
     job = await require(target, Job, name)
     engines = [each for each in await target.logs.engines(target.namespace, name) if each.state == "Running"]
     if not engines:

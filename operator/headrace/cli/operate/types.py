@@ -5,13 +5,13 @@ import textwrap
 from collections.abc import Iterator
 
 from headrace.analysis.reference import ROLES, Option, options_of
+from headrace.api.installed import BrokenPluginError
 from headrace.api.model import Json
 from headrace.api.schema import strict_schema
+from headrace.api.suggest import did_you_mean
 from headrace.cli.help import WIDTH
-from headrace.operate.answer import Answer, CommandError
+from headrace.operations.answer import Answer, CommandError
 from headrace.plugin.config import ConnectionConfig, Options
-from headrace.plugin.installed import BrokenPluginError
-from headrace.plugin.suggest import did_you_mean
 from headrace.stages.registry import connection_type, connection_type_names, stage_type, stage_type_names
 
 _ROLES: dict[str, type[Options]] = {**ROLES, "Connection": ConnectionConfig}

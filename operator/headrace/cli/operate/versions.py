@@ -9,16 +9,16 @@ from headrace.api.resource import MESSAGE_ANNOTATION
 from headrace.api.revision import Revision
 from headrace.api.wording import printable, timestamp
 from headrace.cli.command import Answer, CommandError
-from headrace.cli.target import Target
-from headrace.cluster.ports import key_of
-from headrace.operate.edits import applied_edit, edit_to_commit, git_owner
-from headrace.operate.lookup import find, parsed, require, require_body, revisions_of
+from headrace.cli.target import NamespaceClient
+from headrace.control.ports import key_of
+from headrace.operations.edits import applied_edit, edit_to_commit, git_owner
+from headrace.operations.lookup import find, parsed, require, require_body, revisions_of
 from headrace.reconcile.revisions import find_revision
 
 _SIGNS = {"Added": "+", "Removed": "-", "Changed": "~"}
 
 
-async def show_history(target: Target, name: str) -> Answer:
+async def show_history(target: NamespaceClient, name: str) -> Answer:
     kind, name = await _resolve(target, name)
     if kind == "Job":
         return _runs(await require(target, Job, name))
@@ -41,7 +41,7 @@ async def show_history(target: Target, name: str) -> Answer:
     return Answer(entries, headings=[heading.upper() for heading in entries[0]], rows=rows)
 
 
-async def show_diff(target: Target, name: str, before: str | None, after: str | None) -> Answer:
+async def show_diff(target: NamespaceClient, name: str, before: str | None, after: str | None) -> Answer:
     name = name.removeprefix("pipeline/")
     history = await revisions_of(target, name)
     if after is not None:
@@ -63,12 +63,12 @@ async def show_diff(target: Target, name: str, before: str | None, after: str | 
     return Answer(data, "\n".join(lines))
 
 
-async def roll_back(target: Target, name: str, to: str | None) -> Answer:
+async def roll_back(target: NamespaceClient, name: str, to: str | None) -> Answer:
     kind, name = await _resolve(target, name)
     return await (_pin_job if kind == "Job" else _publish_again)(target, name, to)
 
 
-async def _publish_again(target: Target, name: str, to: str | None) -> Answer:
+async def _publish_again(target: NamespaceClient, name: str, to: str | None) -> Answer:
     body = await require_body(target, "Pipeline", name)
     current, history = parsed(Pipeline, body).spec, await _published(target, name)
     # After an edit that was never published, the version before it is the latest one.
@@ -85,7 +85,7 @@ async def _publish_again(target: Target, name: str, to: str | None) -> Answer:
     return applied_edit(body, spec, f"has the content of version {version} again; mend its manifest too")
 
 
-async def _pin_job(target: Target, name: str, to: str | None) -> Answer:
+async def _pin_job(target: NamespaceClient, name: str, to: str | None) -> Answer:
     body = await require_body(target, "Job", name)
     job = parsed(Job, body)
     pipeline = job.spec.pipeline.name
@@ -102,7 +102,7 @@ async def _pin_job(target: Target, name: str, to: str | None) -> Answer:
     return applied_edit(body, spec, f"is pinned to version {revision.version}")
 
 
-async def _resolve(target: Target, name: str) -> tuple[str, str]:
+async def _resolve(target: NamespaceClient, name: str) -> tuple[str, str]:
     """A bare name is a Pipeline's, unless only a Job has it."""
     kind, slash, rest = name.partition("/")
     if slash and kind.lower() in ("job", "hjob", "pipeline", "hpipe"):
@@ -111,7 +111,7 @@ async def _resolve(target: Target, name: str) -> tuple[str, str]:
     return "Job" if name in jobs and await find(target, Pipeline, name) is None else "Pipeline", name
 
 
-async def _published(target: Target, name: str) -> list[Revision]:
+async def _published(target: NamespaceClient, name: str) -> list[Revision]:
     if history := await revisions_of(target, name):
         return history
     await require_body(target, "Pipeline", name)

@@ -10,8 +10,8 @@ from headrace.api.gitsource import PRUNE_ANNOTATION
 from headrace.api.kinds import KINDS, parse
 from headrace.api.last_applied import LAST_APPLIED_ANNOTATION
 from headrace.api.resource import GIT_SOURCE_LABEL, Key, Resource
-from headrace.cluster.embedded.folder import APPLIED_ANNOTATION, edited
-from headrace.cluster.ports import Body, Store, key_of
+from headrace.backends.embedded.folder import APPLIED_ANNOTATION, edited
+from headrace.control.ports import Body, Store, key_of
 from headrace.gitops.fields import TRACKING_ANNOTATIONS
 
 # What commands and autoscalers set on a Job. It outlasts an apply that has never stated it.

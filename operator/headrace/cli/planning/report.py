@@ -16,7 +16,7 @@ from headrace.api.kinds import USER_KINDS
 from headrace.api.resource import Key, Resource
 from headrace.api.wording import printable
 from headrace.cli.planning import live
-from headrace.cli.target import Target, Where, run_on
+from headrace.cli.target import NamespaceClient, Where, run_on
 from headrace.gitops.git import GitError
 from headrace.gitops.local import manifests_at
 
@@ -84,7 +84,7 @@ def make_report(request: Request) -> Report:
     return Report(sides.base, problems, previews)
 
 
-async def _with_live(request: Request, target: Target) -> _Sides:
+async def _with_live(request: Request, target: NamespaceClient) -> _Sides:
     manifests = load_manifests(request.paths, target.namespace)
     given = {each.key: each.body for each in manifests.entries if each.sound}
     stored = await live.read_all(target.store, sorted({key.namespace for key in given}))

@@ -7,6 +7,7 @@ that reads its `properties` and adds stages to a `chain`, which knows the column
 from collections.abc import Mapping
 from pathlib import Path
 
+from headrace.api.suggest import did_you_mean
 from headrace.importers.cdap.chain import Setting
 from headrace.importers.cdap.export import Export, read_export
 from headrace.importers.cdap.macros import MACRO, Macros
@@ -14,7 +15,6 @@ from headrace.importers.cdap.pipeline import Translation
 from headrace.importers.credentials import is_secret_name
 from headrace.importers.draft import Migration, Note, Source, SourceError
 from headrace.importers.files import read_files
-from headrace.plugin.suggest import did_you_mean
 
 _NO_PIPELINE = "it is no export of a pipeline"
 

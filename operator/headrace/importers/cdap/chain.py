@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from headrace.analysis.streamsets.paths import column
 from headrace.api.model import Json
 from headrace.api.pipeline import OnError
 from headrace.importers.cdap.export import Export, Node
@@ -13,6 +12,7 @@ from headrace.importers.cdap.properties import Properties
 from headrace.importers.cdap.schemas import ABSENT, ANY, Shape, read_schema
 from headrace.importers.draft import GapError, Migration, Pipeline, Source, Stage
 from headrace.importers.names import escaped
+from headrace.translate.streamsets.paths import column
 
 # Carries the record as it entered the CDAP stage, for an error collector.
 ORIGINAL = "original_record"

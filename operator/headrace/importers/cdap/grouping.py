@@ -2,13 +2,13 @@
 
 import re
 
-from headrace.analysis.streamsets.paths import column
 from headrace.importers.cdap.chain import Chain, Feed
 from headrace.importers.cdap.jexl.translation import translate
 from headrace.importers.cdap.jexl.values import INTEGERS, Value
 from headrace.importers.cdap.schemas import ABSENT, ANY, Shape
 from headrace.importers.draft import GapError
 from headrace.importers.names import escaped
+from headrace.translate.streamsets.paths import column
 
 # SQL, and its type unless that is the field's.
 _FUNCTIONS = {

@@ -4,12 +4,12 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from headrace.analysis.java import date_format
-from headrace.analysis.streamsets.values import quoted
 from headrace.api.model import Json
 from headrace.importers.credentials import is_secret_name
 from headrace.importers.draft import GapError
 from headrace.importers.names import escaped, unused
+from headrace.translate.java import date_format
+from headrace.translate.streamsets.values import quoted
 
 MACRO = re.compile(r"(?<!\\)\$\{((?:[^${}]|\$(?!\{))*)\}")
 _START_TIME = re.compile(r"logicalStartTime\(([^,]*)(?:,([^,]*))?(?:,([^,]*))?\)")

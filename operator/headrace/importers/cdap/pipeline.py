@@ -5,8 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 
-from headrace.analysis.java import UntranslatableError
-from headrace.analysis.streamsets.values import bare
 from headrace.api.model import Json
 from headrace.api.pipeline import UNSUPPORTED
 from headrace.importers.cdap import storage
@@ -18,6 +16,8 @@ from headrace.importers.cdap.export import Edge, Node
 from headrace.importers.cdap.schemas import Shape, read_schema
 from headrace.importers.draft import GapError, SourceError, Stage
 from headrace.importers.names import slug
+from headrace.translate.java import UntranslatableError
+from headrace.translate.streamsets.values import bare
 
 _POST_ACTION_LANES = {"completion": ("success", "failure"), "success": ("success",), "failure": ("failure",)}
 

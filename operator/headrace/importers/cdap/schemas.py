@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from headrace.api.model import Json
 from headrace.importers.draft import GapError
 from headrace.importers.names import escaped
-from headrace.plugin.sql import identifier
+from headrace.sql import identifier
 
 # The type of a column that the export does not describe.
 ANY = "ANY"

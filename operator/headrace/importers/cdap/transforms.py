@@ -1,7 +1,5 @@
 """The plugins that work on one record at a time."""
 
-from headrace.analysis.streamsets.paths import column
-from headrace.analysis.streamsets.values import quoted
 from headrace.importers.cdap.chain import ORIGINAL, Chain
 from headrace.importers.cdap.jexl.functions import java_split
 from headrace.importers.cdap.jexl.values import INTEGERS, Value
@@ -10,7 +8,9 @@ from headrace.importers.cdap.wrangler.documents import SIMPLE_PATH
 from headrace.importers.cdap.wrangler.text import DIGESTS
 from headrace.importers.draft import GapError
 from headrace.importers.names import escaped, slug, unused
-from headrace.plugin.sql import identifier
+from headrace.sql import identifier
+from headrace.translate.streamsets.paths import column
+from headrace.translate.streamsets.values import quoted
 
 _CSV_FORMATS = {"default": ",", "excel": ",", "rfc4180": ",", "tdf": "\t", "pipe delimited": "|", "pdl": "|"}
 _ERROR_FIELDS = {"messageField": "message", "codeField": "code", "stageField": "stage"}

@@ -8,7 +8,7 @@ from headrace.api.model import Json, digest
 from headrace.importers.draft import Job, Stage
 from headrace.importers.pipelinewise.tap import Table, Tap
 from headrace.plugin.config import OriginConfig
-from headrace.plugin.sql import identifier, literal
+from headrace.sql import identifier, literal
 from headrace.stages.registry import connection_type, stage_type
 
 _NATIVE = ("postgres.read", "mysql.read", "snowflake.read", "kafka.read")

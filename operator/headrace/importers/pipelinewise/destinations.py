@@ -26,13 +26,13 @@ _OVERWRITTEN = (
 
 
 @dataclass(frozen=True)
-class Target:
+class SingerTarget:
     id: str
     type: str
     connection: Options
 
 
-def write(tap: Tap, title: str, target: Target, feed: Feed) -> str:
+def write(tap: Tap, title: str, target: SingerTarget, feed: Feed) -> str:
     if found := target.connection.take(*_OVERWRITTEN.split()):
         tap.note(f"the target's {', '.join(found)} is left out: only the tap's counts in PipelineWise")
     if target.type in _DATABASES:
@@ -44,7 +44,7 @@ def _has_metadata(tap: Tap) -> bool:
     return tap.options.flag("add_metadata_columns") | tap.options.flag("hard_delete", default=True)
 
 
-def _database(tap: Tap, title: str, target: Target, feed: Feed) -> str:
+def _database(tap: Tap, title: str, target: SingerTarget, feed: Feed) -> str:
     type_, options = _DATABASES[target.type], target.connection
     tap.tuning(options, _TUNING)
     if type_ == "snowflake" and options.take(*_STAGING.split(), *systems.AWS_KEYS.values()):
@@ -92,7 +92,7 @@ def _mapping(tables: list[Table], places: list[dict[str, Json]]) -> dict[str, Js
     return shared | {"tables": entries}
 
 
-def _csv(tap: Tap, title: str, target: Target, feed: Feed) -> str:
+def _csv(tap: Tap, title: str, target: SingerTarget, feed: Feed) -> str:
     options, (table,) = target.connection, feed.tables
     tap.tuning(options, _TUNING)
     if options.optional("quotechar") not in (None, '"'):
@@ -119,7 +119,7 @@ def _csv(tap: Tap, title: str, target: Target, feed: Feed) -> str:
     return tap.add(title, "files.write", [feed.lane], config)
 
 
-def _singer(tap: Tap, title: str, target: Target, feed: Feed) -> str:
+def _singer(tap: Tap, title: str, target: SingerTarget, feed: Feed) -> str:
     first = feed.tables[0]
     settings: dict[str, Json] = {
         "hard_delete": tap.options.flag("hard_delete", default=True),

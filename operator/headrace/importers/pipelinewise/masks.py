@@ -2,13 +2,12 @@
 
 import re
 
-from headrace.analysis import java
 from headrace.api.model import Json
 from headrace.importers.draft import GapError
 from headrace.importers.pipelinewise.options import Options
 from headrace.importers.pipelinewise.tap import Feed, Table, Tap
-from headrace.plugin import json_sql
-from headrace.plugin.sql import identifier, literal
+from headrace.sql import identifier, json_sql, literal
+from headrace.translate import java
 
 _METHODS = {
     "SET-NULL": "SetNull",

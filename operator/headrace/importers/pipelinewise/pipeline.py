@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from headrace.api.model import Json
 from headrace.importers.draft import GapError, Job
 from headrace.importers.pipelinewise import bookmarks, destinations, masks, origins, systems
-from headrace.importers.pipelinewise.destinations import Target
+from headrace.importers.pipelinewise.destinations import SingerTarget
 from headrace.importers.pipelinewise.tap import Feed, Table, Tap
 
 _TUNING = (
@@ -17,7 +17,9 @@ _DEFAULT_BATCH = 20_000
 _LARGEST_BATCH = 1_000_000
 
 
-def translate(tap: Tap, find_target: Callable[[], Target], schedule: str | None, *, has_alerts: bool) -> None:
+def translate(
+    tap: Tap, find_target: Callable[[], SingerTarget], schedule: str | None, *, has_alerts: bool
+) -> None:
     job = tap.migration.add_job(tap.source, tap.pipeline)
     try:
         tables = list(tap.tables())
@@ -26,13 +28,15 @@ def translate(tap: Tap, find_target: Callable[[], Target], schedule: str | None,
     except GapError as error:
         tap.gap("source", str(error), tap.options.values | {"db_conn": systems.shown(tap.connection.values)})
         return
-    target: Target | GapError
+    target: SingerTarget | GapError
     try:
         target = find_target()
     except GapError as error:
         target = error
     # Files hold one table each, so such a table has an origin and a destination to itself.
-    is_apart = tap.type == "tap-s3-csv" or (isinstance(target, Target) and target.type == "target-s3-csv")
+    is_apart = tap.type == "tap-s3-csv" or (
+        isinstance(target, SingerTarget) and target.type == "target-s3-csv"
+    )
     read: dict[str, list[Table]] = {}
     for group in [[each] for each in tables] if is_apart else [tables]:
         title = f"{group[0].name} " * is_apart
@@ -47,7 +51,7 @@ def translate(tap: Tap, find_target: Callable[[], Target], schedule: str | None,
     for table in tables:
         tap.refuse_unread(table.options, f"the table {table.name}")
     tap.refuse_unread(tap.connection, "the tap's db_conn")
-    if isinstance(target, Target):
+    if isinstance(target, SingerTarget):
         tap.refuse_unread(target.connection, "the target's db_conn")
     _describe(tap, job, schedule, has_alerts=has_alerts)
     tap.refuse_unread(tap.options, "the tap")
@@ -75,7 +79,7 @@ def _read(tap: Tap, title: str, tables: list[Table], depth: int | None) -> Feed:
         return Feed(tap.gap(title, str(error), original), tables)
 
 
-def _write(tap: Tap, title: str, target: Target | GapError, feed: Feed) -> None:
+def _write(tap: Tap, title: str, target: SingerTarget | GapError, feed: Feed) -> None:
     original: dict[str, Json] = {"target": tap.options.values.get("target")}
     try:
         if isinstance(target, GapError):
@@ -83,7 +87,7 @@ def _write(tap: Tap, title: str, target: Target | GapError, feed: Feed) -> None:
         original |= {"type": target.type, "db_conn": systems.shown(target.connection.values)}
         destinations.write(tap, title, target, feed)
     except GapError as error:
-        if isinstance(target, Target):
+        if isinstance(target, SingerTarget):
             target.connection.take(*target.connection.values)
         for key in tap.options.take("hard_delete", "add_metadata_columns"):
             original[key] = tap.options.values[key]

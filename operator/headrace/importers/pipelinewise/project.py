@@ -7,14 +7,14 @@ from decimal import Decimal
 from pathlib import Path, PurePath
 
 from headrace.api.model import Json
+from headrace.api.suggest import did_you_mean
 from headrace.importers.draft import GapError, Migration, Note, Source, SourceError
 from headrace.importers.files import File, read_files
-from headrace.importers.pipelinewise.destinations import Target
+from headrace.importers.pipelinewise.destinations import SingerTarget
 from headrace.importers.pipelinewise.documents import Keys, load
 from headrace.importers.pipelinewise.options import Options
 from headrace.importers.pipelinewise.pipeline import translate
 from headrace.importers.pipelinewise.tap import Tap
-from headrace.plugin.suggest import did_you_mean
 
 SUFFIXES = (".yml", ".yaml", ".yml.sample")
 
@@ -73,7 +73,7 @@ class Project:
         tap = Tap(self.migration, source, pipeline, id_, type_, options, connection, state)
         translate(tap, lambda: self._target(tap), self.schedule, has_alerts=self._has_alerts)
 
-    def _target(self, tap: Tap) -> Target:
+    def _target(self, tap: Tap) -> SingerTarget:
         id_ = tap.options.text("target")
         ids = {name: str(each["id"]) for name, each in self._targets.items()}
         found = [name for name in ids if ids[name] == id_]
@@ -82,7 +82,7 @@ class Project:
             hint = did_you_mean(id_, ids.values()) if not found else ""
             raise GapError(f"{len(found) or 'no'} readable files have the target '{id_}'{hint}")
         options = Options(self._targets[found[0]], "the target")
-        target = Target(id_, options.text("type"), options.section("db_conn"))
+        target = SingerTarget(id_, options.text("type"), options.section("db_conn"))
         if not target.type.startswith("target-") or "/" in target.type:
             raise GapError(f"'{id_}' is no target, by its type")
         options.take("id", "name", "owner")

@@ -37,7 +37,7 @@ class Defined:
 
 
 @dataclass
-class Catalog:
+class ScriptObjects:
     objects: dict[Key, Defined] = field(default_factory=dict)
     servers: dict[str, Defined] = field(default_factory=dict)
     # Statements that define nothing that we know, each with the reason.

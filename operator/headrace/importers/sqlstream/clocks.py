@@ -7,8 +7,8 @@ from headrace.api.pipeline import UNSUPPORTED
 from headrace.importers.draft import GapError
 from headrace.importers.sqlstream.relations import INPUTS, Node
 from headrace.importers.sqlstream.tree import duration
-from headrace.plugin.expressions import InvalidSqlError
-from headrace.stages.sql.plans import Whole, plan_of
+from headrace.sql.expressions import InvalidSqlError
+from headrace.sql.queries.plans import Whole, plan_of
 
 
 class Clocks:

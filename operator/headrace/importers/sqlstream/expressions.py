@@ -19,8 +19,8 @@ from headrace.importers.sqlstream.tree import (
     Window,
     interval_sql,
 )
-from headrace.plugin.sql import literal
-from headrace.plugin.times import TIME
+from headrace.sql import literal
+from headrace.sql.times import TIME
 
 _AGGREGATES = ("COUNT", "SUM", "AVG", "MIN", "MAX", "STDDEV_POP", "STDDEV_SAMP", "VAR_POP", "VAR_SAMP")
 _BY_ORDER = ("FIRST_VALUE", "LAST_VALUE")

@@ -8,7 +8,7 @@ from headrace.api.pipeline import UNSUPPORTED
 from headrace.importers.draft import GapError, Migration, Source
 from headrace.importers.names import slug
 from headrace.importers.sqlstream import readers, writers
-from headrace.importers.sqlstream.catalog import Catalog, Defined
+from headrace.importers.sqlstream.catalog import Defined, ScriptObjects
 from headrace.importers.sqlstream.clocks import Clocks, require_runnable
 from headrace.importers.sqlstream.foreign import Foreign, settings
 from headrace.importers.sqlstream.places import Place
@@ -34,7 +34,7 @@ class Flows:
         self,
         migration: Migration,
         source: Source,
-        catalog: Catalog,
+        catalog: ScriptObjects,
         given: Surroundings,
         pumps: Collection[Defined],
     ) -> None:

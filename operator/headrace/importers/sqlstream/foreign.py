@@ -8,7 +8,7 @@ from typing import NoReturn
 from headrace.api.model import Json
 from headrace.importers import jdbc
 from headrace.importers.draft import Credential, GapError, Migration
-from headrace.importers.sqlstream.catalog import Catalog, Defined
+from headrace.importers.sqlstream.catalog import Defined, ScriptObjects
 
 # They decide when things happen and what files are called, and change no record.
 _TUNING = re.compile(
@@ -90,7 +90,7 @@ class Foreign:
         return "\t" if text == r"\t" else text
 
 
-def settings(defined: Defined, catalog: Catalog) -> tuple[str, dict[str, str]]:
+def settings(defined: Defined, catalog: ScriptObjects) -> tuple[str, dict[str, str]]:
     """The kind of system, and all the options. A server that is not defined may be one of s-Server's own."""
     server = catalog.servers.get(defined.server)
     if problem := defined.problem or (server and server.problem):

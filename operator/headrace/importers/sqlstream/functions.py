@@ -3,10 +3,10 @@
 import re
 from collections.abc import Callable, Sequence
 
-from headrace.analysis import java
 from headrace.importers.draft import GapError
 from headrace.importers.sqlstream.tree import Call, Expr, Form, Interval, Text, Type
-from headrace.plugin.sql import literal
+from headrace.sql import literal
+from headrace.translate import java
 
 _ALIKE = (
     "ABS EXP LN LOG10 SQRT SIN COS TAN ASIN ACOS ATAN DEGREES RADIANS UPPER LOWER FLOOR CEIL CEILING ROUND"

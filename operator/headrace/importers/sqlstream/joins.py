@@ -8,7 +8,7 @@ from headrace.importers.sqlstream.expressions import Renderer, bare
 from headrace.importers.sqlstream.relations import INPUTS, Node, quoted
 from headrace.importers.sqlstream.scope import Scope, Side, rowtime
 from headrace.importers.sqlstream.tree import ROWTIME, Expr, Form, Name, interval_sql
-from headrace.plugin.times import TIME
+from headrace.sql.times import TIME
 
 
 class Joins:

@@ -17,7 +17,7 @@ from headrace.importers.sqlstream.tree import (
     Type,
     Window,
 )
-from headrace.plugin.sql import literal
+from headrace.sql import literal
 
 _TYPES = {
     **{name: name for name in ("BOOLEAN", "TINYINT", "SMALLINT", "INTEGER", "BIGINT", "DATE", "TIME")},

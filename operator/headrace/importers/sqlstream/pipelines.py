@@ -7,7 +7,7 @@ from headrace.api.model import Json
 from headrace.api.pipeline import UNSUPPORTED
 from headrace.importers.draft import Migration, Pipeline, Source, Stage
 from headrace.importers.names import escaped_throughout
-from headrace.importers.sqlstream.catalog import Catalog, Defined
+from headrace.importers.sqlstream.catalog import Defined, ScriptObjects
 from headrace.importers.sqlstream.flows import Flows, Surroundings
 from headrace.importers.sqlstream.relations import INPUTS, Node, gap, quoted
 from headrace.plugin.config import input_name
@@ -19,7 +19,7 @@ _MEASURES = {"PUMP": "pumps and views", "VIEW": "pumps and views"}
 class Assembly:
     migration: Migration
     source: Source
-    catalog: Catalog
+    catalog: ScriptObjects
     given: Surroundings
 
     def run(self, title: str) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from urllib.parse import parse_qsl
 
 from headrace.importers.draft import GapError, SourceError
-from headrace.importers.sqlstream.catalog import Catalog
+from headrace.importers.sqlstream.catalog import ScriptObjects
 from headrace.importers.sqlstream.script import StatementParser
 from headrace.importers.sqlstream.tokens import statements
 from headrace.importers.sqlstream.tree import ROWTIME, Type
@@ -28,7 +28,7 @@ def place(flag: str, text: str) -> Place:
     head = next(statements(found[1]), None) if found else None
     if not (found and head and found[4]):
         raise SourceError(f"{flag} takes NAME=WHERE, or NAME(COLUMN TYPE, ...)=WHERE")
-    parser = StatementParser(head, Catalog(), "")
+    parser = StatementParser(head, ScriptObjects(), "")
     try:
         name = parser.path()[-1]
         columns = parser.listed(parser.column) if parser.sees("(") else ()

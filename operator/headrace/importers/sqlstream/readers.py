@@ -10,8 +10,7 @@ from headrace.importers.draft import GapError
 from headrace.importers.sqlstream.foreign import Foreign
 from headrace.importers.sqlstream.relations import Column, Node, Relation, quoted
 from headrace.importers.sqlstream.tree import ROWTIME, Type
-from headrace.plugin import json_sql
-from headrace.plugin.sql import literal
+from headrace.sql import json_sql, literal
 
 # Kinesis Data Analytics gives each input this column unasked.
 ARRIVAL = "APPROXIMATE_ARRIVAL_TIME"

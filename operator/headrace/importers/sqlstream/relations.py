@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from headrace.analysis.streamsets.paths import column
 from headrace.api.model import Json
 from headrace.api.pipeline import UNSUPPORTED
 from headrace.importers.sqlstream.tree import Type
-from headrace.plugin.sql import identifier
+from headrace.sql import identifier
+from headrace.translate.streamsets.paths import column
 
 # In a query, these stand for the names of the stage's inputs. No script holds a NUL.
 INPUTS = ("\0a", "\0b")

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from headrace.api.suggest import did_you_mean
 from headrace.importers.draft import GapError
 from headrace.importers.names import unused
 from headrace.importers.sqlstream.relations import Column, Relation
 from headrace.importers.sqlstream.tree import ROWTIME, From, Name, interval_sql
-from headrace.plugin.suggest import did_you_mean
-from headrace.plugin.times import TIME
+from headrace.sql.times import TIME
 
 
 @dataclass(eq=False)

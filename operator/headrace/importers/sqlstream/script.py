@@ -1,7 +1,7 @@
 """Runs a script's statements against a catalog. One that cannot be parsed does not stop the others."""
 
 from headrace.importers.draft import GapError
-from headrace.importers.sqlstream.catalog import Catalog, Defined, Key
+from headrace.importers.sqlstream.catalog import Defined, Key, ScriptObjects
 from headrace.importers.sqlstream.parse_queries import QueryParser
 from headrace.importers.sqlstream.tokens import Statement, statements
 from headrace.importers.sqlstream.tree import Type
@@ -11,9 +11,9 @@ _WITHOUT_EFFECT = ("SET PATH", "COMMIT", "ALTER SESSION", "ALTER SYSTEM", "ALTER
 _CODE = ("FUNCTION", "JAR", "PROCEDURE", "FOREIGN DATA WRAPPER")
 
 
-def read_script(text: str, *, is_complete: bool = False) -> Catalog:
+def read_script(text: str, *, is_complete: bool = False) -> ScriptObjects:
     """`is_complete`: the scripts that it runs are part of the text."""
-    catalog, schema = Catalog(), ""
+    catalog, schema = ScriptObjects(), ""
     for statement in statements(text):
         parser = StatementParser(statement, catalog, schema)
         try:
@@ -33,7 +33,7 @@ def read_script(text: str, *, is_complete: bool = False) -> Catalog:
 
 
 class StatementParser(QueryParser):
-    def __init__(self, statement: Statement, catalog: Catalog, schema: str) -> None:
+    def __init__(self, statement: Statement, catalog: ScriptObjects, schema: str) -> None:
         super().__init__(statement.tokens)
         self._statement, self._catalog, self.schema = statement, catalog, schema
         self.defined: Defined | None = None

@@ -22,7 +22,7 @@ from headrace.importers.sqlstream.tree import (
     duration,
     interval_sql,
 )
-from headrace.plugin.times import TIME
+from headrace.sql.times import TIME
 
 _BOUNDS = ("window_start", "window_end")
 

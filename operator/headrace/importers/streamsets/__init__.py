@@ -7,11 +7,11 @@ that reads its `options` and adds stages to a `chain`. A `flow` says what the re
 from collections.abc import Mapping
 from pathlib import Path
 
+from headrace.api.suggest import did_you_mean
 from headrace.importers.draft import Migration, Note, SourceError
 from headrace.importers.files import read_files
 from headrace.importers.streamsets.export import read_export
 from headrace.importers.streamsets.pipeline import Translation
-from headrace.plugin.suggest import did_you_mean
 
 
 def import_exports(path: Path, parameters: Mapping[str, str], volume: str | None) -> Migration:

@@ -4,12 +4,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from textwrap import indent
 
-from headrace.analysis.java import UntranslatableError
-from headrace.analysis.streamsets.paths import Path, column, is_json, pointer, value_at
-from headrace.analysis.streamsets.scope import Scope
-from headrace.analysis.streamsets.syntax import Call, Constant, parse, walk
-from headrace.analysis.streamsets.translation import translate_text
-from headrace.analysis.streamsets.values import Value, bare, quoted
 from headrace.api.model import Json
 from headrace.importers.draft import GapError, Migration, Stage
 from headrace.importers.names import escaped
@@ -17,6 +11,12 @@ from headrace.importers.streamsets import snippets
 from headrace.importers.streamsets.export import Node
 from headrace.importers.streamsets.flow import TABLE_NAME, Flow, carrier
 from headrace.importers.streamsets.options import Options, about
+from headrace.translate.java import UntranslatableError
+from headrace.translate.streamsets.paths import Path, column, is_json, pointer, value_at
+from headrace.translate.streamsets.scope import Scope
+from headrace.translate.streamsets.syntax import Call, Constant, parse, walk
+from headrace.translate.streamsets.translation import translate_text
+from headrace.translate.streamsets.values import Value, bare, quoted
 
 _EVENT_TYPES = ("new-file", "finished-file", "table-finished", "no-more-data", "file-closed")
 _EVENT_TYPES_OF_RUNS = ("pipeline-start", "pipeline-stop")

@@ -1,11 +1,11 @@
 """The Field Type Converter. Java cuts off what does not fit, so most of it is no strict `convert`."""
 
-from headrace.analysis.streamsets import times
-from headrace.analysis.streamsets.paths import Path
-from headrace.analysis.streamsets.values import Value
 from headrace.importers.draft import GapError
 from headrace.importers.streamsets.chain import Chain
 from headrace.importers.streamsets.options import Options
+from headrace.translate.streamsets import times
+from headrace.translate.streamsets.paths import Path
+from headrace.translate.streamsets.values import Value
 
 _PATTERNS = {
     "YYYY_MM_DD": "yyyy-MM-dd",

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from headrace.analysis.java import UntranslatableError
-from headrace.analysis.streamsets.scope import Scope
-from headrace.analysis.streamsets.translation import translate_text
-from headrace.analysis.streamsets.values import Value
 from headrace.api.model import Json
 from headrace.importers.draft import Source
 from headrace.importers.streamsets.catalogue import SCRIPTS
 from headrace.importers.streamsets.export import Export
 from headrace.importers.streamsets.parameters import ELSEWHERE, OF_PIPELINE
+from headrace.translate.java import UntranslatableError
+from headrace.translate.streamsets.scope import Scope
+from headrace.translate.streamsets.translation import translate_text
+from headrace.translate.streamsets.values import Value
 
 _OF_PLACE = (*ELSEWHERE, *OF_PIPELINE, "f:name", "f:value")
 

@@ -3,8 +3,6 @@
 import re
 from dataclasses import replace
 
-from headrace.analysis.streamsets.scope import OPERATION, by_operation
-from headrace.analysis.streamsets.values import Value
 from headrace.api.model import Json
 from headrace.importers.draft import GapError
 from headrace.importers.names import escaped
@@ -13,6 +11,8 @@ from headrace.importers.streamsets.chain import Chain
 from headrace.importers.streamsets.flow import OF_TABLES, SCHEMA_NAME, TABLE_NAME, Flow
 from headrace.importers.streamsets.options import Options
 from headrace.importers.streamsets.origins import add_origin
+from headrace.translate.streamsets.scope import OPERATION, by_operation
+from headrace.translate.streamsets.values import Value
 
 _RISING = re.compile(
     r"(.*\b(?:WHERE|AND)\s+\S+?\s*>=?\s*'?\$\{OFFSET\}.*?)\s+ORDER\s+BY\s+[\w.\"`]+(?:\s+ASC)?[\s;]*",

@@ -3,15 +3,15 @@
 import re
 from dataclasses import replace
 
-from headrace.analysis.streamsets import times
-from headrace.analysis.streamsets.syntax import Call, parse, walk
-from headrace.analysis.streamsets.values import Value
 from headrace.api.model import Json
 from headrace.importers.draft import GapError
 from headrace.importers.names import slug, unused
 from headrace.importers.streamsets import formats, systems
 from headrace.importers.streamsets.chain import Chain
 from headrace.importers.streamsets.options import about
+from headrace.translate.streamsets import times
+from headrace.translate.streamsets.syntax import Call, parse, walk
+from headrace.translate.streamsets.values import Value
 
 _SEGMENT = re.compile(r"""(?:\$\{(?:'[^']*'|"[^"]*"|[^}'"])*\}|[^/])+""")
 _CLOCK = {"YYYY": "yyyy", "YY": "yy", "MM": "MM", "DD": "dd", "hh": "HH", "mm": "mm", "ss": "ss"}

@@ -3,14 +3,14 @@
 import re
 from dataclasses import replace
 
-from headrace.analysis import java
-from headrace.analysis.streamsets.paths import Path, column, value_at
-from headrace.analysis.streamsets.syntax import Call, Constant, Node, Operation, parse
-from headrace.analysis.streamsets.translation import either, translate
-from headrace.analysis.streamsets.values import Value, quoted
 from headrace.importers.draft import GapError
 from headrace.importers.names import escaped
 from headrace.importers.streamsets.chain import Chain
+from headrace.translate import java
+from headrace.translate.streamsets.paths import Path, column, value_at
+from headrace.translate.streamsets.syntax import Call, Constant, Node, Operation, parse
+from headrace.translate.streamsets.translation import either, translate
+from headrace.translate.streamsets.values import Value, quoted
 
 _NAME = Value("name", "text")
 _TOP_ONLY = "only fields at the top of the record are renamed, and not those inside them"

@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from headrace.analysis.streamsets.paths import Path
-from headrace.analysis.streamsets.scope import OPERATION, by_operation
-from headrace.analysis.streamsets.values import Value
 from headrace.importers.draft import HEADER_PREFIX, GapError
+from headrace.translate.streamsets.paths import Path
+from headrace.translate.streamsets.scope import OPERATION, by_operation
+from headrace.translate.streamsets.values import Value
 
 TABLE_NAME = Value("split_part(_hr_table, '.', -1)", "text")
 SCHEMA_NAME = Value("split_part(_hr_table, '.', 1)", "text")

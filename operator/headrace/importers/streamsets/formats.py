@@ -5,14 +5,14 @@ import io
 import json
 import re
 
-from headrace.analysis import java
-from headrace.analysis.streamsets.paths import column
 from headrace.api.model import Json
 from headrace.importers.draft import GapError
 from headrace.importers.names import escaped
 from headrace.importers.streamsets import xml_documents
 from headrace.importers.streamsets.chain import Chain
 from headrace.importers.streamsets.options import Options
+from headrace.translate import java
+from headrace.translate.streamsets.paths import column
 
 OF_LOGS = r"[lL]og|grok|regex|fieldPathsToGroupName|onParseError|maxStackTraceLines"
 # A stage has the options of every format, whichever it uses.

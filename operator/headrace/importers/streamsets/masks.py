@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from itertools import groupby
 
-from headrace.analysis import java
-from headrace.analysis.streamsets.paths import Path
-from headrace.analysis.streamsets.values import Value, quoted
 from headrace.importers.draft import GapError
 from headrace.importers.streamsets.chain import Chain
 from headrace.importers.streamsets.options import Options
+from headrace.translate import java
+from headrace.translate.streamsets.paths import Path
+from headrace.translate.streamsets.values import Value, quoted
 
 _HASHES = {"MD5": "md5", "SHA1": "sha1", "SHA2": "sha256", "SHA256": "sha256"}
 _REGEX_TOKEN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\(\?|.", re.DOTALL)

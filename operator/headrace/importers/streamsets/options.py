@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
-from headrace.analysis.java import UntranslatableError
-from headrace.analysis.streamsets.paths import Path, parse_path
 from headrace.api.model import Json
 from headrace.importers.draft import Credential, GapError
 from headrace.importers.streamsets.parameters import Parameters, names_in
+from headrace.translate.java import UntranslatableError
+from headrace.translate.streamsets.paths import Path, parse_path
 
 T = TypeVar("T")
 

@@ -3,13 +3,13 @@
 import re
 from dataclasses import replace
 
-from headrace.analysis.streamsets.values import Value
 from headrace.api.model import Json
 from headrace.api.plan import EVENTS
 from headrace.importers.draft import Credential, GapError
 from headrace.importers.names import escaped_throughout
 from headrace.importers.streamsets import formats, systems
 from headrace.importers.streamsets.chain import Chain
+from headrace.translate.streamsets.values import Value
 
 _FILE = Value("_hr_source", "text")
 _OF_FILES = {"file": _FILE, "filename": Value("parse_filename(_hr_source)", "text"), "Name": _FILE}

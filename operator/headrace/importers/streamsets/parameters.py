@@ -7,18 +7,18 @@ from dataclasses import dataclass, replace
 
 import duckdb
 
-from headrace.analysis.java import UntranslatableError
-from headrace.analysis.streamsets.paths import Path
-from headrace.analysis.streamsets.scope import Scope
-from headrace.analysis.streamsets.syntax import Call, Name, Node, parse, walk
-from headrace.analysis.streamsets.translation import translate, translate_text
-from headrace.analysis.streamsets.values import Value
+from headrace import sql
 from headrace.api.model import Json
 from headrace.importers.credentials import is_credential, is_secret_name
 from headrace.importers.draft import Credential
 from headrace.importers.names import escaped
 from headrace.importers.streamsets.export import Export
-from headrace.plugin import sql
+from headrace.translate.java import UntranslatableError
+from headrace.translate.streamsets.paths import Path
+from headrace.translate.streamsets.scope import Scope
+from headrace.translate.streamsets.syntax import Call, Name, Node, parse, walk
+from headrace.translate.streamsets.translation import translate, translate_text
+from headrace.translate.streamsets.values import Value
 
 _UNITS = {"SECONDS": 1, "MINUTES": 60, "HOURS": 3600, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "NULL": None}
 OF_PIPELINE = ("pipeline:title", "pipeline:name")

@@ -6,7 +6,6 @@ from functools import partial
 
 from headrace.analysis.graph import ALL_ERRORS, sort_with_cycles
 from headrace.analysis.issues import listed
-from headrace.analysis.java import UntranslatableError
 from headrace.api.model import Json
 from headrace.api.pipeline import UNSUPPORTED, OnError
 from headrace.api.plan import EVENTS
@@ -20,6 +19,7 @@ from headrace.importers.streamsets.flow import Flow
 from headrace.importers.streamsets.options import Options, is_set
 from headrace.importers.streamsets.parameters import Parameters
 from headrace.importers.streamsets.whole_files import opened
+from headrace.translate.java import UntranslatableError
 
 _ON_ERROR: dict[str, OnError | None] = {"TO_ERROR": None, "DISCARD": "Discard", "STOP_PIPELINE": "Fail"}
 _NOWHERE = "ToErrorNullDTarget"

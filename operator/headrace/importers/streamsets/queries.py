@@ -2,13 +2,13 @@
 
 import re
 
-from headrace.analysis.streamsets.values import Value
 from headrace.api.model import Json
 from headrace.importers.draft import GapError
 from headrace.importers.names import escaped
 from headrace.importers.streamsets import systems
 from headrace.importers.streamsets.chain import Chain
 from headrace.importers.streamsets.flow import carrier
+from headrace.translate.streamsets.values import Value
 
 _EXPRESSION = r"""\$\{(?:'[^']*'|"[^"]*"|[^}'"])*\}"""
 _PASTED = re.compile(rf"'(?P<quoted>(?:{_EXPRESSION}|''|[^'])*+)'|(?P<bare>{_EXPRESSION})")

@@ -3,13 +3,13 @@
 import re
 from dataclasses import replace
 
-from headrace.analysis import java
-from headrace.analysis.streamsets.functions import split
-from headrace.analysis.streamsets.paths import Path, column
-from headrace.analysis.streamsets.values import Value, quoted
 from headrace.importers.draft import GapError
 from headrace.importers.streamsets import formats, snippets, xml_documents
 from headrace.importers.streamsets.chain import Chain
+from headrace.translate import java
+from headrace.translate.streamsets.functions import split
+from headrace.translate.streamsets.paths import Path, column
+from headrace.translate.streamsets.values import Value, quoted
 
 _ITEM, _PARSED, _FLAT = "pivoted_item", "parsed_json", "flattened"
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from headrace.api.errors import StageError
 from headrace.api.plan import MAIN
 from headrace.plugin.code.faults import CODE_FAILED, record_failure
-from headrace.plugin.errors import StageError
 from headrace.plugin.steps import Failure
 
 if TYPE_CHECKING:

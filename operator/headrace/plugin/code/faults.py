@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import structlog
 
-from headrace.plugin.errors import StageError, unexpected
+from headrace.api.errors import StageError, unexpected
 from headrace.plugin.steps import Failure
 
 if TYPE_CHECKING:

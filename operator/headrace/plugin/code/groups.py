@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from headrace.api.errors import StageError
 from headrace.plugin.batch import Batch, Rejected
 from headrace.plugin.code.config import BaseCodeConfig
 from headrace.plugin.code.emitters import Emitter, Record
@@ -17,7 +18,6 @@ from headrace.plugin.code.running import C, RunningCode, refused, renumbered
 from headrace.plugin.code.shapes import input_types
 from headrace.plugin.code.spool import Place, Spool
 from headrace.plugin.context import Context
-from headrace.plugin.errors import StageError
 from headrace.plugin.processor import Output
 
 _Finder = Callable[[], Iterable[Place]]

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
+from headrace.api.errors import StageError
 from headrace.plugin.code.config import BaseCodeConfig
 from headrace.plugin.code.faults import without_a_record
 from headrace.plugin.code.groups import Aggregating, Joining, Reducing
@@ -10,7 +11,6 @@ from headrace.plugin.code.roles import Aggregator, BatchTransform, Code, Joiner,
 from headrace.plugin.code.running import RunningCode
 from headrace.plugin.code.transforms import EachBatch, EachRecord
 from headrace.plugin.context import Context
-from headrace.plugin.errors import StageError
 
 _RUNNERS: dict[type[Code[Any]], type[RunningCode[Any]]] = {
     Transform: EachRecord,

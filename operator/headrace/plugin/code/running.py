@@ -7,9 +7,9 @@ from typing import Any, Generic, TypeVar
 
 import pyarrow as pa
 
+from headrace.api.errors import StageError
 from headrace.api.model import digest
 from headrace.api.plan import EVENTS
-from headrace.plugin import times
 from headrace.plugin.batch import METADATA, ROW, Batch, Rejected
 from headrace.plugin.code.config import BaseCodeConfig
 from headrace.plugin.code.emitters import Emitter, Record
@@ -19,10 +19,10 @@ from headrace.plugin.code.shapes import Settled, Shaper
 from headrace.plugin.code.values import to_records
 from headrace.plugin.config import input_name
 from headrace.plugin.context import Context
-from headrace.plugin.errors import StageError
-from headrace.plugin.fields import find_field
 from headrace.plugin.processor import BatchProcessor, Output
 from headrace.plugin.steps import Failure
+from headrace.sql import times
+from headrace.sql.fields import find_field
 
 C = TypeVar("C", bound=Code[Any])
 

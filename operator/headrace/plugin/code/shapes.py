@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from headrace.api.errors import StageError
+from headrace.api.suggest import SLIP, did_you_mean
 from headrace.plugin.batch import METADATA, ROW, Batch
 from headrace.plugin.code import values
 from headrace.plugin.code.config import BaseCodeConfig
 from headrace.plugin.code.emitters import Emitter, Record
 from headrace.plugin.code.faults import CODE_FAILED
-from headrace.plugin.errors import StageError
-from headrace.plugin.fields import find_field
 from headrace.plugin.steps import Failure
-from headrace.plugin.suggest import SLIP, did_you_mean
+from headrace.sql.fields import find_field
 
 InputTypes = Mapping[str, pa.DataType]
 _MOST_FIELDS = 4000
@@ -62,7 +62,7 @@ class Shaper:
                 lanes[lane] = batch.filter([call not in failed for call in batch[ROW].to_pylist()])
         return Shaped(lanes, by_failure)
 
-    def declared(self, lane: str) -> dict[str, values.Target]:
+    def declared(self, lane: str) -> dict[str, values.OutputColumn]:
         return {each.name: values.named_target(each.type) for each in self._config.output_columns(lane) or ()}
 
     def is_open(self, lane: str) -> bool:
@@ -83,14 +83,14 @@ class Shaper:
                     reason="UnknownField",
                 )
 
-    def misfit(self, name: str, target: values.Target, lane: str) -> Failure:
+    def misfit(self, name: str, target: values.OutputColumn, lane: str) -> Failure:
         advice = "" if name in self.declared(lane) else "; declare its type in columns"
         message = f"the code gave '{name}' a value that {target.name} cannot hold{advice}"
         return Failure("ConversionFailed", message)
 
     def _fields(
         self, records: Sequence[Record], lane: str, table: str, inputs: InputTypes
-    ) -> Iterator[tuple[str, list[Any], values.Target]]:
+    ) -> Iterator[tuple[str, list[Any], values.OutputColumn]]:
         declared = self.declared(lane)
         found = dict.fromkeys(name for record in records for name in record if name not in METADATA)
         if not all(isinstance(name, str) for name in found):

@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from headrace.api.errors import StageError
 from headrace.plugin.batch import METADATA, ROW, Batch, Rejected, with_fields, without_metadata
 from headrace.plugin.code.emitters import BatchEmitter, Emitter
 from headrace.plugin.code.faults import CODE_FAILED, without_a_record
@@ -14,12 +15,11 @@ from headrace.plugin.code.roles import BatchTransform, Transform
 from headrace.plugin.code.running import RunningCode, rejected, renumbered
 from headrace.plugin.code.shapes import input_types
 from headrace.plugin.code.values import converted
-from headrace.plugin.errors import StageError
-from headrace.plugin.fields import find_field
 from headrace.plugin.processor import Output
 from headrace.plugin.steps import Failure
 from headrace.plugin.tables import TABLE, table_of, with_table
-from headrace.plugin.typed_text import TypedText, marked, numbers_in
+from headrace.sql.fields import find_field
+from headrace.sql.typed_text import TypedText, marked, numbers_in
 
 
 class EachRecord(RunningCode[Transform[Any]]):

@@ -13,10 +13,10 @@ from uuid import UUID
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.plugin import sql
+from headrace import sql
 from headrace.plugin.batch import Batch
-from headrace.plugin.casts import strict_cast
-from headrace.plugin.expressions import canonical_type
+from headrace.sql.casts import strict_cast
+from headrace.sql.expressions import canonical_type
 
 _OWN_TYPES: Sequence[tuple[Any, str]] = (
     (bool, "BOOLEAN"),
@@ -43,7 +43,7 @@ class TimeText(str):
 
 
 @dataclass(frozen=True)
-class Target:
+class OutputColumn:
     name: str
     arrow: pa.DataType
     # Whether all that the Arrow type holds is of this type. Not every string is a UUID.
@@ -51,17 +51,17 @@ class Target:
 
 
 @lru_cache(maxsize=1024)
-def named_target(name: str) -> Target:
+def named_target(name: str) -> OutputColumn:
     name = canonical_type(name)
     with sql.parser() as connection:
         arrow = sql.fetch(connection.sql(f"SELECT CAST(NULL AS {name})")).schema.types[0]
-    return Target(name, arrow, target_of(arrow).name == name)
+    return OutputColumn(name, arrow, target_of(arrow).name == name)
 
 
 @lru_cache(maxsize=1024)
-def target_of(arrow: pa.DataType) -> Target:
+def target_of(arrow: pa.DataType) -> OutputColumn:
     with sql.parser() as connection:
-        return Target(str(connection.from_arrow(pa.table({"v": pa.nulls(0, arrow)})).types[0]), arrow)
+        return OutputColumn(str(connection.from_arrow(pa.table({"v": pa.nulls(0, arrow)})).types[0]), arrow)
 
 
 def own_type(value: Any) -> str | None:
@@ -85,7 +85,7 @@ def to_records(batch: Batch, names: Mapping[str, str | None]) -> list[dict[str, 
     return [dict(zip(names, row, strict=True)) for row in rows]
 
 
-def to_column(values: list[Any], target: Target) -> tuple[pa.Array, list[int]]:
+def to_column(values: list[Any], target: OutputColumn) -> tuple[pa.Array, list[int]]:
     """The column, and the places of the values that it cannot hold, which are NULL in it."""
     if target.arrow == pa.json_():
         texts = [_text(each, as_json=True) for each in values]
@@ -98,7 +98,7 @@ def to_column(values: list[Any], target: Target) -> tuple[pa.Array, list[int]]:
     return column, [place for place in nulls if values[place] is not None]
 
 
-def converted(column: pa.Array | pa.ChunkedArray, target: Target) -> pa.Array:
+def converted(column: pa.Array | pa.ChunkedArray, target: OutputColumn) -> pa.Array:
     """NULL where a value would not survive."""
     if (source := target_of(column.type).name) != target.name:
         query = f"SELECT {strict_cast('v', source, target.name)} AS v FROM batch"
@@ -107,7 +107,7 @@ def converted(column: pa.Array | pa.ChunkedArray, target: Target) -> pa.Array:
     return (column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column).cast(target.arrow)
 
 
-def _value_by_value(values: list[Any], target: Target) -> pa.Array:
+def _value_by_value(values: list[Any], target: OutputColumn) -> pa.Array:
     is_decimal = pa.types.is_decimal(target.arrow)
 
     def is_held(value: Any) -> bool:

@@ -13,7 +13,7 @@ from headrace.api.job import Failure, Job
 from headrace.api.model import digest, seconds
 from headrace.api.plan import Report
 from headrace.api.wording import shorten
-from headrace.reconcile.job.target import Target
+from headrace.reconcile.job.target import TargetVersion
 from headrace.reconcile.view import Engine
 
 _FINITE_RETRY_LIMIT = 3
@@ -32,7 +32,7 @@ class Attempt:
     """One spec on one version. A change of either is a correction, which earns a start at once."""
 
     job: Job
-    target: Target
+    target: TargetVersion
     now: datetime
 
     @property

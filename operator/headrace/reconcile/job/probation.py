@@ -10,16 +10,16 @@ from headrace.api.model import seconds
 from headrace.api.rollout import Rollout, RolloutStatus
 from headrace.api.sla import DataSLA
 from headrace.reconcile.job.failures import describe
+from headrace.reconcile.job.observe import ObservedJob
 from headrace.reconcile.job.rollback import attempt_of, rollback_from
-from headrace.reconcile.job.situation import Situation
-from headrace.reconcile.job.target import Target
+from headrace.reconcile.job.target import TargetVersion
 from headrace.reconcile.outcome import Event
 from headrace.reconcile.revisions import find_revision, pipeline_revisions
 
 _LONGEST_PROBATION = timedelta(days=365)
 
 
-def rollout_status(s: Situation, phase: Phase) -> RolloutStatus | None:
+def rollout_status(s: ObservedJob, phase: Phase) -> RolloutStatus | None:
     policy, known = s.job.spec.rollout, s.job.status.rollout
     if policy is None:
         return None
@@ -55,7 +55,7 @@ def rollout_events(before: JobStatus, after: JobStatus) -> Iterator[Event]:
         yield Event("ProbationPassed", f"version {now.version} has passed its probation")
 
 
-def _begin(s: Situation, target: Target, known: RolloutStatus | None) -> RolloutStatus:
+def _begin(s: ObservedJob, target: TargetVersion, known: RolloutStatus | None) -> RolloutStatus:
     pipeline, accepted = s.job.spec.pipeline.name, s.job.status.accepted
     new = RolloutStatus(pipeline=pipeline, version=target.version, state="Probation")
     # Someone has gone back to a version that the Job had. No crash may return it to the one they fled.
@@ -67,7 +67,7 @@ def _begin(s: Situation, target: Target, known: RolloutStatus | None) -> Rollout
     return new.but(last_good=present.spec.version if present else None)
 
 
-def _judge(s: Situation, policy: Rollout, trial: RolloutStatus) -> RolloutStatus:
+def _judge(s: ObservedJob, policy: Rollout, trial: RolloutStatus) -> RolloutStatus:
     crash = _crash(s, trial)
     if not crash and _is_hindered(s):
         return trial.but(since=None)
@@ -86,20 +86,20 @@ def _judge(s: Situation, policy: Rollout, trial: RolloutStatus) -> RolloutStatus
     return trial
 
 
-def _has_started(s: Situation) -> bool:
+def _has_started(s: ObservedJob) -> bool:
     assert s.target
-    started = (each for each in s.engines if each.state != "Starting" and s.ledger.holds_grant(each))
+    started = (each for each in s.engines if each.state != "Starting" and s.checkpoints.holds_grant(each))
     return any(each.restart_hash == s.target.restart_hash for each in started)
 
 
-def _crash(s: Situation, trial: RolloutStatus) -> str | None:
+def _crash(s: ObservedJob, trial: RolloutStatus) -> str | None:
     for failure in s.standing_failures:
         if not failure.external or (failure.stage and _brings_a_connection(s, trial)):
             return f"failed: {describe(failure)}"
     return None
 
 
-def _brings_a_connection(s: Situation, trial: RolloutStatus) -> bool:
+def _brings_a_connection(s: ObservedJob, trial: RolloutStatus) -> bool:
     """Then a server that cannot be reached may be one that the last good version does without."""
     assert s.target
     good = find_revision(pipeline_revisions(s.view, trial.pipeline), trial.last_good or 0)
@@ -107,13 +107,13 @@ def _brings_a_connection(s: Situation, trial: RolloutStatus) -> bool:
     return pipeline is not None and not s.target.connections.keys() <= connection_names(s.job, pipeline)
 
 
-def _is_hindered(s: Situation) -> bool:
+def _is_hindered(s: ObservedJob) -> bool:
     """By a lost node, an image that cannot be pulled or a server that is down: no fault, and no proof."""
     stuck = (each for each in s.engines if each.state == "Lost" or (each.state == "Starting" and each.reason))
-    return any(map(s.ledger.holds_grant, stuck)) or any(each.external for each in s.standing_failures)
+    return any(map(s.checkpoints.holds_grant, stuck)) or any(each.external for each in s.standing_failures)
 
 
-def _exceeded_since(s: Situation, since: datetime) -> list[DataSLA]:
+def _exceeded_since(s: ObservedJob, since: datetime) -> list[DataSLA]:
     """What was wrong before the version came, or comes from another Job, is not the version's doing."""
     return [
         sla

@@ -7,20 +7,20 @@ from headrace.api.checkpoint import Reset, Run, spend
 from headrace.api.cron import local_date
 from headrace.api.job import Job
 from headrace.api.model import digest
-from headrace.reconcile.job.situation import Situation
-from headrace.reconcile.ledger import Ledger, Terms
+from headrace.reconcile.checkpoints import JobCheckpoints, Terms
+from headrace.reconcile.job.observe import ObservedJob
 
 
-def due_trigger(s: Situation) -> str | None:
+def due_trigger(s: ObservedJob) -> str | None:
     """What starts a run now, if anything does."""
     # While the Job is held to its last good version, a request is kept for the version that it meant.
     requested = None if s.obstacle else _requested(s)
     return requested or _recurring(s)
 
 
-def _requested(s: Situation) -> str | None:
-    terms, spec = s.ledger.terms, s.job.spec
-    is_first = terms is None or (terms.job_uid != s.job.metadata.uid and s.ledger.run_succeeded)
+def _requested(s: ObservedJob) -> str | None:
+    terms, spec = s.checkpoints.terms, s.job.spec
+    is_first = terms is None or (terms.job_uid != s.job.metadata.uid and s.checkpoints.run_succeeded)
     if s.triggers.reset:
         return "ResetToken"
     # A run that will end by itself is allowed to.
@@ -30,7 +30,7 @@ def _requested(s: Situation) -> str | None:
     return "Created" if is_first and not spec.schedule and not spec.after else None
 
 
-def _recurring(s: Situation) -> str | None:
+def _recurring(s: ObservedJob) -> str | None:
     schedule = s.job.spec.schedule
     if s.triggers.awaited:
         return None
@@ -40,13 +40,13 @@ def _recurring(s: Situation) -> str | None:
     return "Schedule" if s.triggers.tick and may_start else None
 
 
-def _is_between_runs(s: Situation) -> bool:
-    return not s.ledger.unfinished or s.fatal_failure is not None
+def _is_between_runs(s: ObservedJob) -> bool:
+    return not s.checkpoints.unfinished or s.fatal_failure is not None
 
 
-def terms_of_new_run(s: Situation, trigger: str) -> Terms:
-    spec, epoch = s.job.spec, s.ledger.next_epoch
-    before = s.ledger.terms or _blank_terms(s.job, epoch, s.now)
+def terms_of_new_run(s: ObservedJob, trigger: str) -> Terms:
+    spec, epoch = s.job.spec, s.checkpoints.next_epoch
+    before = s.checkpoints.terms or _blank_terms(s.job, epoch, s.now)
     tick = s.triggers.tick if trigger == "Schedule" else None
     # A run by hand leaves the tick, and the successes that the tick needs, to the scheduled run.
     after = before.run.after | (s.triggers.successes if tick or spec.schedule is None else {})
@@ -56,7 +56,7 @@ def terms_of_new_run(s: Situation, trigger: str) -> Terms:
         spent_tokens=spend(before.run.token if token != before.run.token else None, before.run.spent_tokens),
         after={name: consumed for name, consumed in after.items() if name in spec.after},
         tick=tick or before.run.tick,
-        previous_success=s.ledger.latest_success,
+        previous_success=s.checkpoints.latest_success,
     )
     reset = before.reset
     if trigger == "ResetToken":
@@ -65,10 +65,10 @@ def terms_of_new_run(s: Situation, trigger: str) -> Terms:
     return Terms(before.id, s.job.metadata.uid, spec.instances, run, reset)
 
 
-def terms_for_import(job: Job, ledger: Ledger, now: datetime) -> Terms:
+def terms_for_import(job: Job, checkpoints: JobCheckpoints, now: datetime) -> Terms:
     """Under these, no offset that is stored so far counts."""
-    terms = ledger.terms or _blank_terms(job, ledger.next_epoch, now)
-    return replace(terms, reset=terms.reset.but(epoch=ledger.next_epoch))
+    terms = checkpoints.terms or _blank_terms(job, checkpoints.next_epoch, now)
+    return replace(terms, reset=terms.reset.but(epoch=checkpoints.next_epoch))
 
 
 def _blank_terms(job: Job, epoch: int, now: datetime) -> Terms:

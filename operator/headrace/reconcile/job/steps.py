@@ -14,8 +14,8 @@ from headrace.reconcile.conditions import Ready, Stalled, Verdict, Waiting
 from headrace.reconcile.job.decision import Decision, drain
 from headrace.reconcile.job.failures import describe
 from headrace.reconcile.job.launch import keep_engines_running
+from headrace.reconcile.job.observe import ObservedJob
 from headrace.reconcile.job.runs import due_trigger, terms_of_new_run
-from headrace.reconcile.job.situation import Situation
 from headrace.reconcile.outcome import Change, StopEngine
 from headrace.reconcile.stops import is_held, why_stopped
 from headrace.reconcile.view import Engine
@@ -23,7 +23,7 @@ from headrace.reconcile.view import Engine
 _ENDED_ENGINES_KEPT = 2
 
 
-def decide(s: Situation) -> Decision:
+def decide(s: ObservedJob) -> Decision:
     if decision := _first_of(_BRAKES, s):
         return decision
     decision = _first_of(_STEPS, s) or keep_engines_running(s)
@@ -31,10 +31,12 @@ def decide(s: Situation) -> Decision:
     return replace(decision, verdict=s.obstacle) if s.obstacle else decision
 
 
-def surplus_engines(s: Situation) -> list[Engine]:
+def surplus_engines(s: ObservedJob) -> list[Engine]:
     """Lost engines once fenced, and ended ones. The latest of each instance stay, for their logs."""
-    surplus = [engine for engine in s.engines if engine.state == "Lost" and not s.ledger.holds_grant(engine)]
-    instances = s.ledger.terms.instances if s.ledger.terms else 0
+    surplus = [
+        engine for engine in s.engines if engine.state == "Lost" and not s.checkpoints.holds_grant(engine)
+    ]
+    instances = s.checkpoints.terms.instances if s.checkpoints.terms else 0
     seen = Counter[int]()
     for engine in (each for each in s.engines if each.state == "Ended"):
         seen[engine.instance] += 1
@@ -43,8 +45,8 @@ def surplus_engines(s: Situation) -> list[Engine]:
     return surplus
 
 
-def _fence_lost_engines(s: Situation) -> Decision | None:
-    lost = [engine for engine in s.engines if engine.state == "Lost" and s.ledger.holds_grant(engine)]
+def _fence_lost_engines(s: ObservedJob) -> Decision | None:
+    lost = [engine for engine in s.engines if engine.state == "Lost" and s.checkpoints.holds_grant(engine)]
     if not lost:
         return None
     return Decision(
@@ -52,21 +54,21 @@ def _fence_lost_engines(s: Situation) -> Decision | None:
     )
 
 
-def _obey_hold(s: Situation) -> Decision | None:
+def _obey_hold(s: ObservedJob) -> Decision | None:
     if not is_held(s.job):
         return None
     if not s.live:
         why = s.job.metadata.annotations[HOLD_ANNOTATION]
         return Decision("Stopped", Ready("Held", "held" if why in ("", "true") else f"held: {why}"))
     # Fenced first: on SIGTERM an engine would commit all that it has read, which is what a hold prevents.
-    writers = [engine for engine in s.live if s.ledger.holds_grant(engine)]
+    writers = [engine for engine in s.live if s.checkpoints.holds_grant(engine)]
     stops = [
         StopEngine(each, grace_seconds=1) for each in s.live if each in writers or not each.stopping_since
     ]
     return Decision(_phase(s), Waiting("Holding", "stopping at once"), [*_revoke(s, writers), *stops])
 
 
-def _obey_stop(s: Situation) -> Decision | None:
+def _obey_stop(s: ObservedJob) -> Decision | None:
     why = why_stopped(s.job, s.view)
     if why is None:
         return None
@@ -75,11 +77,11 @@ def _obey_stop(s: Situation) -> Decision | None:
     return Decision("Stopped", Ready("Stopped", why))
 
 
-def _leave_alone_without_target(s: Situation) -> Decision | None:
+def _leave_alone_without_target(s: ObservedJob) -> Decision | None:
     return Decision(_phase(s), s.obstacle) if s.obstacle and s.target is None else None
 
 
-def _begin_due_run(s: Situation) -> Decision | None:
+def _begin_due_run(s: ObservedJob) -> Decision | None:
     trigger = due_trigger(s)
     if trigger is None:
         return None
@@ -87,20 +89,20 @@ def _begin_due_run(s: Situation) -> Decision | None:
         return Decision("Running", Waiting("Draining", f"draining for a new run ({trigger})"), drain(s.live))
     terms = terms_of_new_run(s, trigger)
     verdict = Waiting("NewRun", f"run {terms.run.id} begins ({trigger})")
-    return Decision("Pending", verdict, s.ledger.fence(s.job, terms))
+    return Decision("Pending", verdict, s.checkpoints.fence(s.job, terms))
 
 
-def _rest_between_runs(s: Situation) -> Decision | None:
-    if s.ledger.unfinished:
+def _rest_between_runs(s: ObservedJob) -> Decision | None:
+    if s.checkpoints.unfinished:
         return None
-    if s.ledger.terms is None:
+    if s.checkpoints.terms is None:
         # Engines can be left only if someone deleted the Checkpoints.
         return Decision("Pending", _before_first_run(s), drain(s.live))
-    succeeded = Ready("Succeeded", f"run {s.ledger.terms.run.id} succeeded")
+    succeeded = Ready("Succeeded", f"run {s.checkpoints.terms.run.id} succeeded")
     return Decision("Succeeded", _missing_upstream(s) or succeeded)
 
 
-def _give_up(s: Situation) -> Decision | None:
+def _give_up(s: ObservedJob) -> Decision | None:
     failure = s.fatal_failure
     if failure is None:
         return None
@@ -108,23 +110,23 @@ def _give_up(s: Situation) -> Decision | None:
     return Decision("Failed", Stalled(failure.reason, describe(failure) + tries), drain(s.live))
 
 
-def _stop_all_before_changing_terms(s: Situation) -> Decision | None:
+def _stop_all_before_changing_terms(s: ObservedJob) -> Decision | None:
     """Two engines under different terms could both take the same split of the input for theirs."""
-    assert s.ledger.terms
-    terms = replace(s.ledger.terms, job_uid=s.job.metadata.uid)
+    assert s.checkpoints.terms
+    terms = replace(s.checkpoints.terms, job_uid=s.job.metadata.uid)
     if not s.obstacle:
         terms = replace(terms, instances=s.job.spec.instances)
-    fences = s.ledger.fence(s.job, terms)
+    fences = s.checkpoints.fence(s.job, terms)
     if not fences:
         return None
-    if terms.instances != s.ledger.terms.instances:
-        verdict = Waiting("Rescaling", f"from {s.ledger.terms.instances} to {terms.instances} instances")
+    if terms.instances != s.checkpoints.terms.instances:
+        verdict = Waiting("Rescaling", f"from {s.checkpoints.terms.instances} to {terms.instances} instances")
     else:
         verdict = Waiting("Resuming", f"taking over run {terms.run.id}")
     return Decision(_phase(s), verdict, drain(s.live) if s.live else fences)
 
 
-def _drain_outdated_engines(s: Situation) -> Decision | None:
+def _drain_outdated_engines(s: ObservedJob) -> Decision | None:
     """All of them before any successor starts, so that two versions never write side by side."""
     assert s.target
     outdated = [engine for engine in s.live if engine.restart_hash != s.target.restart_hash]
@@ -134,7 +136,7 @@ def _drain_outdated_engines(s: Situation) -> Decision | None:
     return Decision("Running", verdict, drain(outdated))
 
 
-Step = Callable[[Situation], Decision | None]
+Step = Callable[[ObservedJob], Decision | None]
 
 # These work whatever is wrong with the spec.
 _BRAKES: tuple[Step, ...] = (_fence_lost_engines, _obey_hold, _obey_stop)
@@ -148,28 +150,31 @@ _STEPS: tuple[Step, ...] = (
 )
 
 
-def _first_of(steps: tuple[Step, ...], s: Situation) -> Decision | None:
+def _first_of(steps: tuple[Step, ...], s: ObservedJob) -> Decision | None:
     return next(filter(None, (step(s) for step in steps)), None)
 
 
-def _phase(s: Situation) -> Phase:
-    if s.ledger.run_succeeded:
+def _phase(s: ObservedJob) -> Phase:
+    if s.checkpoints.run_succeeded:
         return "Succeeded"
     if any(engine.state == "Running" for engine in s.engines):
         return "Running"
     return "Failed" if s.job.status.phase == "Failed" else "Pending"
 
 
-def _revoke(s: Situation, engines: list[Engine]) -> list[Change]:
-    return [s.ledger.grant(each.instance, epoch) for epoch, each in enumerate(engines, s.ledger.next_epoch)]
+def _revoke(s: ObservedJob, engines: list[Engine]) -> list[Change]:
+    return [
+        s.checkpoints.grant(each.instance, epoch)
+        for epoch, each in enumerate(engines, s.checkpoints.next_epoch)
+    ]
 
 
-def _missing_upstream(s: Situation) -> Verdict | None:
+def _missing_upstream(s: ObservedJob) -> Verdict | None:
     missing = next((name for name in s.job.spec.after if s.view.get(Job, name) is None), None)
     return Waiting("JobNotFound", f"after names the Job '{missing}', and there is none") if missing else None
 
 
-def _before_first_run(s: Situation) -> Verdict:
+def _before_first_run(s: ObservedJob) -> Verdict:
     if missing := _missing_upstream(s):
         return missing
     if s.schedule and s.schedule.next_tick and not s.triggers.tick:

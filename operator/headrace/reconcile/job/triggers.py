@@ -10,7 +10,7 @@ from datetime import datetime
 from headrace.api.checkpoint import was_spent
 from headrace.api.cron import latest_tick, next_tick, schedule_problem
 from headrace.api.job import Job, ScheduleStatus
-from headrace.reconcile.ledger import Ledger, Terms
+from headrace.reconcile.checkpoints import JobCheckpoints, Terms
 from headrace.reconcile.view import View
 
 
@@ -106,4 +106,4 @@ def _is_new(token: str | None, consumed: str | None, spent: list[str]) -> bool:
 
 
 def _latest_success(name: str, view: View) -> str | None:
-    return Ledger.read(view, name).latest_success if view.get(Job, name) else None
+    return JobCheckpoints.read(view, name).latest_success if view.get(Job, name) else None

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from headrace.api.job import Job
 from headrace.api.model import seconds
 from headrace.api.sla import DataSLA, DataSLASpec, DataSLAStatus, Pause, SlaState
-from headrace.reconcile.ledger import Ledger
+from headrace.reconcile.checkpoints import JobCheckpoints
 from headrace.reconcile.sla.measures import Evidence, Reading, measure
 from headrace.reconcile.sla.scope import Scope
 from headrace.reconcile.stops import why_stopped
@@ -111,7 +111,7 @@ def judge(sla: DataSLA, scope: Scope, view: View, now: datetime) -> Judgement:
 
 def evidence_of(job: Job, spec: DataSLASpec, view: View, now: datetime) -> Evidence:
     window = max(_span(seconds(spec.window)), timedelta(seconds=1))
-    return Evidence(job, Ledger.read(view, job.name).specs, window, now)
+    return Evidence(job, JobCheckpoints.read(view, job.name).specs, window, now)
 
 
 def _case(spec: DataSLASpec, job: Job, view: View, now: datetime, resumed_at: datetime | None) -> _Case:

@@ -10,7 +10,7 @@ from headrace.api.pipeline import Pipeline
 from headrace.api.revision import Revision
 from headrace.api.topology import LabelSelector, TopologyIssue, TopologySpec
 from headrace.reconcile.revisions import find_revision, pinned_or_latest, pipeline_revisions
-from headrace.reconcile.view import Catalog
+from headrace.reconcile.view import ResourceReader
 
 WHOLE_NAMESPACE = TopologySpec(selector=LabelSelector())
 
@@ -60,7 +60,7 @@ class Survey:
             yield TopologyIssue(code="Cycle", message=f"these feed each other: {', '.join(cycle)}")
 
 
-def survey(spec: TopologySpec, catalog: Catalog) -> Survey:
+def survey(spec: TopologySpec, catalog: ResourceReader) -> Survey:
     jobs = jobs_of(spec, catalog)
     histories = {name: pipeline_revisions(catalog, name) for name in {job.spec.pipeline.name for job in jobs}}
     members = [_member(job, histories[job.spec.pipeline.name], catalog) for job in jobs]
@@ -78,7 +78,7 @@ def survey(spec: TopologySpec, catalog: Catalog) -> Survey:
     return Survey(spec, members, missing, footprints, discover(footprints, spec))
 
 
-def jobs_of(spec: TopologySpec, catalog: Catalog) -> list[Job]:
+def jobs_of(spec: TopologySpec, catalog: ResourceReader) -> list[Job]:
     if spec.selector is None:
         return [job for name in sorted(set(spec.jobs or ())) if (job := catalog.get(Job, name))]
     label = min(spec.selector.match_labels.items(), default=None)
@@ -91,7 +91,7 @@ def stays_on_its_version(job: Job) -> bool:
     return is_current and (job.status.instances > 0 or job.status.is_true("Stalled"))
 
 
-def _member(job: Job, history: list[Revision], catalog: Catalog) -> Member:
+def _member(job: Job, history: list[Revision], catalog: ResourceReader) -> Member:
     pipeline = catalog.get(Pipeline, job.spec.pipeline.name)
     is_pending = pipeline is not None and pipeline.status.observed_generation != pipeline.metadata.generation
     latest = history[-1] if history else None

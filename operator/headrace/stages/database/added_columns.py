@@ -7,7 +7,7 @@ import json
 from collections.abc import Sequence
 from itertools import takewhile
 
-from headrace.plugin.errors import StageError
+from headrace.api.errors import StageError
 from headrace.stages.database.claims import Claim
 from headrace.stages.database.dialect import Dialect, has_row
 from headrace.stages.database.drift import is_versioned

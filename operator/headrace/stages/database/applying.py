@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from typing import ClassVar
 
-from headrace.plugin.fields import find_field
+from headrace.sql.fields import find_field
 from headrace.stages.database.latest import REMOVES, Staged
 from headrace.stages.database.rows import DELETED_AT
 from headrace.stages.database.segment import Segment

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from headrace.plugin.errors import StageError
+from headrace.api.errors import StageError
 from headrace.stages.database.dialect import Dialect, has_row
 from headrace.stages.database.planning import Shape
 from headrace.stages.database.segment import Segment

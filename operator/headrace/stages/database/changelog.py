@@ -17,8 +17,8 @@ import pyarrow.compute as pc
 from headrace.plugin.batch import Batch
 from headrace.plugin.config import DestinationConfig, ProcessorConfig
 from headrace.plugin.context import Context
-from headrace.plugin.fields import fields_named
-from headrace.plugin.metadata import COMMITTED_AT, POSITION, UNCHANGED, metadata_asked
+from headrace.sql.fields import fields_named
+from headrace.sql.metadata import COMMITTED_AT, POSITION, UNCHANGED, metadata_asked
 from headrace.stages.registry import config_of
 
 # A change's place, its number, and the time of its commit in microseconds since 1970.

@@ -12,7 +12,7 @@ from pyarrow import types
 from headrace.api.model import Json
 from headrace.plugin.batch import Batch
 from headrace.plugin.context import Context
-from headrace.plugin.metadata import METADATA_FIELDS
+from headrace.sql.metadata import METADATA_FIELDS
 from headrace.stages.database.read_options import DatabaseRead, SourceTable
 from headrace.stages.database.source import TableSource
 from headrace.stages.database.write_options import Placement

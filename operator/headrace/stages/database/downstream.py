@@ -7,10 +7,10 @@ from typing import Self
 from headrace.api.plan import PlannedStage
 from headrace.plugin.config import ColumnFlow, ProcessorConfig, StageConfig
 from headrace.plugin.context import Context
-from headrace.plugin.fields import fields_named
 from headrace.plugin.tables import TableInfo
+from headrace.sql.fields import fields_named
+from headrace.stages.connectors.discard import Discard
 from headrace.stages.database.write_options import DatabaseWrite
-from headrace.stages.discard import Discard
 from headrace.stages.registry import config_of
 
 
@@ -86,7 +86,7 @@ def _keys_after(config: StageConfig, keys: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _adds_one_row(config: StageConfig) -> bool:
-    from headrace.stages.lookup.config import Lookup
+    from headrace.stages.processors.lookup.config import Lookup
 
     return isinstance(config, Lookup) and config.on_multiple != "All"
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Literal
 
-from headrace.plugin.errors import StageError
+from headrace.api.errors import StageError
 
 # The narrowest type that holds every value of both, or None.
 Widest = Callable[[str, str], str | None]

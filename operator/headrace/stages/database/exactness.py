@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from headrace.plugin.text import Renderer, plain
+from headrace.sql.text_columns import Renderer, plain
 
 _FRACTION_DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 # How many digits each size of floating-point number always keeps.

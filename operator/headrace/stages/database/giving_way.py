@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from headrace.plugin.errors import StageError
+from headrace.api.errors import StageError
 
 # A read that is in the way at two looks in a row is ended. A short one is never looked at.
 _LOOK_SECONDS = 2.0

@@ -19,12 +19,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
+from headrace.api.errors import StageError
 from headrace.api.model import Json, seconds
 from headrace.plugin.batch import Batch
 from headrace.plugin.context import Context
-from headrace.plugin.errors import StageError
 from headrace.plugin.origin import Emission, Position
-from headrace.plugin.text import Renderer, is_number
+from headrace.sql.text_columns import Renderer, is_number
 from headrace.stages.database import spans
 from headrace.stages.database.bookmark import Bookmark, is_by_run, keeps_values, meaning
 from headrace.stages.database.downstream import Downstream

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from headrace.plugin.config import OriginConfig
 from headrace.plugin.context import Context
-from headrace.plugin.fields import find_field
+from headrace.sql.fields import find_field
 from headrace.stages.database.claims import Action, Claim
 from headrace.stages.database.dialect import Dialect, has_row
 from headrace.stages.database.read_options import DatabaseRead

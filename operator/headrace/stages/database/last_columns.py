@@ -5,8 +5,8 @@ The columns of a writer's last commit are noted among the claims, in the transac
 
 import json
 
+from headrace.api.errors import StageError
 from headrace.plugin.context import Context
-from headrace.plugin.errors import StageError
 from headrace.stages.database.claims import Claim
 from headrace.stages.database.dialect import Dialect, has_row
 from headrace.stages.database.planning import Shape

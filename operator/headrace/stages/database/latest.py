@@ -7,7 +7,7 @@ fields, a staging table has SEQUENCE, REMOVES, and a flag for each field that th
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from headrace.plugin.metadata import UNCHANGED
+from headrace.sql.metadata import UNCHANGED
 
 SEQUENCE = "_hr_sequence"
 REMOVES = "_hr_removes"

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
+from headrace.api.errors import StageError
 from headrace.plugin.context import Context
-from headrace.plugin.errors import StageError
 from headrace.stages.coverage import Coverage
 from headrace.stages.database.dialect import Dialect, has_row
 from headrace.stages.database.segment import Segment

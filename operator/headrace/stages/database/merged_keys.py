@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from headrace.plugin.errors import StageError
+from headrace.api.errors import StageError
 from headrace.stages.database.dialect import Dialect
 from headrace.stages.database.latest import REMOVES, SEQUENCE
 from headrace.stages.database.segment import Segment

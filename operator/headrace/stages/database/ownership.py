@@ -9,10 +9,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from headrace.api.errors import StageError
 from headrace.api.model import digest
 from headrace.plugin.context import Context
-from headrace.plugin.errors import StageError
-from headrace.plugin.fields import find_field
+from headrace.sql.fields import find_field
+from headrace.stages.connectors.files.config import FilesRead
 from headrace.stages.database.claims import Claim, are_apart, collision
 from headrace.stages.database.dialect import Dialect, has_row
 from headrace.stages.database.inheriting import Inheritance
@@ -23,7 +24,6 @@ from headrace.stages.database.segment import Commit, Segment, history_of
 from headrace.stages.database.target import Existing
 from headrace.stages.database.write_options import DatabaseWrite
 from headrace.stages.database.writers import Entry, Writers
-from headrace.stages.files.config import FilesRead
 from headrace.stages.registry import config_of
 
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")

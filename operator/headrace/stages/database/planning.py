@@ -6,19 +6,19 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from headrace.api.errors import StageError
 from headrace.plugin.batch import Batch
 from headrace.plugin.context import Context
 from headrace.plugin.destination import Contents
-from headrace.plugin.errors import StageError
-from headrace.plugin.fields import find_field
 from headrace.plugin.tables import TableInfo
+from headrace.sql.fields import find_field
 from headrace.stages.database.claims import Claim
 from headrace.stages.database.dialect import Dialect, has_row
 from headrace.stages.database.drift import EXACT_IN_DOUBLE
 from headrace.stages.database.exactness import Limit
 from headrace.stages.database.rows import STAGING_TIMES, keys_to_match, with_scope
 from headrace.stages.database.segment import Segment, history_of
-from headrace.stages.database.target import Existing, Target
+from headrace.stages.database.target import Existing, TargetTable
 from headrace.stages.database.write_options import DatabaseWrite, Placement
 
 
@@ -68,7 +68,7 @@ class Planner:
         self._native = native
         self._config = config
         self._dialect = dialect
-        self._targets: dict[tuple[str, str], Target] = {}
+        self._targets: dict[tuple[str, str], TargetTable] = {}
         # For each place, the load that it was last emptied for; for each target, the columns ever absent.
         self._loads: dict[object, str] = {}
         self._absent: dict[str, set[str]] = {}
@@ -193,7 +193,7 @@ class Planner:
         """Others may change a table between checkpoints."""
         self._targets.clear()
 
-    def _as_held(self, batch: Batch, target: Target, info: TableInfo | None) -> pa.Schema:
+    def _as_held(self, batch: Batch, target: TargetTable, info: TableInfo | None) -> pa.Schema:
         """Numbers that happen to be whole this time are no reason to set a column of doubles aside."""
         schema, declared = batch.schema, dict(info.types) if info else {}
         for name, column in target.columns_for(schema.names).items():
@@ -205,7 +205,7 @@ class Planner:
         return schema
 
     def _wanted(
-        self, target: Target, schema: pa.Schema, info: TableInfo | None, keys: Collection[str]
+        self, target: TargetTable, schema: pa.Schema, info: TableInfo | None, keys: Collection[str]
     ) -> dict[str, str]:
         """A field without a type yet waits for its column, unless it is a key.
 
@@ -224,15 +224,15 @@ class Planner:
         found = {column: own.get(name) or target.types.get(column) for name, column in fields.items()}
         return {column: type_ for column, type_ in found.items() if type_}
 
-    def _target(self, placement: Placement) -> Target:
+    def _target(self, placement: Placement) -> TargetTable:
         place = (placement.schema or self._dialect.default_schema, placement.table)
         if place not in self._targets:
             table = self._dialect.look_up(place[0], placement)
             follows_drift = self._config.drift == "Follow"
-            self._targets[place] = Target(".".join(place), table, self._dialect.widest, follows_drift)
+            self._targets[place] = TargetTable(".".join(place), table, self._dialect.widest, follows_drift)
         return self._targets[place]
 
-    def _limits(self, target: Target, fields: Mapping[str, str]) -> dict[str, Limit]:
+    def _limits(self, target: TargetTable, fields: Mapping[str, str]) -> dict[str, Limit]:
         """The time of staging is no record's value, so a column may round it."""
         if target.table is None or target.table.is_own:
             return {}
@@ -263,7 +263,7 @@ class Planner:
             action=self._config.action(placement, info.keys if info else (), is_keyed=is_keyed),
         )
 
-    def _segment(self, placement: Placement, target: Target, claim: Claim) -> Segment:
+    def _segment(self, placement: Placement, target: TargetTable, claim: Claim) -> Segment:
         for name in (name for columns in placement.indexes for name in columns):
             if name not in target.types:
                 raise StageError(f"indexes: {target.name} has no column '{name}'", reason="ColumnNotFound")

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from headrace.api.model import Duration
 from headrace.plugin.config import ColumnFlow, Connections, Dataset, Options, OriginConfig
-from headrace.plugin.metadata import COMMITTED_AT, OP, POSITION, TABLE, UNCHANGED
+from headrace.sql.metadata import COMMITTED_AT, OP, POSITION, TABLE, UNCHANGED
 from headrace.stages.database.options import DatabaseStage, Name, NativeSql
 
 Method = Literal["FullTable", "Incremental", "LogBased"]

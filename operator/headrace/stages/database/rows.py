@@ -8,11 +8,11 @@ from typing import Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from headrace.api.errors import StageError
 from headrace.plugin.batch import Batch, without_metadata
-from headrace.plugin.errors import StageError
-from headrace.plugin.fields import find_field
 from headrace.plugin.tables import OP, TABLE, TRUNCATE, TableInfo
-from headrace.plugin.text import plain
+from headrace.sql.fields import find_field
+from headrace.sql.text_columns import plain
 from headrace.stages.database.write_options import DatabaseWrite, Placement
 
 DELETED_AT = "_sdc_deleted_at"

@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable
 from typing import Self
 
+from headrace.api.errors import StageError
 from headrace.api.model import Model
 from headrace.plugin.context import Context, Writer
-from headrace.plugin.errors import StageError
 from headrace.stages.database.latest import SEQUENCE
 
 

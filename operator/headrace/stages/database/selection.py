@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 
+from headrace.api.errors import StageError
+from headrace.api.suggest import did_you_mean
 from headrace.plugin.batch import METADATA
 from headrace.plugin.context import Context
-from headrace.plugin.errors import StageError
-from headrace.plugin.fields import fields_named
-from headrace.plugin.suggest import did_you_mean
 from headrace.plugin.tables import TableInfo
+from headrace.sql.fields import fields_named
 from headrace.stages.database.read_options import DatabaseRead, SourceTable, matches
 
 # As gh-ost, pt-online-schema-change and LHM name the copies that they make of a table.

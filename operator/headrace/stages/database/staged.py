@@ -12,11 +12,11 @@ from typing import ClassVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from headrace.api.errors import StageError
 from headrace.api.model import Json
 from headrace.plugin.batch import Batch, Rejected
 from headrace.plugin.context import Context
 from headrace.plugin.destination import Contents, Destination
-from headrace.plugin.errors import StageError
 from headrace.plugin.steps import Fields, Step, refusing_odd_values
 from headrace.plugin.tables import DELETE, INSERT, OP, table_of
 from headrace.stages.database.added_columns import AddedColumns

@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from headrace.plugin.errors import StageError
-from headrace.plugin.fields import find_field
+from headrace.api.errors import StageError
+from headrace.sql.fields import find_field
 from headrace.stages.database.drift import Drift, Widest, plan_drift, refusal
 
 # A table whose comment starts so follows its source's types and keys. Any other only gains columns.
@@ -69,7 +69,7 @@ class Existing:
 
 
 @dataclass
-class Target:
+class TargetTable:
     name: str
     table: Existing | None
     widest: Widest

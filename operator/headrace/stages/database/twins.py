@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from headrace.plugin.errors import StageError
+from headrace.api.errors import StageError
 
 # By the type that is cast to. MySQL has had no md5 since 9.6.
 _DIGESTS = {"BINARY": "sha2({}, 256)"}

@@ -14,10 +14,10 @@ from typing import Self
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from headrace import sql
 from headrace.api.model import Json
-from headrace.plugin import sql
 from headrace.plugin.batch import Batch
-from headrace.plugin.text import to_json
+from headrace.sql.text_columns import to_json
 
 _BUCKETS = 1024
 _MODULUS = 2**64

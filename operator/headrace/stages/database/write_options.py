@@ -7,6 +7,7 @@ from typing import ClassVar, Literal, Self
 
 from pydantic import Field, StrictInt, model_validator
 
+from headrace.api.errors import StageError
 from headrace.plugin.config import (
     ColumnFlow,
     Connections,
@@ -16,9 +17,8 @@ from headrace.plugin.config import (
     WriteMode,
     require_distinct,
 )
-from headrace.plugin.errors import StageError
-from headrace.plugin.metadata import TABLE, MetadataField
 from headrace.plugin.tables import TableInfo
+from headrace.sql.metadata import TABLE, MetadataField
 from headrace.stages.database.claims import Action
 from headrace.stages.database.options import DatabaseStage, Name
 

@@ -9,6 +9,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from headrace.api.job import Guarantee
+from headrace.api.suggest import did_you_mean
 from headrace.plugin.config import (
     Column,
     ColumnFlow,
@@ -17,8 +18,7 @@ from headrace.plugin.config import (
     OriginConfig,
     require_distinct,
 )
-from headrace.plugin.metadata import SOURCE, TIME, MetadataField
-from headrace.plugin.suggest import did_you_mean
+from headrace.sql.metadata import SOURCE, TIME, MetadataField
 
 Size = Annotated[str, Field(pattern=r"^[1-9][0-9]{0,3}(Ki|Mi)$")]
 BODY_FIELD = "message"

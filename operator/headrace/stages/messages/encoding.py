@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from headrace.api.errors import StageError
+from headrace.api.suggest import did_you_mean
 from headrace.plugin.batch import METADATA, Batch, Rejected
-from headrace.plugin.errors import StageError
-from headrace.plugin.fields import find_field
-from headrace.plugin.suggest import did_you_mean
 from headrace.plugin.tables import table_of
-from headrace.plugin.text import Renderer, arrays, joined
+from headrace.sql.fields import find_field
+from headrace.sql.text_columns import Renderer, arrays, joined
 from headrace.stages.messages.bodies import Refusal
 from headrace.stages.messages.config import WritesMessages, WritesRecords
 

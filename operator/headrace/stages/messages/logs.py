@@ -7,8 +7,8 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
+from headrace.api.errors import StageError
 from headrace.plugin.context import Context
-from headrace.plugin.errors import StageError
 from headrace.stages.messages.config import ReadsMessages
 from headrace.stages.timing import TimeLimit
 

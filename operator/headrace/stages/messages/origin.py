@@ -11,14 +11,14 @@ import pyarrow as pa
 from headrace.api.model import Json
 from headrace.plugin.batch import ROW, SOURCE, Batch, Unparsed, with_absent
 from headrace.plugin.context import Context
-from headrace.plugin.metadata import OP
 from headrace.plugin.origin import Emission, Origin, Position
 from headrace.plugin.steps import Fields, Step
 from headrace.plugin.tables import DELETE, INSERT
-from headrace.stages.decoding import kinds
-from headrace.stages.decoding.declared import Declared, conversion, distinct_names, present_names
-from headrace.stages.decoding.json_records import TooSparseError
-from headrace.stages.decoding.problems import MALFORMED
+from headrace.sql.metadata import OP
+from headrace.stages.formats import kinds
+from headrace.stages.formats.declared import Declared, conversion, distinct_names, present_names
+from headrace.stages.formats.json_records import TooSparseError
+from headrace.stages.formats.problems import MALFORMED
 from headrace.stages.messages import bodies
 from headrace.stages.messages.bodies import Parsed, Refusal
 from headrace.stages.messages.config import ReadsMessages

@@ -7,9 +7,9 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
+from headrace.api.errors import StageError
 from headrace.plugin.code.faults import INLINE
 from headrace.plugin.code.roles import ROLES, Code
-from headrace.plugin.errors import StageError
 from headrace.stages.python.outline import defined_in
 
 

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from headrace.api.errors import StageError
 from headrace.api.model import Json
 from headrace.plugin.config import Connections, Dataset, FieldName, Options
-from headrace.plugin.errors import StageError
-from headrace.plugin.fields import find_field
-from headrace.stages.files.config import FilesRead
-from headrace.stages.lookup.cache import Cached
-from headrace.stages.lookup.config import Lookup, LookupKey, LookupTable
+from headrace.sql.fields import find_field
+from headrace.stages.connectors.files.config import FilesRead
+from headrace.stages.processors.lookup.cache import Cached
+from headrace.stages.processors.lookup.config import Lookup, LookupKey, LookupTable
 from headrace.stages.timing import TimeLimit
 
 if TYPE_CHECKING:

@@ -5,30 +5,30 @@ from headrace.api.job import Job
 from headrace.api.model import Json
 from headrace.api.revision import Revision
 from headrace.reconcile.revisions import find_revision, pipeline_revisions
-from headrace.web.scene import Scene
+from headrace.web.snapshot import NamespaceSnapshot
 from headrace.web.views.commits import last_commit
 from headrace.web.views.versions import version_view
 
 
-def revision_in_force(scene: Scene, job: Job) -> Revision | None:
-    members = scene.structure().survey.members
+def revision_in_force(snapshot: NamespaceSnapshot, job: Job) -> Revision | None:
+    members = snapshot.structure().survey.members
     return next((each.revision for each in members if each.job.name == job.name), None)
 
 
-def changes_of(scene: Scene, job: Job) -> Json:
-    history = pipeline_revisions(scene.catalog, job.spec.pipeline.name)
+def changes_of(snapshot: NamespaceSnapshot, job: Job) -> Json:
+    history = pipeline_revisions(snapshot.catalog, job.spec.pipeline.name)
     # A finished Job does not rerun for a new version, so the one that it ran may not be the one in force.
     ran = find_revision(history, job.status.version) if job.status.version else None
-    revision, rollout = ran or revision_in_force(scene, job), job.status.rollout
+    revision, rollout = ran or revision_in_force(snapshot, job), job.status.rollout
     undone = find_revision(history, rollout.version) if rollout and rollout.state == "RolledBack" else None
-    others: list[Job | Connection] = [job, *_connections(scene, job)]
+    others: list[Job | Connection] = [job, *_connections(snapshot, job)]
     return {
-        "version": revision and version_view(scene, revision, history),
-        "rolledBack": undone and version_view(scene, undone, history),
+        "version": revision and version_view(snapshot, revision, history),
+        "rolledBack": undone and version_view(snapshot, undone, history),
         "others": [
             {"kind": each.kind, "name": each.name, "commit": commit}
             for each in others
-            if (commit := last_commit(scene, each))
+            if (commit := last_commit(snapshot, each))
             and not _is_no_newer(each, commit["id"], revision, history)
         ],
     }
@@ -46,8 +46,8 @@ def _is_no_newer(
     return bool(is_older) or any(each and each.id == commit for each in up_to)
 
 
-def _connections(scene: Scene, job: Job) -> list[Connection]:
-    footprints = scene.structure().survey.footprints
+def _connections(snapshot: NamespaceSnapshot, job: Job) -> list[Connection]:
+    footprints = snapshot.structure().survey.footprints
     accesses = (access for each in footprints if each.job == job.name for access in each.accesses)
     names = sorted({each.dataset.connection for each in accesses if each.dataset.connection})
-    return [found for name in names if (found := scene.catalog.get(Connection, name))]
+    return [found for name in names if (found := snapshot.catalog.get(Connection, name))]

@@ -9,7 +9,7 @@ from headrace.api.gitsource import GitSource
 from headrace.api.job import Job
 from headrace.api.model import Json
 from headrace.api.resource import GIT_SOURCE_LABEL, Resource
-from headrace.web.scene import Scene
+from headrace.web.snapshot import NamespaceSnapshot
 
 _WEB = re.compile(r"(https?://[\w.:-]+)/([\w./~%-]+)", re.ASCII)
 _SSH = re.compile(r"(?:ssh://)?[\w.-]+@([\w.-]+)(?::[0-9]+/|[:/])([\w./~%-]+)", re.ASCII)
@@ -24,12 +24,14 @@ def commit_url(repository: str, commit: str) -> str | None:
     return f"{site}/{found[2].strip('/').removesuffix('.git')}/commit/{quote(commit, safe='')}"
 
 
-def commit_view(scene: Scene, commit: Commit | None, owner: Resource | None) -> Json:
+def commit_view(snapshot: NamespaceSnapshot, commit: Commit | None, owner: Resource | None) -> Json:
     if commit is None:
         return None
-    source = scene.catalog.get(GitSource, owner.metadata.labels.get(GIT_SOURCE_LABEL, "")) if owner else None
+    source = (
+        snapshot.catalog.get(GitSource, owner.metadata.labels.get(GIT_SOURCE_LABEL, "")) if owner else None
+    )
     return commit.dump() | {"url": source and commit_url(source.spec.url, commit.id)}
 
 
-def last_commit(scene: Scene, resource: Job | Connection) -> Json:
-    return commit_view(scene, noted_commit(resource.metadata, resource.spec), resource)
+def last_commit(snapshot: NamespaceSnapshot, resource: Job | Connection) -> Json:
+    return commit_view(snapshot, noted_commit(resource.metadata, resource.spec), resource)

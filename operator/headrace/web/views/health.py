@@ -3,11 +3,11 @@
 from headrace.api.job import Job
 from headrace.api.model import Json
 from headrace.reconcile.job.failures import describe
-from headrace.web.scene import Scene
+from headrace.web.snapshot import NamespaceSnapshot
 
 
-def health_of(scene: Scene, job: Job) -> dict[str, Json]:
-    status, standing = job.status, scene.standing(job)
+def health_of(snapshot: NamespaceSnapshot, job: Job) -> dict[str, Json]:
+    status, standing = job.status, snapshot.standing(job)
     if status.failures or status.phase == "Failed":
         word = "Failed" if status.phase == "Failed" else "Retrying"
         return {

@@ -7,25 +7,25 @@ from headrace.api.job import Job
 from headrace.api.model import Json
 from headrace.api.pipeline import PipelineSpec
 from headrace.reconcile.revisions import find_revision, pipeline_revisions
-from headrace.web.scene import Scene
+from headrace.web.snapshot import NamespaceSnapshot
 from headrace.web.views.changes import changes_of, revision_in_force
 from headrace.web.views.flows import chart, latest_state, stage_counts
 from headrace.web.views.health import health_of
 
 
-def job_view(scene: Scene, name: str, window: str = "") -> Json:
-    job = scene.require(Job, name)
-    status, checkpoints = job.status, scene.checkpoints(job)
-    history = pipeline_revisions(scene.catalog, job.spec.pipeline.name)
-    revision = find_revision(history, status.version or "") or revision_in_force(scene, job)
+def job_view(snapshot: NamespaceSnapshot, name: str, window: str = "") -> Json:
+    job = snapshot.require(Job, name)
+    status, checkpoints = job.status, snapshot.checkpoints(job)
+    history = pipeline_revisions(snapshot.catalog, job.spec.pipeline.name)
+    revision = find_revision(history, status.version or "") or revision_in_force(snapshot, job)
     pipeline = revision and revision.spec.pipeline
     errors = [each.state.last_error for each in checkpoints if each.state.last_error]
     last_error = max(errors, key=lambda each: each.time, default=None)
-    counts = stage_counts(job, checkpoints, scene.now)
+    counts = stage_counts(job, checkpoints, snapshot.now)
     counted = latest_state(checkpoints).run_id
     return {
         "name": name,
-        **health_of(scene, job),
+        **health_of(snapshot, job),
         "spec": job.spec.model_dump(
             mode="json",
             include={"pipeline", "parameters", "instances", "schedule", "after"},
@@ -36,9 +36,9 @@ def job_view(scene: Scene, name: str, window: str = "") -> Json:
         "owner": pipeline and pipeline.owner,
         "stages": _stages(job, pipeline, counts) if pipeline else [],
         "countedRun": counted,
-        "chart": chart(job, checkpoints, scene.now, window),
+        "chart": chart(job, checkpoints, snapshot.now, window),
         "lastError": last_error and last_error.dump(),
-        "changes": changes_of(scene, job),
+        "changes": changes_of(snapshot, job),
     }
 
 

@@ -13,61 +13,63 @@ from headrace.api.pipeline import Pipeline
 from headrace.api.sla import DataSLA
 from headrace.api.topology import Edge, Node, Topology
 from headrace.reconcile.sla.measures import Evidence, measure
-from headrace.web.scene import Scene
+from headrace.web.snapshot import NamespaceSnapshot
 from headrace.web.views.changes import changes_of
 from headrace.web.views.commits import commit_url
 from headrace.web.views.flows import latest_state, stage_counts
 from headrace.web.views.health import health_of
 
 
-def overview(scene: Scene, topology: str = "") -> Json:
-    flow, catalog = scene.structure(topology).survey.flow, scene.catalog
-    jobs = [scene.require(Job, name) for name in job_names(each.id for each in flow.nodes)]
-    counts = {job.name: stage_counts(job, scene.checkpoints(job), scene.now) for job in jobs}
+def overview(snapshot: NamespaceSnapshot, topology: str = "") -> Json:
+    flow, catalog = snapshot.structure(topology).survey.flow, snapshot.catalog
+    jobs = [snapshot.require(Job, name) for name in job_names(each.id for each in flow.nodes)]
+    counts = {job.name: stage_counts(job, snapshot.checkpoints(job), snapshot.now) for job in jobs}
     shown = {each.id for each in flow.nodes}
     slas = [each for each in catalog.all(DataSLA) if not topology or _concerns(each, topology, shown)]
     causes = {each.status.cause for each in slas if each.status.cause}
     traffic = _Traffic(flow, counts)
     return {
-        "now": scene.now.isoformat(),
-        "hidden": list(scene.hidden),
+        "now": snapshot.now.isoformat(),
+        "hidden": list(snapshot.hidden),
         "unreadable": [
             {"kind": key.kind, "name": key.name, "message": each.parsed}
-            for key, each in scene.stored.items()
+            for key, each in snapshot.stored.items()
             if isinstance(each.parsed, str)
         ],
-        "nodes": [_node(scene, each) for each in flow.nodes],
+        "nodes": [_node(snapshot, each) for each in flow.nodes],
         "edges": [each.dump() | traffic.on(each) for each in flow.edges],
-        "slas": [_sla(scene, each, flow) for each in slas],
+        "slas": [_sla(snapshot, each, flow) for each in slas],
         # By the id of each Job that causes a breach.
         "changes": {
-            job_id(name): changes_of(scene, job)
+            job_id(name): changes_of(snapshot, job)
             for name in job_names(causes)
             if (job := catalog.get(Job, name))
         },
-        "pipelines": [_versioned(scene, each) for each in catalog.all(Pipeline)],
-        "topologies": [_versioned(scene, each) for each in catalog.all(Topology)],
-        "sources": [_source(scene, each) for each in catalog.all(GitSource)],
+        "pipelines": [_versioned(snapshot, each) for each in catalog.all(Pipeline)],
+        "topologies": [_versioned(snapshot, each) for each in catalog.all(Topology)],
+        "sources": [_source(snapshot, each) for each in catalog.all(GitSource)],
     }
 
 
-def _node(scene: Scene, node: Node) -> Json:
+def _node(snapshot: NamespaceSnapshot, node: Node) -> Json:
     if node.type == "System":
         return node.dump()
-    job = scene.require(Job, job_names([node.id])[0])
-    delivered = max(filter(None, (each.state.delivered_at for each in scene.checkpoints(job))), default=None)
+    job = snapshot.require(Job, job_names([node.id])[0])
+    delivered = max(
+        filter(None, (each.state.delivered_at for each in snapshot.checkpoints(job))), default=None
+    )
     return {
         **node.dump(),
-        **health_of(scene, job),
+        **health_of(snapshot, job),
         "version": job.status.version or node.version,
-        "errors": _errors_of_the_run(scene, job),
+        "errors": _errors_of_the_run(snapshot, job),
         "delivered": delivered and delivered.isoformat(),
     }
 
 
-def _errors_of_the_run(scene: Scene, job: Job) -> int:
-    run = latest_state(scene.checkpoints(job)).run_id
-    return sum(each.state.records.errors for each in scene.checkpoints(job) if each.state.run_id == run)
+def _errors_of_the_run(snapshot: NamespaceSnapshot, job: Job) -> int:
+    run = latest_state(snapshot.checkpoints(job)).run_id
+    return sum(each.state.records.errors for each in snapshot.checkpoints(job) if each.state.run_id == run)
 
 
 class _Traffic:
@@ -102,38 +104,43 @@ def _concerns(sla: DataSLA, topology: str, shown: set[str]) -> bool:
     return sla.spec.topology == topology or job_id(sla.spec.job or "") in shown
 
 
-def _sla(scene: Scene, sla: DataSLA, flow: Flow) -> Json:
+def _sla(snapshot: NamespaceSnapshot, sla: DataSLA, flow: Flow) -> Json:
     measured = sla.status.job or sla.spec.job
     return {
         "name": sla.name,
         "spec": sla.spec.dump(),
         **sla.status.model_dump(mode="json", exclude={"conditions", "impact"}),
-        "value": _value(scene, sla),
-        "message": scene.standing(sla).message,
+        "value": _value(snapshot, sla),
+        "message": snapshot.standing(sla).message,
         "node": measured and job_id(measured),
         # Of the graph that is shown. The status has only the first hundred.
         "impact": flow.downstream(sla.status.cause) if sla.status.cause else [],
     }
 
 
-def _value(scene: Scene, sla: DataSLA) -> float | None:
+def _value(snapshot: NamespaceSnapshot, sla: DataSLA) -> float | None:
     """The status is rewritten only now and then, and meanwhile the data grows older."""
-    job = scene.catalog.get(Job, sla.status.job or "")
-    if sla.spec.metric != "Freshness" or sla.status.value is None or not job or "Checkpoint" in scene.hidden:
+    job = snapshot.catalog.get(Job, sla.status.job or "")
+    if (
+        sla.spec.metric != "Freshness"
+        or sla.status.value is None
+        or not job
+        or "Checkpoint" in snapshot.hidden
+    ):
         return sla.status.value
-    return measure("Freshness", Evidence(job, scene.checkpoints(job), timedelta(), scene.now)).value
+    return measure("Freshness", Evidence(job, snapshot.checkpoints(job), timedelta(), snapshot.now)).value
 
 
-def _versioned(scene: Scene, resource: Pipeline | Topology) -> Json:
-    return {"name": resource.name, "version": resource.status.version, **vars(scene.standing(resource))}
+def _versioned(snapshot: NamespaceSnapshot, resource: Pipeline | Topology) -> Json:
+    return {"name": resource.name, "version": resource.status.version, **vars(snapshot.standing(resource))}
 
 
-def _source(scene: Scene, source: GitSource) -> Json:
+def _source(snapshot: NamespaceSnapshot, source: GitSource) -> Json:
     spec, status = source.spec, source.status
     commits = {"applied": status.applied_commit, "attempted": status.attempted_commit}
     return {
         "name": source.name,
-        **vars(scene.standing(source)),
+        **vars(snapshot.standing(source)),
         **spec.model_dump(
             mode="json", include={"url", "ref", "paths", "interval", "suspend"}, exclude_none=True
         ),

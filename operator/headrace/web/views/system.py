@@ -6,12 +6,12 @@ from headrace.analysis.discovery import Access
 from headrace.analysis.lineage import Column, Lineage, Mark
 from headrace.analysis.lineage.columns import combined
 from headrace.api.model import Json
-from headrace.operate.answer import CommandError
-from headrace.web.scene import Scene
+from headrace.operations.answer import CommandError
+from headrace.web.snapshot import NamespaceSnapshot
 
 
-def system_view(scene: Scene, id_: str, topology: str = "") -> Json:
-    structure = scene.structure(topology)
+def system_view(snapshot: NamespaceSnapshot, id_: str, topology: str = "") -> Json:
+    structure = snapshot.structure(topology)
     flow = structure.survey.flow
     node = next((each for each in flow.nodes if each.id == id_ and each.type == "System"), None)
     if node is None:

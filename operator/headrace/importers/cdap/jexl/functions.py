@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-from headrace.analysis import java
-from headrace.analysis.streamsets.values import bare, quoted
 from headrace.importers.cdap.jexl.values import INTEGERS, Scope, Value, of_one_type, truth
 from headrace.importers.draft import GapError
+from headrace.translate import java
+from headrace.translate.streamsets.values import bare, quoted
 
 ON_NULL = (
     "where an expression throws in CDAP, on a null or an index out of range, it gives a value or NULL here"

@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-from headrace.analysis import java
-from headrace.analysis.streamsets.paths import pointer
-from headrace.analysis.streamsets.values import bare, quoted
 from headrace.importers.cdap.jexl.functions import ON_NULL, call
 from headrace.importers.cdap.jexl.syntax import Call, Constant, Name, Tree, parse
 from headrace.importers.cdap.jexl.values import INTEGERS, NULL, Scope, Value, of_one_type, truth
 from headrace.importers.cdap.macros import MACRO
 from headrace.importers.cdap.schemas import ANY
 from headrace.importers.draft import GapError
+from headrace.translate import java
+from headrace.translate.streamsets.paths import pointer
+from headrace.translate.streamsets.values import bare, quoted
 
 _DEEPEST = 150
 _ENDS = {"^": "starts_with", "$": "ends_with"}

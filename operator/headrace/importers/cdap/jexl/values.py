@@ -4,10 +4,10 @@ import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
-from headrace.analysis.streamsets.values import bare, quoted
 from headrace.importers.cdap.macros import Macros
 from headrace.importers.cdap.schemas import ANY
 from headrace.importers.draft import GapError
+from headrace.translate.streamsets.values import bare, quoted
 
 INTEGERS = ("SMALLINT", "INTEGER", "BIGINT")
 _LONGEST = 50_000

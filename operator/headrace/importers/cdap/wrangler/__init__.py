@@ -1,6 +1,5 @@
 """Wrangler's recipes as stages. A directive without a translation is a gap of its own, in its place."""
 
-from headrace.analysis.java import UntranslatableError
 from headrace.api.pipeline import UNSUPPORTED, OnError
 from headrace.importers.cdap.chain import Chain
 from headrace.importers.cdap.schemas import Shape
@@ -18,6 +17,7 @@ from headrace.importers.cdap.wrangler import (
 from headrace.importers.cdap.wrangler.recipe import Recipe
 from headrace.importers.cdap.wrangler.syntax import Arguments, Directive, parse_recipe
 from headrace.importers.draft import GapError
+from headrace.translate.java import UntranslatableError
 
 DIRECTIVES: dict[str, text.Translator] = {
     "change-column-case": columns.change_case,

@@ -5,9 +5,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import combinations
 
-from headrace.analysis.java import UntranslatableError
-from headrace.analysis.streamsets.paths import pointer
-from headrace.analysis.streamsets.values import quoted
 from headrace.importers.cdap.jexl.values import NULL, Value
 from headrace.importers.cdap.wrangler import coded
 from headrace.importers.cdap.wrangler.columns import cleansed, cleansed_sql
@@ -17,6 +14,9 @@ from headrace.importers.cdap.wrangler.sed import Sed
 from headrace.importers.cdap.wrangler.syntax import Arguments
 from headrace.importers.draft import GapError
 from headrace.importers.names import escaped
+from headrace.translate.java import UntranslatableError
+from headrace.translate.streamsets.paths import pointer
+from headrace.translate.streamsets.values import quoted
 
 _ANY_DEPTH = 99
 _MOST_PATHS = 64

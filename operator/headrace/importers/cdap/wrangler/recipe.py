@@ -4,13 +4,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from headrace.analysis.streamsets.values import bare
 from headrace.importers.cdap.chain import Chain
 from headrace.importers.cdap.jexl.translation import translate
 from headrace.importers.cdap.jexl.values import NULL, Scope, Value
 from headrace.importers.cdap.schemas import Shape
 from headrace.importers.cdap.wrangler.syntax import Directive
 from headrace.importers.names import escaped
+from headrace.translate.streamsets.values import bare
 
 
 @dataclass

@@ -1,7 +1,5 @@
 """Directives that drop, refuse or multiply rows."""
 
-from headrace.analysis import java
-from headrace.analysis.streamsets.values import bare, quoted
 from headrace.importers.cdap.jexl.functions import java_split
 from headrace.importers.cdap.jexl.values import NULL, Value
 from headrace.importers.cdap.schemas import ANY
@@ -9,6 +7,8 @@ from headrace.importers.cdap.wrangler.recipe import Recipe
 from headrace.importers.cdap.wrangler.syntax import Arguments
 from headrace.importers.draft import GapError
 from headrace.importers.names import escaped
+from headrace.translate import java
+from headrace.translate.streamsets.values import bare, quoted
 
 
 def drop_if_true(recipe: Recipe, arguments: Arguments) -> None:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import duckdb
 
-from headrace.analysis import java
-from headrace.analysis.streamsets.values import quoted
+from headrace import sql
 from headrace.importers.draft import GapError
-from headrace.plugin import sql
+from headrace.translate import java
+from headrace.translate.streamsets.values import quoted
 
 _SCRIPT = re.compile(r"s([^\w\s\\])((?:\\.|(?!\1)[^\\])+)\1((?:\\.|(?!\1)[^\\])*)\1([gIi]*)")
 

@@ -2,8 +2,6 @@
 
 import re
 
-from headrace.analysis import java
-from headrace.analysis.streamsets.values import quoted
 from headrace.importers.cdap.jexl.functions import java_split
 from headrace.importers.cdap.jexl.values import NULL, Value
 from headrace.importers.cdap.wrangler.documents import wanted_members
@@ -12,6 +10,8 @@ from headrace.importers.cdap.wrangler.syntax import Arguments, unescaped
 from headrace.importers.cdap.wrangler.whole_files import parse_csv_with_header
 from headrace.importers.draft import GapError
 from headrace.importers.names import escaped, unused
+from headrace.translate import java
+from headrace.translate.streamsets.values import quoted
 
 _URL = r"'^([A-Za-z][\w+.-]*):(?://((?:[^/?#@]*@)?(\[[^\]]*\]|[^/?#:]*)(?::([0-9]*))?))?(([^?#]*)(\?[^#]*)?)'"
 _URL_PARTS = {

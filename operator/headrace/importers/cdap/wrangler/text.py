@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable
 
-from headrace.analysis.streamsets.values import quoted
 from headrace.importers.cdap.jexl.functions import BLANKS
 from headrace.importers.cdap.jexl.values import NULL, Value
 from headrace.importers.cdap.wrangler import coded
@@ -12,6 +11,7 @@ from headrace.importers.cdap.wrangler.recipe import Recipe
 from headrace.importers.cdap.wrangler.sed import Sed
 from headrace.importers.cdap.wrangler.syntax import Arguments, unescaped
 from headrace.importers.draft import GapError
+from headrace.translate.streamsets.values import quoted
 
 Translator = Callable[[Recipe, Arguments], None]
 

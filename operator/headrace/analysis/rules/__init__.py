@@ -1,0 +1,1 @@
+"""What can be wrong with a manifest. Each module has the rules on one subject."""

@@ -1,0 +1,95 @@
+"""Follows fields through a pipeline, to see which can exist at each stage.
+
+Field names are compared without regard to case, as DuckDB compares them.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from headrace.analysis.graph import Graph
+from headrace.analysis.issues import Steps, listed
+from headrace.analysis.stages import Node
+from headrace.api.errors import ERROR_FIELDS
+from headrace.api.model import Json
+from headrace.api.pipeline import Issue
+from headrace.api.plan import ERRORS, Lane
+from headrace.api.suggest import did_you_mean
+from headrace.plugin.config import ColumnFlow, OriginConfig
+from headrace.plugin.events import EVENT_FIELDS
+from headrace.sql.expressions import referenced_fields
+
+# Each field by its lower-case name, with its spelling.
+Fields = dict[str, str]
+
+_METADATA_PREFIX = "_hr_"
+# Each compares a name with every field.
+_MOST_HINTS = 20
+
+
+def check_fields(graph: Graph) -> Iterator[Issue]:
+    """Fields that a stage needs, where everything that can reach it is known and they are not among it."""
+    leaving: dict[str, Fields | None] = {}
+    hints_left = _MOST_HINTS
+    for name, node in graph.nodes.items():
+        entering = _declared(node) if node.is_origin else _union(graph.inputs[name], leaving)
+        leaving[name] = entering if node.is_origin else _after(node.flow(), entering)
+        if entering is None or any("${" in each for each in entering):
+            continue
+        for field, at in _needs(node):
+            if field.lower() not in entering and not field.startswith(_METADATA_PREFIX) and "${" not in field:
+                hint = did_you_mean(field, entering.values() if hints_left > 0 else ())
+                hint, hints_left = hint or f"; there are {listed(entering.values())}", hints_left - 1
+                yield node.issue("UnknownField", at, f"no field '{field}' reaches this stage{hint}")
+
+
+def _fields(names: Iterable[str]) -> Fields:
+    return {name.lower(): name for name in sorted(names)}
+
+
+def _declared(origin: Node) -> Fields | None:
+    columns = origin.config.declared_columns() if isinstance(origin.config, OriginConfig) else None
+    return None if columns is None else _fields(column.name for column in columns)
+
+
+def _union(lanes: list[Lane], leaving: dict[str, Fields | None]) -> Fields | None:
+    union: Fields = {}
+    for lane in lanes:
+        fields = (
+            leaving.get(lane.stage)
+            if lane.carries_data
+            else _fields(ERROR_FIELDS if lane.name == ERRORS else EVENT_FIELDS)
+        )
+        if fields is None:
+            return None
+        union |= fields
+    return union if lanes else None
+
+
+def _after(flow: ColumnFlow | None, entering: Fields | None) -> Fields | None:
+    if flow is None or flow.unpacked:
+        return None
+    if not flow.keeps_others:
+        return _fields(flow.assigned)
+    if entering is None:
+        return None
+    dropped = _fields(flow.dropped)
+    return {key: name for key, name in entering.items() if key not in dropped} | _fields(flow.assigned)
+
+
+def _needs(node: Node) -> Iterator[tuple[str, Steps]]:
+    if guards := node.guards.model:
+        for index, field in enumerate(guards.required_fields):
+            yield field, ("requiredFields", index)
+        for index, condition in enumerate(guards.preconditions):
+            yield from ((field, ("preconditions", index)) for field in referenced_fields(condition))
+    if flow := node.flow():
+        for field in _fields(flow.used).values():
+            yield field, next(_mentions(field, node.resolved.options, ("config",)), ("config",))
+
+
+def _mentions(field: str, value: Json, steps: Steps) -> Iterator[Steps]:
+    """Where the options name a field, to point at the right line."""
+    if isinstance(value, str) and field in value:
+        yield steps
+    elif isinstance(value, dict | list):
+        for step, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _mentions(field, item, (*steps, step))

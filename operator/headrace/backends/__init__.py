@@ -1,0 +1,1 @@
+"""The two places where resources are stored and engines run: Kubernetes, and SQLite with child processes."""

@@ -1,0 +1,188 @@
+"""`headrace up`: the control loop and the reconcilers, on a folder and a state, with no cluster."""
+
+import asyncio
+import signal
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, closing, nullcontext, suppress
+from dataclasses import dataclass, replace
+from datetime import datetime
+from pathlib import Path
+
+import structlog
+
+from headrace.analysis.manifests import Problem
+from headrace.api.gitsource import GitSource
+from headrace.api.job import Job
+from headrace.api.resource import Resource
+from headrace.backends.embedded.database import Database
+from headrace.backends.embedded.folder import Folder
+from headrace.backends.embedded.launcher import ProcessLauncher
+from headrace.backends.embedded.repository import Repository
+from headrace.backends.embedded.settling import Settling
+from headrace.backends.embedded.state import exclusively
+from headrace.backends.embedded.store import POLL_SECONDS, SqliteStore
+from headrace.backends.launches import DRAIN_SECONDS
+from headrace.control.git.host import Host
+from headrace.control.git.sources import GitSources
+from headrace.control.loop.controller import Controller, Settings
+from headrace.control.loop.entries import Stored
+from headrace.control.ports import Body, Store
+from headrace.control.summary import everything, standing
+from headrace.gitops.snapshot import Snapshot
+from headrace.reconcile.conditions import Ready, Stalled, conclude
+from headrace.reconcile.job import reconcile_job
+from headrace.reconcile.kinds import RECONCILERS
+from headrace.reconcile.outcome import Outcome, StartEngine
+from headrace.reconcile.view import View
+
+log = structlog.get_logger(__name__)
+# A pass that has failed this often in a row is not waited for.
+_HOPELESS = 5
+
+
+@dataclass(frozen=True)
+class Options:
+    folder: Path
+    state: Path
+    once: bool
+    env_secrets: bool
+    report: Callable[[Problem], None]
+    # Followed in place of the folder, which then holds only the volumes.
+    source: GitSource | None = None
+    # Serves the web page.
+    page: Callable[[Store], AbstractAsyncContextManager[None]] | None = None
+
+
+@dataclass(frozen=True)
+class Ending:
+    # None if the folder could not be applied, and so nothing ran.
+    resources: Sequence[Body] | None
+    succeeded: bool
+
+
+async def run_up(options: Options) -> Ending:
+    with (
+        exclusively(options.state),
+        closing(Database(options.state)) as database,
+        closing(ProcessLauncher(database, options.state, options.folder)) as launcher,
+    ):
+        store = SqliteStore(database)
+        folder = (
+            Repository(options.source, store, launcher, options.env_secrets)
+            if options.source
+            else Folder(options.folder, store, launcher, options.env_secrets, options.report)
+        )
+        if not await folder.load() and options.once:
+            return Ending(None, succeeded=False)
+        async with options.page(store) if options.page else nullcontext():
+            succeeded = await _Session(folder).run(once=options.once)
+        return Ending(await everything(store), succeeded)
+
+
+class _Session:
+    def __init__(self, folder: Folder | Repository) -> None:
+        self._folder = folder
+        self._launcher = folder.launcher
+        self._closing = _Closing()
+        reconcilers = {**RECONCILERS, "Job": self._closing.reconcile}
+        self._controller = Controller(folder.store, folder.launcher, reconcilers, Settings())
+        host = Host(folder.launcher.read_secret, in_cluster=False, admitted=self._admitted)
+        self._sources = GitSources(self._controller, host)
+
+    async def run(self, *, once: bool) -> bool:
+        async with asyncio.TaskGroup() as tasks:
+            controlling = tasks.create_task(self._controller.run())
+            syncing = tasks.create_task(self._sources.run())
+            working = tasks.create_task(self._settle() if once else self._follow())
+            await _until_done_or_signal(working)
+            syncing.cancel()
+            draining = tasks.create_task(self._drain())
+            await _until_done_or_signal(draining)
+            controlling.cancel()
+        return not draining.cancelled() and (not once or (not working.cancelled() and working.result()))
+
+    def _admitted(self, snapshot: Snapshot) -> None:
+        if isinstance(self._folder, Repository):
+            self._folder.supply_secrets(snapshot)
+            self._controller.reconsider()
+
+    async def _follow(self) -> bool:
+        await self._folder.follow(self._controller.reconsider)
+        return True
+
+    async def _settle(self) -> bool:
+        settling = Settling()
+
+        def is_settled() -> bool:
+            jobs = [each for each in self._resources() if isinstance(each, Job)]
+            return settling.is_settled(jobs, [each.plan for each in self._launcher.running], time.monotonic())
+
+        senders = (self._controller.sender, self._controller.reporter)
+        await self._at_rest(
+            lambda: self._sources.idle and all(each.is_idle for each in senders) and is_settled()
+        )
+        standings = [
+            standing(body)
+            for body in await everything(self._folder.store)
+            if body["kind"] in (*RECONCILERS, "GitSource")
+        ]
+        return self._folder.is_valid and all(each.is_ready for each in standings)
+
+    async def _drain(self) -> bool:
+        if self._launcher.running:
+            log.info("draining; Ctrl-C again kills", engines=len(self._launcher.running))
+        self._closing.has_begun = True
+        self._controller.reconsider()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(DRAIN_SECONDS + 5):
+                await self._at_rest(lambda: not self._launcher.running)
+        return True
+
+    async def _at_rest(self, is_done: Callable[[], bool]) -> None:
+        def holds() -> bool:
+            queue = self._controller.queue
+            return queue.idle and all(count >= _HOPELESS for count in queue.failures.values()) and is_done()
+
+        while True:
+            await asyncio.sleep(POLL_SECONDS)
+            if self._controller.listed.is_set() and holds():
+                # The watch may not have brought the latest yet, such as the end of the last engine.
+                await self._controller.relist()
+                if holds():
+                    return
+
+    def _resources(self) -> list[Resource | str]:
+        return [each.parsed for each in self._controller.cache.entries() if isinstance(each, Stored)]
+
+
+class _Closing:
+    """When `up` ends, each Job at work is reconciled as if it were stopped, so its status tells the truth."""
+
+    def __init__(self) -> None:
+        self.has_begun = False
+        self._stopped: set[str | None] = set()
+
+    def reconcile(self, job: Job, view: View, now: datetime) -> Outcome:
+        outcome = reconcile_job(job, view, now)
+        if not self.has_begun:
+            return outcome
+        starts = any(isinstance(change, StartEngine) for change in outcome.changes)
+        if starts or any(engine.state != "Ended" for engine in view.engines(job.name)):
+            self._stopped.add(job.metadata.uid)
+        if job.metadata.uid not in self._stopped:
+            return outcome
+        stopping = reconcile_job(job.but(spec=job.spec.but(state="Stopped")), view, now)
+        stall = outcome.status.condition("Stalled")
+        ended = Ready("Stopped", "`headrace up` has ended; the next one resumes it")
+        verdict = Stalled(stall.reason, stall.message) if stall and stall.status == "True" else ended
+        status = conclude(job, stopping.status.but(conditions=job.status.conditions), verdict, now)
+        return replace(stopping, status=status, events=())
+
+
+async def _until_done_or_signal(task: asyncio.Task[bool]) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        # Under nohup a hang-up is to be ignored.
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+    await asyncio.wait([task])

@@ -1,0 +1,197 @@
+"""The pod for an engine, in three layers: defaults, the Job's podTemplate, and what may not be changed."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from headrace.api.job import ENGINE_CONTAINER, Job, Port
+from headrace.api.plan import EXPOSED_VARIABLE, Plan
+from headrace.api.resource import API_VERSION, GROUP, JOB_LABEL
+from headrace.backends.handover import encode_launch
+from headrace.backends.kube.template import merge
+from headrace.backends.launches import DRAIN_SECONDS, engine_name, identity_of, needed_claims, needed_secrets
+from headrace.control.ports import Body, RefusedError
+from headrace.reconcile.outcome import StartEngine
+
+IDENTITY_ANNOTATION = f"{GROUP}/engine"
+LAUNCH_ANNOTATION = f"{GROUP}/launch"
+INSTANCE_LABEL = f"{GROUP}/instance"
+ENGINE_SELECTOR = f"{JOB_LABEL},{INSTANCE_LABEL}"
+LOST_AFTER_SECONDS = 60
+_HOME = "/headrace"
+_REPORT = "/dev/termination-log"
+_USER = 65532
+_REQUESTS = {"cpu": "100m", "memory": "256Mi"}
+
+
+@dataclass(frozen=True)
+class EngineImage:
+    name: str
+    pull_policy: str = "IfNotPresent"
+    pull_secrets: Sequence[str] = ()
+
+
+def account_name(job: str) -> str:
+    """The name of the Job's ServiceAccount, Role and RoleBinding."""
+    return f"headrace-job-{job}"
+
+
+def owned_by(job: Job) -> Body:
+    return {
+        "apiVersion": API_VERSION,
+        "kind": "Job",
+        "name": job.name,
+        "uid": job.metadata.uid,
+        "controller": True,
+    }
+
+
+def engine_pod(order: StartEngine, image: EngineImage) -> Body:
+    template = order.job.spec.pod_template or {}
+    if unknown := sorted(template.keys() - {"metadata", "spec"}):
+        raise RefusedError(f"podTemplate has only metadata and spec, not {', '.join(unknown)}")
+    custom = merge(_defaults(order, image), template)
+    metadata = {field: custom.get("metadata", {}).get(field, {}) for field in ("labels", "annotations")}
+    pod: Body = merge({"metadata": metadata, "spec": custom.get("spec", {})}, _fixed(order))
+    _request_resources(
+        next(each for each in pod["spec"]["containers"] if each.get("name") == ENGINE_CONTAINER)
+    )
+    return pod
+
+
+def _defaults(order: StartEngine, image: EngineImage) -> Body:
+    container = {
+        "name": ENGINE_CONTAINER,
+        "image": image.name,
+        "imagePullPolicy": image.pull_policy,
+        "env": [{"name": "HOME", "value": "/tmp"}],
+        "resources": {"requests": {}, "limits": {}},
+        "volumeMounts": [{"name": "scratch", "mountPath": "/tmp"}],
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+    }
+    toleration = {"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": LOST_AFTER_SECONDS}
+    labels = {"app.kubernetes.io/name": "headrace-engine", "app.kubernetes.io/managed-by": "headrace"}
+    return {
+        "metadata": {
+            "labels": labels,
+            "annotations": {"kubectl.kubernetes.io/default-container": ENGINE_CONTAINER},
+        },
+        "spec": {
+            "containers": [merge(container, _listening(order.launch.plan.ports))],
+            "serviceAccountName": account_name(order.job.name),
+            "enableServiceLinks": False,
+            # As process 1, an engine would ignore a SIGTERM that came before it had set its handler.
+            "shareProcessNamespace": True,
+            "terminationGracePeriodSeconds": DRAIN_SECONDS,
+            "imagePullSecrets": [{"name": name} for name in image.pull_secrets],
+            "tolerations": [
+                {"key": f"node.kubernetes.io/{each}", **toleration} for each in ("unreachable", "not-ready")
+            ],
+            "volumes": [{"name": "scratch", "emptyDir": {}}],
+            "securityContext": {
+                "runAsNonRoot": True,
+                "runAsUser": _USER,
+                "runAsGroup": _USER,
+                "fsGroup": _USER,
+                "fsGroupChangePolicy": "OnRootMismatch",
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
+        },
+    }
+
+
+def _listening(ports: Sequence[Port]) -> Body:
+    if not ports:
+        return {}
+    container: Body = {
+        "env": [{"name": EXPOSED_VARIABLE, "value": "true"}],
+        "ports": [{"containerPort": each.port, "protocol": each.protocol} for each in ports],
+    }
+    if port := next((each.port for each in ports if each.protocol == "TCP"), None):
+        container["readinessProbe"] = {"tcpSocket": {"port": port}, "periodSeconds": 2}
+    return container
+
+
+def _fixed(order: StartEngine) -> Body:
+    """Fencing relies on one process for each epoch: started once, known by name, told only this plan."""
+    job, launch = order.job, order.launch
+    volumes = _volumes(launch.plan)
+    container = {
+        "name": ENGINE_CONTAINER,
+        "command": ["headrace", "engine"],
+        "args": [
+            f"--launch={_HOME}/plan/launch",
+            f"--report={_REPORT}",
+            f"--workdir={_HOME}",
+            f"--secrets={_HOME}/secrets",
+        ],
+        "restartPolicy": None,
+        "restartPolicyRules": None,
+        "terminationMessagePath": _REPORT,
+        # The end of a log may quote records, which do not belong in a status.
+        "terminationMessagePolicy": "File",
+        "volumeMounts": [
+            {
+                "name": each["name"],
+                "mountPath": f"{_HOME}/{at}",
+                "readOnly": "persistentVolumeClaim" not in each,
+            }
+            for at, each in volumes.items()
+        ],
+    }
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {
+            "name": engine_name(order),
+            "namespace": job.metadata.namespace,
+            "labels": {JOB_LABEL: job.name, INSTANCE_LABEL: str(launch.instance)},
+            "annotations": {
+                IDENTITY_ANNOTATION: json.dumps(identity_of(order)),
+                LAUNCH_ANNOTATION: encode_launch(launch),
+            },
+            "ownerReferences": [owned_by(job)],
+        },
+        "spec": {
+            "restartPolicy": "Never",
+            "automountServiceAccountToken": True,
+            "containers": [container],
+            "volumes": list(volumes.values()),
+        },
+    }
+
+
+def _volumes(plan: Plan) -> dict[str, Body]:
+    """By where each is mounted. The plan travels in the pod itself, so a start is one atomic write."""
+    launch = {"path": "launch", "fieldRef": {"fieldPath": f"metadata.annotations['{LAUNCH_ANNOTATION}']"}}
+    volumes: dict[str, Body] = {"plan": {"name": "headrace-plan", "downwardAPI": {"items": [launch]}}}
+    # Optional, so that a missing key is an error that the engine names, and not a pod that never starts.
+    sources = [
+        {
+            "secret": {
+                "name": name,
+                "optional": True,
+                "items": [{"key": k, "path": f"{name}/{k}"} for k in keys],
+            }
+        }
+        for name, keys in needed_secrets(plan).items()
+    ]
+    if sources:
+        volumes["secrets"] = {"name": "headrace-secrets", "projected": {"sources": sources}}
+    for number, claim in enumerate(needed_claims(plan)):
+        volumes[f"volumes/{claim}"] = {
+            "name": f"headrace-volume-{number}",
+            "persistentVolumeClaim": {"claimName": claim},
+        }
+    return volumes
+
+
+def _request_resources(container: Body) -> None:
+    """A default above the user's limit would make the pod invalid, so a limit stands in for the request."""
+    resources = container.get("resources", {})
+    defaults = {name: amount for name, amount in _REQUESTS.items() if name not in resources.get("limits", {})}
+    container["resources"] = {**resources, "requests": {**defaults, **resources.get("requests", {})}}

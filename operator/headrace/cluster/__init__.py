@@ -1,1 +1,0 @@
-"""The control loop and its two back ends: Kubernetes, and embedded."""

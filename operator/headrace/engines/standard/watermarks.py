@@ -1,0 +1,62 @@
+"""Carries the origins' watermarks down the lanes.
+
+A lane has two. One speaks for this run alone, and passes everything once the lane's origins have ended.
+The other also holds for later runs, and a stage that stays open between runs goes by that one.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from headrace.api.plan import PlannedStage
+from headrace.engines.standard.event_time import EventTimeAssigner
+from headrace.plugin.processor import BatchProcessor, Output
+from headrace.sql import times
+from headrace.stages.registry import config_of
+
+
+class _Marks(NamedTuple):
+    this_run: int
+    all_runs: int
+
+
+class Watermarks:
+    def __init__(self, stages: Sequence[PlannedStage], holders: Mapping[str, BatchProcessor]) -> None:
+        self._stages = stages
+        self._holders = holders
+        self._assigners = {
+            name: each for name, each in holders.items() if isinstance(each, EventTimeAssigner)
+        }
+        self._waiting_for_the_end = {stage.name for stage in stages if config_of(stage).needs_whole_run()}
+        # The stages that have been told of the end of the run, and have emitted what they held for it.
+        self.finished: set[str] = set()
+        for limit in filter(None, (assigner.overshot for assigner in self._assigners.values())):
+            for holder in holders.values():
+                holder.withdraw_watermark(beyond=limit)
+
+    def tick(self, ended: Collection[str]) -> None:
+        for name, assigner in self._assigners.items():
+            assigner.has_ended = name in ended
+            others = (each.reached for each in self._assigners.values() if each is not assigner)
+            assigner.tick(max(others, default=times.BEGINNING))
+
+    def advance(self) -> Iterator[tuple[PlannedStage, Iterator[Output]]]:
+        """What each stage releases. It must have reached the stages below before the next is asked for."""
+        # Errors and events are timed as they arrive.
+        now, marks = times.now(), dict[str, _Marks]()
+        for stage in self._stages:
+            inputs = [
+                marks.get(lane.stage, _Marks(times.END, times.END)) if lane.carries_data else _Marks(now, now)
+                for lane in stage.inputs
+            ]
+            this_run = min((each.this_run for each in inputs), default=times.BEGINNING)
+            all_runs = min((each.all_runs for each in inputs), default=times.BEGINNING)
+            if stage.at_end == "StayOpen":
+                this_run = all_runs
+            holder, is_finished = self._holders.get(stage.name), stage.name in self.finished
+            if isinstance(holder, EventTimeAssigner):
+                this_run, all_runs = holder.watermark(this_run), holder.promised
+            elif holder and not (is_finished and stage.name in self._waiting_for_the_end):
+                if not is_finished:
+                    yield stage, holder.advance(this_run)
+                this_run, all_runs = holder.watermark(this_run), holder.watermark(all_runs)
+            marks[stage.name] = _Marks(this_run, all_runs)

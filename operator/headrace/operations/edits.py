@@ -1,0 +1,89 @@
+"""Edits a resource, unless something would undo the edit. Then it prints the edit to commit."""
+
+import json
+from datetime import UTC, datetime
+
+import yaml
+
+from headrace.api.job import Job
+from headrace.api.last_applied import LAST_APPLIED_ANNOTATION
+from headrace.api.resource import GIT_SOURCE_LABEL, HOLD_ANNOTATION
+from headrace.control.ports import Body, key_of
+from headrace.gitops.trackers import foreign_owner
+from headrace.operations.answer import Answer
+from headrace.operations.lookup import checkpoints_of, parsed, require_body
+from headrace.operations.target import NamespaceClient
+from headrace.reconcile.stops import is_held
+
+
+async def edit_job(target: NamespaceClient, name: str, spec: Body, effect: str) -> Answer:
+    body = await require_body(target, "Job", name)
+    if spec == {"state": body["spec"].get("state", "Running")}:
+        answer = applied_edit(body, {}, f"already has state: {spec['state']}")
+    elif owner := git_owner(body) or ("resetToken" in spec and _reset_token_owner(body)):
+        return edit_to_commit(body, owner, spec)
+    else:
+        body = await target.store.patch(key_of(body), {"spec": spec})
+        answer = applied_edit(body, spec, effect)
+    if spec.get("state") != "Stopped" and (brake := _brake(parsed(Job, body))):
+        # Only an engine can reach the source, so what a reset drops there waits for the next one.
+        specs = (await checkpoints_of(target, name)).specs if "resetToken" in spec else []
+        left = "".join(f"\nUntil then, {text}" for each in specs for text in each.state.left_behind)
+        return Answer(answer.data, f"{answer.text}, but {brake}{left}")
+    return answer
+
+
+async def set_hold(target: NamespaceClient, name: str, reason: str | None) -> Answer:
+    body = await require_body(target, "Job", name)
+    patch = {"metadata": {"annotations": {HOLD_ANNOTATION: reason}}}
+    await target.store.patch(key_of(body), patch)
+    effect = "is released" if reason is None else "is held until `headrace release`"
+    return Answer(_data(body, patch, applied=True), f"the Job '{name}' {effect}")
+
+
+def new_token() -> str:
+    # The letter keeps YAML from reading it as a time or a number.
+    return f"t{datetime.now(UTC):%Y%m%d-%H%M%S-%f}"
+
+
+def git_owner(body: Body) -> str | None:
+    source = body["metadata"].get("labels", {}).get(GIT_SOURCE_LABEL)
+    return f"the GitSource '{source}'" if source else foreign_owner(body)
+
+
+def edit_to_commit(body: Body, owner: str, spec: Body, how: str = "Set this in its manifest") -> Answer:
+    key = key_of(body)
+    lines = [f"# Nothing was changed: the {key.kind} '{key.name}' comes from {owner}.", f"# {how}:"]
+    if spec.get("state") == "Stopped":
+        lines.insert(1, f"# To stop it at once: headrace hold {key.name}")
+    lines.append(yaml.safe_dump({"spec": spec}, sort_keys=False, allow_unicode=True).rstrip())
+    data = _data(body, {"spec": spec}, applied=False) | {"managedBy": owner}
+    return Answer(data, "\n".join(lines), is_done=False)
+
+
+def applied_edit(body: Body, spec: Body, effect: str) -> Answer:
+    key = key_of(body)
+    return Answer(_data(body, {"spec": spec}, applied=True), f"the {key.kind} '{key.name}' {effect}")
+
+
+def _data(body: Body, edit: Body, *, applied: bool) -> Body:
+    return {**key_of(body)._asdict(), "applied": applied, "edit": edit}
+
+
+def _reset_token_owner(body: Body) -> str | None:
+    """The next apply of a manifest with a resetToken would put that one back, or conflict with ours."""
+    metadata = body["metadata"]
+    last_applied = json.loads(metadata.get("annotations", {}).get(LAST_APPLIED_ANNOTATION, "{}"))
+    appliers = (entry for entry in metadata.get("managedFields", []) if entry["operation"] == "Apply")
+    is_stated = "resetToken" in last_applied.get("spec", {}) or any(
+        "f:resetToken" in entry.get("fieldsV1", {}).get("f:spec", {}) for entry in appliers
+    )
+    return "a manifest whose own resetToken the next apply would put back" if is_stated else None
+
+
+def _brake(job: Job) -> str | None:
+    if is_held(job):
+        return f"it is held until `headrace release {job.name}`"
+    if job.spec.state == "Stopped":
+        return f"it is stopped until `headrace start {job.name}`"
+    return "it has 0 instances" if job.spec.instances == 0 else None

@@ -1,0 +1,1 @@
+"""The origins and destinations, with a folder for each outside system."""

@@ -1,0 +1,301 @@
+"""The options of `files.read` and `files.write`."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Literal, Self
+
+from pydantic import AfterValidator, AwareDatetime, Field, ValidationInfo, field_validator, model_validator
+
+from headrace.api.model import Duration, ObjectName
+from headrace.api.plan import EVENTS
+from headrace.plugin.config import (
+    Column,
+    ColumnFlow,
+    Connections,
+    Dataset,
+    DestinationConfig,
+    FieldName,
+    OriginConfig,
+    StageConfig,
+    WriteMode,
+    require_distinct,
+)
+from headrace.sql.metadata import SOURCE, MetadataField
+from headrace.stages.storage import partitions, paths
+
+if TYPE_CHECKING:
+    from headrace.plugin.context import Context
+    from headrace.plugin.destination import Destination
+    from headrace.plugin.origin import Origin
+    from headrace.plugin.tables import TableInfo
+
+_SIZE = r"^([1-9][0-9]*)(Ki|Mi|Gi)$"
+_TYPES_KEPT: dict[str, Literal["All", "None"]] = {
+    "parquet": "All",
+    "avro": "All",
+    "csv": "None",
+    "xml": "None",
+    "xlsx": "None",
+    "text": "None",
+}
+_SHIFT = {"Ki": 10, "Mi": 20, "Gi": 30}
+
+
+def _one_character(text: str) -> str:
+    character = "\t" if text == r"\t" else text
+    if len(character) != 1 or not character.isascii() or character in '\0\r\n"':
+        raise ValueError("must be one ASCII character other than a quote or a line break")
+    return character
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise ValueError(f"'{name}' is not an encoding; try utf-8, utf-16 or windows-1252") from None
+    return codecs.lookup(name).name
+
+
+Delimiter = Annotated[str, AfterValidator(_one_character)]
+Encoding = Annotated[str, AfterValidator(_known_encoding)]
+
+
+class _Located(StageConfig):
+    connection: ObjectName | None = Field(
+        default=None, description="A volume or s3 Connection. Without one, the path is on the engine's disk."
+    )
+    path: str
+
+    @field_validator("path")
+    @classmethod
+    def _stays_inside(cls, path: str, info: ValidationInfo) -> str:
+        if "\0" in path:
+            raise ValueError("a path cannot hold a NUL character")
+        if re.match(r"[a-z0-9]+://", path):
+            raise ValueError("a path is not a URL; name a Connection, and give the path within it")
+        if info.data.get("connection") and paths.escapes(path):
+            raise ValueError("a path cannot leave its Connection by '..'")
+        return path
+
+    def connections(self) -> Mapping[str, tuple[str, ...]]:
+        return {self.connection: ("volume", "s3")} if self.connection else {}
+
+    def location(self) -> str:
+        """The path as its Storage takes it. Within a Connection, a leading slash is the top."""
+        return self.path.lstrip("/") if self.connection else self.path
+
+    def _dataset(self, connections: Connections, folder: str, pattern: str | None = None) -> Dataset:
+        if self.connection is None:
+            return Dataset(f"file://{folder or '.'}", pattern=pattern, pod_local=True)
+        address = connections[self.connection].address()
+        return Dataset(f"{address}/{folder}".removesuffix("/"), self.connection, pattern)
+
+
+class FilesRead(_Located, OriginConfig):
+    """Reads JSON Lines, JSON, CSV, Parquet, Avro, XML, Excel or text files, each once."""
+
+    path: str = Field(min_length=1, description="A file, a folder, or a glob with *, ?, [a-z] and **.")
+    match: re.Pattern[str] | None = Field(
+        default=None, description="Only files in whose path this regular expression is found."
+    )
+    modified_after: AwareDatetime | None = Field(
+        default=None, description="Only files that were changed after this time, as 2026-12-01T06:00:00Z."
+    )
+    allow_no_files: bool = Field(
+        default=False, description="Whether it counts as an empty source if no file matches."
+    )
+    format: paths.Format | None = Field(default=None, description="By default, from each file's extension.")
+    columns: list[Column] | None = Field(
+        default=None, min_length=1, description="Exactly the fields to read. By default they are inferred."
+    )
+    column_types: list[Column] = Field(
+        default=[], description="The types of some fields, where the others are inferred."
+    )
+    follow: bool = Field(default=False, description="Keep waiting for new files and new lines.")
+    poll_interval: Duration | None = Field(
+        default=None, description="How often follow looks: by default 250ms, and 10s on S3."
+    )
+    last_line_wait: Duration = Field(
+        default="5m", description="How long follow waits for the line break after a file's last line."
+    )
+    encoding: Encoding | None = Field(
+        default=None, description="Such as windows-1250. By default UTF-8, or what a byte order mark says."
+    )
+    records_field: FieldName | None = Field(
+        default=None,
+        description="json: the field of the top object that holds the array of records. "
+        "xml: the records' element, by default each child of the root.",
+    )
+    sheet: str | None = Field(default=None, description="xlsx: the sheet. By default the first with a table.")
+    delimiter: Delimiter | None = Field(
+        default=None, description="csv: what separates fields. By default a comma, semicolon, tab or bar."
+    )
+    quote: Literal['"', "'", ""] = Field(default='"', description="csv: what encloses a field, if anything.")
+    header: bool = Field(default=True, description="csv: whether the first row names the fields.")
+    skip_rows: int | None = Field(
+        default=None, ge=0, description="csv: lines above the header. By default a title is recognised."
+    )
+    units_row: Literal["Error", "Skip", "Keep"] = Field(
+        default="Error", description="csv, xlsx: what becomes of a row of units below the header."
+    )
+    total_rows: Literal["Error", "Skip", "Keep"] = Field(
+        default="Error", description="csv, xlsx: what becomes of rows that are totals of others."
+    )
+    infer_types: bool = Field(default=True, description="csv: if false, undeclared fields are text.")
+    short_rows: Literal["Error", "Pad"] = Field(
+        default="Error", description="csv: whether a row with too few fields is an error, or ends in NULLs."
+    )
+    null_values: list[str] = Field(default=[], description="csv: texts that mean NULL, besides an empty one.")
+    decimal_separator: Literal[".", ","] | None = Field(
+        default=None, description="csv: the decimal mark. Once it is set, the other may group thousands."
+    )
+    date_format: str | None = Field(
+        default=None, min_length=2, description="How fields declared DATE are written, such as %d/%m/%Y."
+    )
+    timestamp_format: str | None = Field(
+        default=None, min_length=2, description="The same for fields declared TIMESTAMP or TIMESTAMPTZ."
+    )
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.columns and self.column_types:
+            raise ValueError("give either columns or columnTypes")
+        require_distinct(column.name for column in self.declared())
+        if self.follow and self.read == "All":
+            raise ValueError("follow never ends a run, so it cannot go with read: All")
+        return self
+
+    def declared(self) -> list[Column]:
+        return self.columns or self.column_types
+
+    def selection(self) -> paths.Selection:
+        return paths.select(self.location())
+
+    def datasets(self, connections: Connections) -> list[Dataset]:
+        selection = self.selection()
+        return [self._dataset(connections, selection.folder, selection.pattern)]
+
+    def column_flow(self) -> ColumnFlow:
+        return ColumnFlow.declaring(self.declared(), keeps_others=not self.columns)
+
+    def continuous(self) -> bool:
+        return self.follow
+
+    def may_read(self, table: str | None) -> bool:
+        return table is None
+
+    def declared_columns(self) -> list[Column] | None:
+        return self.columns
+
+    def metadata_given(self) -> frozenset[str]:
+        return frozenset({SOURCE})
+
+    def open(self, context: Context) -> Origin:
+        from headrace.stages.connectors.files.read.origin import FilesOrigin
+
+        return FilesOrigin(self, context)
+
+
+class FilesWrite(_Located, DestinationConfig):
+    """Writes files of any format that files.read takes into a folder, each record exactly once."""
+
+    path: str = Field(min_length=1, description="The folder.")
+    format: paths.Format = Field(default="jsonl", description="The format of the files.")
+    compression: Literal["none", "gzip", "snappy", "zstd"] | None = Field(
+        default=None, description="By default none, and snappy for parquet. The text formats take only gzip."
+    )
+    mode: Literal["Append", "Replace", "ReplacePartitions"] = Field(
+        default="Append",
+        description="Add to the folder, replace its data, or replace the partitions written. "
+        "It must be stated to append the same records again.",
+    )
+    partition_by: list[FieldName] = Field(
+        default=[], description="Fields that become folders, such as country=DE, instead of columns."
+    )
+    keep_other_partitions: bool = Field(
+        default=False,
+        description="ReplacePartitions behind read: All: keep a partition that the input no longer has.",
+    )
+    per_table: bool = Field(default=False, description="Give each table the folder PATH/SCHEMA.TABLE.")
+    take_over_from: list[Annotated[str, Field(min_length=1)]] = Field(
+        default=[], description="Jobs whose output this one takes over, as after a rename."
+    )
+    max_file_size: str = Field(
+        default="256Mi", pattern=_SIZE, description="A new file starts at about this size, in Ki, Mi or Gi."
+    )
+    include_metadata: list[MetadataField] = Field(default=[], description="The record metadata to write.")
+    delimiter: Delimiter = Field(default=",", description="csv: what separates fields.")
+    header: bool = Field(default=True, description="csv: whether each file starts with the fields' names.")
+    escape_formulas: bool = Field(
+        default=False, description="csv: put an apostrophe before text that a spreadsheet would calculate."
+    )
+    byte_order_mark: bool = Field(default=False, description="csv: start with the mark that Excel needs.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if "*" in self.path:
+            raise ValueError("path is the folder to write into, and cannot be a glob")
+        if self.mode == "ReplacePartitions" and not self.partition_by:
+            raise ValueError("mode ReplacePartitions needs partitionBy")
+        require_distinct(self.partition_by)
+        if self.format in ("avro", "xlsx") and self.compression:
+            raise ValueError(f"{self.format} compresses itself, so leave compression out")
+        if self.format != "parquet" and self.compression in ("snappy", "zstd"):
+            raise ValueError(f"{self.format} can be compressed only with gzip")
+        return self
+
+    def folder(self) -> str:
+        return paths.normalise(self.location())
+
+    def extension(self) -> str:
+        return self.format.replace("text", "txt") + (
+            ".gz" if self.compression == "gzip" and self.format != "parquet" else ""
+        )
+
+    def max_file_bytes(self) -> int:
+        return int(self.max_file_size[:-2]) << _SHIFT[self.max_file_size[-2:]]
+
+    def datasets(self, connections: Connections) -> list[Dataset]:
+        return [self._dataset(connections, self.folder(), f"*.{self.extension()}")]
+
+    def datasets_fed(self, connections: Connections, tables: Sequence[str | None]) -> list[Dataset]:
+        (whole,) = self.datasets(connections)
+        if not self.per_table:
+            return [whole]
+        return [
+            replace(whole, id=f"{whole.id}/{partitions.visible_name(table)}", table=table) if table else whole
+            for table in tables or [None]
+        ]
+
+    def column_flow(self) -> ColumnFlow:
+        return ColumnFlow(used=frozenset(self.partition_by), keeps_types=_TYPES_KEPT.get(self.format, "Json"))
+
+    def needs_whole_run(self) -> bool:
+        return self.mode != "Append"
+
+    def write_mode(self, table: TableInfo | None) -> WriteMode:
+        return super().write_mode(table) if "mode" in self.model_fields_set else "Unstated"
+
+    def lanes(self) -> tuple[str, ...]:
+        return (EVENTS,)
+
+    def refuses_changelog(self) -> str | None:
+        if self.mode == "Append" and "_hr_op" in self.include_metadata:
+            return None
+        return "files can only record them: use mode Append, and put _hr_op in includeMetadata"
+
+    def single_writer(self) -> str | None:
+        return (
+            None
+            if self.mode == "Append"
+            else f"in mode {self.mode}, instances would remove each other's files"
+        )
+
+    def open(self, context: Context) -> Destination:
+        from headrace.stages.connectors.files.write.destination import FilesDestination
+
+        return FilesDestination(self, context)

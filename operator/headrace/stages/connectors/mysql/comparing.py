@@ -1,0 +1,203 @@
+"""MySQL and MariaDB as a source or a target of `headrace verify`."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+
+import pyarrow as pa
+
+from headrace.api.model import Json
+from headrace.plugin.batch import Batch
+from headrace.plugin.context import Context
+from headrace.stages.connectors.mysql.binlog.position import log_end, order
+from headrace.stages.connectors.mysql.catalog import Listed, Relation, describe
+from headrace.stages.connectors.mysql.columns import INTEGER_BYTES, TEXTS, Column
+from headrace.stages.connectors.mysql.quoting import literal, quote
+from headrace.stages.connectors.mysql.read.choice import Chosen, choose
+from headrace.stages.connectors.mysql.read.progress import Progress
+from headrace.stages.connectors.mysql.read.replica import SPLIT
+from headrace.stages.connectors.mysql.read.snapshot import begin_snapshot
+from headrace.stages.connectors.mysql.read.source import Source
+from headrace.stages.connectors.mysql.session import Session
+from headrace.stages.connectors.mysql.write.tables import find
+from headrace.stages.database.comparing import (
+    ColumnType,
+    HashedColumn,
+    HashingDatabase,
+    Kind,
+    LogReading,
+    Operand,
+    in_groups,
+    kind_of,
+    whole_table,
+)
+from headrace.stages.database.read_options import DatabaseRead, SourceTable
+from headrace.stages.database.source import TableSource
+from headrace.stages.database.write_options import Placement
+
+_KINDS: dict[str, Kind] = {"decimal": "Number", "char": "Padded"}
+_FORMS = {
+    "text": "CONVERT({0} USING utf8mb4)",
+    "digits": "CONVERT({0} + 0 USING utf8mb4)",
+    "whole": "CAST({0} AS SIGNED)",
+    "decimal": "CAST({0} AS DECIMAL(35,0))",
+    "exact": "CAST({0} AS BINARY)",
+    "same": "{0} <=> {1}",
+    "rtrim": "RTRIM({0})",
+    "lower": "LOWER({0})",
+    "upper": "UPPER({0})",
+    "beyond_ascii": "OCTET_LENGTH({0}) <> CHAR_LENGTH({0})",
+    "sha256": "CONVERT(SHA2({0}, 256) USING utf8mb4)",
+}
+
+
+class ComparedMySql(HashingDatabase[Session]):
+    def __init__(self, context: Context, connection: str) -> None:
+        super().__init__(context, connection)
+        self._chosen: dict[str, Chosen] = {}
+
+    def _connect(self) -> Session:
+        return Session(self._connection)
+
+    def _set_up(self, session: Session) -> None:
+        session.run("SET SESSION TRANSACTION READ ONLY")
+        if not session.is_mariadb:
+            # It would otherwise give a table's UPDATE_TIME of up to a day ago.
+            session.run("SET information_schema_stats_expiry = 0")
+
+    def tables(self, config: DatabaseRead) -> dict[str, SourceTable]:
+        self._chosen = choose(self._session, config, self._context)
+        return {name: each.entry for name, each in self._chosen.items()}
+
+    @contextmanager
+    def source(self, name: str, entry: SourceTable) -> Iterator[TableSource]:
+        with self._snapshot():
+            yield Source(self._session, self._chosen[name].found, entry, self._context)
+
+    @contextmanager
+    def target(self, placement: Placement) -> Iterator[TableSource | None]:
+        relation = Relation(placement.schema or self._session.config.database, placement.table)
+        if not (columns := describe(self._session, relation).columns):
+            yield None
+            return
+        entry = whole_table(relation.name, [each.name for each in columns])
+        with self._snapshot():
+            yield Source(self._session, Listed(relation, "BASE TABLE", None, None), entry, self._context)
+
+    @contextmanager
+    def _snapshot(self) -> Iterator[None]:
+        begin_snapshot(self._session)
+        yield
+        self._session.run("COMMIT")
+
+    def defaulted(self, placement: Placement) -> set[str]:
+        relation = Relation(placement.schema or self._session.config.database, placement.table)
+        found = find(self._session, relation)
+        return set(found.has_default if found else ())
+
+    def literal(self, text: str) -> str:
+        return literal(text)
+
+    def column_type(self, name: str, arrow: pa.DataType) -> ColumnType:
+        own = Column.parsed("", name).kind
+        return ColumnType(name, _KINDS.get(own) or kind_of(arrow), own in INTEGER_BYTES)
+
+    def one_of(self, column: str, type_: ColumnType, texts: Sequence[str]) -> str | None:
+        if type_.is_integer:
+            values = [each for each in texts if re.fullmatch(r"-?\d+", each)]
+        elif type_.kind in ("Text", "Padded"):
+            values = list(map(literal, texts))
+            # An index serves only this case. In others, the column's type may refuse a value.
+            if not (type_.name.startswith(("char", "varchar")) and all(map(str.isascii, texts))):
+                column = f"CONVERT({column} USING utf8mb4)"
+        else:
+            return None
+        return f"{column} IN ({', '.join(values)})" if values else "FALSE"
+
+    def hash_family(self) -> str:
+        return "mysql"
+
+    def row_hash(self, columns: Sequence[HashedColumn], *, is_native: bool, is_source: bool) -> str:
+        text = f"CONCAT_WS(',', {', '.join(map(_listed, in_groups(columns)))})"
+        number = f"CAST(CONV(LEFT(SHA2({text}, 256), 15), 16, 10) AS UNSIGNED)"
+        long = [each.sql for each in columns if each.type.kind in ("Text", "Json", "Bytes")]
+        # CONCAT_WS would skip what is too long to be spelt. Such a row differs from all on the other side.
+        number = f"IF({' OR '.join(map(_is_too_long, long))}, NULL, {number})" if long else number
+        return f"COALESCE({number}, {2 ** (62 if is_source else 61)})"
+
+    def forms(self) -> Mapping[str, str]:
+        return _FORMS
+
+    def operand(self, table: TableSource, column: str, type_: ColumnType) -> Operand | None:
+        name, own = quote(column), Column.parsed("", type_.name).kind
+        if type_.is_integer or own == "decimal":
+            return Operand(name, "Number")
+        if own in ("char", "varchar", "enum", *TEXTS):
+            return Operand(f"CONVERT({name} USING utf8mb4)", "Text", _is_too_long(name))
+        return None
+
+    def select_with(
+        self, table: TableSource, numbers: Mapping[str, str], columns: Sequence[str], condition: str
+    ) -> Iterator[Batch]:
+        assert isinstance(table, Source)
+        return table.select_with(numbers, columns, condition)
+
+    def quotient(self, dividend: str, divisor: int) -> str:
+        return f"{dividend} DIV {divisor}"
+
+    def recently_written(
+        self, table: TableSource, delivered: str | None, since: datetime | None
+    ) -> str | None:
+        """The server knows only when the table was last written, and forgets that at a restart."""
+        found = self._chosen[table.info.name].found
+        if not (found and since):
+            return None
+        query = f"SELECT UPDATE_TIME FROM information_schema.TABLES WHERE {found.relation.where()}"
+        written = self._session.value(query)
+        return written and str(written.replace(tzinfo=UTC) > since).upper()
+
+    def may_have_deleted(self, table: TableSource, since: datetime | None) -> bool:
+        return self.recently_written(table, None, since) != "FALSE"
+
+    def log_end(self) -> Json:
+        end = log_end(self._session)
+        return order(end.file, end.offset)
+
+    def log_reading(self, end: Json, splits: Mapping[str, Json] | None) -> LogReading:
+        if splits is None:
+            return LogReading()
+        progress = Progress.model_validate(splits.get(SPLIT) or {})
+        place, is_copying = progress.position, any(each.needs for each in progress.tables.values())
+        return LogReading(bool(place and not is_copying and order(place.file, place.offset) >= end))
+
+
+def _listed(columns: Sequence[HashedColumn]) -> str:
+    nulls = " + ".join(f"({each.sql} <=> NULL) * {2**place}" for place, each in enumerate(columns))
+    return ", ".join([nulls, *map(_spelt, columns)])
+
+
+def _spelt(column: HashedColumn) -> str:
+    name, type_ = column.sql, column.type
+    if type_.is_integer and "unsigned" not in type_.name:
+        # Only an unsigned one can be filled with zeros.
+        text = name
+    elif type_.kind in ("Moment", "Time"):
+        has_fraction = Column.parsed("", type_.name).size
+        text = f"TRIM(TRAILING '.' FROM TRIM(TRAILING '0' FROM {name}))" if has_fraction else name
+    else:
+        forms = {
+            **dict.fromkeys(["Number", "Boolean"], f"{name} + 0"),
+            # Left to itself the server spells a FLOAT with six digits.
+            "Float": f"CAST({name} AS DOUBLE)",
+            "Bytes": f"LOWER(HEX({name}))",
+        }
+        text = forms.get(type_.kind, f"CONVERT({name} USING utf8mb4)")
+    if not column.is_free_text:
+        return text
+    return f"CHAR_LENGTH({name if type_.name.startswith(('char', 'varchar')) else text}), {text}"
+
+
+def _is_too_long(value: str) -> str:
+    """A function gives NULL for a text beyond max_allowed_packet."""
+    return f"OCTET_LENGTH({value}) > @@max_allowed_packet DIV 4"

@@ -1,0 +1,61 @@
+"""The running mysql.read. Each copied table is a split, and all LogBased tables together are one."""
+
+import time
+from collections.abc import Generator, Iterator
+from contextlib import closing
+
+from headrace.api.model import Json, seconds
+from headrace.plugin.context import Context
+from headrace.plugin.origin import Emission, Origin, Position
+from headrace.stages.connectors.mysql.config import MySqlRead
+from headrace.stages.connectors.mysql.read.choice import Chosen, choose
+from headrace.stages.connectors.mysql.read.replica import SPLIT, Replica
+from headrace.stages.connectors.mysql.read.snapshot import begin_snapshot, giving_way_to_ddl
+from headrace.stages.connectors.mysql.read.source import Source
+from headrace.stages.connectors.mysql.session import Session
+from headrace.stages.database.copying import copy_table, is_due
+
+_LOOK_AT_LOG_SECONDS = 0.1
+
+
+class MySqlOrigin(Origin):
+    def __init__(self, config: MySqlRead, context: Context) -> None:
+        self._config = config
+        self._context = context
+        self._outwaited: set[str] = set()
+
+    def read(self, start: Position) -> Generator[Emission, None, None]:
+        config, context = self._config, self._context
+        splits = dict(start.splits)
+        has_log = config.changelog() and context.writer.owns(SPLIT)
+        with (
+            Session(context.connections[config.connection]) as session,
+            closing(Replica(session, splits.get(SPLIT), config, context)) as replica,
+        ):
+            while not context.stopping.is_set():
+                for name, chosen in choose(session, config, context).items():
+                    if context.writer.owns(name) and is_due(
+                        name, chosen.entry, splits.get(name), config, context
+                    ):
+                        yield from _noting(self._copy(session, chosen, splits.get(name)), splits)
+                next_poll = time.monotonic() + seconds(config.poll_interval)
+                if has_log:
+                    yield from replica.catch_up(look_for_tables=True)
+                if not config.follow:
+                    return
+                while time.monotonic() < next_poll and not context.stopping.wait(_LOOK_AT_LOG_SECONDS):
+                    yield from replica.catch_up() if has_log else ()
+
+    def _copy(self, session: Session, chosen: Chosen, stored: Json) -> Iterator[Emission]:
+        source = Source(session, chosen.found, chosen.entry, self._context)
+        begin_snapshot(session)
+        connection = self._context.connections[session.name]
+        with giving_way_to_ddl(session, connection, source.info.name, [source.relation]):
+            yield from copy_table(source, chosen.entry, stored, self._config, self._context, self._outwaited)
+            session.run("COMMIT")
+
+
+def _noting(emissions: Iterator[Emission], splits: dict[str, Json]) -> Iterator[Emission]:
+    for emission in emissions:
+        splits.update(emission.position.splits)
+        yield emission

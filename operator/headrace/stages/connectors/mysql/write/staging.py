@@ -1,0 +1,137 @@
+"""Where rows wait, and the record of what has been committed: tables in the Connection's database."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+from headrace.api.errors import StageError
+from headrace.plugin.context import Context
+from headrace.stages.connectors.mysql.catalog import OWN_PREFIX
+from headrace.stages.connectors.mysql.errors import ServerError
+from headrace.stages.connectors.mysql.quoting import literal, quote
+from headrace.stages.connectors.mysql.session import Session
+from headrace.stages.connectors.mysql.write.tables import definition, index_parts, table_options
+from headrace.stages.database.latest import REMOVES, SEQUENCE, absent_flag
+from headrace.stages.database.segment import Commit, Segment, is_abandoned, short_hash
+from headrace.stages.database.writers import WRITERS_COLUMNS
+
+COMMITS, WRITERS, _SEGMENTS = f"{OWN_PREFIX}commits", f"{OWN_PREFIX}writers", f"{OWN_PREFIX}segments"
+_OWN_TABLES = {
+    COMMITS: (
+        "checkpoint_id varchar(255), stage varchar(255), instance int, epoch bigint NOT NULL, "
+        "sequence bigint NOT NULL, committed_at datetime NOT NULL, "
+        "PRIMARY KEY (checkpoint_id, stage, instance)"
+    ),
+    WRITERS: WRITERS_COLUMNS.format("longtext"),
+    _SEGMENTS: "staging varchar(64) PRIMARY KEY, segment longtext NOT NULL",
+}
+
+
+def _name(commit: Commit, number: int) -> str:
+    return OWN_PREFIX + commit.table(number)
+
+
+def _mark(session: str, table: str) -> str:
+    """The lock by which a later engine finds a session. It is the same for all tables of one stage."""
+    return literal(f"headrace {session} {short_hash(table.rpartition('_')[0])}")
+
+
+def _row_of(commit: Commit) -> str:
+    owner = f"checkpoint_id = {literal(commit.checkpoint_id)} AND stage = {literal(commit.stage)}"
+    return f"{owner} AND instance = {commit.instance}"
+
+
+class Staging:
+    def __init__(self, session: Session, context: Context) -> None:
+        self._session = session
+        self._writer = context.writer
+        self._next = Commit.empty(context)
+        self._indexable: set[str] = set()
+
+    def set_up(self) -> None:
+        """Makes the lasting tables if need be, and drops what this instance's earlier engines left."""
+        tables = [name for (name,) in self._session.run("SHOW TABLES") if name.startswith(OWN_PREFIX)]
+        for name in _OWN_TABLES.keys() - tables:
+            self._session.run(
+                f"CREATE TABLE IF NOT EXISTS {name} ({_OWN_TABLES[name]}) {table_options(self._session)}"
+            )
+        latest = f"SELECT epoch FROM {COMMITS} WHERE {_row_of(self._next)}"
+        self._next.require_newer_than(self._session.value(latest))
+        noted = [name for (name,) in self._session.run(f"SELECT staging FROM {_SEGMENTS}")]
+        left = [
+            name for name in {*tables, *noted} if is_abandoned(name.removeprefix(OWN_PREFIX), self._writer)
+        ]
+        # An engine that is frozen, or whose node is gone, may still hold rows of any table.
+        for lock in {_mark(session, name) for session in ("staging", "trial") for name in left}:
+            if holder := self._session.value(f"SELECT IS_USED_LOCK({lock})"):
+                with suppress(ServerError):
+                    self._session.run(f"KILL {holder}")
+        self._remove(left)
+        self._session.run(f"SELECT GET_LOCK({_mark('staging', _name(self._next, 0))}, 0)")
+
+    def has_committed(self) -> bool:
+        own = literal(self._next.checkpoint_id)
+        return bool(self._session.run(f"SELECT 1 FROM {COMMITS} WHERE checkpoint_id = {own} LIMIT 1"))
+
+    def mark_trial(self, trial: Session) -> None:
+        trial.run(f"SELECT GET_LOCK({_mark('trial', _name(self._next, 0))}, 60)")
+
+    def create(self, segment: Segment) -> Segment:
+        self._next = self._next.but(last=self._next.last + 1)
+        table, names = quote(_name(self._next, self._next.last)), list(segment.columns)
+        parts = [
+            *(definition(name, type_, ()) for name, type_ in segment.columns.items()),
+            f"{SEQUENCE} bigint PRIMARY KEY",
+            f"{REMOVES} boolean",
+            *(f"{absent_flag(names.index(name))} boolean" for name in segment.absent),
+        ]
+        self._session.run(f"CREATE TABLE {table} ({', '.join(parts)}) {table_options(self._session)}")
+        self._try_indexes(table, segment)
+        return segment.but(staging=table)
+
+    def _try_indexes(self, table: str, segment: Segment) -> None:
+        """An index that cannot be made must fail now. Once checkpointed, it would block the commit."""
+        for columns in (each for each in segment.indexes if set(each) <= segment.columns.keys()):
+            if (parts := index_parts(columns, segment.columns)) not in self._indexable:
+                self._session.run(f"ALTER TABLE {table} ADD INDEX tried {parts}")
+                self._session.run(f"ALTER TABLE {table} DROP INDEX tried")
+                self._indexable.add(parts)
+
+    def seal(self, segments: Sequence[Segment]) -> Commit:
+        # Fails if one has been dropped, while its rows can still be read again.
+        for segment in segments:
+            self._session.run(f"SELECT 1 FROM {segment.staging} LIMIT 0")
+        sealed, self._next = self._next, self._next.but(first=self._next.last + 1)
+        with self._session.transaction():
+            for number, segment in zip(sealed.numbers, segments, strict=True):
+                row = f"{literal(_name(sealed, number))}, {literal(segment.model_dump_json())}"
+                self._session.run(f"INSERT INTO {_SEGMENTS} VALUES ({row})")
+        return sealed
+
+    def pending(self, commit: Commit) -> dict[int, Segment]:
+        """By number: those that are not yet published."""
+        done = self._session.run(f"SELECT epoch, sequence FROM {COMMITS} WHERE {_row_of(commit)}")
+        numbers = (each for each in commit.numbers if not done or done[0] < (commit.epoch, each))
+        return {number: self._segment(_name(commit, number)) for number in numbers}
+
+    def advance(self, commit: Commit, number: int) -> None:
+        """In the transaction that publishes the segments up to this one."""
+        row = [commit.checkpoint_id, commit.stage, commit.instance, commit.epoch, number]
+        self._session.run(f"REPLACE INTO {COMMITS} VALUES ({', '.join(map(literal, row))}, now())")
+
+    def remove(self, commit: Commit) -> None:
+        self._remove(_name(commit, number) for number in commit.numbers)
+
+    def remove_unsealed(self) -> None:
+        self.remove(self._next)
+
+    def _remove(self, tables: Iterable[str]) -> None:
+        if names := list(tables):
+            self._session.run(f"DROP TABLE IF EXISTS {', '.join(map(quote, names))}")
+            self._session.run(f"DELETE FROM {_SEGMENTS} WHERE staging IN ({', '.join(map(literal, names))})")
+
+    def _segment(self, name: str) -> Segment:
+        note = self._session.value(f"SELECT segment FROM {_SEGMENTS} WHERE staging = {literal(name)}")
+        if note is None or not self._session.run(f"SHOW TABLES LIKE '{name}'"):
+            message = f"rows that were checkpointed waited in the table {name}, and someone has dropped it"
+            raise StageError(f"{message}. To read them again, reset the Job", reason="StagedRowsLost")
+        return Segment.model_validate_json(note)

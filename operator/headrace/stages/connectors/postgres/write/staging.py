@@ -1,0 +1,161 @@
+"""The staging schema: the tables in which rows wait, and the record of what has been committed."""
+
+from collections.abc import Iterable, Sequence
+
+from headrace.api.errors import StageError
+from headrace.api.model import Json
+from headrace.plugin.context import Context
+from headrace.stages.connectors.postgres.names import literal, quote
+from headrace.stages.connectors.postgres.session import Session
+from headrace.stages.connectors.postgres.write.shaping import definitions
+from headrace.stages.database.latest import REMOVES, SEQUENCE, absent_flag
+from headrace.stages.database.segment import Commit, Segment, is_abandoned
+from headrace.stages.database.writers import WRITERS_COLUMNS
+
+_COMMITS = """
+    CREATE TABLE IF NOT EXISTS {} (
+        checkpoint_id text, stage text, instance integer, epoch bigint NOT NULL, sequence bigint NOT NULL,
+        committed_at timestamptz NOT NULL DEFAULT now(), PRIMARY KEY (checkpoint_id, stage, instance)
+    )
+"""
+WRITERS = "writers"
+# Roles that share the schema have been granted the record of commits, and need the table of writers too.
+_SHARERS = """
+    SELECT DISTINCT CASE WHEN grantee = 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
+    FROM pg_class, aclexplode(relacl) WHERE oid = to_regclass(%s) AND privilege_type = 'INSERT'
+"""
+_ADVANCE = """
+    INSERT INTO {} AS c VALUES ({}) ON CONFLICT (checkpoint_id, stage, instance) DO UPDATE
+    SET epoch = excluded.epoch, sequence = excluded.sequence, committed_at = now()
+    WHERE (c.epoch, c.sequence) < (excluded.epoch, excluded.sequence) RETURNING true
+"""
+# About the most that one entry of a B-tree can hold.
+_LARGEST_INDEXED_BYTES = 2600
+# A transaction holds several locks for each table that it drops, and the server has room for some thousands.
+_TABLES_AT_ONCE = 20
+_UNBOUNDED = ("text", "character", "bytea", "json", "numeric")
+
+
+def ensure_schema(session: Session, schema: str, *statements: str) -> None:
+    """In one message, so that no engine can freeze while it holds the lock."""
+    exists = session.value("SELECT true FROM pg_namespace WHERE nspname = %s", schema)
+    if needed := [*([] if exists else [f"CREATE SCHEMA IF NOT EXISTS {quote(schema)}"]), *statements]:
+        session.run(
+            "; ".join([f"SELECT pg_advisory_xact_lock(hashtextextended({literal(schema)}, 0))", *needed])
+        )
+
+
+class Staging:
+    def __init__(self, session: Session, schema: str, context: Context) -> None:
+        self._session = session
+        self._schema = schema
+        self._commits = quote(schema, "commits")
+        self._writer = context.writer
+        self._next = Commit.empty(context)
+        self._indexed: set[str] = set()
+
+    def set_up(self) -> None:
+        """Makes the schema if need be, and drops what this instance's earlier engines left in it."""
+        tables = [
+            name
+            for (name,) in self._session.rows(
+                "SELECT tablename FROM pg_tables WHERE schemaname = %s", self._schema
+            )
+        ]
+        if "commits" not in tables:
+            ensure_schema(self._session, self._schema, _COMMITS.format(self._commits))
+        if WRITERS not in tables:
+            writers = quote(self._schema, WRITERS)
+            sharers = self._session.rows(_SHARERS, self._commits)
+            ensure_schema(
+                self._session,
+                self._schema,
+                f"CREATE TABLE IF NOT EXISTS {writers} ({WRITERS_COLUMNS.format('text')})",
+                *(f"GRANT SELECT, INSERT, UPDATE, DELETE ON {writers} TO {role}" for (role,) in sharers),
+            )
+        own = self._next
+        latest = f"SELECT epoch FROM {self._commits} WHERE checkpoint_id = {literal(own.checkpoint_id)}"
+        own.require_newer_than(
+            self._session.value(f"{latest} AND stage = {literal(own.stage)} AND instance = {own.instance}")
+        )
+        self._drop(name for name in tables if is_abandoned(name, self._writer))
+
+    def has_committed(self) -> bool:
+        own = literal(self._next.checkpoint_id)
+        return bool(
+            self._session.value(f"SELECT true FROM {self._commits} WHERE checkpoint_id = {own} LIMIT 1")
+        )
+
+    def create(self, segment: Segment) -> Segment:
+        """The checks name SEQUENCE, so that they go with it if the table becomes the target."""
+        self._next = self._next.but(last=self._next.last + 1)
+        segment = segment.but(staging=quote(self._schema, self._next.table(self._next.last)))
+        names = list(segment.columns)
+        parts = [
+            *definitions(segment),
+            f"{SEQUENCE} bigint",
+            f"{REMOVES} boolean",
+            *(f"{absent_flag(names.index(name))} boolean" for name in segment.absent),
+        ]
+        if segment.keys:
+            present = " AND ".join(f"{quote(key)} IS NOT NULL" for key in segment.keys)
+            parts.append(f'CONSTRAINT "no key is NULL" CHECK ({present} OR {SEQUENCE} < 0)')
+        sizes = (
+            " + ".join(f"coalesce(pg_column_size({quote(name)}), 0)" for name in columns if name in names)
+            for columns in (segment.keys, *segment.indexes)
+            if any(segment.columns.get(name, "").startswith(_UNBOUNDED) for name in columns)
+        )
+        if small := " AND ".join(f"{size} < {_LARGEST_INDEXED_BYTES}" for size in sizes):
+            parts.append(f'CONSTRAINT "indexed values fit their index" CHECK ({small} OR {SEQUENCE} < 0)')
+        self._session.run(f"CREATE TABLE {segment.staging} ({', '.join(parts)})")
+        return segment
+
+    def index(self, segment: Segment) -> None:
+        """For reading only some of its rows."""
+        if segment.staging not in self._indexed:
+            self._session.run(f"CREATE INDEX ON {segment.staging} ({SEQUENCE})")
+            self._indexed.add(segment.staging)
+
+    def seal(self, segments: Sequence[Segment]) -> Json:
+        """A table's comment has a line for each of its segments."""
+        lines: dict[str, list[str]] = {}
+        for order, segment in enumerate(segments):
+            lines.setdefault(segment.staging, []).append(segment.but(order=order).model_dump_json())
+        notes = [f"COMMENT ON TABLE {table} IS " + literal("\n".join(each)) for table, each in lines.items()]
+        # This commit waits for the disk, and so for every row that was staged before it.
+        self._session.run("; ".join(["SET LOCAL synchronous_commit = on", *notes]))
+        self._indexed.clear()
+        sealed, self._next = self._next, self._next.but(first=self._next.last + 1)
+        return sealed.dump()
+
+    def claim(self, commit: Commit) -> list[Segment]:
+        """In the open transaction: what to publish, or nothing if this commit or a later one was made."""
+        row = ", ".join(
+            map(literal, [commit.checkpoint_id, commit.stage, commit.instance, commit.epoch, commit.last])
+        )
+        if not self._session.value(_ADVANCE.format(self._commits, row)):
+            return []
+        segments = (each for number in commit.numbers for each in self._segments(commit.table(number)))
+        return sorted(segments, key=lambda each: each.order)
+
+    def remove(self, commit: Commit) -> None:
+        self._drop(map(commit.table, commit.numbers))
+
+    def remove_unsealed(self) -> None:
+        self.remove(self._next)
+
+    def _drop(self, names: Iterable[str]) -> None:
+        tables = [quote(self._schema, name) for name in names]
+        for start in range(0, len(tables), _TABLES_AT_ONCE):
+            self._session.run(f"DROP TABLE IF EXISTS {', '.join(tables[start : start + _TABLES_AT_ONCE])}")
+
+    def _segments(self, name: str) -> list[Segment]:
+        note = self._session.value(
+            "SELECT obj_description(to_regclass(%s), 'pg_class')", quote(self._schema, name)
+        )
+        if note is None:
+            message = (
+                f"rows that were checkpointed waited in {self._schema}.{name}, and someone has dropped it"
+            )
+            raise StageError(f"{message}. To read them again, reset the Job", reason="StagedRowsLost")
+        return [Segment.model_validate_json(line) for line in note.split("\n")]

@@ -1,0 +1,1 @@
+"""The stages that work on records between an origin and a destination."""

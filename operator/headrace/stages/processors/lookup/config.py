@@ -1,0 +1,160 @@
+"""The options of `lookup`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Literal, Self
+
+from pydantic import Field, model_validator
+
+from headrace.api.model import Json, ObjectName
+from headrace.plugin.config import (
+    ColumnFlow,
+    Connections,
+    Dataset,
+    FieldName,
+    Options,
+    OriginConfig,
+    ProcessorConfig,
+    require_distinct,
+)
+from headrace.plugin.context import Context
+from headrace.stages.connectors.files.config import FilesRead
+from headrace.stages.connectors.inline.config import Inline
+from headrace.stages.database.options import Name, NativeSql
+from headrace.stages.registry import CONNECTION_TYPES, connection_type, stage_type
+from headrace.stages.timing import TimeLimit
+
+if TYPE_CHECKING:
+    from headrace.plugin.processor import Processor
+
+_DATABASES = ("postgres", "mysql")
+
+
+class LookupTable(Options):
+    connection: ObjectName = Field(description="A postgres or mysql Connection.")
+    name: Name = Field(description="The table or view.")
+    where: NativeSql | None = Field(default=None, description="Which of its rows to read.")
+
+
+class LookupKey(Options):
+    field: FieldName = Field(description="A field of the record.")
+    column: FieldName | None = Field(
+        default=None, description="The column that must equal it, if its name is another."
+    )
+
+    @property
+    def source(self) -> str:
+        return self.column or self.field
+
+
+class LookedUp(Options):
+    name: FieldName = Field(description="The field to set.")
+    column: FieldName | None = Field(
+        default=None, description="The column that it gets, if its name is another."
+    )
+    default: str | bool | int | float | None = Field(
+        default=None, description="Its value where no row matches."
+    )
+
+    @property
+    def source(self) -> str:
+        return self.column or self.name
+
+
+class Lookup(ProcessorConfig):
+    """Adds fields to each record from the matching row of a file, a database table or a list."""
+
+    file: FilesRead | None = Field(
+        default=None, description="Files to look in, with the options of files.read."
+    )
+    table: LookupTable | None = Field(default=None, description="A table to look in.")
+    records: list[dict[str, Json]] | None = Field(default=None, description="Rows to look in, written here.")
+    matched: list[LookupKey] = Field(alias="keys", min_length=1, description="What must be equal.")
+    fields: list[LookedUp] = Field(
+        default=[], description="The fields to set. By default each column that is not a key is added."
+    )
+    refresh: TimeLimit | None = Field(
+        default=None, description="How old the cached rows may be. By default each engine reads them once."
+    )
+    on_missing: Literal["Pass", "Error", "Discard"] = Field(
+        default="Pass", description="What becomes of a record that no row matches."
+    )
+    on_multiple: Literal["First", "All", "Error"] = Field(
+        default="Error",
+        description="Where several rows match: refuse if they differ, take the first, or emit each.",
+    )
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if sum(each is not None for each in (self.file, self.table, self.records)) != 1:
+            raise ValueError("give exactly one of file, table and records")
+        if self.file and (self.file.follow or self.file.event_time or self.file.rate_limit):
+            raise ValueError("file is read whole, so it takes no follow, eventTime or rateLimit; see refresh")
+        require_distinct(each.name for each in self.fields)
+        return self
+
+    def connections(self) -> Mapping[str, tuple[str, ...]]:
+        if self.table:
+            return {self.table.connection: _DATABASES}
+        return self.file.connections() if self.file else {}
+
+    def columns(self) -> list[str]:
+        """Those that the options name."""
+        named = [each.source for each in self.matched] + [each.source for each in self.fields]
+        return list(dict.fromkeys(named))
+
+    def origin(self, connections: Connections) -> OriginConfig:
+        """What reads the rows."""
+        if self.table is None:
+            return self.file or Inline(records=self.records or [])
+        config = connections[self.table.connection]
+        kind = next(
+            each
+            for each in _DATABASES
+            if each in CONNECTION_TYPES and isinstance(config, connection_type(each))
+        )
+        entry = {
+            "name": self.table.name,
+            "where": self.table.where,
+            "columns": self.columns() if self.fields else [],
+        }
+        origin = stage_type(f"{kind}.read").model_validate(
+            {"connection": self.table.connection, "tables": [entry]}
+        )
+        assert isinstance(origin, OriginConfig)
+        return origin
+
+    def datasets(self, connections: Connections) -> list[Dataset]:
+        return self.origin(connections).datasets(connections)
+
+    def column_flow(self) -> ColumnFlow:
+        keys = frozenset(each.field for each in self.matched)
+        matched = sorted((each.field.lower(), each.source.lower()) for each in self.matched)
+        return ColumnFlow(
+            assigned={each.name: keys for each in self.fields},
+            used=keys,
+            unpacked=frozenset() if self.fields else keys,
+            methods={each.name: repr((each.source.lower(), each.default, matched)) for each in self.fields},
+        )
+
+    def refuses_changelog(self) -> str | None:
+        return (
+            "a lookup takes only new records. Give the origin's tables the method FullTable, or replicate "
+            "the table that it looks in too, and join the two in the target"
+        )
+
+    def dataset_flow(self) -> ColumnFlow:
+        keys = frozenset(each.source for each in self.matched)
+        return ColumnFlow(
+            assigned={each.name: frozenset({each.source}) for each in self.fields},
+            used=frozenset(self.columns()),
+            dropped=keys,
+            keeps_others=not self.fields,
+            copied=frozenset(each.name for each in self.fields if each.default is None),
+        )
+
+    def open(self, context: Context) -> Processor:
+        from headrace.stages.processors.lookup.processor import Enricher
+
+        return Enricher(self, context)

@@ -1,0 +1,1 @@
+"""Where files are kept: a local path, a volume or a bucket, behind one interface."""

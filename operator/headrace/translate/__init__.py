@@ -1,0 +1,1 @@
+"""Other tools' expression languages, as DuckDB's SQL."""

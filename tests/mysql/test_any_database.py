@@ -1,7 +1,0 @@
-"""What holds for PostgreSQL and MySQL alike, here with the `pair` of MySQL."""
-
-import pytest
-
-from tests.postgres.test_any_database import *  # noqa: F403
-
-pytestmark = pytest.mark.server("mysql")

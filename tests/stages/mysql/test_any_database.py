@@ -1,0 +1,7 @@
+"""What holds for PostgreSQL and MySQL alike, here with the `pair` of MySQL."""
+
+import pytest
+
+from tests.stages.postgres.test_any_database import *  # noqa: F403
+
+pytestmark = pytest.mark.server("mysql")
