@@ -11,9 +11,9 @@ from headrace.analysis.graph import Graph
 from headrace.analysis.stages import Node
 from headrace.api.model import digest
 from headrace.api.plan import EVERY_FIELD
-from headrace.plugin.config import ColumnFlow
 from headrace.plugin.hiding import FieldSet
 from headrace.sql.covers import Cover
+from headrace.sql.flow import ColumnFlow
 
 _TAG_LENGTH = 8
 

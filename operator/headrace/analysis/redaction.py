@@ -16,11 +16,12 @@ from operator import or_
 from headrace.analysis.graph import Graph
 from headrace.analysis.stages import Node
 from headrace.api.plan import Lane
-from headrace.plugin.config import ColumnFlow, DestinationConfig, OriginConfig, ProcessorConfig, fields_in
-from headrace.plugin.hiding import FieldSet, HidingConfig
+from headrace.plugin.config import DestinationConfig, OriginConfig, ProcessorConfig, operations_in
+from headrace.plugin.hiding import FieldSet, hidden_by
+from headrace.sql import relational
+from headrace.sql.flow import ColumnFlow, fields_in
 from headrace.sql.metadata import METADATA_FIELDS
 from headrace.sql.times import TIME
-from headrace.stages.processors.select import Select
 
 _NOTHING = FieldSet()
 _EVERYTHING = ~_NOTHING
@@ -56,10 +57,14 @@ def redactions(graph: Graph) -> dict[str, list[str]]:
 def _hidden_by(node: Node) -> Iterator[tuple[FieldSet, bool]]:
     if (flow := node.flow()) and flow.masked:
         yield FieldSet.of(flow.masked), True
-    elif isinstance(node.config, HidingConfig) and (hidden := node.config.hidden()):
-        yield FieldSet.of(each.name for each in hidden), False
-    elif isinstance(node.config, Select) and node.config.keep:
-        yield ~FieldSet.of([*node.config.keep, *METADATA_FIELDS]), False
+    hidden = hidden_by(node.config)
+    if flow is None and operations_in(node.config, relational.Mask):
+        yield _EVERYTHING, True
+    if dropped := [each.name for each in hidden if each.is_dropped]:
+        yield FieldSet.of(dropped), False
+    if operations_in(node.config, relational.Project):
+        kept = (name for sources in flow.assigned.values() for name in sources) if flow else ()
+        yield ~FieldSet.of([*kept, *METADATA_FIELDS]), False
 
 
 def _described(node: Node, lanes: list[Lane]) -> _Stage:

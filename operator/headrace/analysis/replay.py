@@ -12,9 +12,10 @@ from headrace.api.model import Json
 from headrace.api.pipeline import PipelineSpec, Stage
 from headrace.api.plan import ERRORS, Lane
 from headrace.api.suggest import did_you_mean
-from headrace.plugin.config import ProcessorConfig, fields_in
-from headrace.plugin.hiding import HidingConfig
+from headrace.plugin.config import ProcessorConfig
+from headrace.plugin.hiding import hidden_by
 from headrace.sql.fields import fields_named
+from headrace.sql.flow import fields_in
 from headrace.stages.connectors.files.config import FilesWrite
 
 ORIGIN = "stored-errors"
@@ -71,7 +72,7 @@ def _masks_at(spec: PipelineSpec, parameters: Mapping[str, Json], stage: str) ->
 def _only_dropped(graph: Graph, start: str, below: set[str]) -> list[str]:
     """The fields that a stage drops, and that none reads or writes on the way. A replay can do without."""
     configs = (graph.nodes[name].config for name in below)
-    hidden = [each for config in configs if isinstance(config, HidingConfig) for each in config.hidden()]
+    hidden = [each for config in configs for each in hidden_by(config)]
     return sorted(
         {each.name for each in hidden if each.is_dropped and not _is_needed(graph, start, each.name)}
     )

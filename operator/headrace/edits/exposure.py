@@ -12,10 +12,10 @@ from typing import NamedTuple
 from headrace.api.model import Json
 from headrace.api.plan import ERRORS, Lane
 from headrace.edits.outline import Outline, OutlinedStage
-from headrace.plugin.config import ColumnFlow, DestinationConfig, ProcessorConfig
-from headrace.plugin.hiding import HidingConfig
+from headrace.plugin.config import DestinationConfig, ProcessorConfig
 from headrace.sql.covers import Cover, Strength
 from headrace.sql.expressions import names_in, parse, render, walk
+from headrace.sql.flow import ColumnFlow
 
 # In place of a field's name.
 ANYWHERE, NOWHERE = "*", ""
@@ -98,8 +98,11 @@ def hidings(outline: Outline, table: str | None) -> Iterator[Hiding]:
 def keep_lists(outline: Outline, table: str | None) -> Iterator[tuple[str, frozenset[str]]]:
     """Each stage that lets through only the fields that it lists, and those fields."""
     for stage in outline.values():
-        is_query = isinstance(stage.config, ProcessorConfig) and stage.config.named_inputs() is not None
-        if is_query or stage.is_origin or isinstance(stage.config, HidingConfig):
+        config = stage.config
+        if stage.is_origin or (
+            isinstance(config, ProcessorConfig)
+            and (config.named_inputs() is not None or config.is_per_record())
+        ):
             flows = (flow for _, flow in stage.flows(table) if flow and not flow.keeps_others)
             yield from ((stage.name, lowered(flow.used)) for flow in flows)
 

@@ -12,8 +12,10 @@ from headrace.api.plan import Lane
 from headrace.edits.exposure import UNNAMED, assigned_in, lowered, passes
 from headrace.edits.outline import Outline, OutlinedStage, downstream, reads, tables_told_apart, upstream
 from headrace.edits.stalls import Stall, consent, quoted
-from headrace.plugin.config import ColumnFlow, OriginConfig, ProcessorConfig, StateTerm, StepsConfig
+from headrace.plugin.config import OriginConfig, ProcessorConfig, StageConfig
 from headrace.sql.covers import Cover
+from headrace.sql.flow import ColumnFlow
+from headrace.sql.state import StateTerm
 from headrace.sql.times import TIME
 
 
@@ -208,11 +210,15 @@ class _Recipes:
             return given(*read)
         formulas = {key.lower(): stage.meaning(text) for key, text in flow.formulas}
         types = {key.lower(): type_.upper() for key, type_ in flow.types.items()}
-        is_coded = not isinstance(config, StepsConfig) and name not in formulas and read != {TIME}
+        is_coded = not _is_per_record(config) and name not in formulas and read != {TIME}
         methods = {text for key, text in flow.methods.items() if key.lower() == name}
         own_part = {formulas.get(name) or types.get(name, ""), *[self._action(stage)] * is_coded}
         return given(*read) | own_part | methods
 
     def _action(self, stage: OutlinedStage) -> str:
-        is_plain = stage.looks_up or isinstance(stage.config, StepsConfig)
+        is_plain = stage.looks_up or _is_per_record(stage.config)
         return type(stage.config).__name__ if is_plain else stage.digest
+
+
+def _is_per_record(config: StageConfig | None) -> bool:
+    return isinstance(config, ProcessorConfig) and config.is_per_record()

@@ -9,7 +9,8 @@ from collections.abc import Collection, Hashable, Iterable, Iterator
 from headrace.api.plan import Lane
 from headrace.edits.outline import Outline, OutlinedStage, downstream, reads, upstream
 from headrace.edits.replicas import keeping
-from headrace.plugin.config import ColumnFlow, OriginConfig, ProcessorConfig
+from headrace.plugin.config import OriginConfig, ProcessorConfig
+from headrace.sql.flow import ColumnFlow
 from headrace.stages.database.read_options import DatabaseRead
 from headrace.stages.database.write_options import DatabaseWrite
 

@@ -8,7 +8,8 @@ from functools import cached_property
 
 from headrace.api.model import Json
 from headrace.api.plan import Lane
-from headrace.plugin.config import ColumnFlow, OriginConfig, ProcessorConfig, StageConfig
+from headrace.plugin.config import OriginConfig, ProcessorConfig, StageConfig
+from headrace.sql.flow import ColumnFlow
 
 _PARAMETER = re.compile(r"getvariable\('([^']*)'\)")
 _TRY = re.compile(r"\bTRY_(?=CAST\b)", re.IGNORECASE)

@@ -14,17 +14,27 @@ if TYPE_CHECKING:
     from headrace.plugin.code.roles import Aggregator, BatchTransform, Joiner, Reducer, Transform
     from headrace.plugin.config import (
         Column,
-        ColumnFlow,
         ConnectionConfig,
         Dataset,
         DestinationConfig,
+        Expression,
+        FieldName,
         Options,
         OriginConfig,
+        ProcessorConfig,
+        SqlType,
+        StepsConfig,
     )
     from headrace.plugin.context import Context
     from headrace.plugin.destination import Destination
     from headrace.plugin.origin import Emission, Origin, Position
+    from headrace.plugin.processor import BatchProcessor, Output, Processor
+    from headrace.plugin.tables import Fields
+    from headrace.sql import identifier, literal, relational
+    from headrace.sql.flow import ColumnFlow
     from headrace.sql.functions import sql_function
+    from headrace.sql.steps import Assign, Attempt, Branch, Failure, Keep, Project, Require, Step
+    from headrace.stages.python.lookups import LookupSource
 else:
 
     def __getattr__(name: str) -> object:
@@ -37,12 +47,18 @@ else:
 # Those that import Arrow come last.
 _HOMES = (
     "api.errors",
+    "sql",
     "sql.functions",
+    "sql.steps",
+    "sql.flow",
     "plugin.config",
+    "plugin.tables",
+    "plugin.processor",
     "plugin.context",
     "plugin.destination",
     "plugin.code.roles",
     "plugin.code.config",
+    "stages.python.lookups",
     "plugin.code.emitters",
     "plugin.batch",
     "plugin.origin",
@@ -50,9 +66,13 @@ _HOMES = (
 
 __all__ = [
     "Aggregator",
+    "Assign",
+    "Attempt",
     "Batch",
     "BatchEmitter",
+    "BatchProcessor",
     "BatchTransform",
+    "Branch",
     "CodeConfig",
     "Column",
     "ColumnFlow",
@@ -63,17 +83,34 @@ __all__ = [
     "DestinationConfig",
     "Emission",
     "Emitter",
+    "Expression",
+    "Failure",
+    "FieldName",
+    "Fields",
     "Joiner",
+    "Keep",
+    "LookupSource",
     "Options",
     "Origin",
     "OriginConfig",
+    "Output",
     "Position",
+    "Processor",
+    "ProcessorConfig",
+    "Project",
     "Record",
     "Reducer",
     "Rejected",
+    "Require",
+    "SqlType",
     "StageError",
+    "Step",
+    "StepsConfig",
     "Transform",
     "Unparsed",
+    "identifier",
+    "literal",
+    "relational",
     "sql_function",
     "without_metadata",
 ]

@@ -11,12 +11,12 @@ import pyarrow as pa
 from headrace import sql
 from headrace.api.errors import StageError
 from headrace.plugin.batch import METADATA
-from headrace.plugin.steps import Assign, Attempt, Branch, Failure, Keep, Project, Require, Step
 from headrace.plugin.tables import TableInfo
 from headrace.sql import expressions
 from headrace.sql.casts import NULL_TYPE
 from headrace.sql.fields import find_field
 from headrace.sql.members import Members, find_members
+from headrace.sql.steps import Assign, Attempt, Branch, Failure, Keep, Project, Require, Step
 
 # A field without a value so far has no type, and `year(NULL)` is ambiguous. Any type that binds will do.
 _TYPES_TO_TRY = (None, "VARCHAR", "TIMESTAMP", "BIGINT", "DOUBLE", "VARCHAR[]")

@@ -9,21 +9,24 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self, TypeVar
 
 from pydantic import ConfigDict, Field, model_validator
 
+from headrace.api.errors import StageError
 from headrace.api.job import Guarantee, Port
 from headrace.api.model import Duration, Json, Model
 from headrace.api.plan import EVENTS, MAIN
 from headrace.plugin.processor import Processor, StepsProcessor
-from headrace.plugin.steps import Fields, Step
-from headrace.sql.covers import Cover
+from headrace.plugin.tables import Fields
+from headrace.sql import relational
+from headrace.sql.flow import ColumnFlow, flow_of, flows_of, join_flows, looked_up_flow
 from headrace.sql.metadata import METADATA_FIELDS
+from headrace.sql.state import ONLY_NEW_RECORDS, Needs, StateTerm, needs_of, terms_of
+from headrace.sql.steps import Step
 
 if TYPE_CHECKING:
-    from headrace.api.errors import StageError
     from headrace.plugin.context import Context, OpenConnection
     from headrace.plugin.destination import Destination
     from headrace.plugin.origin import Origin
@@ -36,11 +39,10 @@ AggregateExpression = Annotated[str, Field(min_length=1, json_schema_extra={"for
 SqlQuery = Annotated[str, Field(min_length=1, json_schema_extra={"format": "sql-query"})]
 SqlType = Annotated[str, Field(min_length=1, json_schema_extra={"format": "sql-type"})]
 FieldName = Annotated[str, Field(min_length=1)]
-# Stored state suffices for a number that has not risen, a set that has not grown, and the same SQL.
-StateTerm = float | frozenset[str] | str
 # Replace: a run's records take the place of the output. Load: those of one table's load do. Unstated: it
 # appends, though its options could say otherwise and do not.
 WriteMode = Literal["Replace", "Load", "Upsert", "Append", "Unstated"]
+_Operation = TypeVar("_Operation")
 
 
 class Options(Model):
@@ -121,84 +123,6 @@ class Dataset:
     table: str | None = None
 
 
-@dataclass(frozen=True)
-class ColumnFlow:
-    """How a stage's output fields follow from its input fields.
-
-    An origin's input is the dataset that it reads, and a destination's output is the one that it writes.
-    """
-
-    # Each field that it sets, and the input fields which that is made from.
-    assigned: Mapping[str, frozenset[str]] = field(default_factory=dict)
-    # Input fields that it reads for any purpose.
-    used: frozenset[str] = frozenset()
-    dropped: frozenset[str] = frozenset()
-    # Whether input fields that are neither assigned nor dropped pass through.
-    keeps_others: bool = True
-    # Input fields whose values must not leave the engine.
-    masked: frozenset[str] = frozenset()
-    # Assigned fields that hold exactly the value of the one input field that they are made from.
-    copied: frozenset[str] = frozenset()
-    # Masked fields of which some values are left as they are.
-    partly_masked: frozenset[str] = frozenset()
-    # The DuckDB types that it gives to assigned fields, whatever they are made from.
-    types: Mapping[str, str] = field(default_factory=dict)
-    # Assigned fields and their SQL. With `keeps_others`, each sees those before it.
-    formulas: Sequence[tuple[str, str]] = ()
-    # Other SQL that it evaluates on its input.
-    conditions: Sequence[str] = ()
-    # Input fields from which it makes more fields, whose names only the data can tell.
-    unpacked: frozenset[str] = frozenset()
-    # Whether any input field may be read, and go into any assigned field, as in code.
-    reads_any: bool = False
-    # Which types survive in what a destination writes: all, those that JSON has, or none.
-    keeps_types: Literal["All", "Json", "None"] = "All"
-    # How much of each masked field is hidden, in order, if it says more than `partly_masked` does.
-    covers: Sequence[Cover] = ()
-    # Masked fields that are hashed without a key, so that a guessed value can be confirmed.
-    hashed: frozenset[str] = frozenset()
-    # For assigned fields without a formula, the options that decide their values.
-    methods: Mapping[str, str] = field(default_factory=dict)
-
-    def covers_in(self, table: str | None) -> list[Cover]:
-        """Those that apply to the records of a table, or of none."""
-        plain = (
-            Cover(name, when="some" if name in self.partly_masked else None) for name in sorted(self.masked)
-        )
-        return [each for each in self.covers or plain if each.applies_to(table)]
-
-    @classmethod
-    def in_place(cls, fields: Iterable[str]) -> ColumnFlow:
-        """Each of these fields is made from itself."""
-        assigned = {name: frozenset({name}) for name in fields}
-        return cls(assigned=assigned, used=frozenset(assigned))
-
-    @classmethod
-    def declaring(cls, columns: Iterable[Column], *, keeps_others: bool = True) -> ColumnFlow:
-        """Each of these fields is converted to its type."""
-        types = {column.name: column.type for column in columns}
-        return replace(cls.in_place(types), types=types, keeps_others=keeps_others)
-
-
-def fields_in(*expressions: str) -> frozenset[str]:
-    from headrace.sql.expressions import referenced_fields
-
-    return frozenset(name for expression in expressions for name in referenced_fields(expression))
-
-
-def input_name(lane: str) -> str:
-    """What a stage's options may call an input: case does not matter, and `_` may stand for `-`."""
-    return lane.lower().replace("-", "_")
-
-
-def require_distinct(names: Iterable[str]) -> None:
-    seen = set()
-    for name in names:
-        if name.lower() in seen:
-            raise ValueError(f"'{name}' is named twice")
-        seen.add(name.lower())
-
-
 class StageConfig(Options, ABC):
     def lanes(self) -> tuple[str, ...]:
         """Its output lanes, besides `errors`."""
@@ -225,7 +149,7 @@ class StageConfig(Options, ABC):
 
     def refuses_changelog(self) -> str | None:
         """Why it cannot take updates and deletes, if it cannot. See `headrace.plugin.tables`."""
-        return "this type of stage takes only new records"
+        return ONLY_NEW_RECORDS
 
     def needs_whole_run(self) -> bool:
         """Whether its output waits for the end of the input. Such a run commits once, at its end."""
@@ -332,8 +256,41 @@ class OriginConfig(StageConfig):
 
 
 class ProcessorConfig(StageConfig):
-    def column_flow(self) -> ColumnFlow | None:
+    """A stage between an origin and a destination.
+
+    It gives a `relational_plan`, and every other method follows from that. One whose work no plan can express
+    overrides `open` instead, and is then taken to be unknown in all that it does not declare by hand.
+    """
+
+    def relational_plan(self) -> relational.Plan | None:
+        """What it does, as operations of `headrace.plugin.relational`."""
         return None
+
+    def _needs(self) -> Needs:
+        return Needs() if (plan := self.relational_plan()) is None else needs_of(plan)
+
+    def lanes(self) -> tuple[str, ...]:
+        return self._needs().lanes
+
+    def optional_lanes(self) -> tuple[str, ...]:
+        return self._needs().optional_lanes
+
+    def connections(self) -> Mapping[str, tuple[str, ...]]:
+        masks = (each for each in self.relational_plan() or () if isinstance(each, relational.Mask))
+        return {each.connection: ("generic",) for each in masks if each.connection}
+
+    def column_flow(self) -> ColumnFlow | None:
+        plan = self.relational_plan()
+        if plan and isinstance(plan[0], relational.Query) and len(inputs := self.named_inputs() or ()) == 1:
+            return (self.input_flows(inputs) or {}).get(inputs[0])
+        return None if plan is None else flow_of(plan)
+
+    def table_flows(self, table: str | None) -> list[ColumnFlow | None]:
+        """What it does to the records of one table, or of none, in parts that follow one another."""
+        plan = self.relational_plan()
+        if plan is None or not relational.is_per_record(plan):
+            return [self.column_flow()]
+        return flows_of(relational.for_table(plan, table))
 
     def input_flows(self, lanes: Sequence[str]) -> Mapping[str, ColumnFlow] | None:
         """For a stage that tells its inputs apart, as a join does: what comes of each, by the lane's name.
@@ -341,55 +298,93 @@ class ProcessorConfig(StageConfig):
         The output has the fields of all these flows side by side. A field that may come from any of several
         inputs is in the flow of each. With None, `column_flow` applies to the union of the inputs.
         """
+        match self.relational_plan():
+            case [relational.Join() as join]:
+                return join_flows(join, lanes)
+            case [relational.Query(text)]:
+                from headrace.plugin.select_flows import query_flows
+
+                return query_flows(text, tuple(lanes))
         return None
 
     def dataset_flow(self) -> ColumnFlow | None:
         """For a stage that reads `datasets` beside its input, as a lookup does: what it adds from those."""
-        return None
+        plan = self.relational_plan()
+        return looked_up_flow(plan[0]) if plan and isinstance(plan[0], relational.Lookup) else None
+
+    def refuses_changelog(self) -> str | None:
+        return self._needs().refuses_changelog
+
+    def needs_whole_run(self) -> bool:
+        return self._needs().why_whole_run is not None
+
+    def why_whole_run(self) -> str | None:
+        return self._needs().why_whole_run
 
     def keys(self) -> tuple[str, ...] | None:
         """The fields by which records must meet in one instance. None if records are independent."""
-        return None
+        return self._needs().keys
 
     def named_inputs(self) -> tuple[str, ...] | None:
         """The inputs that its options name, if it tells them apart. They must be exactly its inputs."""
-        return None
+        return self._needs().named_inputs
 
     def metadata_kept(self, entering: frozenset[str]) -> frozenset[str]:
         """Which of its input's record metadata its output can have."""
-        return entering
+        return entering if (kept := self._needs().metadata) is None else entering & kept
 
     def uses_time(self) -> bool:
         """Whether it needs `_hr_time` on each record, and watermarks."""
-        return False
+        return self._needs().uses_time
 
     def state_layout(self) -> str | None:
         """A few words on what its snapshots depend on, if it has any. A change orphans those."""
-        return None
+        return self._needs().layout
 
     def state_terms(self, parameters: Mapping[str, Json]) -> Mapping[str, StateTerm]:
         """What else decides which records its snapshots hold, each under a few words for a message."""
-        return {}
+        return terms_of(self.relational_plan() or (), parameters)
 
     def remembered_fields(self) -> Sequence[str] | None:
         """If its snapshots hold no records, the fields that they are made from. An empty list is all."""
-        return None
+        return self._needs().remembered_fields
 
-    @abstractmethod
-    def open(self, context: Context) -> Processor: ...
+    def is_per_record(self) -> bool:
+        """Whether it treats each record alone, and so can be fused with its neighbours."""
+        return (plan := self.relational_plan()) is not None and relational.is_per_record(plan)
+
+    def open(self, context: Context) -> Processor:
+        from headrace.plugin.steps import steps_of
+
+        plan = self.relational_plan()
+        assert plan is not None, "a processor defines relational_plan or open"
+        return StepsProcessor(lambda fields: steps_of(plan, fields, context))
 
 
 class StepsConfig(ProcessorConfig):
-    """A processor that treats each record alone, and so can be fused with its neighbours."""
+    """A processor on single records whose SQL depends on their fields, so that it writes its own steps."""
 
     def refuses_changelog(self) -> str | None:
         return None
+
+    def is_per_record(self) -> bool:
+        return True
 
     @abstractmethod
     def steps(self, fields: Fields, context: Context) -> Sequence[Step]: ...
 
     def open(self, context: Context) -> Processor:
         return StepsProcessor(lambda fields: self.steps(fields, context))
+
+
+def plan_in(config: StageConfig | None) -> relational.Plan:
+    """Empty for a stage that has no relational plan."""
+    return (config.relational_plan() or ()) if isinstance(config, ProcessorConfig) else ()
+
+
+def operations_in(config: StageConfig | None, kind: type[_Operation]) -> list[_Operation]:
+    """Rules go by these and not by a stage's type, so that they also hold for types yet to be written."""
+    return [each for each in plan_in(config) if isinstance(each, kind)]
 
 
 class DestinationConfig(StageConfig):

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Literal
 
 from headrace.api.model import Json
 from headrace.plugin.events import Event
-from headrace.plugin.steps import Fields, Step
+from headrace.plugin.tables import Fields
+from headrace.sql.steps import Failure, Require, Step
 
 if TYPE_CHECKING:
     from headrace.plugin.batch import Batch, Rejected
@@ -95,3 +96,16 @@ class Destination(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Releases resources, and drops what was written but not prepared. Prepared output stays."""
+
+
+def refusing_odd_values(fields: Fields) -> list[Step]:
+    """For a destination whose columns have types: one odd row must not turn a column into text."""
+    types, odd = (dict(fields.table.types), fields.table.odd) if fields.table else ({}, ())
+    problem = (
+        "'{}' has a value that only the source's own {} can hold. To keep it, convert the field to VARCHAR"
+    )
+    return [
+        Require("false", Failure("OddValue", problem.format(name, types[name])))
+        for name in odd
+        if name in types
+    ]

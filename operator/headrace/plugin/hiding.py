@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import re
-from abc import abstractmethod
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
 
 from headrace.api.errors import StageError
 from headrace.api.plan import EVERY_FIELD
 from headrace.api.suggest import did_you_mean
-from headrace.plugin.config import StepsConfig
+from headrace.plugin.config import StageConfig, plan_in
+from headrace.sql import relational
+from headrace.sql.fields import fields_named
+from headrace.sql.flow import ColumnFlow, flow_of, sources_of
 
 _EXCEPT = f"{EVERY_FIELD}-"
 
@@ -30,21 +32,43 @@ class Hidden:
     is_dropped: bool = False
 
     def applies_to(self, table: str | None) -> bool:
-        if self.table is None or table is None:
-            return self.table is None
-        # Only * and ? are special, since a table's name may have brackets in it.
-        return fnmatchcase(table.lower(), self.table.lower().replace("[", "[[]"))
+        return relational.names_table(self.table, table)
 
     @property
     def verb(self) -> str:
         return "drop" if self.is_dropped else "mask"
 
 
-class HidingConfig(StepsConfig):
-    """A stage that hides fields. The engine keeps them out of all that it writes or says on the way there."""
+def hidden_by(config: StageConfig | None) -> list[Hidden]:
+    """The input fields that a stage masks or drops. The engine keeps them out of all that it says."""
+    plan = plan_in(config)
+    found: list[Hidden] = []
+    start = 0
+    for kind, run in groupby(plan, type):
+        operations = list(run)
+        if kind in (relational.Mask, relational.Drop):
+            earlier = flow_of(plan[:start])
+            found += (each for one in operations for each in _on_entry(_hidden(one), earlier))
+        start += len(operations)
+    return found
 
-    @abstractmethod
-    def hidden(self) -> Sequence[Hidden]: ...
+
+def _hidden(operation: relational.Operation) -> Hidden:
+    if isinstance(operation, relational.Drop):
+        return Hidden(operation.name, optional=operation.optional, is_dropped=True)
+    assert isinstance(operation, relational.Mask)
+    return Hidden(operation.name, tuple(operation.paths), operation.table, operation.when, operation.optional)
+
+
+def _on_entry(hidden: Hidden, earlier: ColumnFlow | None) -> Iterator[Hidden]:
+    """Under the name that it has in the input. A field that the stage itself makes has none."""
+    if earlier is None or earlier.unpacked:
+        yield replace(hidden, optional=True)
+        return
+    is_copy = fields_named(hidden.name, earlier.copied)
+    for name in sources_of(earlier, hidden.name):
+        if is_copy or name.lower() == hidden.name.lower():
+            yield replace(hidden, name=name)
 
 
 def is_plain_name(name: str) -> bool:

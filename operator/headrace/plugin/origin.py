@@ -8,7 +8,8 @@ from headrace.api.errors import StageError
 from headrace.api.model import Json
 from headrace.plugin.batch import Batch, Rejected, Unparsed
 from headrace.plugin.events import Event
-from headrace.plugin.steps import Fields, Step
+from headrace.plugin.tables import Fields
+from headrace.sql.steps import Step
 
 
 class LazySplits(Mapping[str, Json]):

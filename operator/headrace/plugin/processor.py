@@ -7,7 +7,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from headrace.plugin.steps import Fields, Step
+from headrace.plugin.tables import Fields
+from headrace.sql.steps import Step
 
 if TYPE_CHECKING:
     from headrace.plugin.batch import Batch, Rejected

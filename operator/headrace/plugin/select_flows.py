@@ -5,14 +5,21 @@ The tables' columns are not known, so a bare name may come from any table in rea
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 import sqlglot
 from sqlglot import exp
 from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
 from sqlglot.optimizer.scope import Scope, traverse_scope
 
-from headrace.plugin.config import ColumnFlow
-from headrace.sql.expressions import InvalidSqlError, parse
+from headrace import sql
+from headrace.sql.expressions import InvalidSqlError, Node, parse, render_select
+from headrace.sql.flow import ColumnFlow
+from headrace.sql.queries.query import INPUT, Query
+from headrace.sql.queries.syntax import RESERVED, relation, rewritten
+from headrace.sql.queries.windows import END, START
+from headrace.sql.relational import input_name
+from headrace.sql.times import TIME
 
 _DIALECT = "duckdb"
 # Each of these names columns by what only the data can tell.
@@ -62,6 +69,23 @@ def select_flows(query: str, tables: Mapping[str, str]) -> dict[str, ColumnFlow]
     return {
         lane: tracer.flow(lane, result, is_first=index == 0) for index, lane in enumerate(tables.values())
     }
+
+
+@lru_cache(maxsize=1024)
+def query_flows(text: str, lanes: tuple[str, ...]) -> Mapping[str, ColumnFlow] | None:
+    """For the query of a stage, whose tables are its inputs and may stand in a window function."""
+
+    def table(node: Node) -> Node | None:
+        if node["type"] != INPUT:
+            return None
+        name, window = sql.identifier(RESERVED + node["input"]), node["window"]
+        if not window:
+            return relation(name, "")
+        bound = f"greatest({', '.join([TIME, *map(sql.identifier, window.keys)])})"
+        return relation(f"(SELECT *, {bound} AS {START}, {bound} AS {END} FROM {name})", "")
+
+    query = render_select(rewritten(Query.of(text).tree, table))
+    return select_flows(query, {RESERVED + input_name(lane): lane for lane in lanes})
 
 
 @dataclass

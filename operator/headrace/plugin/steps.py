@@ -1,113 +1,188 @@
-"""What a stage does to each record alone, as steps of SQL.
+"""Lowers a relational plan to the steps of SQL that run, for records with certain fields.
 
-The engine fuses the steps of adjacent stages into one query, and finds the records that fail.
+The plan says what is meant. How that is written depends on the fields: on their spelling, their types, and on
+whether they are there at all. So it is lowered again whenever the shape of the input changes.
 """
 
-import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from __future__ import annotations
 
-from headrace.plugin.tables import TableInfo
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
 
+import duckdb
 
-class Fields(dict[str, str]):
-    """Each input field and its DuckDB type."""
+from headrace import sql
+from headrace.api.errors import StageError
+from headrace.api.model import Json
+from headrace.plugin.hiding import matches_nothing, nearest_field
+from headrace.plugin.mask_steps import mask_steps
+from headrace.plugin.tables import Fields
+from headrace.sql import relational
+from headrace.sql.casts import NULL_TYPE, parse_time, strict_cast
+from headrace.sql.expressions import canonical_type, struct_members
+from headrace.sql.fields import fields_named, find_field, repeats_of, require_distinct
+from headrace.sql.parsing import parse_steps
+from headrace.sql.steps import Assign, Branch, Failure, Keep, Project, Require, Step
 
-    def __init__(self, types: Mapping[str, str], table: TableInfo | None = None) -> None:
-        super().__init__(types)
-        self.table = table
-
-    @property
-    def table_name(self) -> str | None:
-        return self.table.name if self.table else None
-
-    def is_number_as_text(self, name: str) -> bool:
-        """Whether its source has it as a decimal, for which Arrow has no type that is wide enough."""
-        own = dict(self.table.types).get(name, "") if self.table and name not in self.table.odd else ""
-        return self.get(name) == "VARCHAR" and own.startswith(("numeric", "decimal")) and "[" not in own
-
-
-@dataclass(frozen=True)
-class Failure:
-    """What an error record says when a step fails. It quotes no value."""
-
-    code: str
-    message: str
-
-    @classmethod
-    def of_expression(cls, sql: str) -> "Failure":
-        return cls("ExpressionFailed", f"cannot evaluate {as_written(sql)}")
+if TYPE_CHECKING:
+    from headrace.plugin.context import Context
 
 
-@dataclass(frozen=True)
-class Assign:
-    """Sets a field, in its place if it exists. Later steps see the new value."""
-
-    name: str
-    sql: str
-    failure: Failure
-    # Fail, too, where a value would become NULL.
-    keeps_values: bool = False
-
-
-@dataclass(frozen=True)
-class Require:
-    """Makes an error of each record for which the condition is not true."""
-
-    sql: str
-    failure: Failure
-    # Set if the condition is only that this field has a value, which one that a log left out does.
-    field: str | None = None
+def steps_of(plan: relational.Plan, fields: Fields, context: Context) -> list[Step]:
+    """For a plan of operations on single records."""
+    steps: list[Step] = []
+    latest: list[Step] = []
+    for kind, run in groupby(plan, type):
+        fields = _after(latest, fields, context)
+        latest = _of_run(kind, list(run), fields, context)
+        steps += latest
+    return steps
 
 
-@dataclass(frozen=True)
-class Attempt:
-    """Makes an error of each record for which the expression cannot be evaluated."""
+def _after(steps: Sequence[Step], fields: Fields, context: Context) -> Fields:
+    if not steps:
+        return fields
+    if len(steps) == 1 and isinstance(only := steps[0], Project):
+        kept = {name: fields.get(find_field(old, fields) or "", NULL_TYPE) for name, old in only.fields}
+        return Fields(kept, fields.table)
+    from headrace.plugin.binding import Binder
 
-    sql: str
-    failure: Failure
-
-
-@dataclass(frozen=True)
-class Keep:
-    """Drops each record for which the condition is not true."""
-
-    sql: str
-    failure: Failure
+    with sql.connect(context.parameters) as connection:
+        return Fields(Binder(connection).bind(context.stage, steps, fields).output, fields.table)
 
 
-@dataclass(frozen=True)
-class Project:
-    """Leaves exactly these fields, as (new name, input field). Record metadata stays."""
-
-    fields: tuple[tuple[str, str], ...]
-
-
-@dataclass(frozen=True)
-class Branch:
-    """Sends each record to the lanes whose condition is true, or else to `otherwise`. A last step."""
-
-    lanes: tuple[tuple[str, Keep], ...]
-    otherwise: str
-    first_match_only: bool = False
-
-
-Step = Assign | Require | Attempt | Keep | Project | Branch
-
-
-def refusing_odd_values(fields: Fields) -> list[Step]:
-    """For a destination whose columns have types: one odd row must not turn a column into text."""
-    types, odd = (dict(fields.table.types), fields.table.odd) if fields.table else ({}, ())
-    problem = (
-        "'{}' has a value that only the source's own {} can hold. To keep it, convert the field to VARCHAR"
-    )
-    return [
-        Require("false", Failure("OddValue", problem.format(name, types[name])))
-        for name in odd
-        if name in types
-    ]
+def _of_run(kind: type, run: list[Any], fields: Fields, context: Context) -> list[Step]:
+    match kind:
+        case relational.Compute:
+            return [compute_step(each) for each in run]
+        case relational.Mask:
+            return mask_steps(run, fields, context)
+        case relational.Drop:
+            dropped = {name for each in run for name in _dropped(each, fields, context)}
+            return [Project(tuple((name, name) for name in fields if name not in dropped))]
+        case relational.Cast if len({each.name.lower() for each in run}) == len(run):
+            declares = not context.catalog.is_one_of_many(fields.table)
+            return [cast_step(each, fields) for each in run if declares or find_field(each.name, fields)]
+    if len(run) == 1:
+        return _of_one(run[0], fields, context)
+    first = steps_of(run[:1], fields, context)
+    return [*first, *steps_of(run[1:], _after(first, fields, context), context)]
 
 
-def as_written(sql: str) -> str:
-    """An expression for a message, with its parameters as the user wrote them."""
-    return re.sub(r"getvariable\('([\w.]+)'\)", r"${\1}", sql)
+def _of_one(operation: relational.Operation, fields: Fields, context: Context) -> list[Step]:
+    match operation:
+        case relational.Filter(where):
+            return [_keep(where)]
+        case relational.Check(condition, message, code):
+            return [Require(condition, Failure(code, message))]
+        case relational.Route(routes, first_match_only):
+            lanes = tuple((name, _keep(where)) for name, where in routes)
+            return [Branch(lanes, relational.DEFAULT, first_match_only)]
+        case relational.Project(pairs):
+            return [Project(tuple(pairs))]
+        case relational.Rename():
+            return [_renaming(operation, fields, context)]
+        case relational.RenameAll():
+            return [_renaming_all(operation, fields, context)]
+        case relational.Flatten():
+            return _flattening(operation, fields)
+        case relational.Parse():
+            return list(parse_steps(operation, fields))
+    raise TypeError(f"{type(operation).__name__} is no operation on single records")
+
+
+def _keep(condition: str) -> Keep:
+    return Keep(condition, Failure.of_expression(condition))
+
+
+def compute_step(compute: relational.Compute) -> Assign:
+    return Assign(compute.name, compute.expr, Failure.of_expression(f"{compute.name} = {compute.expr}"))
+
+
+def cast_step(cast: relational.Cast, fields: Fields) -> Assign:
+    name = find_field(cast.name, fields) or cast.name
+    value, target = sql.identifier(name), canonical_type(cast.type)
+    if cast.format:
+        text = parse_time(value, cast.format, target, lossy=cast.lossy)
+        message = f"'{name}' does not have the format {cast.format}, or {cast.type} cannot hold all of it"
+    else:
+        text = strict_cast(value, fields.get(name, NULL_TYPE), target, lossy=cast.lossy)
+        message = f"'{name}' cannot be converted to {cast.type}" + ("" if cast.lossy else " without loss")
+    return Assign(name, text, Failure("ConversionFailed", message), keeps_values=True)
+
+
+def _dropped(drop: relational.Drop, fields: Fields, context: Context) -> list[str]:
+    name = drop.name
+    found = fields_named(name, fields) + repeats_of(name, fields, context.catalog.repeats)
+    # Whether any table has it, only the engine can tell.
+    if not (found or drop.optional or fields.table):
+        raise matches_nothing(f"the records have no field '{name}' to drop{nearest_field(name, fields)}")
+    return found
+
+
+def _renaming(rename: relational.Rename, fields: Fields, context: Context) -> Project:
+    kept, new_names = list(fields), {old.lower(): new for new, old in rename.fields}
+    if not context.catalog.is_one_of_many(fields.table):
+        kept += [old for _, old in rename.fields if not find_field(old, fields)]
+    names = [new_names.get(name.lower(), name) for name in kept]
+    for new, old in rename.fields:
+        if len(fields_named(new, names)) > 1:
+            raise StageError(
+                f"renaming '{old}' would overwrite the field '{new}'; drop that one first",
+                reason="FieldExists",
+            )
+    return Project(tuple(zip(names, kept, strict=True)))
+
+
+def _renaming_all(rename: relational.RenameAll, fields: Fields, context: Context) -> Project:
+    pairs = new_names(rename, fields, context.parameters)
+    try:
+        require_distinct(new for _, new in pairs)
+        if unfit := [name for name, new in pairs if not new or new.lower().startswith("_hr_")]:
+            raise ValueError(f"'{unfit[0]}' would get an empty or reserved name")
+    except ValueError as error:
+        raise StageError(f"renameAll: {error}", reason="InvalidExpression") from None
+    return Project(tuple((new, name) for name, new in pairs))
+
+
+def new_names(
+    rename: relational.RenameAll, names: Iterable[str], parameters: Mapping[str, Json]
+) -> list[tuple[str, str]]:
+    """Each name and what it becomes. A field whose new name is NULL is left out."""
+    old = [name for name in names if not name.startswith("_hr_")]
+    query = f"SELECT name, CAST({sql.enclosed(rename.expr)} AS VARCHAR) FROM unnest(?::VARCHAR[]) AS t(name)"
+    try:
+        with sql.connect(parameters) as connection:
+            return [pair for pair in connection.execute(query, [old]).fetchall() if pair[1] is not None]
+    except duckdb.Error as error:
+        raise StageError(f"renameAll: {sql.first_line(error)}", reason="InvalidExpression") from None
+
+
+def _flattening(flatten: relational.Flatten, fields: Fields) -> list[Step]:
+    steps: list[Step] = []
+    output: dict[str, str] = {}
+    for field, type_ in fields.items():
+        is_chosen = bool(fields_named(field, flatten.fields))
+        if is_chosen and type_ != NULL_TYPE and not struct_members(type_):
+            advice = "; parse it with columns instead" if type_ in ("JSON", "VARCHAR") else ""
+            raise StageError(f"'{field}' is {type_} and no struct{advice}", reason="InvalidExpression")
+        depth = flatten.depth if is_chosen or not flatten.fields else 0
+        for name, value in _leaves(field, sql.identifier(field), type_, depth, flatten.separator):
+            if fields_named(name, output):
+                raise StageError(
+                    f"two fields would be named '{name}'; choose another separator", reason="FieldExists"
+                )
+            output[name] = field if name == field else f"_hr_member_{len(steps)}"
+            if name != field:
+                steps.append(Assign(output[name], value, Failure.of_expression(name)))
+    return [*steps, Project(tuple(output.items()))]
+
+
+def _leaves(name: str, value: str, type_: str, depth: int, separator: str) -> Iterator[tuple[str, str]]:
+    if not (depth and (members := struct_members(type_))):
+        yield name, value
+        return
+    for member, its_type in members:
+        inner = f"struct_extract({value}, {sql.literal(member)})"
+        yield from _leaves(f"{name}{separator}{member}", inner, its_type, depth - 1, separator)

@@ -8,7 +8,7 @@ NULL elsewhere. A truncate is one record of NULLs. A change of key is a delete a
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -80,6 +80,23 @@ class TableInfo(Model):
             name: re.match(r"(?:numeric|decimal)\((\d+),(\d+)\)(?!\[)", type_) for name, type_ in self.types
         }
         return {name: (int(each[1]), int(each[2])) for name, each in found.items() if each}
+
+
+class Fields(dict[str, str]):
+    """Each input field and its DuckDB type."""
+
+    def __init__(self, types: Mapping[str, str], table: TableInfo | None = None) -> None:
+        super().__init__(types)
+        self.table = table
+
+    @property
+    def table_name(self) -> str | None:
+        return self.table.name if self.table else None
+
+    def is_number_as_text(self, name: str) -> bool:
+        """Whether its source has it as a decimal, for which Arrow has no type that is wide enough."""
+        own = dict(self.table.types).get(name, "") if self.table and name not in self.table.odd else ""
+        return self.get(name) == "VARCHAR" and own.startswith(("numeric", "decimal")) and "[" not in own
 
 
 class SourceTables:

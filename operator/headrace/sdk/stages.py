@@ -14,7 +14,7 @@ from headrace.api.pipeline import Parameter, PipelineSpec, Stage
 from headrace.api.plan import ERRORS, EVENTS, MAIN, Lane
 from headrace.sdk.errors import SdkError
 from headrace.sdk.manifests import as_fields
-from headrace.stages.processors.route import DEFAULT
+from headrace.sql.relational import DEFAULT
 from headrace.translate.streamsets import UntranslatableError, is_expression, translate_predicate
 
 if TYPE_CHECKING:

@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from fnmatch import fnmatchcase
+
+from headrace.sql.relational import names_table
 
 # In a path, in place of a position in a list.
 EVERY_ITEM = "*"
@@ -39,9 +40,7 @@ class Cover:
         return self.strength == Strength.CONSTANT and not (self.path or self.when)
 
     def applies_to(self, table: str | None) -> bool:
-        # Only * and ? are special, since a table's name may have brackets in it.
-        pattern = self.table and self.table.lower().replace("[", "[[]")
-        return pattern is None or (table is not None and fnmatchcase(table.lower(), pattern))
+        return names_table(self.table, table)
 
     def settled(self, meaning: Callable[[str], str]) -> "Cover":
         """Once it is known to apply, its field and table no longer matter."""

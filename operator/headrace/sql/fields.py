@@ -1,7 +1,7 @@
 """Finds the field that a name in a pipeline means."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from headrace.api.errors import StageError
 
@@ -39,3 +39,11 @@ def numbered_after(name: str, fields: Collection[str]) -> dict[str, str]:
     """The fields that are this name and a number, each with its spelling of the name."""
     numbered = (re.fullmatch(r"(.*)_\d+", field) for field in fields if field[-1:].isdigit())
     return {each[0]: each[1] for each in numbered if each and each[1].lower() == name.lower()}
+
+
+def require_distinct(names: Iterable[str]) -> None:
+    seen = set()
+    for name in names:
+        if name.lower() in seen:
+            raise ValueError(f"'{name}' is named twice")
+        seen.add(name.lower())

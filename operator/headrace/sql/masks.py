@@ -3,17 +3,12 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from headrace.api.errors import StageError
 from headrace.sql import json_sql, literal
 from headrace.sql.casts import NULL_TYPE, as_lasting_text, is_moment, is_nested, is_number
 from headrace.sql.covers import EVERY_ITEM
-
-Method = Literal["Hash", "Hmac", "HashSkipFirst", "SkipEnds", "Hidden", "SetNull", "Number", "Date", "Custom"]
-TEXT_METHODS = ("Hash", "Hmac", "HashSkipFirst", "SkipEnds", "Hidden", "Custom")
-# Those that keep different values different.
-KEY_METHODS = ("Hash", "Hmac", "HashSkipFirst")
+from headrace.sql.relational import TEXT_METHODS, MaskMethod
 
 _SHA256_BLOCK = 64
 # JSON in which no value can hide.
@@ -22,7 +17,7 @@ _EMPTY = """('null', 'true', 'false', '""', '[]', '{}')"""
 
 @dataclass(frozen=True)
 class Masker:
-    method: Method
+    method: MaskMethod
     keep: int | None = None
     key: bytes = b""
 

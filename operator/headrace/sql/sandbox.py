@@ -10,13 +10,12 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import duckdb
-
 from headrace.api.model import Json
 from headrace.sql.coercions import COERCIONS
 from headrace.sql.functions import add_functions
 
 if TYPE_CHECKING:
+    import duckdb
     import pyarrow as pa
 
 # For a query that can spill. The default would leave too little of a container to Arrow and other stages.
@@ -29,6 +28,9 @@ def connect(
     parameters: Mapping[str, Json] | None = None, spill: Path | None = None
 ) -> duckdb.DuckDBPyConnection:
     """A connection that reaches no file, network or extension, for use by one thread at a time."""
+    # Commands that only read options import this module too, and should start without DuckDB.
+    import duckdb
+
     connection = duckdb.connect(
         config={
             # Stages already overlap; more threads here cost CPU and would reorder floating-point sums.

@@ -11,6 +11,8 @@ from headrace.sql.metadata import TIME as TIME
 # The watermarks of a lane that promises nothing yet, and of one that has ended.
 BEGINNING = -(2**62)
 END = 2**62
+# The fields in which a window gives its bounds.
+WINDOW_START, WINDOW_END = "window_start", "window_end"
 # Begins the snapshot of a stage that holds no record, only the time up to which the end of a run closed it.
 CLOSED = b"closed"
 

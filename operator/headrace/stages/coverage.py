@@ -9,9 +9,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from headrace.api.plan import EVENTS, MAIN, Lane
-from headrace.plugin.config import DestinationConfig, OriginConfig, ProcessorConfig, StageConfig
+from headrace.plugin.config import (
+    DestinationConfig,
+    OriginConfig,
+    ProcessorConfig,
+    StageConfig,
+    operations_in,
+)
 from headrace.plugin.tables import TableInfo
-from headrace.stages.processors.dedupe.config import Dedupe
+from headrace.sql import relational
 
 # A destination that would append even this appends whatever it is given.
 _KEYED_LOAD = TableInfo(name="any.table", keys=("key",), load="load")
@@ -73,7 +79,9 @@ class Coverage:
 
     def forgetful(self) -> Iterator[tuple[str, str, str]]:
         """Each `dedupe` that starts anew in each run, an origin whose earlier records it needs, and why."""
-        for stage in (name for name, each in self.configs.items() if isinstance(each, Dedupe)):
+        for stage in (
+            name for name, each in self.configs.items() if operations_in(each, relational.Distinct)
+        ):
             origins = self.origins(stage)
             anew = [name for name, each in origins.items() if each.reads_everything()]
             only_new = [name for name, each in origins.items() if not each.delivers_everything()]

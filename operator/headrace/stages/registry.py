@@ -40,7 +40,7 @@ STAGE_TYPES = {
     "compute": "headrace.stages.processors.compute:Compute",
     "select": "headrace.stages.processors.select:Select",
     "convert": "headrace.stages.processors.convert:Convert",
-    "mask": "headrace.stages.processors.mask.config:Mask",
+    "mask": "headrace.stages.processors.mask:Mask",
     "parse": "headrace.stages.processors.parse.config:Parse",
     "flatten": "headrace.stages.processors.flatten:Flatten",
     "explode": "headrace.stages.processors.explode.config:Explode",
@@ -124,6 +124,10 @@ def _plugin(group: str, name: str, bases: tuple[type[Options], ...]) -> Any:
         )
     if missing := sorted(found.__abstractmethods__):
         raise BrokenPluginError(group, name, f"does not define {', '.join(missing)}")
+    if issubclass(found, ProcessorConfig) and not any(
+        getattr(found, each) is not getattr(ProcessorConfig, each) for each in ("relational_plan", "open")
+    ):
+        raise BrokenPluginError(group, name, "defines neither relational_plan nor open")
     try:
         strict_schema(found)
     except Exception as error:

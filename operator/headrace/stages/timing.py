@@ -5,7 +5,8 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from headrace.api.model import Duration, seconds
-from headrace.plugin.config import ProcessorConfig
+from headrace.plugin.config import ProcessorConfig, StageConfig, plan_in
+from headrace.sql.relational import Aggregate, Join, Query
 
 
 def _positive(duration: str) -> str:
@@ -25,8 +26,13 @@ class WindowedConfig(ProcessorConfig):
         description="Each run's input is complete, so the end of a run closes all windows and joins.",
     )
 
-    def waits_for_watermark(self) -> bool:
-        return self.uses_time() and self.keys() is not None and not self.needs_whole_run()
+
+def waits_for_watermark(config: StageConfig | None) -> bool:
+    """Whether it has windows or a join in time, whose results come only when the watermark passes them."""
+    if not any(isinstance(each, Aggregate | Join | Query) for each in plan_in(config)):
+        return False
+    assert isinstance(config, ProcessorConfig)
+    return config.uses_time() and config.keys() is not None and not config.needs_whole_run()
 
 
 class StoppedError(Exception):

@@ -4,8 +4,9 @@ from headrace.analysis.impact import check_change
 from headrace.analysis.validate import validate_pipeline
 from headrace.api.kinds import parse
 from headrace.api.resource import API_VERSION
-from headrace.plugin.config import ColumnFlow, Dataset, DestinationConfig, OriginConfig, ProcessorConfig
+from headrace.plugin.config import Dataset, DestinationConfig, OriginConfig, ProcessorConfig
 from headrace.plugin.select_flows import select_flows
+from headrace.sql.flow import ColumnFlow
 
 ALLOW = "headrace.dev/allow-breaking"
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from headrace.analysis.lineage.columns import Column, Columns, Kind, Mark, combined, either, whichever
 from headrace.analysis.lineage.types import family, result_type, spelled, with_values
 from headrace.api.model import Json
-from headrace.plugin.config import ColumnFlow
 from headrace.sql.expressions import parse, referenced_fields
+from headrace.sql.flow import ColumnFlow
 
 _JSON_FAMILIES = ("number", "VARCHAR", "BOOLEAN")
 _METADATA_PREFIX = "_hr_"

@@ -6,12 +6,11 @@ from dataclasses import dataclass, replace
 from headrace.analysis.graph import Graph
 from headrace.analysis.stages import Node
 from headrace.api.pipeline import Issue
-from headrace.plugin.config import ColumnFlow, ProcessorConfig
-from headrace.sql import expressions
+from headrace.plugin.config import ProcessorConfig
+from headrace.sql import expressions, relational
+from headrace.sql.flow import ColumnFlow
 from headrace.stages.database.read_options import DatabaseRead
 from headrace.stages.database.write_options import DatabaseWrite
-from headrace.stages.processors.route import Route
-from headrace.stages.processors.sql.config import Sql
 
 _CLOCK_WORDS = frozenset({"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"})
 _CLOCK_CALLS = _CLOCK_WORDS | {
@@ -76,20 +75,21 @@ def _leaving(node: Node, lane: str, feeds: list[_Feed]) -> list[_Feed]:
 
 
 def _conditions(config: ProcessorConfig, flow: ColumnFlow, lane: str) -> Sequence[str]:
-    if isinstance(config, Route):
-        return _deciding(config, lane)
-    if isinstance(config, Sql):
-        where = expressions.parse_select(config.query).get("where_clause")
-        return [expressions.render(where)] if where else []
+    match config.relational_plan():
+        case [relational.Route() as route]:
+            return _deciding(route, lane)
+        case [relational.Query(text)]:
+            where = expressions.parse_select(text).get("where_clause")
+            return [expressions.render(where)] if where else []
     return flow.conditions
 
 
-def _deciding(route: Route, lane: str) -> list[str]:
-    names, conditions = [each.name for each in route.routes], [each.where for each in route.routes]
+def _deciding(route: relational.Route, lane: str) -> list[str]:
+    names, conditions = [name for name, _ in route.lanes], [where for _, where in route.lanes]
     if lane not in names:
         return conditions
     place = names.index(lane)
-    return conditions[0 if route.match == "First" else place : place + 1]
+    return conditions[0 if route.first_match_only else place : place + 1]
 
 
 def _timed_after(flow: ColumnFlow, timed: frozenset[str]) -> frozenset[str]:

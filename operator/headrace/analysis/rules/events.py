@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from headrace.analysis.graph import Graph, downstream
 from headrace.api.pipeline import Issue
 from headrace.api.plan import EVENTS
-from headrace.plugin.config import DestinationConfig, fields_in
+from headrace.plugin.config import DestinationConfig
+from headrace.sql.flow import fields_in
 
 
 def check_events(graph: Graph) -> Iterator[Issue]:

@@ -13,9 +13,10 @@ from headrace.api.model import Json
 from headrace.api.pipeline import Issue
 from headrace.api.plan import ERRORS, Lane
 from headrace.api.suggest import did_you_mean
-from headrace.plugin.config import ColumnFlow, OriginConfig
+from headrace.plugin.config import OriginConfig
 from headrace.plugin.events import EVENT_FIELDS
 from headrace.sql.expressions import referenced_fields
+from headrace.sql.flow import ColumnFlow
 
 # Each field by its lower-case name, with its spelling.
 Fields = dict[str, str]

@@ -8,7 +8,7 @@ from headrace.analysis.stages import Node
 from headrace.api.pipeline import Issue
 from headrace.api.plan import ERRORS, EVENTS, Lane
 from headrace.api.suggest import did_you_mean
-from headrace.stages.processors.route import DEFAULT
+from headrace.sql.relational import DEFAULT
 
 
 def check_lanes(graph: Graph) -> Iterator[Issue]:

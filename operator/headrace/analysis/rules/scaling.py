@@ -6,7 +6,8 @@ from headrace.analysis.graph import Graph
 from headrace.analysis.issues import issue, listed
 from headrace.analysis.stages import Node
 from headrace.api.pipeline import Issue
-from headrace.plugin.config import ColumnFlow, DestinationConfig, OriginConfig, ProcessorConfig
+from headrace.plugin.config import DestinationConfig, OriginConfig, ProcessorConfig
+from headrace.sql.flow import ColumnFlow
 from headrace.stages.connectors.lifecycle import Lifecycle
 
 # In lower case: a field, and the field of the origin whose value it holds.

@@ -12,10 +12,11 @@ from headrace.api.pipeline import Issue
 from headrace.api.plan import AtEnd, Lane
 from headrace.api.suggest import did_you_mean
 from headrace.plugin.code.config import BaseCodeConfig
-from headrace.plugin.config import OriginConfig, ProcessorConfig, input_name
+from headrace.plugin.config import OriginConfig, ProcessorConfig, operations_in
+from headrace.sql import relational
+from headrace.sql.relational import input_name
 from headrace.sql.times import TIME
-from headrace.stages.processors.dedupe.config import Dedupe
-from headrace.stages.timing import WindowedConfig
+from headrace.stages.timing import WindowedConfig, waits_for_watermark
 
 
 def check_named_inputs(graph: Graph) -> Iterator[Issue]:
@@ -90,7 +91,9 @@ def reading_anew(graph: Graph) -> set[str]:
 
 def _below_dedupes(graph: Graph) -> dict[str, tuple[list[str], list[str]]]:
     return {
-        name: _replaced(graph, name) for name, node in graph.nodes.items() if isinstance(node.config, Dedupe)
+        name: _replaced(graph, name)
+        for name, node in graph.nodes.items()
+        if operations_in(node.config, relational.Distinct)
     }
 
 
@@ -167,6 +170,6 @@ def _awaiting_more(graph: Graph) -> set[str]:
             complete.add(name)
         if name in complete:
             complete.update(lane.stage for lane in graph.inputs[name] if lane.carries_data)
-        elif isinstance(node.config, WindowedConfig) and node.config.waits_for_watermark():
+        elif waits_for_watermark(node.config):
             awaiting.add(name)
     return awaiting

@@ -11,15 +11,14 @@ from dataclasses import dataclass, replace
 from headrace.analysis.graph import Graph
 from headrace.analysis.stages import Node
 from headrace.api.pipeline import Issue
-from headrace.plugin.config import Connections, ProcessorConfig
+from headrace.plugin.config import Connections, ProcessorConfig, operations_in, plan_in
 from headrace.plugin.tables import TABLE
+from headrace.sql import relational
 from headrace.stages.database.claims import Claim, collision
 from headrace.stages.database.read_options import DatabaseRead, SourceTable
 from headrace.stages.database.write_options import DatabaseWrite
 
 _DATE = r"getvariable\('run\.(?:date|scheduledTime)'\)"
-# By the type of a stage: how its options look if it keeps only the records of the run's date.
-_SELECTS_BY_DATE = {"filter": _DATE, "route": _DATE, "sql": rf"(?i)where\b.*{_DATE}"}
 
 
 @dataclass(frozen=True)
@@ -150,13 +149,26 @@ def _read_by(node: Node) -> list[_Feed]:
     return [_Feed(node.name, each, bool(re.search(_DATE, f"{each.query} {each.where}"))) for each in entries]
 
 
+def _selects_by_date(operation: relational.Operation) -> bool:
+    match operation:
+        case relational.Filter(where):
+            return bool(re.search(_DATE, where))
+        case relational.Route(lanes):
+            return any(re.search(_DATE, where) for _, where in lanes)
+        case relational.Query(text):
+            return bool(re.search(rf"(?is)where\b.*{_DATE}", text))
+    return False
+
+
 def _after(node: Node, feeds: Sequence[_Feed]) -> Iterator[_Feed]:
     config, options = node.config, json.dumps(node.resolved.options)
     is_processor = isinstance(config, ProcessorConfig)
     combines = (
-        isinstance(config, ProcessorConfig) and config.keys() is not None and node.stage.type != "dedupe"
+        isinstance(config, ProcessorConfig)
+        and config.keys() is not None
+        and not operations_in(config, relational.Distinct)
     )
-    is_dated = bool((pattern := _SELECTS_BY_DATE.get(node.stage.type)) and re.search(pattern, options))
+    is_dated = any(map(_selects_by_date, plan_in(config)))
     is_uncertain = config is None or bool(node.stage.run_if) or (is_processor and TABLE in options)
     for feed in feeds:
         yield replace(

@@ -20,8 +20,8 @@ from headrace.engines.evaluation.result import Result, into_lanes
 from headrace.engines.evaluation.stepwise import evaluate_stepwise
 from headrace.plugin.batch import METADATA, Batch, Rejected, absent_in, with_absent
 from headrace.plugin.binding import Binder, Program, Projection
-from headrace.plugin.steps import Fields, Step
-from headrace.plugin.tables import TABLE, TableInfo, table_of
+from headrace.plugin.tables import TABLE, Fields, TableInfo, table_of
+from headrace.sql.steps import Step
 
 log = structlog.get_logger(__name__)
 

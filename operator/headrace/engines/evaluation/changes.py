@@ -13,10 +13,10 @@ from headrace.engines.evaluation.conditions import selector
 from headrace.plugin.batch import METADATA, ROW, Batch, with_fields
 from headrace.plugin.binding import Evaluation, Program, Projection
 from headrace.plugin.config import DestinationConfig, OriginConfig, StageConfig
-from headrace.plugin.steps import Assign, Branch, Keep, Project, Require, Step
 from headrace.plugin.tables import DELETE, INSERT, OP, TRUNCATE, UPDATE, TableInfo, table_of, with_table
 from headrace.sql.fields import fields_named
 from headrace.sql.metadata import TABLE, UNCHANGED, is_of_metadata, metadata_asked
+from headrace.sql.steps import Assign, Branch, Keep, Project, Require, Step
 from headrace.sql.text_columns import to_json
 
 _REMOVES = f"{OP} IN ('{DELETE}', '{TRUNCATE}')"

@@ -11,12 +11,12 @@ import duckdb
 
 from headrace import sql
 from headrace.api.plan import MAIN
-from headrace.plugin.steps import Branch, Keep, Step
 from headrace.plugin.tables import DELETE, UPDATE
 from headrace.sql import expressions
 from headrace.sql.expressions import Node
 from headrace.sql.metadata import COMMITTED_AT, OP, POSITION, TABLE
 from headrace.sql.queries.syntax import column_name, rewritten
+from headrace.sql.steps import Branch, Keep, Step
 
 _TRUE, _FALSE, _UNKNOWN = "true", "false", "CAST(NULL AS BOOLEAN)"
 _OF_EVERY_CHANGE = (TABLE, OP, POSITION, COMMITTED_AT)

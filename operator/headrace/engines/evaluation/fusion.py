@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from headrace.engines.evaluation.guards import boxed, guarded
 from headrace.plugin.batch import ROW
 from headrace.plugin.binding import Evaluation, Program, Projection
-from headrace.plugin.steps import Failure
+from headrace.sql.steps import Failure
 
 TAG = "_hr_tag"
 

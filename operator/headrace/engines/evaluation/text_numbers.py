@@ -16,14 +16,16 @@ from headrace.api.errors import StageError
 from headrace.api.model import Json
 from headrace.api.plan import PlannedStage
 from headrace.plugin.batch import Batch
-from headrace.plugin.config import ColumnFlow, ProcessorConfig, input_name
+from headrace.plugin.config import ProcessorConfig
 from headrace.plugin.processor import BatchProcessor
-from headrace.plugin.steps import Assign, Attempt, Branch, Failure, Fields, Keep, Project, Require, Step
-from headrace.plugin.tables import SourceTables, TableInfo, table_of
+from headrace.plugin.tables import Fields, SourceTables, TableInfo, table_of
 from headrace.sql import expressions
 from headrace.sql.comparisons import peers, references
 from headrace.sql.expressions import Node
 from headrace.sql.fields import fields_named
+from headrace.sql.flow import ColumnFlow
+from headrace.sql.relational import input_name
+from headrace.sql.steps import Assign, Attempt, Branch, Failure, Keep, Project, Require, Step
 from headrace.sql.typed_text import (
     TypedText,
     factors_in,

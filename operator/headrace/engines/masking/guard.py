@@ -37,9 +37,9 @@ from headrace.engines.masking.source_names import SourceNames
 from headrace.plugin.batch import LINE, METADATA, SOURCE, Batch, absent_in, numbered, with_absent
 from headrace.plugin.config import OriginConfig
 from headrace.plugin.hiding import Hidden, matches_nothing
-from headrace.plugin.steps import Failure, Fields, Keep
-from headrace.plugin.tables import SourceTables, TableInfo, table_of, with_table
+from headrace.plugin.tables import Fields, SourceTables, TableInfo, table_of, with_table
 from headrace.sql.fields import fields_named, repeats_of, spellings
+from headrace.sql.steps import Failure, Keep
 from headrace.stages.formats.declared import Declaring
 from headrace.stages.registry import config_of
 

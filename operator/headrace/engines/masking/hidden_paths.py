@@ -8,13 +8,13 @@ from functools import cached_property
 from headrace.api.errors import blaming
 from headrace.api.model import Json
 from headrace.api.plan import PlannedStage
-from headrace.plugin.config import ColumnFlow, DestinationConfig, ProcessorConfig, StepsConfig
-from headrace.plugin.hiding import Hidden, HidingConfig
+from headrace.plugin.config import DestinationConfig, ProcessorConfig
+from headrace.plugin.hiding import Hidden, hidden_by
+from headrace.plugin.steps import new_names
+from headrace.sql import relational
 from headrace.sql.covers import EVERY_ITEM
 from headrace.sql.fields import spellings
-from headrace.stages.processors.explode.config import Explode
-from headrace.stages.processors.flatten import Flatten
-from headrace.stages.processors.select import Select
+from headrace.sql.flow import ColumnFlow, flow_of
 from headrace.stages.registry import config_of, stage_type
 
 # A field, and then members of structs, with ITEM for the items of a list.
@@ -59,9 +59,8 @@ class HiddenPaths:
         self.targets = [
             HiddenTarget(stage.name, hidden)
             for stage in stages
-            if issubclass(stage_type(stage.type), HidingConfig)
-            and isinstance(config := config_of(stage), HidingConfig)
-            for hidden in config.hidden()
+            if issubclass(stage_type(stage.type), ProcessorConfig)
+            for hidden in hidden_by(config_of(stage))
         ]
         # For each stage that hides something: itself, and the stages whose records can reach it.
         self.above = {name: self._above(name) for name in {target.stage for target in self.targets}}
@@ -127,7 +126,7 @@ class HiddenPaths:
         names = {target.hidden.name}
         for name in self.above[target.stage] & self._configs.keys() - {target.stage}:
             flow = self._configs[name].column_flow()
-            if not isinstance(self._configs[name], StepsConfig) or flow is None or flow.unpacked:
+            if not self._configs[name].is_per_record() or flow is None or flow.unpacked:
                 return None
             names |= flow.used
         return {(name,) for name in names if not name.startswith("_hr_")}
@@ -151,17 +150,40 @@ class HiddenPaths:
     def _through(
         self, config: ProcessorConfig, flow: ColumnFlow | None, trails: _Trails
     ) -> Iterator[tuple[Path, Path]]:
-        if isinstance(config, Select) and config.rename_all:
-            names = dict(config.new_names({path[0] for path, _ in trails}, self._parameters))
+        plan = config.relational_plan() or ()
+        if len(plan) < 2 or not any(
+            isinstance(each, relational.RenameAll | relational.Flatten) for each in plan
+        ):
+            return self._past(plan[0] if len(plan) == 1 else None, flow, trails)
+        for operation in plan:
+            trails = set(self._past(operation, flow_of([operation]), trails))
+        return iter(trails)
+
+    def _past(
+        self, operation: relational.Operation | None, flow: ColumnFlow | None, trails: _Trails
+    ) -> Iterator[tuple[Path, Path]]:
+        if isinstance(operation, relational.RenameAll):
+            names = dict(new_names(operation, {path[0] for path, _ in trails}, self._parameters))
             yield from (((names[path[0]], *path[1:]), start) for path, start in trails if path[0] in names)
             return
         for path, start in trails:
-            if isinstance(config, Flatten):
-                yield config.flattened(path, path.index(ITEM) if ITEM in path else len(path)), start
-            elif isinstance(config, Explode) and folded(path[:2]) == (config.field.lower(), ITEM):
+            if isinstance(operation, relational.Flatten):
+                yield _flattened(operation, path), start
+            elif isinstance(operation, relational.Unnest) and folded(path[:2]) == (
+                operation.field.lower(),
+                ITEM,
+            ):
                 yield (path[0], *path[2:]), start
             else:
                 yield from ((each, start) for each in _moved(path, flow))
+
+
+def _flattened(flatten: relational.Flatten, path: Path) -> Path:
+    """Where a member ends up. Only the part of its path that leads through structs becomes a name."""
+    structs = path.index(ITEM) if ITEM in path else len(path)
+    is_chosen = not flatten.fields or path[0].lower() in folded(flatten.fields)
+    length = min(structs, flatten.depth + 1) if is_chosen else 1
+    return flatten.separator.join(path[:length]), *path[length:]
 
 
 def _moved(path: Path, flow: ColumnFlow | None) -> Iterator[Path]:

@@ -16,8 +16,7 @@ from headrace.engines.masking.likeness import sound_alike
 from headrace.engines.masking.renames import checksum
 from headrace.plugin.batch import Batch
 from headrace.plugin.hiding import matches_nothing, nearest_field
-from headrace.plugin.steps import Fields
-from headrace.plugin.tables import TABLE, SourceTables
+from headrace.plugin.tables import TABLE, Fields, SourceTables
 from headrace.sql.casts import is_nested
 from headrace.sql.fields import spellings
 

@@ -8,13 +8,12 @@ from headrace.api.plan import PlannedStage
 from headrace.engines.masking.hidden_paths import HiddenPaths, HiddenTarget
 from headrace.engines.masking.likeness import is_respelling
 from headrace.engines.masking.renames import Known
+from headrace.plugin.config import ProcessorConfig, operations_in
 from headrace.plugin.hiding import is_plain_name
-from headrace.plugin.steps import Fields
+from headrace.plugin.tables import Fields
+from headrace.sql import relational
 from headrace.sql.casts import is_nested
 from headrace.sql.fields import fields_named, numbered_after, spellings
-from headrace.stages.processors.join.config import Join
-from headrace.stages.processors.lookup.config import Lookup
-from headrace.stages.processors.sql.config import Sql
 from headrace.stages.registry import config_of
 
 
@@ -33,8 +32,7 @@ class Namesakes:
         self._adding = {
             name: each
             for name, each in configs.items()
-            if (isinstance(each, Join | Lookup) and not each.fields)
-            or (isinstance(each, Sql) and len(each.named_inputs()) > 1)
+            if isinstance(each, ProcessorConfig) and _adds_unnamed_fields(each)
         }
         self._read: set[str] = set()
 
@@ -62,14 +60,14 @@ class Namesakes:
             if each.lower() not in self._read and not self._paths.is_assigned_above(target.stage, each)
         ]
         for stage, config in adding.items():
-            if isinstance(config, Lookup):
+            if operations_in(config, relational.Lookup):
                 continue
-            prefixed = (f"{each.replace('.', '_')}_{name}" for each in config.named_inputs())
+            prefixed = (f"{each.replace('.', '_')}_{name}" for each in config.named_inputs() or ())
             joined = [field for each in prefixed for field in fields_named(each, added)]
-            for field in joined if isinstance(config, Join) else numbered_after(name, added):
+            for field in joined if operations_in(config, relational.Join) else numbered_after(name, added):
                 problem = f"'{stage}' has two fields '{name}', and calls one of them '{field}'"
                 yield Namesake(field, problem, f"Name it in the {verb} too")
-        if any(isinstance(each, Lookup) for each in adding.values()):
+        if any(operations_in(each, relational.Lookup) for each in adding.values()):
             if spellings(name, added):
                 known.learn((each,) for each in added)
             elif known.companions and not spellings(name, fields):
@@ -93,3 +91,12 @@ def _in_its_place(target: HiddenTarget, fields: Fields) -> Iterator[Namesake]:
         for field in (each for each in fields if is_respelling(each, hidden.name)):
             problem = f"{fields.table_name or 'some input'} has no '{hidden.name}', but '{field}'"
             yield Namesake(field, problem, f"Name it in the {hidden.verb} too, with optional: true")
+
+
+def _adds_unnamed_fields(config: ProcessorConfig) -> bool:
+    match config.relational_plan():
+        case [relational.Join(fields=fields) | relational.Lookup(fields=fields)]:
+            return not fields
+        case [relational.Query()]:
+            return len(config.named_inputs() or ()) > 1
+    return False

@@ -13,6 +13,7 @@ from headrace.plugin.config import DestinationConfig, ProcessorConfig
 from headrace.plugin.events import Event
 from headrace.plugin.processor import BatchProcessor, Processor
 from headrace.stages.connectors.lifecycle import FAILURE, START, STOP, SUCCESS
+from headrace.stages.processors.execution import open_processor
 from headrace.stages.registry import config_of
 
 
@@ -55,7 +56,7 @@ def _open(factory: StageFactory, stage: PlannedStage, occasion: str, cleanup: Ex
             cleanup.callback(writer.close)
             writer.call(writer.destination.discard_abandoned).result()
             return writer
-        processor = config.open(context) if isinstance(config, ProcessorConfig) else Processor()
+        processor = open_processor(config, context) if isinstance(config, ProcessorConfig) else Processor()
         if isinstance(processor, BatchProcessor):
             cleanup.callback(processor.close)
         return processor

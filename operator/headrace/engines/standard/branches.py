@@ -7,9 +7,11 @@ import duckdb
 from headrace import sql
 from headrace.api.errors import StageError
 from headrace.api.plan import Lane, Plan, PlannedStage
-from headrace.plugin.steps import as_written
+from headrace.plugin.config import ProcessorConfig, StageConfig, StepsConfig, plan_in
+from headrace.sql import relational
+from headrace.sql.steps import as_written
 from headrace.stages.connectors.lifecycle import Lifecycle
-from headrace.stages.registry import stage_type
+from headrace.stages.registry import config_of, stage_type
 
 
 def stages_that_run(plan: Plan) -> list[PlannedStage]:
@@ -33,7 +35,13 @@ def action_stages(stages: Sequence[PlannedStage], lanes: Sequence[str]) -> list[
 
 def is_filtered(stages: Sequence[PlannedStage], origin: str) -> bool:
     below = _reachable(stages, lambda stage: bool(stage.inputs) or stage.name == origin, _carries_data)
-    return any(stage.type in ("filter", "route", "sql") for stage in below)
+    processors = (stage for stage in below if issubclass(stage_type(stage.type), ProcessorConfig))
+    return any(_may_drop_records(config_of(stage)) for stage in processors)
+
+
+def _may_drop_records(config: StageConfig) -> bool:
+    choosing = relational.Filter | relational.Route | relational.Query
+    return isinstance(config, StepsConfig) or any(isinstance(each, choosing) for each in plan_in(config))
 
 
 def _carries_data(lane: Lane) -> bool:

@@ -21,10 +21,11 @@ from headrace.plugin.config import EventTime
 from headrace.plugin.origin import Origin
 from headrace.plugin.processor import BatchProcessor, Output
 from headrace.plugin.snapshots import Snapshot
-from headrace.plugin.steps import Assign, Failure, Fields, Require, Step, as_written
+from headrace.plugin.tables import Fields
 from headrace.sql import times
 from headrace.sql.casts import strict_cast
 from headrace.sql.fields import find_field
+from headrace.sql.steps import Assign, Failure, Require, Step, as_written
 from headrace.sql.times import BEGINNING, END, TIME
 
 # A longer pause between two ticks is the engine's own, and says nothing about the origin.

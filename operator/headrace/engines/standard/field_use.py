@@ -26,22 +26,24 @@ from headrace.api.suggest import SLIP, did_you_mean
 from headrace.plugin.batch import METADATA, SOURCE, Batch, absent_in
 from headrace.plugin.binding import Program
 from headrace.plugin.code.config import BaseCodeConfig
-from headrace.plugin.config import (
-    ColumnFlow,
-    OriginConfig,
-    ProcessorConfig,
-    StageConfig,
-    fields_in,
-    input_name,
-)
+from headrace.plugin.config import OriginConfig, ProcessorConfig, StageConfig, operations_in, plan_in
 from headrace.plugin.tables import TABLE, SourceTables, table_of
+from headrace.sql import relational
 from headrace.sql.expressions import parse, rejects_null, walk
-from headrace.stages.processors.filter import Filter
+from headrace.sql.flow import ColumnFlow, fields_in, flow_of
+from headrace.sql.relational import input_name
 from headrace.stages.registry import config_of
 from headrace.stages.storage.paths import WITH_HEADER, format_of
 
 # These stages only pass on the NULL of a column that a file lacks. Others decide by it.
-_ONLY_COPYING = ("compute", "convert", "select")
+_ONLY_COPYING = (
+    relational.Compute,
+    relational.Cast,
+    relational.Project,
+    relational.Drop,
+    relational.Rename,
+    relational.RenameAll,
+)
 # A stream may mix kinds of messages, so its first few do not show which fields all have.
 _MESSAGES_TO_TRUST = 1000
 _MOST_REMEMBERED = 4000
@@ -185,7 +187,11 @@ class FieldUse:
             self._emptied[read] = table
         hint = did_you_mean(read.name, [each for each, _ in program.input if each not in METADATA])
         # `convert` gives a type to a field that has yet to come, unless the name looks misspelt.
-        if hint or stage.type != "convert" or read.name in fields_in(*stage.preconditions):
+        if (
+            hint
+            or not _does_only(self._configs[stage.name], relational.Cast)
+            or read.name in fields_in(*stage.preconditions)
+        ):
             self._missing[read] = hint or self._missing.get(read, "")
 
     def miss(self, stage: str, names: Collection[str]) -> None:
@@ -196,13 +202,16 @@ class FieldUse:
 
     def _is_untraced(self, stage: str) -> bool:
         config = self._configs[stage]
-        if self._stages[stage].type != "sql" or not isinstance(config, ProcessorConfig):
+        if not (isinstance(config, ProcessorConfig) and operations_in(config, relational.Query)):
             return False
         return config.input_flows(config.named_inputs() or ()) is None
 
     def _refuse_lost(self, stage: PlannedStage, input_: str, absent: Collection[str]) -> None:
         # A mask has a rule of its own, by which a field may be optional.
-        if stage.type == "mask" or (stage.type in _ONLY_COPYING and not self._loss.is_rename):
+        config = self._configs[stage.name]
+        if _does_only(config, relational.Mask) or (
+            _does_only(config, *_ONLY_COPYING) and not self._loss.is_rename
+        ):
             return
         for name in self._needs(stage.name, input_):
             if name.lower() in absent and self._loss.covers(name) and not self._may_lack(stage, name):
@@ -224,12 +233,12 @@ class FieldUse:
     def _find_needs(self, stage: str, input_: str) -> dict[str, _Read]:
         planned, config = self._stages[stage], self._configs[stage]
         if self._is_untraced(stage):
-            names = {part for path in _column_paths(planned) for part in path} - METADATA
+            names = {part for path in _column_paths(config) for part in path} - METADATA
             return {name: _Read(stage, "", name) for name in sorted(names)}
         own = _input_flow(planned, config, input_)
-        flow = own or (config.column_flow() if planned.inputs and planned.type != "mask" else None)
+        flow = own or (_flow_without_masks(config) if planned.inputs else None)
         # A name that a query does not qualify may be meant for any of its inputs.
-        bare = {path[0] for path in _column_paths(planned)}
+        bare = {path[0] for path in _column_paths(config)}
         of_one = {name.lower() for name in own.used} - bare if own else set()
         used = fields_in(*planned.preconditions).union(flow.used if flow else (), _asked_by_code(config))
         return {
@@ -305,9 +314,20 @@ class FieldUse:
 
 def _drops_all_without(config: StageConfig, name: str) -> bool:
     """Unless the condition names `_hr_table`, and so chooses its tables on purpose."""
-    if not isinstance(config, Filter) or TABLE in map(str.lower, fields_in(config.where)):
-        return False
-    return rejects_null(parse(config.where), name)
+    conditions = (each.where for each in operations_in(config, relational.Filter))
+    blind = (each for each in conditions if TABLE not in map(str.lower, fields_in(each)))
+    return any(rejects_null(parse(each), name) for each in blind)
+
+
+def _does_only(config: StageConfig, *kinds: type) -> bool:
+    return bool(plan := plan_in(config)) and all(isinstance(each, kinds) for each in plan)
+
+
+def _flow_without_masks(config: StageConfig) -> ColumnFlow | None:
+    """A mask has a rule of its own for a field that is missing."""
+    if not operations_in(config, relational.Mask):
+        return config.column_flow()
+    return flow_of([each for each in plan_in(config) if not isinstance(each, relational.Mask)])
 
 
 def _asked_by_code(config: StageConfig) -> frozenset[str]:
@@ -324,12 +344,12 @@ def _input_flow(stage: PlannedStage, config: StageConfig, input_: str) -> Column
     return next((flow for lane, flow in flows.items() if input_name(lane) == input_), None)
 
 
-def _column_paths(stage: PlannedStage) -> list[list[str]]:
-    if stage.type != "sql":
+def _column_paths(config: StageConfig) -> list[list[str]]:
+    if not (queries := operations_in(config, relational.Query)):
         return []
     from headrace.sql.queries.query import Query
 
-    nodes = walk(Query.of(stage.config["query"]).tree)
+    nodes = walk(Query.of(queries[0].text).tree)
     return [list(map(str.lower, each["column_names"])) for each in nodes if each.get("class") == "COLUMN_REF"]
 
 

@@ -30,13 +30,14 @@ from headrace.engines.standard.tally import Tally
 from headrace.engines.standard.updates import require_no_updates
 from headrace.engines.standard.watermarks import Watermarks
 from headrace.plugin.batch import ROW, SOURCE, Batch, Rejected, numbered
-from headrace.plugin.config import DestinationConfig, ProcessorConfig, input_name
+from headrace.plugin.config import DestinationConfig, ProcessorConfig
 from headrace.plugin.events import Event
 from headrace.plugin.origin import Emission, Origin
 from headrace.plugin.processor import BatchProcessor, Output, Processor
-from headrace.plugin.steps import Failure, Fields, Require, Step, as_written
-from headrace.plugin.tables import TABLE, SourceTables, says_something, table_of, with_table
+from headrace.plugin.tables import TABLE, Fields, SourceTables, says_something, table_of, with_table
 from headrace.sql import times
+from headrace.sql.relational import input_name
+from headrace.sql.steps import Failure, Require, Step, as_written
 from headrace.stages.registry import config_of
 
 Running = Origin | Processor | DestinationWriter

@@ -10,9 +10,10 @@ import pyarrow as pa
 
 from headrace.api.plan import PlannedStage
 from headrace.plugin.batch import METADATA, Batch
-from headrace.plugin.config import ColumnFlow, DestinationConfig, StageConfig
+from headrace.plugin.config import DestinationConfig, StageConfig
 from headrace.plugin.tables import TABLE, table_of
 from headrace.sql.fields import fields_named
+from headrace.sql.flow import ColumnFlow
 
 
 class LaneFields:

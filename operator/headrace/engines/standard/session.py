@@ -27,6 +27,7 @@ from headrace.plugin.config import DestinationConfig, EventTime, OriginConfig, P
 from headrace.plugin.events import Event
 from headrace.plugin.origin import Position
 from headrace.plugin.processor import BatchProcessor
+from headrace.stages.processors.execution import open_processor
 from headrace.stages.registry import config_of
 
 log = structlog.get_logger(__name__)
@@ -251,7 +252,7 @@ class Session:
                 writer.call(writer.destination.discard_abandoned).result()
                 return writer
             assert isinstance(config, ProcessorConfig)
-            processor = config.open(context)
+            processor = open_processor(config, context)
             if isinstance(processor, BatchProcessor):
                 self._cleanup.callback(processor.close)
                 return self._restored(stage, processor)

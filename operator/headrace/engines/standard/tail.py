@@ -26,8 +26,8 @@ from headrace.engines.standard.error_records import left_out
 from headrace.plugin.batch import Batch, without_metadata
 from headrace.plugin.config import DestinationConfig
 from headrace.plugin.hiding import FieldSet
-from headrace.plugin.steps import Failure, Keep
 from headrace.plugin.tables import OP, TABLE
+from headrace.sql.steps import Failure, Keep
 from headrace.sql.text_columns import to_json
 from headrace.stages.registry import config_of, stage_type
 

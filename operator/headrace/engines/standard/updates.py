@@ -6,23 +6,23 @@ Without a log, nothing tells an update from an insert, and nothing says what the
 from collections.abc import Mapping
 
 from headrace.api.errors import StageError
-from headrace.plugin.config import OriginConfig, StageConfig
+from headrace.plugin.config import OriginConfig, StageConfig, operations_in
 from headrace.plugin.tables import TableInfo
+from headrace.sql import relational
 from headrace.sql.fields import fields_named
-from headrace.stages.processors.dedupe.config import Dedupe
-from headrace.stages.timing import WindowedConfig
+from headrace.stages.timing import waits_for_watermark
 
 
 def require_no_updates(stage: str, table: TableInfo | None, configs: Mapping[str, StageConfig]) -> None:
     if not (table and table.revised_at):
         return
     config, origin = configs[stage], configs.get(table.origin)
-    if isinstance(config, Dedupe):
-        if not config.compared or fields_named(table.revised_at, config.compared):
+    if distinct := operations_in(config, relational.Distinct):
+        if not distinct[0].keys or fields_named(table.revised_at, distinct[0].keys):
             return
         effect = "be dropped as a duplicate of its earlier form"
         remedy = f"To pass updates on, add '{table.revised_at}' to its keys, or give the table"
-    elif isinstance(config, WindowedConfig) and config.waits_for_watermark():
+    elif waits_for_watermark(config):
         # Where records go by the time of their last change, each change is an event.
         time = origin.event_time if isinstance(origin, OriginConfig) else None
         if time and time.field and fields_named(table.revised_at, [time.field]):

@@ -10,7 +10,7 @@ from headrace.importers.names import escaped_throughout
 from headrace.importers.sqlstream.catalog import Defined, ScriptObjects
 from headrace.importers.sqlstream.flows import Flows, Surroundings
 from headrace.importers.sqlstream.relations import INPUTS, Node, gap, quoted
-from headrace.plugin.config import input_name
+from headrace.sql.relational import input_name
 
 _MEASURES = {"PUMP": "pumps and views", "VIEW": "pumps and views"}
 

@@ -14,16 +14,19 @@ from headrace.engines.standard.flow import Flow, Running
 from headrace.engines.standard.stage_factory import StageFactory
 from headrace.operations.verify.lineage import Lineage, trace
 from headrace.plugin.batch import Batch, Rejected, without_metadata
-from headrace.plugin.config import ColumnFlow, ProcessorConfig, fields_in
+from headrace.plugin.config import ProcessorConfig
 from headrace.plugin.destination import Destination
+from headrace.plugin.hiding import hidden_by
 from headrace.plugin.origin import Emission, Origin, Position
 from headrace.plugin.processor import BatchProcessor, Processor
 from headrace.plugin.tables import INSERT, TableInfo
 from headrace.sql import expressions
+from headrace.sql.flow import ColumnFlow, fields_in
 from headrace.sql.metadata import COMMITTED_AT, METADATA_FIELDS, POSITION, TABLE
 from headrace.stages.database.comparing import CannotJudgeError
 from headrace.stages.database.source import labelled
-from headrace.stages.processors.mask.config import Mask
+from headrace.stages.processors.execution import open_processor
+from headrace.stages.processors.mask import Mask
 from headrace.stages.registry import config_of
 
 # What these make of a row depends on no other row, and running them changes nothing outside.
@@ -90,7 +93,7 @@ def evaluating(factory: StageFactory, path: Sequence[PlannedStage]) -> Iterator[
             with blaming(stage.name):
                 config = config_of(stage)
                 assert isinstance(config, ProcessorConfig)
-                processor = config.open(factory.context(stage, config))
+                processor = open_processor(config, factory.context(stage, config))
             running[stage.name] = processors[stage.name] = processor
             if isinstance(processor, BatchProcessor):
                 cleanup.callback(processor.close)
@@ -142,7 +145,7 @@ def _only_copies(stage: PlannedStage, table: str) -> bool:
     if stage.required_fields or stage.preconditions:
         return False
     if isinstance(config, Mask):
-        return not any(each.applies_to(table) for each in config.hidden())
+        return not any(each.applies_to(table) for each in hidden_by(config))
     if stage.type in ("filter", "route") and (flow := config.column_flow()):
         return {name.lower() for name in flow.used} <= {TABLE}
     return stage.type == "select" or not isinstance(config, ProcessorConfig)

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from headrace.operations.verify.replicas import Replica
-from headrace.plugin.hiding import HidingConfig
+from headrace.plugin.hiding import hidden_by
 from headrace.sql.fields import find_field
 from headrace.stages.database.comparing import CannotJudgeError
 from headrace.stages.database.drift import unversioned
@@ -27,8 +27,7 @@ def exposed_columns(
     replica: Replica, target: TableSource, written: Collection[str], unread: Collection[str]
 ) -> list[str]:
     """Those that the Pipeline drops or does not read, and that have values, also from before a retyping."""
-    hidings = (config for config in map(config_of, replica.path) if isinstance(config, HidingConfig))
-    dropped = [each.name for config in hidings for each in config.hidden() if each.is_dropped]
+    dropped = [each.name for stage in replica.path for each in hidden_by(config_of(stage)) if each.is_dropped]
     hidden = {
         name.lower() for name in (*dropped, *unread, *replica.entry.exclude_columns)
     } - replica.scope.keys()

@@ -14,8 +14,8 @@ from headrace.engines.evaluation.text_numbers import TextNumbers
 from headrace.plugin.batch import METADATA
 from headrace.plugin.binding import Binder, Evaluation, Projection
 from headrace.plugin.processor import BatchProcessor, Processor
-from headrace.plugin.steps import Failure, Fields, Keep, Project
-from headrace.plugin.tables import TABLE, SourceTables, TableInfo
+from headrace.plugin.tables import TABLE, Fields, SourceTables, TableInfo
+from headrace.sql.steps import Failure, Keep, Project
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from headrace.plugin.code.roles import ROLES, Code, Joiner, Stateful
-from headrace.plugin.config import Column, ColumnFlow, ProcessorConfig
+from headrace.plugin.config import Column, ProcessorConfig
+from headrace.sql.flow import ColumnFlow
 
 if TYPE_CHECKING:
     from headrace.plugin.context import Context

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from headrace.api.errors import StageError
 from headrace.api.plan import MAIN
 from headrace.plugin.code.faults import CODE_FAILED, record_failure
-from headrace.plugin.steps import Failure
+from headrace.sql.steps import Failure
 
 if TYPE_CHECKING:
     from headrace.plugin.batch import Batch

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import structlog
 
 from headrace.api.errors import StageError, unexpected
-from headrace.plugin.steps import Failure
+from headrace.sql.steps import Failure
 
 if TYPE_CHECKING:
     from headrace.plugin.context import Context

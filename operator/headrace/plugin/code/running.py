@@ -17,12 +17,12 @@ from headrace.plugin.code.faults import CODE_FAILED, without_a_record
 from headrace.plugin.code.roles import Code, Stateful
 from headrace.plugin.code.shapes import Settled, Shaper
 from headrace.plugin.code.values import to_records
-from headrace.plugin.config import input_name
 from headrace.plugin.context import Context
 from headrace.plugin.processor import BatchProcessor, Output
-from headrace.plugin.steps import Failure
 from headrace.sql import times
 from headrace.sql.fields import find_field
+from headrace.sql.relational import input_name
+from headrace.sql.steps import Failure
 
 C = TypeVar("C", bound=Code[Any])
 

@@ -16,8 +16,8 @@ from headrace.plugin.code import values
 from headrace.plugin.code.config import BaseCodeConfig
 from headrace.plugin.code.emitters import Emitter, Record
 from headrace.plugin.code.faults import CODE_FAILED
-from headrace.plugin.steps import Failure
 from headrace.sql.fields import find_field
+from headrace.sql.steps import Failure
 
 InputTypes = Mapping[str, pa.DataType]
 _MOST_FIELDS = 4000

@@ -16,9 +16,9 @@ from headrace.plugin.code.running import RunningCode, rejected, renumbered
 from headrace.plugin.code.shapes import input_types
 from headrace.plugin.code.values import converted
 from headrace.plugin.processor import Output
-from headrace.plugin.steps import Failure
 from headrace.plugin.tables import TABLE, table_of, with_table
 from headrace.sql.fields import find_field
+from headrace.sql.steps import Failure
 from headrace.sql.typed_text import TypedText, marked, numbers_in
 
 

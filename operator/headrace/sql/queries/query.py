@@ -8,12 +8,12 @@ from typing import Self
 from headrace import sql
 from headrace.api.model import Json
 from headrace.api.suggest import did_you_mean
-from headrace.plugin.config import input_name
 from headrace.sql import expressions
 from headrace.sql.expressions import InvalidSqlError, Node, parse_select, render_select, walk
 from headrace.sql.functions import problem_of
 from headrace.sql.queries.syntax import RESERVED, arguments, column_name, of_class, relation, rewritten
 from headrace.sql.queries.windows import USAGE, Measure, Window, window_of_call, with_bounds
+from headrace.sql.relational import input_name
 from headrace.sql.times import TIME
 
 # The type of the nodes that stand for an input. They also have `input` and `window`.

@@ -3,9 +3,9 @@
 from collections.abc import Collection
 
 from headrace import sql
-from headrace.plugin.steps import Attempt, Failure, Keep
 from headrace.sql.expressions import Node, names_in
 from headrace.sql.queries.syntax import column_name, combines_records, item, rewritten, text_of, whole_number
+from headrace.sql.steps import Attempt, Failure, Keep
 
 
 def unqualified(select: Node) -> Node:

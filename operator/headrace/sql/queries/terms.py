@@ -4,16 +4,14 @@ from collections.abc import Iterable, Mapping
 
 from headrace import sql
 from headrace.api.model import Json
-from headrace.plugin.config import StateTerm
 from headrace.sql.expressions import Node, is_aggregate, names_in
 from headrace.sql.queries import bounds, scope
 from headrace.sql.queries.plans import Grouped, Joined, Plan, Sliding
 from headrace.sql.queries.query import Query
 from headrace.sql.queries.syntax import own_nodes, text_of
 from headrace.sql.queries.windows import Measure, measured
+from headrace.sql.state import REACH, UNMATCHED, StateTerm
 
-REACH = "how far back it looks"
-UNMATCHED = "which records it emits without a match, or when"
 _FILTER = "its WHERE"
 _METADATA = "the record metadata that it reads"
 

@@ -10,13 +10,13 @@ from typing import Literal
 import duckdb
 
 from headrace import sql
-from headrace.plugin.steps import as_written
 from headrace.sql.expressions import InvalidSqlError, Node, walk
 from headrace.sql.queries import zones
 from headrace.sql.queries.syntax import arguments, column_name, text_of
-from headrace.sql.times import TIME
+from headrace.sql.steps import as_written
+from headrace.sql.times import TIME, WINDOW_END, WINDOW_START
 
-START, END = "window_start", "window_end"
+START, END = WINDOW_START, WINDOW_END
 # A record's time, and the bounds of its window, as microseconds.
 MOMENT = f"epoch_us({TIME})"
 BEGINS, ENDS = "_hr_begins", "_hr_ends"

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from headrace.plugin.config import ColumnFlow, DestinationConfig
+from headrace.plugin.config import DestinationConfig
 from headrace.plugin.context import Context
 from headrace.plugin.destination import Destination
+from headrace.sql.flow import ColumnFlow
 
 if TYPE_CHECKING:
     from headrace.plugin.batch import Batch, Rejected

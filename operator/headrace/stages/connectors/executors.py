@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from headrace.api.job import Guarantee
-from headrace.plugin.config import ColumnFlow, DestinationConfig, Expression, fields_in
+from headrace.plugin.config import DestinationConfig, Expression
 from headrace.plugin.context import Context
 from headrace.plugin.destination import Destination
-from headrace.plugin.steps import Assign, Failure, Fields, Step
+from headrace.plugin.tables import Fields
 from headrace.sql import enclosed
+from headrace.sql.flow import ColumnFlow, fields_in
+from headrace.sql.steps import Assign, Failure, Step
 
 if TYPE_CHECKING:
     from headrace.plugin.batch import Batch, Rejected

@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from headrace.api.errors import StageError
-from headrace.plugin.config import ColumnFlow, OriginConfig
+from headrace.plugin.config import OriginConfig
 from headrace.plugin.context import Context
 from headrace.plugin.events import EVENT_FIELDS
+from headrace.sql.flow import ColumnFlow
 
 if TYPE_CHECKING:
     from headrace.plugin.origin import Origin

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from typing import Self
 
 from headrace.api.plan import PlannedStage
-from headrace.plugin.config import ColumnFlow, ProcessorConfig, StageConfig
+from headrace.plugin.config import ProcessorConfig, StageConfig, operations_in
 from headrace.plugin.context import Context
 from headrace.plugin.tables import TableInfo
+from headrace.sql import relational
 from headrace.sql.fields import fields_named
+from headrace.sql.flow import ColumnFlow
 from headrace.stages.connectors.discard import Discard
 from headrace.stages.database.write_options import DatabaseWrite
 from headrace.stages.registry import config_of
@@ -86,9 +88,7 @@ def _keys_after(config: StageConfig, keys: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _adds_one_row(config: StageConfig) -> bool:
-    from headrace.stages.processors.lookup.config import Lookup
-
-    return isinstance(config, Lookup) and config.on_multiple != "All"
+    return any(not each.emits_each_match for each in operations_in(config, relational.Lookup))
 
 
 def _name_after(flow: ColumnFlow, key: str, keys: tuple[str, ...]) -> str | None:

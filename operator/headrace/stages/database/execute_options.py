@@ -5,7 +5,8 @@ from typing import Literal
 from pydantic import Field
 
 from headrace.api.job import Guarantee
-from headrace.plugin.config import ColumnFlow, DestinationConfig
+from headrace.plugin.config import DestinationConfig
+from headrace.sql.flow import ColumnFlow
 from headrace.stages.database.options import DatabaseStage, NativeSql
 from headrace.stages.database.statements import fields_bound
 

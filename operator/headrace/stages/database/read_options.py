@@ -6,7 +6,8 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from headrace.api.model import Duration
-from headrace.plugin.config import ColumnFlow, Connections, Dataset, Options, OriginConfig
+from headrace.plugin.config import Connections, Dataset, Options, OriginConfig
+from headrace.sql.flow import ColumnFlow
 from headrace.sql.metadata import COMMITTED_AT, OP, POSITION, TABLE, UNCHANGED
 from headrace.stages.database.options import DatabaseStage, Name, NativeSql
 

@@ -16,9 +16,9 @@ from headrace.api.errors import StageError
 from headrace.api.model import Json
 from headrace.plugin.batch import Batch, Rejected
 from headrace.plugin.context import Context
-from headrace.plugin.destination import Contents, Destination
-from headrace.plugin.steps import Fields, Step, refusing_odd_values
-from headrace.plugin.tables import DELETE, INSERT, OP, table_of
+from headrace.plugin.destination import Contents, Destination, refusing_odd_values
+from headrace.plugin.tables import DELETE, INSERT, OP, Fields, table_of
+from headrace.sql.steps import Step
 from headrace.stages.database.added_columns import AddedColumns
 from headrace.stages.database.cascades import without_cascades
 from headrace.stages.database.computed_keys import ComputedKeys

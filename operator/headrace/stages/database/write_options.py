@@ -8,16 +8,10 @@ from typing import ClassVar, Literal, Self
 from pydantic import Field, StrictInt, model_validator
 
 from headrace.api.errors import StageError
-from headrace.plugin.config import (
-    ColumnFlow,
-    Connections,
-    Dataset,
-    DestinationConfig,
-    Options,
-    WriteMode,
-    require_distinct,
-)
+from headrace.plugin.config import Connections, Dataset, DestinationConfig, Options, WriteMode
 from headrace.plugin.tables import TableInfo
+from headrace.sql.fields import require_distinct
+from headrace.sql.flow import ColumnFlow
 from headrace.sql.metadata import TABLE, MetadataField
 from headrace.stages.database.claims import Action
 from headrace.stages.database.options import DatabaseStage, Name

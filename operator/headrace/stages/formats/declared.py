@@ -8,10 +8,11 @@ import pyarrow as pa
 
 from headrace.plugin.batch import METADATA, Batch, absent_in
 from headrace.plugin.config import Column
-from headrace.plugin.steps import Assign, Failure, Fields
+from headrace.plugin.tables import Fields
 from headrace.sql import casts, identifier
 from headrace.sql.expressions import canonical_type
 from headrace.sql.fields import fields_named
+from headrace.sql.steps import Assign, Failure
 
 
 @runtime_checkable

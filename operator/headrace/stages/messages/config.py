@@ -10,14 +10,9 @@ from pydantic import Field, model_validator
 
 from headrace.api.job import Guarantee
 from headrace.api.suggest import did_you_mean
-from headrace.plugin.config import (
-    Column,
-    ColumnFlow,
-    DestinationConfig,
-    FieldName,
-    OriginConfig,
-    require_distinct,
-)
+from headrace.plugin.config import Column, DestinationConfig, FieldName, OriginConfig
+from headrace.sql.fields import require_distinct
+from headrace.sql.flow import ColumnFlow
 from headrace.sql.metadata import SOURCE, TIME, MetadataField
 
 Size = Annotated[str, Field(pattern=r"^[1-9][0-9]{0,3}(Ki|Mi)$")]

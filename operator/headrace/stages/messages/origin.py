@@ -12,9 +12,9 @@ from headrace.api.model import Json
 from headrace.plugin.batch import ROW, SOURCE, Batch, Unparsed, with_absent
 from headrace.plugin.context import Context
 from headrace.plugin.origin import Emission, Origin, Position
-from headrace.plugin.steps import Fields, Step
-from headrace.plugin.tables import DELETE, INSERT
+from headrace.plugin.tables import DELETE, INSERT, Fields
 from headrace.sql.metadata import OP
+from headrace.sql.steps import Step
 from headrace.stages.formats import kinds
 from headrace.stages.formats.declared import Declared, conversion, distinct_names, present_names
 from headrace.stages.formats.json_records import TooSparseError

@@ -2,18 +2,14 @@
 
 from collections.abc import Collection, Iterable
 
-from headrace.plugin.config import ColumnFlow, ProcessorConfig
-from headrace.sql import expressions
+from headrace.plugin.config import ProcessorConfig
+from headrace.sql import expressions, relational
 from headrace.sql.comparisons import matched, ordered, parts, peers, references
 from headrace.sql.expressions import Node
 from headrace.sql.fields import fields_named
+from headrace.sql.flow import ColumnFlow
 from headrace.sql.queries.query import Query
 from headrace.sql.typed_text import Collation, factors_in, operands
-from headrace.stages.processors.aggregate.config import Aggregate
-from headrace.stages.processors.dedupe.config import Dedupe
-from headrace.stages.processors.join.config import Join
-from headrace.stages.processors.lookup.config import Lookup
-from headrace.stages.processors.sql.config import Sql
 
 
 def computed_by(config: ProcessorConfig, fields: Collection[str]) -> tuple[list[str], int]:
@@ -22,16 +18,17 @@ def computed_by(config: ProcessorConfig, fields: Collection[str]) -> tuple[list[
     Keys that are only tested for equality are not among them: see `typed_text.marked`. What a stage holds
     from one run to the next is, since text that comes out of stored state could not be told from other text.
     """
-    if isinstance(config, Dedupe | Lookup) or (isinstance(config, Join) and not config.uses_time()):
-        return [], 1
-    if isinstance(config, Aggregate):
-        trees = [expressions.parse(each.expr) for each in config.fields]
-        used = [*config.group_by, *map(_name, operands(trees))]
-        return [name for name in fields if fields_named(name, used)], factors_in(trees)
-    if isinstance(config, Sql):
-        tree = Query.of(config.query).tree
-        is_exact = not config.uses_time() and config.input_flows(config.named_inputs()) is not None
-        return [name for name in fields if _is_computed(name, tree, may_pass=is_exact)], factors_in(tree)
+    match config.relational_plan():
+        case [relational.Distinct() | relational.Lookup() | relational.Join(within=None)]:
+            return [], 1
+        case [relational.Aggregate() as aggregate]:
+            trees = [expressions.parse(each.expr) for each in aggregate.fields]
+            used = [*aggregate.group_by, *map(_name, operands(trees))]
+            return [name for name in fields if fields_named(name, used)], factors_in(trees)
+        case [relational.Query(text)]:
+            tree = Query.of(text).tree
+            is_exact = not config.uses_time() and config.input_flows(config.named_inputs() or ()) is not None
+            return [name for name in fields if _is_computed(name, tree, may_pass=is_exact)], factors_in(tree)
     by_input = config.input_flows(config.named_inputs() or ())
     flows: list[ColumnFlow | None] = [*by_input.values()] if by_input else [config.column_flow()]
     if any(not flow or flow.reads_any or (flow.keeps_others and config.state_layout()) for flow in flows):
@@ -41,14 +38,15 @@ def computed_by(config: ProcessorConfig, fields: Collection[str]) -> tuple[list[
 
 def compares(config: ProcessorConfig, field: str, collation: Collation) -> bool:
     """Whether it compares the field in a way that its collation bears on. See `sql.matching` for keys."""
-    if isinstance(config, Dedupe):
-        return collation == "Caseless" and bool(fields_named(field, config.keys() or ()))
-    if isinstance(config, Aggregate):
-        is_key = collation == "Caseless" and bool(fields_named(field, config.group_by))
-        return is_key or is_compared(
-            field, collation, [expressions.parse(each.expr) for each in config.fields]
-        )
-    return isinstance(config, Sql) and is_compared(field, collation, [Query.of(config.query).tree])
+    match config.relational_plan():
+        case [relational.Distinct()]:
+            return collation == "Caseless" and bool(fields_named(field, config.keys() or ()))
+        case [relational.Aggregate(group_by, results)]:
+            is_key = collation == "Caseless" and bool(fields_named(field, group_by))
+            return is_key or is_compared(field, collation, [expressions.parse(each.expr) for each in results])
+        case [relational.Query(text)]:
+            return is_compared(field, collation, [Query.of(text).tree])
+    return False
 
 
 def is_compared(field: str, collation: Collation, trees: list[Node]) -> bool:

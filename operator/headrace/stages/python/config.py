@@ -11,7 +11,9 @@ from headrace.api.model import ObjectName, StageName
 from headrace.api.plan import ERRORS, EVENTS, MAIN
 from headrace.plugin.code.config import BaseCodeConfig, Outline
 from headrace.plugin.code.roles import Code, Joiner
-from headrace.plugin.config import Column, Connections, Dataset, FieldName, input_name, require_distinct
+from headrace.plugin.config import Column, Connections, Dataset, FieldName
+from headrace.sql.fields import require_distinct
+from headrace.sql.relational import input_name
 from headrace.stages.python.lookups import LookupSource
 from headrace.stages.python.outline import defined_in
 from headrace.stages.registry import connection_type_names

@@ -14,7 +14,6 @@ from headrace.api.model import Duration, ObjectName
 from headrace.api.plan import EVENTS
 from headrace.plugin.config import (
     Column,
-    ColumnFlow,
     Connections,
     Dataset,
     DestinationConfig,
@@ -22,8 +21,9 @@ from headrace.plugin.config import (
     OriginConfig,
     StageConfig,
     WriteMode,
-    require_distinct,
 )
+from headrace.sql.fields import require_distinct
+from headrace.sql.flow import ColumnFlow
 from headrace.sql.metadata import SOURCE, MetadataField
 from headrace.stages.storage import partitions, paths
 

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Self
 
 from pydantic import Field, model_validator
 
-from headrace.plugin.config import ColumnFlow, Connections, OriginConfig
+from headrace.plugin.config import Connections, OriginConfig
 from headrace.plugin.context import Context
+from headrace.sql.flow import ColumnFlow
 from headrace.stages.processors.compute import ComputedField
 
 if TYPE_CHECKING:

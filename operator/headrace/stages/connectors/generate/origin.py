@@ -8,7 +8,9 @@ import pyarrow as pa
 from headrace.api.job import MAX_INSTANCES
 from headrace.plugin.context import Context
 from headrace.plugin.origin import Emission, Origin, Position
-from headrace.plugin.steps import Fields, Step
+from headrace.plugin.steps import compute_step
+from headrace.plugin.tables import Fields
+from headrace.sql.steps import Step
 from headrace.stages.connectors.generate.config import Generate
 
 _BLOCK = 1024
@@ -22,7 +24,7 @@ class Numbers(Origin):
         self._end = 2**63 - 1 if config.count is None else config.count
 
     def steps(self, fields: Fields) -> list[Step]:
-        return [field.step() for field in self._config.fields]
+        return [compute_step(field.operation()) for field in self._config.fields]
 
     def read(self, start: Position) -> Generator[Emission, None, None]:
         owned = filter(self._context.writer.owns, range(_SPLITS))

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from headrace.api.model import Json
-from headrace.plugin.config import Column, ColumnFlow, Connections, OriginConfig
+from headrace.plugin.config import Column, Connections, OriginConfig
 from headrace.plugin.context import Context
+from headrace.sql.flow import ColumnFlow
 from headrace.sql.metadata import METADATA_FIELDS
 
 if TYPE_CHECKING:

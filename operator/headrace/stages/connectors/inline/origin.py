@@ -9,10 +9,11 @@ import pyarrow as pa
 from headrace.api.model import Json, digest
 from headrace.plugin.context import Context
 from headrace.plugin.origin import Emission, Origin, Position
-from headrace.plugin.steps import Fields, Step
-from headrace.plugin.tables import TABLE, TableInfo, with_table
+from headrace.plugin.steps import cast_step
+from headrace.plugin.tables import TABLE, Fields, TableInfo, with_table
+from headrace.sql.relational import Cast
+from headrace.sql.steps import Step
 from headrace.stages.connectors.inline.config import Inline
-from headrace.stages.processors.convert import Conversion
 
 _SPLIT = 0
 
@@ -23,9 +24,7 @@ class Listed(Origin):
         self._context = context
 
     def steps(self, fields: Fields) -> list[Step]:
-        return [
-            Conversion(name=each.name, type=each.type).step(fields) for each in self._config.columns or ()
-        ]
+        return [cast_step(Cast(each.name, each.type), fields) for each in self._config.columns or ()]
 
     def read(self, start: Position) -> Generator[Emission, None, None]:
         if not self._context.writer.owns(_SPLIT):

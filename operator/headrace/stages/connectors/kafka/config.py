@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from headrace.api.model import ObjectName
-from headrace.plugin.config import Connections, Dataset, StageConfig, require_distinct
+from headrace.plugin.config import Connections, Dataset, StageConfig
 from headrace.plugin.drivers import require_driver
 from headrace.plugin.probe import Check, Found
+from headrace.sql.fields import require_distinct
 from headrace.stages.messages.config import Size, WritesMessages
 from headrace.stages.messages.logs import ReadsLog
 from headrace.stages.timing import TimeLimit

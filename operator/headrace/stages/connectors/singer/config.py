@@ -12,7 +12,6 @@ from headrace.api.job import Guarantee
 from headrace.api.model import Json, ObjectName
 from headrace.plugin.config import (
     Column,
-    ColumnFlow,
     Connections,
     Dataset,
     DestinationConfig,
@@ -21,8 +20,9 @@ from headrace.plugin.config import (
     OriginConfig,
     StageConfig,
     WriteMode,
-    require_distinct,
 )
+from headrace.sql.fields import require_distinct
+from headrace.sql.flow import ColumnFlow
 from headrace.sql.metadata import OP, TABLE, UNCHANGED, MetadataField
 from headrace.stages.database.read_options import Method, matches
 from headrace.stages.timing import TimeLimit

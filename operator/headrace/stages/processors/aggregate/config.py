@@ -2,35 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from headrace import sql
-from headrace.api.model import Json
-from headrace.plugin.config import (
-    AggregateExpression,
-    ColumnFlow,
-    FieldName,
-    Options,
-    StateTerm,
-    fields_in,
-    require_distinct,
-)
-from headrace.plugin.context import Context
+from headrace.plugin.config import AggregateExpression, FieldName, Options
+from headrace.sql import relational
+from headrace.sql.fields import require_distinct
 from headrace.sql.queries.plans import plan_of
-from headrace.sql.queries.terms import terms_of
-from headrace.sql.queries.windows import END, START
-from headrace.sql.times import TIME, microseconds
 from headrace.stages.timing import TimeLimit, WindowedConfig
-
-if TYPE_CHECKING:
-    from headrace.plugin.processor import Processor
-
-_LENGTHS = {"Tumbling": ("size",), "Hopping": ("size", "slide"), "Session": ("gap",)}
-_FUNCTIONS = {"Tumbling": "tumble", "Hopping": "hop", "Session": "session"}
-_RECORDS = "_hr_records"
 
 
 class AggregatedField(Options):
@@ -52,17 +32,13 @@ class TimeWindow(Options):
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
-        needed = _LENGTHS[self.type]
-        if tuple(name for name in ("size", "slide", "gap") if getattr(self, name)) != needed:
-            raise ValueError(f"a {self.type} window takes {' and '.join(needed)}, and no other length")
-        if self.gap and self.time_zone is not None:
-            raise ValueError("a Session window is the same in every zone, and takes no timeZone")
+        self.as_window()
         return self
 
-    def call(self, table: str, keys: list[str]) -> str:
-        lengths = [f"to_microseconds({microseconds(getattr(self, name))})" for name in _LENGTHS[self.type]]
-        zone = [] if self.time_zone is None else [sql.literal(self.time_zone)]
-        return f"{_FUNCTIONS[self.type]}({', '.join([table, *lengths, *(keys if self.gap else zone)])})"
+    def as_window(self) -> relational.Window:
+        return relational.Window(
+            self.type, size=self.size, slide=self.slide, gap=self.gap, time_zone=self.time_zone
+        )
 
 
 class Aggregate(WindowedConfig):
@@ -74,70 +50,12 @@ class Aggregate(WindowedConfig):
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
-        require_distinct([*self._bounds, *self.group_by, *(field.name for field in self.fields)])
-        if self.window:
-            plan_of(self._query(self.window))
+        (aggregate,) = self.relational_plan()
+        require_distinct([*aggregate.bounds, *self.group_by, *(field.name for field in self.fields)])
+        if query := aggregate.windowed():
+            plan_of(query.text)
         return self
 
-    @property
-    def _bounds(self) -> list[str]:
-        return [START, END] if self.window else []
-
-    def _query(self, window: TimeWindow) -> str:
-        keys = list(map(sql.identifier, self.group_by))
-        groups = ", ".join([START, END, *keys])
-        fields = ", ".join(
-            f"{sql.enclosed(each.expr)} AS {sql.identifier(each.name)}" for each in self.fields
-        )
-        named = ", ".join([START, END, *(f"{key} AS {key}" for key in keys)])
-        return f"SELECT {named}, {fields} FROM {window.call(_RECORDS, keys)} GROUP BY {groups}"
-
-    def needs_whole_run(self) -> bool:
-        return self.window is None
-
-    def why_whole_run(self) -> str:
-        return "give it a window"
-
-    def uses_time(self) -> bool:
-        return self.window is not None
-
-    def state_layout(self) -> str | None:
-        return plan_of(self._query(self.window)).layout if self.window else None
-
-    def state_terms(self, parameters: Mapping[str, Json]) -> Mapping[str, StateTerm]:
-        return terms_of(plan_of(self._query(self.window)), parameters) if self.window else {}
-
-    def keys(self) -> tuple[str, ...]:
-        return tuple(self.group_by)
-
-    def column_flow(self) -> ColumnFlow:
-        def read(expression: str) -> frozenset[str]:
-            return frozenset(TIME if name.lower() in self._bounds else name for name in fields_in(expression))
-
-        assigned = {name: frozenset({TIME}) for name in self._bounds}
-        assigned |= {name: frozenset({name}) for name in self.group_by}
-        assigned |= {field.name: read(field.expr) for field in self.fields}
-        is_zoned = self.window and self.window.time_zone
-        return ColumnFlow(
-            assigned=assigned,
-            used=frozenset().union(*assigned.values()),
-            keeps_others=False,
-            copied=frozenset(self.group_by),
-            types=dict.fromkeys(self._bounds, "TIMESTAMP WITH TIME ZONE" if is_zoned else "TIMESTAMP"),
-            formulas=[
-                (each.name, each.expr) for each in self.fields if read(each.expr) == fields_in(each.expr)
-            ],
-        )
-
-    def metadata_kept(self, entering: frozenset[str]) -> frozenset[str]:
-        return frozenset()
-
-    def open(self, context: Context) -> Processor:
-        from headrace.stages.processors.aggregate.whole_run import WholeRunAggregate
-        from headrace.stages.processors.sql.run.opening import processor_for
-
-        return (
-            processor_for(self._query(self.window), context)
-            if self.window
-            else WholeRunAggregate(self, context)
-        )
+    def relational_plan(self) -> list[relational.Aggregate]:
+        fields = [relational.Compute(each.name, each.expr) for each in self.fields]
+        return [relational.Aggregate(self.group_by, fields, self.window.as_window() if self.window else None)]

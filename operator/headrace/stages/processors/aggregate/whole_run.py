@@ -16,17 +16,21 @@ from headrace.api.plan import MAIN
 from headrace.plugin.batch import ROW, Batch
 from headrace.plugin.context import Context
 from headrace.plugin.processor import BatchProcessor, Output
-from headrace.plugin.steps import Attempt, Failure, Fields, Project, Step
+from headrace.plugin.tables import Fields
 from headrace.sql import expressions
+from headrace.sql.flow import flow_of
+from headrace.sql.relational import Aggregate
+from headrace.sql.steps import Attempt, Failure, Project, Step
 from headrace.sql.times import BEGINNING
-from headrace.stages.processors.aggregate.config import Aggregate
 
 
 class WholeRunAggregate(BatchProcessor):
-    def __init__(self, config: Aggregate, context: Context) -> None:
-        self._config = config
+    def __init__(self, aggregate: Aggregate, context: Context) -> None:
+        self._aggregate = aggregate
         self._context = context
-        self._needed = list({name.lower(): name for name in sorted(config.column_flow().used)}.values())
+        flow = flow_of([aggregate])
+        assert flow
+        self._needed = list({name.lower(): name for name in sorted(flow.used)}.values())
         self._files = ExitStack()
         self._spools: dict[pa.Schema, tuple[Path, pa.ipc.RecordBatchStreamWriter]] = {}
 
@@ -34,7 +38,7 @@ class WholeRunAggregate(BatchProcessor):
         # Trying each argument now makes a bad record an error record, instead of the end of the run.
         attempts = [
             Attempt(argument, Failure.of_expression(f"{field.name} = {field.expr}"))
-            for field in self._config.fields
+            for field in self._aggregate.fields
             for argument in _computed_arguments(field.expr)
         ]
         return [*attempts, Project(tuple((name, name) for name in self._needed))]
@@ -55,7 +59,7 @@ class WholeRunAggregate(BatchProcessor):
         return BEGINNING
 
     def finish(self) -> Iterator[Output]:
-        if not self._spools and self._config.group_by:
+        if not self._spools and self._aggregate.group_by:
             return
         if not self._spools:
             self.process(pa.table({name: pa.nulls(0) for name in (*self._needed, ROW)}))
@@ -82,12 +86,13 @@ class WholeRunAggregate(BatchProcessor):
             raise StageError(f"the aggregate failed: {cause}", reason="InvalidExpression") from None
 
     def _query(self) -> str:
-        keys = [f"records.{sql.identifier(name)}" for name in self._config.group_by]
+        keys = [f"records.{sql.identifier(name)}" for name in self._aggregate.group_by]
         outputs = [
-            f"{key} AS {sql.identifier(name)}" for key, name in zip(keys, self._config.group_by, strict=True)
+            f"{key} AS {sql.identifier(name)}"
+            for key, name in zip(keys, self._aggregate.group_by, strict=True)
         ]
         outputs += [
-            f"{sql.enclosed(each.expr)} AS {sql.identifier(each.name)}" for each in self._config.fields
+            f"{sql.enclosed(each.expr)} AS {sql.identifier(each.name)}" for each in self._aggregate.fields
         ]
         records = " UNION ALL ".join(f"FROM spool{index}" for index in range(len(self._spools)))
         grouping = f"GROUP BY {', '.join(keys)} ORDER BY {', '.join(keys)}" if keys else ""

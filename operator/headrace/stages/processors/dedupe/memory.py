@@ -20,11 +20,11 @@ from headrace.plugin.batch import Batch, Rejected
 from headrace.plugin.context import PieceStore
 from headrace.plugin.processor import BatchProcessor, Output
 from headrace.plugin.snapshots import Snapshot, in_pieces
-from headrace.plugin.steps import Attempt, Failure, Fields, Step
-from headrace.plugin.tables import table_of
+from headrace.plugin.tables import Fields, table_of
 from headrace.sql.fields import find_field
+from headrace.sql.relational import DUPLICATES, Distinct
+from headrace.sql.steps import Attempt, Failure, Step
 from headrace.sql.times import BEGINNING, END, TIME, microseconds
-from headrace.stages.processors.dedupe.config import DUPLICATES, Dedupe
 from headrace.stages.processors.dedupe.identities import as_text, identities, without_trailing_zeros
 from headrace.stages.processors.dedupe.seen import SeenKeys
 from headrace.stages.processors.sql.run.spool import stored_pieces
@@ -36,15 +36,15 @@ _LATE = (
 
 
 class Deduplicator(BatchProcessor):
-    def __init__(self, config: Dedupe, scratch: Path, store: PieceStore | None = None) -> None:
+    def __init__(self, distinct: Distinct, scratch: Path, store: PieceStore | None = None) -> None:
         self._store = store
         self._named: list[str] = []
         self._scratch = scratch
-        self._config = config
+        self._distinct = distinct
         self._connection = sql.connect()
         # Without `within`, every record has the time 0.
-        self._within = microseconds(config.within) if config.within else 0
-        self._count = config.count or END
+        self._within = microseconds(distinct.within) if distinct.within else 0
+        self._count = distinct.count or END
         self._seen = SeenKeys(scratch, self._connection)
         # Keys before this time are to be forgotten. That goes over all, so it waits until they have doubled.
         self._expired = BEGINNING
@@ -58,7 +58,7 @@ class Deduplicator(BatchProcessor):
 
     def steps(self, fields: Fields) -> list[Step]:
         # This is what tells of a key that no record has.
-        absent = (sql.identifier(name) for name in self._config.compared if not find_field(name, fields))
+        absent = (sql.identifier(name) for name in self._distinct.keys if not find_field(name, fields))
         return [Attempt(name, Failure.of_expression(name)) for name in absent]
 
     def process(self, batch: Batch) -> Output:
@@ -81,16 +81,16 @@ class Deduplicator(BatchProcessor):
             self._of_loads.close()
             self._of_loads, self._loads = None, {}
         self._loads[table] = load
-        self._of_loads = self._of_loads or Deduplicator(self._config, self._scratch)
+        self._of_loads = self._of_loads or Deduplicator(self._distinct, self._scratch)
         return self._of_loads
 
     def _sift(self, batch: Batch) -> Output:
         if not batch.num_rows:
             return Output({MAIN: batch})
         # As in a unique index, a key with a NULL in it equals no other.
-        named = (find_field(name, batch.column_names) for name in self._config.compared)
+        named = (find_field(name, batch.column_names) for name in self._distinct.keys)
         parts = [batch[name] if name else pa.nulls(batch.num_rows) for name in named]
-        if gaps := [each.is_null() for each in parts if each.null_count and not self._config.nulls_match]:
+        if gaps := [each.is_null() for each in parts if each.null_count and not self._distinct.nulls_match]:
             keyed = pc.indices_nonzero(pc.invert(reduce(pc.or_, gaps))).cast(pa.int64())
             repeats = keyed.take(self._remember(batch.take(keyed))) if keyed else keyed
         else:
@@ -100,20 +100,20 @@ class Deduplicator(BatchProcessor):
 
     def _remember(self, batch: Batch) -> pa.Array:
         """Notes the records that pass, and gives the positions of the others."""
-        keys = identities(batch, self._config.compared, self._connection)
+        keys = identities(batch, self._distinct.keys, self._connection)
         if pa.types.is_binary(self._seen.table()["key"].type):
             keys = as_text(keys)
         elif pa.types.is_binary(keys.type):
             self._seen.rewrite(lambda rows: rows.set_column(0, "key", as_text(rows["key"])))
         if (
             keys.type == pa.binary()
-            and (shortest := without_trailing_zeros(batch, self._config.compared, self._connection))
+            and (shortest := without_trailing_zeros(batch, self._distinct.keys, self._connection))
             is not batch
         ):
             # Release 0.1.0 remembered a number as it was spelt.
             is_known = pc.is_in(keys, self._known(keys)["key"])
             keys = pc.if_else(
-                is_known, keys, as_text(identities(shortest, self._config.compared, self._connection))
+                is_known, keys, as_text(identities(shortest, self._distinct.keys, self._connection))
             )
         moments = batch[TIME].cast(pa.int64()) if self._within else pa.repeat(0, batch.num_rows)
         arrivals = pa.table({"key": keys, "time": moments})
@@ -142,7 +142,7 @@ class Deduplicator(BatchProcessor):
         later = pc.indices_nonzero(is_repeat)
         first = pc.indices_nonzero(pc.invert(is_repeat)).take(codes.take(later))
         is_far = pc.greater(pc.abs(pc.subtract(times.take(later), times.take(first))), self._within)
-        in_doubt = codes.take(later) if self._config.count else codes.take(later.filter(is_far))
+        in_doubt = codes.take(later) if self._distinct.count else codes.take(later.filter(is_far))
         positions = pc.subtract(later.cast(pa.int64()), known.num_rows)
         certain = positions.filter(pc.invert(pc.is_in(codes.take(later), in_doubt)))
         certain = certain.filter(pc.greater_equal(certain, 0))

@@ -2,9 +2,8 @@
 
 from pydantic import Field
 
-from headrace.plugin.config import ColumnFlow, FieldName, ProcessorConfig
-from headrace.plugin.context import Context
-from headrace.plugin.processor import Processor
+from headrace.plugin.config import FieldName, ProcessorConfig
+from headrace.sql import relational
 
 
 class Explode(ProcessorConfig):
@@ -16,11 +15,5 @@ class Explode(ProcessorConfig):
         default=True, description="Keep a record whose list is empty or NULL, with NULL for the item."
     )
 
-    def column_flow(self) -> ColumnFlow:
-        source = frozenset({self.field})
-        return ColumnFlow(assigned=dict.fromkeys(filter(None, [self.field, self.index]), source), used=source)
-
-    def open(self, context: Context) -> Processor:
-        from headrace.stages.processors.explode.processor import Exploder
-
-        return Exploder(self)
+    def relational_plan(self) -> relational.Plan:
+        return [relational.Unnest(self.field, self.index, self.keep_empty)]

@@ -1,11 +1,10 @@
-"""Writes a join's options as the SELECT that does it."""
+"""Writes a Join as the SELECT that does it."""
 
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from itertools import pairwise
 
 from headrace import sql
-from headrace.plugin.config import input_name
 from headrace.plugin.context import Context
 from headrace.plugin.processor import Processor
 from headrace.sql.casts import NULL_TYPE
@@ -14,8 +13,8 @@ from headrace.sql.fields import fields_named, find_field
 from headrace.sql.queries.query import Query
 from headrace.sql.queries.syntax import RESERVED
 from headrace.sql.queries.windows import PLACE
+from headrace.sql.relational import Join, JoinedInput, input_name
 from headrace.sql.times import TIME, microseconds
-from headrace.stages.processors.join.config import Join, JoinedInput
 from headrace.stages.processors.sql.matching import comparable, key_types
 from headrace.stages.processors.sql.run.joined import IntervalJoin
 from headrace.stages.processors.sql.run.whole import WholeRunQuery
@@ -25,13 +24,13 @@ from headrace.stages.processors.sql.run.workspace import OUTPUT_TIME, Tables, Wo
 Shapes = Mapping[str, Mapping[str, str]]
 
 
-def joiner(config: Join, context: Context) -> Processor:
+def joiner(join: Join, context: Context) -> Processor:
     def statement(tables: Tables, workspace: Workspace) -> Node:
         shapes = {name: workspace.types(table) | key_types(table.schema) for name, table in tables.items()}
-        return _parsed(_select(config, shapes)).tree
+        return _parsed(_select(join, shapes)).tree
 
-    outline = _parsed(_outline(config))
-    return (IntervalJoin if config.within else WholeRunQuery)(outline, context, statement)
+    outline = _parsed(_outline(join))
+    return (IntervalJoin if join.within else WholeRunQuery)(outline, context, statement)
 
 
 @lru_cache(maxsize=64)
@@ -39,33 +38,33 @@ def _parsed(text: str) -> Query:
     return Query.unchecked(text)
 
 
-def _outline(config: Join) -> str:
+def _outline(join: Join) -> str:
     """What is known before any record: the inputs, the metadata that it reads, and how far it may reach."""
-    sides = _in_order(config)
+    sides = _in_order(join)
     joins = [
-        f"{_kind(side, sides)} JOIN {_table(side)} ON {_near(config, side, _field(earlier, TIME))}"
+        f"{_kind(side, sides)} JOIN {_table(side)} ON {_near(join, side, _field(earlier, TIME))}"
         for earlier, side in pairwise(sides)
     ]
     return f"SELECT {TIME}, {PLACE} FROM {_table(sides[0])} {' '.join(joins)}"
 
 
-def _select(config: Join, shapes: Shapes) -> str:
-    sides = _in_order(config)
+def _select(join: Join, shapes: Shapes) -> str:
+    sides = _in_order(join)
     typed = [
         [(_field(side, side.keys[index]), _type(side, index, shapes)) for side in sides]
         for index in range(len(sides[0].keys))
     ]
     keys, spelt = list(map(comparable, typed)), [comparable(each, folds=False) for each in typed]
-    equals, joins = "IS NOT DISTINCT FROM" if config.nulls_match else "=", []
+    equals, joins = "IS NOT DISTINCT FROM" if join.nulls_match else "=", []
     for count, side in enumerate(sides[1:], start=1):
         # With no required input, a record meets whichever of the earlier ones is there.
         earlier = slice(1 if sides[0].required else count)
         conditions = [f"{_first(key[earlier])} {equals} {key[count]}" for key in keys]
-        conditions.append(_near(config, side, _first([_field(each, TIME) for each in sides[earlier]])))
+        conditions.append(_near(join, side, _first([_field(each, TIME) for each in sides[earlier]])))
         joins.append(f"{_kind(side, sides)} JOIN {_table(side)} ON {' AND '.join(conditions)}")
-    items = [f"{value} AS {sql.identifier(name)}" for name, value in _output(config, shapes, spelt).items()]
+    items = [f"{value} AS {sql.identifier(name)}" for name, value in _output(join, shapes, spelt).items()]
     source = f"{_table(sides[0])} {' '.join(joins)}"
-    if config.within:
+    if join.within:
         return f"SELECT {', '.join(items)} FROM {source}"
     if all(TIME in shape for shape in shapes.values()):
         items.append(f"greatest({', '.join(_field(each, TIME) for each in sides)}) AS {OUTPUT_TIME}")
@@ -74,12 +73,12 @@ def _select(config: Join, shapes: Shapes) -> str:
     )
 
 
-def _output(config: Join, shapes: Shapes, keys: list[list[str]]) -> dict[str, str]:
-    if config.fields:
-        return {each.name: f"{_alias(each.input)}.{sql.identifier(each.source)}" for each in config.fields}
-    sides, output = _in_order(config), dict[str, str]()
-    shared = set(map(str.lower, config.keys()))
-    for side in config.inputs:
+def _output(join: Join, shapes: Shapes, keys: list[list[str]]) -> dict[str, str]:
+    if join.fields:
+        return {each.name: f"{_alias(each.input)}.{sql.identifier(each.source)}" for each in join.fields}
+    sides, output = _in_order(join), dict[str, str]()
+    shared = set(map(str.lower, join.shared_keys))
+    for side in join.inputs:
         for field in _fields(side, shapes):
             if field.lower() not in shared:
                 name = field
@@ -98,18 +97,18 @@ def _fields(side: JoinedInput, shapes: Shapes) -> Iterator[str]:
     yield from (key for key in side.keys if not fields_named(key, present))
 
 
-def _in_order(config: Join) -> list[JoinedInput]:
-    return sorted(config.inputs, key=lambda each: not each.required)
+def _in_order(join: Join) -> list[JoinedInput]:
+    return sorted(join.inputs, key=lambda each: not each.required)
 
 
 def _kind(side: JoinedInput, sides: list[JoinedInput]) -> str:
     return "INNER" if side.required else "LEFT" if sides[0].required else "FULL"
 
 
-def _near(config: Join, side: JoinedInput, moment: str) -> str:
-    if not config.within:
+def _near(join: Join, side: JoinedInput, moment: str) -> str:
+    if not join.within:
         return "true"
-    within = f"to_microseconds({microseconds(config.within)})"
+    within = f"to_microseconds({microseconds(join.within)})"
     return f"{_field(side, TIME)} BETWEEN {moment} - {within} AND {moment} + {within}"
 
 

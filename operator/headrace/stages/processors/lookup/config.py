@@ -8,17 +8,10 @@ from typing import TYPE_CHECKING, Literal, Self
 from pydantic import Field, model_validator
 
 from headrace.api.model import Json, ObjectName
-from headrace.plugin.config import (
-    ColumnFlow,
-    Connections,
-    Dataset,
-    FieldName,
-    Options,
-    OriginConfig,
-    ProcessorConfig,
-    require_distinct,
-)
+from headrace.plugin.config import Connections, Dataset, FieldName, Options, OriginConfig, ProcessorConfig
 from headrace.plugin.context import Context
+from headrace.sql import relational
+from headrace.sql.fields import require_distinct
 from headrace.stages.connectors.files.config import FilesRead
 from headrace.stages.connectors.inline.config import Inline
 from headrace.stages.database.options import Name, NativeSql
@@ -128,31 +121,10 @@ class Lookup(ProcessorConfig):
     def datasets(self, connections: Connections) -> list[Dataset]:
         return self.origin(connections).datasets(connections)
 
-    def column_flow(self) -> ColumnFlow:
-        keys = frozenset(each.field for each in self.matched)
-        matched = sorted((each.field.lower(), each.source.lower()) for each in self.matched)
-        return ColumnFlow(
-            assigned={each.name: keys for each in self.fields},
-            used=keys,
-            unpacked=frozenset() if self.fields else keys,
-            methods={each.name: repr((each.source.lower(), each.default, matched)) for each in self.fields},
-        )
-
-    def refuses_changelog(self) -> str | None:
-        return (
-            "a lookup takes only new records. Give the origin's tables the method FullTable, or replicate "
-            "the table that it looks in too, and join the two in the target"
-        )
-
-    def dataset_flow(self) -> ColumnFlow:
-        keys = frozenset(each.source for each in self.matched)
-        return ColumnFlow(
-            assigned={each.name: frozenset({each.source}) for each in self.fields},
-            used=frozenset(self.columns()),
-            dropped=keys,
-            keeps_others=not self.fields,
-            copied=frozenset(each.name for each in self.fields if each.default is None),
-        )
+    def relational_plan(self) -> relational.Plan:
+        keys = [(each.field, each.source) for each in self.matched]
+        fields = [relational.LookedUp(each.name, each.source, each.default) for each in self.fields]
+        return [relational.Lookup(keys, fields, emits_each_match=self.on_multiple == "All")]
 
     def open(self, context: Context) -> Processor:
         from headrace.stages.processors.lookup.processor import Enricher

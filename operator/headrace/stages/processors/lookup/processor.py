@@ -13,11 +13,11 @@ from headrace.plugin.batch import SOURCE, Batch, Rejected, absent_in, with_field
 from headrace.plugin.context import Context
 from headrace.plugin.processor import PIECE_BYTES, BatchProcessor, Output
 from headrace.plugin.sizes import cuts, row_bytes
-from headrace.plugin.steps import Attempt, Failure, Fields, Step
-from headrace.plugin.tables import table_of, with_table
+from headrace.plugin.tables import Fields, table_of, with_table
 from headrace.sql.fields import fields_named, find_field
 from headrace.sql.queries.query import table_for
 from headrace.sql.queries.windows import PLACE
+from headrace.sql.steps import Attempt, Failure, Step
 from headrace.sql.typed_text import TypedText, marked, marks_in, typed_text
 from headrace.stages.processors.lookup.cache import Cached
 from headrace.stages.processors.lookup.candidates import FOUND, Candidates, Key

@@ -6,9 +6,9 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from headrace.plugin.config import ColumnFlow, FieldName, Options, ProcessorConfig, SqlType, require_distinct
-from headrace.plugin.context import Context
-from headrace.plugin.processor import Processor, StepsProcessor
+from headrace.plugin.config import FieldName, Options, ProcessorConfig, SqlType
+from headrace.sql import relational
+from headrace.sql.fields import require_distinct
 
 
 class ParsedColumn(Options):
@@ -40,33 +40,22 @@ class Parse(ProcessorConfig):
         if self.format in ("csv", "regex") and (not self.columns or any(each.path for each in self.columns)):
             raise ValueError(f"the format {self.format} needs columns, in order and without paths")
         if self.pattern is not None:
-            from headrace.stages.processors.parse.steps import check_pattern
+            from headrace.sql.parsing import check_pattern
 
             check_pattern(self.pattern, len(self.columns))
         return self
 
-    def drops_text(self) -> bool:
-        names = {column.name.lower() for column in self.columns}
-        return bool(names) and not self.keep and self.field.lower() not in names
-
-    def column_flow(self) -> ColumnFlow:
-        types = {column.name: column.type for column in self.columns} or {self.field: "JSON"}
-        source = frozenset({self.field})
-        return ColumnFlow(
-            assigned=dict.fromkeys(types, source),
-            used=source,
-            dropped=source if self.drops_text() else frozenset(),
-            types=types,
-        )
-
-    def refuses_changelog(self) -> str | None:
-        return super().refuses_changelog() if self.format == "xml" else None
-
-    def open(self, context: Context) -> Processor:
+    def relational_plan(self) -> relational.Plan:
+        columns = [relational.ParsedColumn(each.name, each.type, each.path) for each in self.columns]
         if self.format == "xml":
-            from headrace.stages.processors.parse.xml import XmlParser
-
-            return XmlParser(self)
-        from headrace.stages.processors.parse.steps import parsing
-
-        return StepsProcessor(lambda fields: list(parsing(self, fields)))
+            return [relational.ParseXml(self.field, columns, self.keep)]
+        return [
+            relational.Parse(
+                self.field,
+                self.format,
+                columns,
+                delimiter=self.delimiter,
+                pattern=self.pattern,
+                keep=self.keep,
+            )
+        ]

@@ -15,28 +15,30 @@ from headrace.plugin.processor import BatchProcessor, Output
 from headrace.sql.casts import strict_cast
 from headrace.sql.expressions import canonical_type
 from headrace.sql.fields import find_field
+from headrace.sql.parsing import column_in_json, misfit
+from headrace.sql.relational import ParsedColumn, ParseXml, drops_text
+from headrace.sql.steps import Failure
 from headrace.stages.formats.kinds import Kind
 from headrace.stages.formats.xml import element_value, in_shape, shape_of, shape_with
-from headrace.stages.processors.parse.config import Parse, ParsedColumn
-from headrace.stages.processors.parse.steps import column_in_json, malformed, misfit
 
 
 class XmlParser(BatchProcessor):
-    def __init__(self, config: Parse) -> None:
-        self._config = config
+    def __init__(self, parse: ParseXml) -> None:
+        self._parse = parse
         self._connection = sql.connect()
-        self._shape = reduce(shape_with, map(_shape_for, config.columns), None)
+        self._shape = reduce(shape_with, map(_shape_for, parse.columns), None)
 
     def process(self, batch: Batch) -> Output:
-        config = self._config
-        source = find_field(config.field, batch.column_names)
+        parse = self._parse
+        source = find_field(parse.field, batch.column_names)
         texts = batch[source].cast(pa.string()) if source else pa.nulls(batch.num_rows, pa.string())
         documents = pa.array((_as_json(each, self._shape) for each in texts.to_pylist()), pa.string()).cast(
             pa.json_()
         )
-        failures = [(malformed(config), pc.and_(texts.is_valid(), documents.is_null()))]
-        values = {} if config.columns else {config.field: documents}
-        for column in config.columns:
+        malformed = Failure("ParseFailed", f"'{parse.field}' is not XML")
+        failures = [(malformed, pc.and_(texts.is_valid(), documents.is_null()))]
+        values = {} if parse.columns else {parse.field: documents}
+        for column in parse.columns:
             part, type_ = column_in_json("document", column)
             cast = strict_cast("part", type_, canonical_type(column.type))
             parts = f"(SELECT {part} AS part FROM batch)"
@@ -50,7 +52,7 @@ class XmlParser(BatchProcessor):
             if (records := batch.filter(pc.and_(good, failed))).num_rows:
                 rejected.append(Rejected(records, failure.code, failure.message))
             good = pc.and_not(good, failed)
-        kept = batch.drop_columns([source]) if source and config.drops_text() else batch
+        kept = batch.drop_columns([source]) if source and drops_text(parse) else batch
         return Output({MAIN: with_fields(kept, values).filter(good)}, rejected)
 
 

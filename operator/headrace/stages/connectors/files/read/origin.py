@@ -16,8 +16,9 @@ from headrace.plugin.batch import Batch, Unparsed
 from headrace.plugin.context import Context
 from headrace.plugin.events import Event
 from headrace.plugin.origin import Emission, Origin, Position
-from headrace.plugin.steps import Fields, Step
+from headrace.plugin.tables import Fields
 from headrace.sql.fields import fields_named
+from headrace.sql.steps import Step
 from headrace.stages.connectors.files.config import FilesRead
 from headrace.stages.connectors.files.read.decoding import Reading
 from headrace.stages.connectors.files.read.files import UNREADABLE, Block, InputFile

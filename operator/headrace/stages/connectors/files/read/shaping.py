@@ -11,10 +11,11 @@ from headrace.api.errors import StageError
 from headrace.api.suggest import did_you_mean
 from headrace.plugin.batch import METADATA, ROW, SOURCE, Batch, Rejected, with_absent
 from headrace.plugin.config import Column
-from headrace.plugin.steps import Assign, Fields
+from headrace.plugin.tables import Fields
 from headrace.sql import casts
 from headrace.sql.expressions import canonical_type
 from headrace.sql.fields import fields_named
+from headrace.sql.steps import Assign
 from headrace.sql.text_columns import plain
 from headrace.stages.connectors.files.config import FilesRead
 from headrace.stages.connectors.files.read import spellings

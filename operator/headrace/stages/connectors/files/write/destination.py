@@ -11,10 +11,10 @@ from headrace.api.errors import StageError
 from headrace.api.model import Json
 from headrace.plugin.batch import METADATA, SOURCE, Batch, Rejected
 from headrace.plugin.context import Context
-from headrace.plugin.destination import Contents, Destination
+from headrace.plugin.destination import Contents, Destination, refusing_odd_values
 from headrace.plugin.events import Event
-from headrace.plugin.steps import Fields, Step, refusing_odd_values
-from headrace.plugin.tables import TABLE, table_of
+from headrace.plugin.tables import TABLE, Fields, table_of
+from headrace.sql.steps import Step
 from headrace.sql.text_columns import Renderer
 from headrace.stages.connectors.files.config import FilesWrite
 from headrace.stages.connectors.files.write.commit import RECEIPT, STAGED, Commit, commit, published

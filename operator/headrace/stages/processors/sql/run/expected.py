@@ -2,10 +2,12 @@
 
 import pyarrow as pa
 
-from headrace.plugin.config import ColumnFlow, ProcessorConfig, input_name
+from headrace.plugin.config import ProcessorConfig
 from headrace.plugin.context import Context
 from headrace.sql.fields import fields_named
+from headrace.sql.flow import ColumnFlow
 from headrace.sql.queries.syntax import RESERVED
+from headrace.sql.relational import input_name
 from headrace.stages.registry import config_of
 
 

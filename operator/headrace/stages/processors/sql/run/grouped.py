@@ -13,7 +13,7 @@ from headrace import sql
 from headrace.api.errors import StageError
 from headrace.plugin.batch import Batch
 from headrace.plugin.context import Context
-from headrace.plugin.steps import Assign, Fields, Step
+from headrace.plugin.tables import Fields
 from headrace.sql import times
 from headrace.sql.expressions import Node, names_in, render_select
 from headrace.sql.fields import find_field
@@ -22,6 +22,7 @@ from headrace.sql.queries.plans import Grouped, mentions_bounds
 from headrace.sql.queries.query import table_for
 from headrace.sql.queries.syntax import column_name, item, relation, text_of
 from headrace.sql.queries.windows import END, ENDS, MOMENT, PLACE, START, with_bounds
+from headrace.sql.steps import Assign, Step
 from headrace.sql.times import TIME
 from headrace.stages.processors.sql.run.edges import EdgeFinder
 from headrace.stages.processors.sql.run.partials import on_operands, operands_of, partials_of, with_names

@@ -4,13 +4,14 @@ from collections.abc import Generator, Iterator
 
 from headrace.plugin.batch import Batch
 from headrace.plugin.context import Context
-from headrace.plugin.steps import Fields, Step
+from headrace.plugin.tables import Fields
 from headrace.sql.expressions import Node, render_select, walk
 from headrace.sql.queries.plans import Sliding
 from headrace.sql.queries.query import Query, table_for
 from headrace.sql.queries.scope import Scope
 from headrace.sql.queries.syntax import arguments, both, item, of_class, relation, rewritten
 from headrace.sql.queries.windows import MOMENT, PLACE
+from headrace.sql.steps import Step
 from headrace.sql.times import END, TIME
 from headrace.stages.processors.sql.run.spool import any_between
 from headrace.stages.processors.sql.run.timed import TimedProcessor, with_metadata

@@ -11,8 +11,7 @@ from headrace.api.plan import MAIN
 from headrace.plugin.batch import METADATA, ROW, SOURCE, Batch, Rejected
 from headrace.plugin.context import Context
 from headrace.plugin.processor import PIECE_BYTES, BatchProcessor, Output
-from headrace.plugin.steps import Assign, Fields, Keep, Project, Step
-from headrace.plugin.tables import TABLE, table_of, with_table
+from headrace.plugin.tables import TABLE, Fields, table_of, with_table
 from headrace.sql.expressions import Node, names_in
 from headrace.sql.fields import fields_named
 from headrace.sql.metadata import is_of_metadata
@@ -20,6 +19,7 @@ from headrace.sql.queries.query import Query, runnable
 from headrace.sql.queries.scope import Scope, failure_of
 from headrace.sql.queries.syntax import column_name, conjuncts, name_of, text_of
 from headrace.sql.queries.windows import PLACE
+from headrace.sql.steps import Assign, Keep, Project, Step
 from headrace.sql.times import TIME
 from headrace.stages.processors.sql.run.spool import stacked
 from headrace.stages.processors.sql.run.timed import with_metadata

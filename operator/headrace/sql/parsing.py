@@ -1,17 +1,17 @@
-"""Parses JSON, CSV and patterns in SQL, so that `parse` fuses with its neighbours."""
+"""Parses JSON, CSV and patterns in SQL, so that a Parse fuses with its neighbours."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import duckdb
 
 from headrace import sql
-from headrace.plugin.steps import Assign, Failure, Fields, Project, Require, Step
 from headrace.sql import json_sql
 from headrace.sql.casts import strict_cast
 from headrace.sql.expressions import canonical_type
 from headrace.sql.fields import find_field
-from headrace.stages.processors.parse.config import Parse, ParsedColumn
+from headrace.sql.relational import Parse, ParsedColumn, drops_text
+from headrace.sql.steps import Assign, Failure, Project, Require, Step
 
 _PARTS = "_hr_parts"
 
@@ -27,10 +27,10 @@ def check_pattern(pattern: str, groups: int) -> None:
         ) from None
 
 
-def malformed(config: Parse) -> Failure:
-    what = {"regex": "does not match the pattern", "csv": f"is not {len(config.columns)} values of CSV"}
+def malformed(parse: Parse) -> Failure:
+    what = {"regex": "does not match the pattern", "csv": f"is not {len(parse.columns)} values of CSV"}
     return Failure(
-        "ParseFailed", f"'{config.field}' {what.get(config.format, f'is not {config.format.upper()}')}"
+        "ParseFailed", f"'{parse.field}' {what.get(parse.format, f'is not {parse.format.upper()}')}"
     )
 
 
@@ -47,49 +47,47 @@ def column_in_json(document: str, column: ParsedColumn) -> tuple[str, str]:
     return json_sql.text_at(document, path), "VARCHAR"
 
 
-def parsing(config: Parse, fields: Fields) -> Iterator[Step]:
-    text, failure = f"CAST({sql.identifier(config.field)} AS VARCHAR)", malformed(config)
-    if not config.columns:
-        yield Assign(config.field, f"CAST({text} AS JSON)", failure)
+def parse_steps(parse: Parse, fields: Collection[str]) -> Iterator[Step]:
+    text, failure = f"CAST({sql.identifier(parse.field)} AS VARCHAR)", malformed(parse)
+    if not parse.columns:
+        yield Assign(parse.field, f"CAST({text} AS JSON)", failure)
         return
-    yield from _split(config, text, failure)
-    names = [find_field(column.name, fields) or column.name for column in config.columns]
-    parts = [_part(config, index) for index in range(len(names))]
+    yield from _split(parse, text, failure)
+    names = [find_field(column.name, fields) or column.name for column in parse.columns]
+    parts = [_part(parse, index) for index in range(len(names))]
     for name, (part, _) in zip(names, parts, strict=True):
         yield Assign(name, part, failure)
-    for name, column, (_, type_) in zip(names, config.columns, parts, strict=True):
+    for name, column, (_, type_) in zip(names, parse.columns, parts, strict=True):
         if (target := canonical_type(column.type)) != type_:
             yield Assign(
                 name, strict_cast(sql.identifier(name), type_, target), misfit(column), keeps_values=True
             )
-    gone = find_field(config.field, fields) if config.drops_text() else None
+    gone = find_field(parse.field, fields) if drops_text(parse) else None
     yield Project(tuple((name, name) for name in dict.fromkeys([*fields, *names]) if name != gone))
 
 
-def _split(config: Parse, text: str, failure: Failure) -> Iterator[Step]:
-    if config.format == "json":
+def _split(parse: Parse, text: str, failure: Failure) -> Iterator[Step]:
+    if parse.format == "json":
         yield Assign(_PARTS, json_sql.opened(text, "VARCHAR"), failure)
-    elif config.pattern is not None:
-        pattern, groups = sql.literal(config.pattern), [f"g{index}" for index in range(len(config.columns))]
+    elif parse.pattern is not None:
+        pattern, groups = sql.literal(parse.pattern), [f"g{index}" for index in range(len(parse.columns))]
         yield Require(f"regexp_matches({text}, {pattern}) IS NOT FALSE", failure)
         yield Assign(_PARTS, f"regexp_extract({text}, {pattern}, {groups})", failure)
     else:
         mark = (
-            re.escape(config.delimiter)
-            if config.delimiter.isprintable()
-            else rf"\x{ord(config.delimiter):02x}"
+            re.escape(parse.delimiter) if parse.delimiter.isprintable() else rf"\x{ord(parse.delimiter):02x}"
         )
         value = rf'("(?:[^"]|"")*"|(?:[^"{mark}][^{mark}]*)?){mark}'
-        line = rf"(regexp_replace({text}, '\r?\n$', '') || {sql.literal(config.delimiter)})"
+        line = rf"(regexp_replace({text}, '\r?\n$', '') || {sql.literal(parse.delimiter)})"
         yield Assign(_PARTS, f"regexp_extract_all({line}, {sql.literal(value)}, 1)", failure)
         is_whole = f"regexp_full_match({line}, {sql.literal(f'(?:{value})*')})"
-        yield Require(f"({is_whole} AND len({_PARTS}) = {len(config.columns)}) IS NOT FALSE", failure)
+        yield Require(f"({is_whole} AND len({_PARTS}) = {len(parse.columns)}) IS NOT FALSE", failure)
 
 
-def _part(config: Parse, index: int) -> tuple[str, str]:
-    if config.format == "json":
-        return column_in_json(_PARTS, config.columns[index])
-    if config.format == "regex":
+def _part(parse: Parse, index: int) -> tuple[str, str]:
+    if parse.format == "json":
+        return column_in_json(_PARTS, parse.columns[index])
+    if parse.format == "regex":
         return f"nullif({_PARTS}.g{index}, '')", "VARCHAR"
     value = f"{_PARTS}[{index + 1}]"
     unquoted = f"""replace({value}[2:-2], '""', '"')"""

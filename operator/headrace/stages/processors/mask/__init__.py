@@ -1,1 +1,0 @@
-"""The `mask` stage. It fails closed: in doubt a value is masked, or the run ends."""
