@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from headrace.api.checkpoint import Sample
 from headrace.api.job import Job, Records
-from headrace.engines.checkpoint.history import extended
+from headrace.engines.checkpoint.checkpointer import extended
 from tests.reconcile.world import World
 
 _KINDS = ("DataSLA", "Topology", "Job", "Pipeline", "Connection")

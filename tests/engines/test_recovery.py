@@ -11,7 +11,7 @@ import pytest
 from headrace.api.checkpoint import Sample
 from headrace.api.job import Records
 from headrace.api.orphans import find_orphans
-from headrace.engines.checkpoint import history
+from headrace.engines.checkpoint import checkpointer
 from headrace.engines.checkpoint.store import UnavailableError
 from headrace.engines.standard.run import run_engine
 from headrace.plugin.config import OriginConfig
@@ -233,7 +233,7 @@ def test_a_checkpoint_of_a_newer_format_is_left_alone(tmp_path):
 def test_history_stays_short_and_is_fine_where_it_is_recent():
     start, samples = datetime(2026, 1, 1, tzinfo=UTC), []
     for step in range(1, 5000):
-        samples = history.extended(
+        samples = checkpointer.extended(
             samples, Sample(time=start + timedelta(seconds=5 * step), totals=Records.of(step))
         )
     now = samples[-1].time

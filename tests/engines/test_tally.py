@@ -6,7 +6,7 @@ import pytest
 
 from headrace.api.checkpoint import StageCounts
 from headrace.api.job import Records
-from headrace.engines.standard.tally import Meter, Tally
+from headrace.engines.standard.stats import Meter, Tally
 from tests.support.engine import Rig, transform
 
 TYPED = "{name: typed, type: convert, config: {fields: [{name: v, type: INTEGER}]}}"

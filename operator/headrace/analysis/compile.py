@@ -19,7 +19,6 @@ from headrace.analysis.parameters import (
     given_values,
     run_values,
 )
-from headrace.analysis.ports import listening
 from headrace.analysis.redaction import redactions
 from headrace.analysis.rules.runs import check_later_runs, continuous_origins, is_dated
 from headrace.analysis.rules.scaling import check_instances
@@ -31,7 +30,7 @@ from headrace.analysis.rules.state import (
     timed_origins,
 )
 from headrace.analysis.stages import Node, resolve_stage
-from headrace.analysis.validate import check_graph, validate_job
+from headrace.analysis.validate import check_graph, listening, validate_job
 from headrace.api.checkpoint import Run
 from headrace.api.connection import ConnectionSpec
 from headrace.api.job import Guarantee, Job

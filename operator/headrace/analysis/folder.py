@@ -15,12 +15,9 @@ from headrace.analysis.graph import Graph, build_graph, sort_with_cycles
 from headrace.analysis.issues import Steps, errors_in, issue, path_text
 from headrace.analysis.manifests import Manifest, Manifests, Problem
 from headrace.analysis.parameters import ANY_RUN, all_values, check_given
-from headrace.analysis.rules.git import check_git_source
-from headrace.analysis.rules.outputs import check_jobs_files
-from headrace.analysis.rules.rereads import check_removed_inputs, check_replaced_inputs
+from headrace.analysis.rules.files import check_jobs_files, check_removed_inputs, check_replaced_inputs
+from headrace.analysis.rules.kinds import check_git_source, check_pod_template, check_sla, check_topology
 from headrace.analysis.rules.tables import TableWriter, first_rival, table_writers
-from headrace.analysis.rules.templates import check_pod_template
-from headrace.analysis.rules.topologies import check_sla, check_topology
 from headrace.analysis.validate import validate_connection, validate_job, validate_pipeline
 from headrace.api.connection import Connection, ConnectionSpec
 from headrace.api.gitsource import GitSource

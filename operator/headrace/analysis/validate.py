@@ -9,24 +9,23 @@ from headrace.analysis.connections import check_fixed_names, resolve_connection
 from headrace.analysis.graph import Graph, build_graph
 from headrace.analysis.issues import issue, limited
 from headrace.analysis.parameters import ANY_RUN, all_values, check_declarations
-from headrace.analysis.ports import check_ports
 from headrace.analysis.rules.aggregates import check_grouping
 from headrace.analysis.rules.changelogs import check_changelogs
 from headrace.analysis.rules.clock import check_clock_conditions
-from headrace.analysis.rules.events import check_events
 from headrace.analysis.rules.fields import check_fields
-from headrace.analysis.rules.lanes import check_lanes
-from headrace.analysis.rules.outputs import check_replaced_files
-from headrace.analysis.rules.rereads import check_own_files
+from headrace.analysis.rules.files import check_own_files, check_replaced_files
+from headrace.analysis.rules.lanes import check_events, check_lanes
 from headrace.analysis.rules.runs import check_whole_runs
 from headrace.analysis.rules.state import check_named_inputs, check_times
 from headrace.analysis.rules.tables import check_table_writers
+from headrace.analysis.stages import Node
 from headrace.api.connection import ConnectionSpec
 from headrace.api.cron import schedule_problem
-from headrace.api.job import Job, JobSpec, Schedule
+from headrace.api.job import Job, JobSpec, Port, Schedule
 from headrace.api.model import seconds
 from headrace.api.pipeline import Issue, PipelineSpec
 from headrace.api.suggest import did_you_mean
+from headrace.plugin.config import OriginConfig
 from headrace.stages.connectors.amqp.config import AmqpRead
 
 
@@ -49,7 +48,7 @@ def check_graph(graph: Graph) -> Iterator[Issue]:
     yield from check_fields(graph)
     yield from check_grouping(graph)
     yield from check_whole_runs(graph)
-    yield from check_ports(graph)
+    yield from _check_ports(graph)
     yield from _check_queues(graph)
     yield from check_named_inputs(graph)
     yield from check_times(graph)
@@ -117,3 +116,17 @@ def _check_queues(graph: Graph) -> Iterator[Issue]:
                     f"Remove this stage, and name '{first}' in the inputs that name it"
                 )
                 yield node.issue("QueueTaken", ("config", "queue"), message)
+
+
+def listening(graph: Graph) -> Iterator[tuple[Node, Port]]:
+    for node in graph.nodes.values():
+        if isinstance(node.config, OriginConfig):
+            yield from ((node, port) for port in node.config.ports())
+
+
+def _check_ports(graph: Graph) -> Iterator[Issue]:
+    owners: dict[Port, str] = {}
+    for node, port in listening(graph):
+        if (owner := owners.setdefault(port, node.name)) != node.name:
+            message = f"the stage '{owner}' listens on {port.protocol} port {port.port} too"
+            yield node.issue("PortTaken", ("config", "port"), message)

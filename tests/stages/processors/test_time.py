@@ -10,7 +10,7 @@ import pytest
 
 from headrace.analysis.compile import check_job
 from headrace.api.plan import Lane, PlannedStage
-from headrace.engines.standard import alignment
+from headrace.engines.standard import watermarks
 from headrace.engines.standard.event_time import EventTimeAssigner
 from headrace.engines.standard.run import run_engine
 from headrace.plugin.batch import numbered
@@ -249,7 +249,7 @@ def test_an_origin_waits_only_for_a_partner_that_is_behind_and_moving(monkeypatc
     clocks = {name: EventTimeAssigner(None, EventTime(field="t"), None) for name in "abc"}
     stages = [PlannedStage(name=name, type="") for name in clocks]
     stages.append(PlannedStage(name="both", type="", inputs=[Lane("a"), Lane("b")]))
-    aligned = alignment.Alignment(stages, clocks, {"both"})
+    aligned = watermarks.Alignment(stages, clocks, {"both"})
 
     def read(name, *seconds):
         clocks[name].process(pa.table({"t": list(map(at, seconds))}))

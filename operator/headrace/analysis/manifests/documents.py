@@ -4,11 +4,11 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import NamedTuple
 
 from headrace.analysis.issues import Steps, issue
 from headrace.analysis.manifests.problems import UnreadableError
-from headrace.analysis.manifests.scalars import Scalar, key_text, lost_zero, plain_value, surprise
 from headrace.analysis.manifests.syntax import Event
 from headrace.api.model import Json
 from headrace.api.pipeline import Issue
@@ -21,6 +21,22 @@ MAX_ALIAS_GROWTH = 4 * 2**20
 _VALUE_WEIGHT = 8
 _MAX_REMARKS = 1000
 _TAG_PREFIX = "tag:yaml.org,2002:"
+Scalar = None | bool | int | float | str
+
+
+_WORDS = {
+    **_spellings(None, "", "~", "null"),
+    **_spellings(True, "true", "yes", "y", "on"),
+    **_spellings(False, "false", "no", "n", "off"),
+    **_spellings(math.inf, ".inf", "+.inf"),
+    **_spellings(-math.inf, "-.inf"),
+    **dict.fromkeys((".nan", ".NaN", ".NAN"), math.nan),
+}
+_INTEGER = re.compile(
+    r"[-+]?(?:(?P<octal>0[0-7]+)|0[xX][0-9a-fA-F]+|0[oO][0-7]+|0[bB][01]+|0|[1-9][0-9]{0,18})"
+)
+_FLOAT = re.compile(r"[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?")
+_INT64 = range(-(2**63), 2**63)
 
 
 @dataclass
@@ -135,7 +151,7 @@ class DocumentBuilder:
             self._remark(event, steps, "a bare ! starts a YAML tag, which has no meaning here; use quotes")
         if tag == "str" or (event.kind == "quoted" and not tag):
             return event.text
-        value = plain_value(event.text)
+        value = _plain_value(event.text)
         if isinstance(value, float) and not math.isfinite(value):
             self._remark(event, steps, "Kubernetes cannot store infinity or NaN; put it in quotes")
             return event.text
@@ -143,7 +159,7 @@ class DocumentBuilder:
             # Elsewhere the field's type shows a mistake. These take any type, and it would end up as data.
             is_data = steps[:2] == ("spec", "parameters") or ("config" in steps and "records" in steps)
             self._remark(event, steps, doubt, warning=not is_data)
-        elif "parameters" in steps and (doubt := lost_zero(event.text, value)):
+        elif "parameters" in steps and (doubt := _lost_zero(event.text, value)):
             self._remark(event, steps, doubt, warning=True)
         return value
 
@@ -170,7 +186,7 @@ class DocumentBuilder:
                 event, steps, "a key must be text; put it, or a value that starts with {{, in quotes"
             )
             return ""
-        return key_text(key)
+        return _key_text(key)
 
     def _merged(self, event: Event, steps: Steps, written: dict[str, int]) -> dict[str, Json]:
         value = self._build(next(self._events), (*steps, "<<"))
@@ -192,3 +208,49 @@ class DocumentBuilder:
             remarks.append((event.line, issue("InvalidYaml", steps, message)))
         elif len(remarks) < _MAX_REMARKS:
             remarks.append((event.line, issue("AmbiguousValue", steps, message, "Warning")))
+
+
+def _spellings(value: Scalar, *words: str) -> dict[str, Scalar]:
+    return {each: value for word in words for each in (word, word.title(), word.upper())}
+
+
+def _plain_value(text: str) -> Scalar:
+    if text in _WORDS:
+        return _WORDS[text]
+    if text[0] not in "+-.0123456789":
+        return text
+    # Go takes underscores anywhere in a number, but after a leading dot only between digits.
+    digits = re.sub(r"(?<=[0-9])_(?=[0-9])" if text[0] == "." else "_", "", text)
+    if whole := _INTEGER.fullmatch(digits):
+        number = int(digits, 8 if whole["octal"] else 0)
+        if number in _INT64:
+            return number
+        if 0 < number < 2**64:
+            return float(number)
+    if _FLOAT.fullmatch(digits) and math.isfinite(real := float(digits)):
+        # On its way to the API server it becomes JSON, where 2.0 is written as 2.
+        return int(Decimal(repr(real))) if real.is_integer() and abs(real) < 2**63 else real
+    return text
+
+
+def _key_text(value: Scalar) -> str:
+    """JSON's keys are text."""
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def surprise(text: str, value: Scalar) -> str | None:
+    """How the value may differ from what its author meant."""
+    if isinstance(value, bool) and text.lower() not in ("true", "false"):
+        return f"YAML reads {text} as {_key_text(value)}; write that, or put it in quotes for the text"
+    if isinstance(value, int | float) and re.match(r"[-+]?0[0-9]", text):
+        return "YAML reads digits with a leading zero as a number, in octal if it can; put them in quotes"
+    if isinstance(value, float) and text.lstrip("+-").isdecimal():
+        return "this number does not fit in 64 bits and loses digits; put it in quotes"
+    return None
+
+
+def _lost_zero(text: str, value: Scalar) -> str | None:
+    """`1.10` is a fine price, but a lost version."""
+    if isinstance(value, int | float) and re.fullmatch(r"[0-9]+\.[0-9]+0", text):
+        return f"YAML reads {text} as the number {value}; write that, or put it in quotes for the text"
+    return None

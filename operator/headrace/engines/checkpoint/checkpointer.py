@@ -2,23 +2,28 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 
 from headrace.api.checkpoint import EngineState, Payload, PendingCommit, Progress, Sample
 from headrace.api.job import Records
 from headrace.api.plan import Plan
-from headrace.engines.checkpoint import history, offsets, processor_state
+from headrace.engines.checkpoint import offsets, processor_state
 from headrace.engines.checkpoint.handle import CheckpointHandle
 from headrace.engines.checkpoint.payload import pack
 from headrace.engines.checkpoint.pieces import Pieces
 from headrace.engines.checkpoint.recovery import Recovered
 from headrace.engines.checkpoint.state_archive import StateArchive
 from headrace.engines.standard.destination_writer import DestinationWriter
-from headrace.engines.standard.tally import Meter, Tally
+from headrace.engines.standard.stats import Meter, Tally
 from headrace.engines.standard.throttle import Stopwatch
 from headrace.plugin.events import Event
 from headrace.plugin.metrics import Metrics
 from headrace.plugin.origin import Position
+
+_OLDEST = timedelta(days=31)
+# Samples are at most this share of their age apart. That bounds both a rate's error and their number.
+_RESOLUTION = 0.1
 
 
 @dataclass(frozen=True)
@@ -135,10 +140,23 @@ class Checkpointer:
             stages=self._meter.read(standing.tally, start.stages if same_run else {}, now),
             metrics={name: values for name, values in metrics.items() if values},
             last_error=standing.tally.last_error or last.last_error,
-            history=history.extended(last.history, Sample(time=now, totals=totals)),
+            history=extended(last.history, Sample(time=now, totals=totals)),
             delivered_at=now if totals.out > last.totals.out else last.delivered_at,
             lag_seconds=standing.lag_seconds,
             warnings=list(standing.warnings),
             left_behind=list(standing.left_behind),
             skipped=list(standing.skipped),
         )
+
+
+def extended(history: Sequence[Sample], latest: Sample) -> list[Sample]:
+    """The history with a new sample, less those that their neighbours make redundant."""
+    if history and history[-1].totals == latest.totals:
+        return list(history)
+    samples = [*history, latest]
+    kept: list[Sample] = []
+    for sample, following in pairwise(samples):
+        age = latest.time - following.time
+        if age < _OLDEST and not (kept and following.time - kept[-1].time <= age * _RESOLUTION):
+            kept.append(sample)
+    return [*kept, latest]

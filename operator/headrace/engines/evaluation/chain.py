@@ -1,7 +1,7 @@
 """Evaluates adjacent stages on a batch, as one query."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -12,7 +12,7 @@ import structlog
 
 from headrace import sql
 from headrace.api.errors import StageError, blaming
-from headrace.api.plan import MAIN
+from headrace.api.plan import MAIN, Lane, PlannedStage
 from headrace.engines.evaluation.changes import for_changelog, table_after
 from headrace.engines.evaluation.conditions import for_table
 from headrace.engines.evaluation.fusion import TAG, FusedQuery, Layout, fuse
@@ -24,6 +24,8 @@ from headrace.plugin.tables import TABLE, Fields, TableInfo, table_of
 from headrace.sql.steps import Step
 
 log = structlog.get_logger(__name__)
+# Binding a query costs more than linear time in its depth.
+_LONGEST_CHAIN = 16
 
 
 @dataclass(frozen=True)
@@ -188,3 +190,22 @@ def _absent_after(program: Program, absent: frozenset[str]) -> frozenset[str]:
 
 def _assemble(layout: Layout, columns: Mapping[str, pa.ChunkedArray], rows: int) -> Batch:
     return pa.table({name: columns[column] if column else pa.nulls(rows) for name, column in layout.items()})
+
+
+def chains(stages: Sequence[PlannedStage], fusable: Collection[str]) -> list[list[PlannedStage]]:
+    """Groups the stages, keeping them in an order in which each group follows all that it reads.
+
+    A stage joins the chain of its only input, if that input is `fusable` and has no other reader.
+    """
+    readers = Counter(lane for stage in stages for lane in stage.inputs)
+    groups: list[list[PlannedStage]] = []
+    ending_in: dict[Lane, list[PlannedStage]] = {}
+    for stage in stages:
+        sole_reader = len(stage.inputs) == 1 and readers[stage.inputs[0]] == 1
+        group = ending_in.get(stage.inputs[0], []) if sole_reader else []
+        if not group:
+            groups.append(group)
+        group.append(stage)
+        if stage.name in fusable and len(group) < _LONGEST_CHAIN:
+            ending_in[Lane(stage.name)] = group
+    return groups

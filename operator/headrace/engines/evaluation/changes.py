@@ -12,12 +12,14 @@ from headrace.api.plan import MAIN
 from headrace.engines.evaluation.conditions import selector
 from headrace.plugin.batch import METADATA, ROW, Batch, with_fields
 from headrace.plugin.binding import Evaluation, Program, Projection
-from headrace.plugin.config import DestinationConfig, OriginConfig, StageConfig
+from headrace.plugin.config import DestinationConfig, OriginConfig, StageConfig, operations_in
 from headrace.plugin.tables import DELETE, INSERT, OP, TRUNCATE, UPDATE, TableInfo, table_of, with_table
+from headrace.sql import relational
 from headrace.sql.fields import fields_named
 from headrace.sql.metadata import TABLE, UNCHANGED, is_of_metadata, metadata_asked
 from headrace.sql.steps import Assign, Branch, Keep, Project, Require, Step
 from headrace.sql.text_columns import to_json
+from headrace.stages.timing import waits_for_watermark
 
 _REMOVES = f"{OP} IN ('{DELETE}', '{TRUNCATE}')"
 _NOWHERE, _SHUNS, _PLACE = "_hr_nowhere", "_hr_shuns_", "_hr_place"
@@ -222,3 +224,28 @@ def _evaluated(table: TableInfo, operation: Evaluation, *, decides_lane: bool) -
         types=tuple(pair for pair in table.types if pair[0] != target),
         relabelled=table.relabelled or target == TABLE,
     )
+
+
+def require_no_updates(stage: str, table: TableInfo | None, configs: Mapping[str, StageConfig]) -> None:
+    if not (table and table.revised_at):
+        return
+    config, origin = configs[stage], configs.get(table.origin)
+    if distinct := operations_in(config, relational.Distinct):
+        if not distinct[0].keys or fields_named(table.revised_at, distinct[0].keys):
+            return
+        effect = "be dropped as a duplicate of its earlier form"
+        remedy = f"To pass updates on, add '{table.revised_at}' to its keys, or give the table"
+    elif waits_for_watermark(config):
+        # Where records go by the time of their last change, each change is an event.
+        time = origin.event_time if isinstance(origin, OriginConfig) else None
+        if time and time.field and fields_named(table.revised_at, [time.field]):
+            return
+        effect, remedy = "count beside its earlier form", "To count each row once, give the table"
+    else:
+        return
+    raise StageError(
+        f"{table.name} is read by the method Incremental, so a row that is updated would {effect}. {remedy} "
+        "the method FullTable, and replace the output. If rows never change, or if that is what you mean, "
+        f"state read: New on '{table.origin}'",
+        reason="OnlyNewRecords",
+    ).at(stage)

@@ -7,7 +7,7 @@ would reach the stage that hides the field, or an error lane on the way there.
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import lru_cache, reduce
 
 import duckdb
@@ -18,9 +18,7 @@ from headrace import sql
 from headrace.api.errors import StageError, blaming
 from headrace.api.plan import MAIN, Lane, Plan, PlannedStage
 from headrace.engines.evaluation.chain import Chain, Link
-from headrace.engines.masking.document_keys import new_keys
 from headrace.engines.masking.errors import consent_token, harmless_token, lost_field, moved_values
-from headrace.engines.masking.exclusions import checked_layout
 from headrace.engines.masking.hidden_paths import (
     HiddenPaths,
     HiddenTarget,
@@ -32,7 +30,7 @@ from headrace.engines.masking.hidden_paths import (
 from headrace.engines.masking.matches import MaskMatches
 from headrace.engines.masking.namesakes import Namesakes
 from headrace.engines.masking.path_values import has_value, paths_in
-from headrace.engines.masking.renames import Known, Suspects, Watch, checksum, find_suspects
+from headrace.engines.masking.renames import Known, Suspects, Watch, checksum, find_suspects, new_keys
 from headrace.engines.masking.source_names import SourceNames
 from headrace.plugin.batch import LINE, METADATA, SOURCE, Batch, absent_in, numbered, with_absent
 from headrace.plugin.config import OriginConfig
@@ -114,7 +112,7 @@ class MaskGuard:
         batch = batch if lines is None else batch.drop_columns([LINE])
         if (info := table_of(batch)) and info.layout:
             key = origin, info.name
-            self._layouts[key] = checked_layout(origin, info, self._layouts.get(key, ()), self._agreed)
+            self._layouts[key] = _checked_layout(origin, info, self._layouts.get(key, ()), self._agreed)
         if info and (info.generated or info.viewed):
             self._check_computed(origin, info)
         if not (self._paths.targets and batch.num_rows):
@@ -392,3 +390,37 @@ def _is_copy(table: str, columns: set[int], original: str, companions: Collectio
 
 def _is_text(type_: pa.DataType) -> bool:
     return type_ in (pa.json_(), pa.string(), pa.large_string())
+
+
+def _checked_layout(
+    origin: str, info: TableInfo, before: Sequence[int], agreed: Collection[str]
+) -> list[int]:
+    """The checksums of all the table's columns, in order, to be given as `before` next time."""
+    names = {checksum((name,)): name for name in info.layout}
+    excluded = {checksum((name,)) for name in info.excluded}
+    for column in sorted(_in_excluded_places(before, list(names), excluded)):
+        if (token := consent_token(origin, names[column])) not in agreed:
+            raise matches_nothing(
+                f"{info.name} has the column '{names[column]}' in the place of an excluded one",
+                "If that was renamed, add the new name to excludeColumns. If it is harmless, "
+                f"add '{token}' to the Job's discardOffsets",
+            ).at(origin)
+    return list(names)
+
+
+def _in_excluded_places(before: Sequence[int], now: Sequence[int], excluded: Collection[int]) -> set[int]:
+    """The columns that stand where an excluded one stood, and are new or have changed places with it.
+
+    Each column is the checksum of its name.
+    """
+    found: set[int] = set()
+    for place, column in enumerate(before):
+        if column in excluded:
+            # Those before it that have gone were either dropped or renamed.
+            gone = len(set(before[:place]) - set(now))
+            there = now[place - gone : place + 1]
+            if column not in there:
+                found.update(there)
+    moved = set(zip(before, now, strict=False))
+    swapped = {new for old, new in moved if old in excluded and (new, old) in moved}
+    return (found.difference(before) | swapped).difference(excluded)

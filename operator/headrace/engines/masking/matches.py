@@ -12,8 +12,7 @@ from headrace.api.model import Json
 from headrace.api.plan import PlannedStage
 from headrace.api.suggest import did_you_mean
 from headrace.engines.masking.hidden_paths import HiddenPaths, HiddenTarget
-from headrace.engines.masking.likeness import sound_alike
-from headrace.engines.masking.renames import checksum
+from headrace.engines.masking.renames import checksum, sound_alike
 from headrace.plugin.batch import Batch
 from headrace.plugin.hiding import matches_nothing, nearest_field
 from headrace.plugin.tables import TABLE, Fields, SourceTables

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from headrace.api.plan import PlannedStage
 from headrace.engines.masking.hidden_paths import HiddenPaths, HiddenTarget
-from headrace.engines.masking.likeness import is_respelling
-from headrace.engines.masking.renames import Known
+from headrace.engines.masking.renames import Known, is_respelling
 from headrace.plugin.config import ProcessorConfig, operations_in
 from headrace.plugin.hiding import is_plain_name
 from headrace.plugin.tables import Fields

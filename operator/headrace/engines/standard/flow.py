@@ -11,24 +11,20 @@ from headrace.api.errors import StageError, blaming
 from headrace.api.job import Records
 from headrace.api.plan import ERRORS, MAIN, Lane, Plan, PlannedStage
 from headrace.engines.checkpoint.processor_state import FIELDS, HIDDEN_FIELDS, with_piece_names
-from headrace.engines.evaluation.chain import Chain, Link
-from headrace.engines.evaluation.changes import for_destination, require_no_tombstones
+from headrace.engines.evaluation.chain import Chain, Link, chains
+from headrace.engines.evaluation.changes import for_destination, require_no_tombstones, require_no_updates
 from headrace.engines.evaluation.text_numbers import TextNumbers
-from headrace.engines.evaluation.wiring import chains
 from headrace.engines.masking.guard import MaskGuard
-from headrace.engines.standard.alignment import Alignment
 from headrace.engines.standard.destination_writer import DestinationWriter
 from headrace.engines.standard.error_records import ErrorRecords
 from headrace.engines.standard.event_time import EventTimeAssigner, stamped
 from headrace.engines.standard.events import event_records
 from headrace.engines.standard.field_use import FieldUse
-from headrace.engines.standard.lane_batches import LaneBatch, split, union
-from headrace.engines.standard.lane_fields import LaneFields
+from headrace.engines.standard.lanes import LaneBatch, LaneFields, split, union
 from headrace.engines.standard.retractions import Retractions
+from headrace.engines.standard.stats import Tally
 from headrace.engines.standard.tail import Watchers
-from headrace.engines.standard.tally import Tally
-from headrace.engines.standard.updates import require_no_updates
-from headrace.engines.standard.watermarks import Watermarks
+from headrace.engines.standard.watermarks import Alignment, Watermarks
 from headrace.plugin.batch import ROW, SOURCE, Batch, Rejected, numbered
 from headrace.plugin.config import DestinationConfig, ProcessorConfig
 from headrace.plugin.events import Event

@@ -15,8 +15,8 @@ from headrace.api.errors import blaming
 from headrace.api.model import seconds
 from headrace.api.pipeline import Batching
 from headrace.engines.standard.events import telling_when_dry
-from headrace.engines.standard.sampling import first_records
 from headrace.plugin.batch import Batch, absent_in
+from headrace.plugin.events import NO_MORE_DATA
 from headrace.plugin.origin import Emission, Origin, Position
 from headrace.plugin.tables import table_of
 
@@ -124,7 +124,7 @@ class ReaderPool:
         try:
             with blaming(reader.stage), closing(reader.origin.read(reader.start)) as emissions:
                 told = telling_when_dry(emissions, self._stopping)
-                self._pump(reader, first_records(told, reader.sample) if reader.sample else told)
+                self._pump(reader, _first_records(told, reader.sample) if reader.sample else told)
             with blaming(reader.stage):
                 for emission in () if reader.sample else reader.origin.rest():
                     self._queue.put(Delivery(reader.stage, emission))
@@ -187,3 +187,15 @@ def _lines(emissions: list[Emission]) -> list[int | None]:
 def _concatenate(batches: list[Batch]) -> Batch:
     # DuckDB evaluates each Arrow chunk apart, so many small ones are slow.
     return batches[0] if len(batches) == 1 else pa.concat_tables(batches).combine_chunks()
+
+
+def _first_records(emissions: Iterator[Emission], count: int) -> Iterator[Emission]:
+    """Up to that many records and unparsed lines, or all until the origin has caught up."""
+    for emission in emissions:
+        records = None if emission.records is None else emission.records.slice(0, count)
+        count -= 0 if records is None else records.num_rows
+        unparsed = emission.unparsed[:count]
+        count -= len(unparsed)
+        yield replace(emission, records=records, unparsed=unparsed, unfinished=False)
+        if not count or any(event.type == NO_MORE_DATA for event in emission.events):
+            return

@@ -20,7 +20,7 @@ from headrace.engines.checkpoint.recovery import Recovered
 from headrace.engines.standard.destination_writer import DestinationWriter
 from headrace.engines.standard.origin_reader import OriginReader
 from headrace.engines.standard.stage_factory import StageFactory
-from headrace.engines.standard.tally import Tally
+from headrace.engines.standard.stats import Tally
 from headrace.plugin.config import OriginConfig
 from headrace.plugin.origin import Position
 from headrace.plugin.tables import TableInfo

@@ -22,8 +22,7 @@ from headrace.operations.verify.checksums import (
 from headrace.operations.verify.expected import Evaluator, copied_columns, unrepeatable_fields
 from headrace.operations.verify.leftovers import exposed_columns, own_rows
 from headrace.operations.verify.lineage import Lineage
-from headrace.operations.verify.narrow import sums_of
-from headrace.operations.verify.pushdown import Pushed, push_down
+from headrace.operations.verify.pushdown import Pushed, push_down, sums_of
 from headrace.operations.verify.replicas import Replica
 from headrace.operations.verify.suspects import Age, Key, Suspects
 from headrace.operations.verify.values import IncomparableError, ValueTexts

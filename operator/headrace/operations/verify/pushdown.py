@@ -5,16 +5,20 @@ as by NaN or an overflow, is doubtful. Its range is read, and the engine runs th
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from fractions import Fraction
 from typing import NamedTuple
 
 import duckdb
+import pyarrow as pa
 
 from headrace import sql
+from headrace.operations.verify.checksums import Sums
 from headrace.operations.verify.lineage import Lineage
+from headrace.operations.verify.suspects import joined
 from headrace.plugin.binding import Evaluation, Projection
 from headrace.sql import expressions
 from headrace.sql.expressions import Node
@@ -34,6 +38,8 @@ _TESTS = {
 # DuckDB's decimals have 38 digits. MySQL's have 65, of which 30 may follow the point.
 _DIGITS, _LARGEST, _MOST_DECIMALS = 38, 10**34, 30
 _LONGEST_SQL = 20_000
+# For each row: its range and its database's hash, and then the texts of the fields that were fetched.
+Rows = Sequence[pa.Array]
 
 
 class Formula(NamedTuple):
@@ -326,3 +332,18 @@ def _require_exact_together(values: Sequence[Formula]) -> None:
     if types := [each.type for each in values if _kind(each.type) == "Number"]:
         whole = max(len(str(int(_range(each)[1]))) for each in types)
         _require(whole + max(map(_decimals, types)) <= _DIGITS)
+
+
+def sums_of(batches: Iterable[Rows]) -> Sums:
+    """Where no field was fetched, they are those that a database computes."""
+    counts, totals = Counter[int](), Counter[int]()
+    with duckdb.connect(config={"threads": "1", "autoinstall_known_extensions": "false"}) as connection:
+        for columns in batches:
+            names = [f"c{place}" for place in range(len(columns))]
+            row_hash = f"md5_number_lower({joined(names[1:])})" if names[2:] else "c1::BIGINT"
+            query = f"SELECT c0, count(*), sum({row_hash})::VARCHAR FROM batch GROUP BY c0"
+            connection.register("batch", pa.table(list(columns), names))
+            for place, count, total in connection.execute(query).fetchall():
+                counts[int(place)] += count
+                totals[int(place)] += int(total)
+    return {place: (count, totals[place]) for place, count in counts.items()}

@@ -1,10 +1,13 @@
 """Runs code that sees groups of records when the run ends. They come in the order of their first records."""
 
+import pickle
+import sqlite3
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from copy import deepcopy
-from itertools import product
-from typing import Any
+from itertools import groupby, product
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -16,13 +19,58 @@ from headrace.plugin.code.faults import CODE_FAILED, without_a_record
 from headrace.plugin.code.roles import Aggregator, Joiner, Reducer
 from headrace.plugin.code.running import C, RunningCode, refused, renumbered
 from headrace.plugin.code.shapes import input_types
-from headrace.plugin.code.spool import Place, Spool
 from headrace.plugin.context import Context
 from headrace.plugin.processor import Output
 
 _Finder = Callable[[], Iterable[Place]]
 # A call of the code, which takes the emitter last, and where to find the records that it is about.
 _Call = tuple[Callable[..., None], tuple[Any, ...], _Finder]
+
+
+class Place(NamedTuple):
+    batch: int
+    row: int
+
+
+class Spool:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._batches = 0
+        self._refused: set[Place] = set()
+        self._database = sqlite3.connect(folder / "groups.db")
+        self._database.executescript(
+            """
+            PRAGMA journal_mode = OFF;
+            PRAGMA synchronous = OFF;
+            CREATE TABLE members (grp INTEGER, input TEXT, batch INTEGER, row INTEGER, record BLOB);
+            CREATE INDEX by_group ON members (grp, input);
+            """
+        )
+
+    def add(self, input_: str, batch: Batch, members: Iterable[tuple[int, int, Record]]) -> None:
+        """Each member is a group, a row of the batch, and that row's record."""
+        self._batches += 1
+        with pa.ipc.new_stream(self._folder / f"{self._batches}.arrow", batch.schema) as writer:
+            writer.write_table(batch)
+        rows = ((group, input_, self._batches, row, pickle.dumps(record)) for group, row, record in members)
+        with self._database:
+            self._database.executemany("INSERT INTO members VALUES (?, ?, ?, ?, ?)", rows)
+
+    def members(self, group: int, input_: str) -> Iterator[tuple[Place, Record]]:
+        query = "SELECT batch, row, record FROM members WHERE grp = ? AND input = ? ORDER BY rowid"
+        for batch, row, record in self._database.execute(query, (group, input_)):
+            yield Place(batch, row), pickle.loads(record)
+
+    def as_entered(self, places: Iterable[Place]) -> Iterator[Batch]:
+        """Each record only once, though it may be in several groups that fail."""
+        new = sorted(set(places) - self._refused)
+        self._refused.update(new)
+        for number, alike in groupby(new, key=lambda place: place.batch):
+            with pa.OSFile(str(self._folder / f"{number}.arrow")) as file:
+                yield pa.ipc.open_stream(file).read_all().take([place.row for place in alike])
+
+    def close(self) -> None:
+        self._database.close()
 
 
 class _Spooling(RunningCode[C]):

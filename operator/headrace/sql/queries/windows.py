@@ -11,7 +11,6 @@ import duckdb
 
 from headrace import sql
 from headrace.sql.expressions import InvalidSqlError, Node, walk
-from headrace.sql.queries import zones
 from headrace.sql.queries.syntax import arguments, column_name, text_of
 from headrace.sql.steps import as_written
 from headrace.sql.times import TIME, WINDOW_END, WINDOW_START
@@ -22,7 +21,6 @@ MOMENT = f"epoch_us({TIME})"
 BEGINS, ENDS = "_hr_begins", "_hr_ends"
 # A record's place among those of its input.
 PLACE = "_hr_place"
-
 Measure = Callable[[str], int]
 Kind = Literal["tumble", "hop", "session"]
 USAGE = {
@@ -30,11 +28,14 @@ USAGE = {
     "hop": "hop(input, size, slide)",
     "session": "session(input, gap, key...)",
 }
-
 # time_bucket counts from this Monday, 2000-01-03.
 _BUCKET_ORIGIN = 946_857_600_000_000
 _FIXED_UNITS = ("millisecond", "second", "minute", "hour", "day", "week")
 _MOST_OVERLAP = 10_000
+HOUR = 3_600_000_000
+_DAY = 24 * HOUR
+# Any fixed day would do: 2026-01-01.
+_REFERENCE = 1_767_225_600_000_000
 
 
 @dataclass(frozen=True)
@@ -67,14 +68,14 @@ class Window:
 
     def simplified(self, slide: int) -> "Window":
         """Without its zone, if setting the clock by an hour moves no window's edge."""
-        if self.offset is None or zones.HOUR % slide:
+        if self.offset is None or HOUR % slide:
             return self
         return replace(self, origin=self.origin - self.offset, zone=None, offset=None)
 
     @property
     def moment(self) -> str:
         """A record's time on the clock that the windows go by."""
-        return zones.wall(MOMENT, self.zone) if self.zone else MOMENT
+        return wall(MOMENT, self.zone) if self.zone else MOMENT
 
     def rounded(self, moment: str, step: int) -> str:
         """The last multiple of a step, from the origin, that is not after a time."""
@@ -94,7 +95,7 @@ class Window:
         """The source with the BEGINS and ENDS of a window that starts at that time of its clock."""
         begins, ends = "_hr_start", f"(_hr_start + {size})"
         if self.zone:
-            begins, ends = zones.first_instant(begins, self.zone), zones.last_instant(ends, self.zone)
+            begins, ends = _first_instant(begins, self.zone), _last_instant(ends, self.zone)
         started = f"SELECT *, {start} AS _hr_start FROM {source}"
         return f"SELECT * EXCLUDE (_hr_start), {begins} AS {BEGINS}, {ends} AS {ENDS} FROM ({started})"
 
@@ -130,7 +131,7 @@ def window_of_call(kind: Kind, given: list[Node]) -> Window:
         raise InvalidSqlError(f"write {USAGE[kind]}, with each length like INTERVAL 5 MINUTE{also}")
     window = Window(kind, text_of(lengths[0]), text_of(lengths[-1]), tuple(filter(None, keys)))
     if zone is not None:
-        window = replace(window, zone=zone, offset=zones.usual_offset(zone))
+        window = replace(window, zone=zone, offset=_usual_offset(zone))
     if "getvariable" not in window.size + window.slide:
         window.lengths(measured)
     return window
@@ -158,7 +159,7 @@ def _zone_of(node: Node) -> str | None:
         return None
     if column_name(given[1]) != TIME or (zone := _text(given[0])) is None:
         return None
-    zones.usual_offset(zone)
+    _usual_offset(zone)
     return zone
 
 
@@ -201,3 +202,33 @@ def measured(length: str, connection: duckdb.DuckDBPyConnection | None = None) -
     if months:
         raise InvalidSqlError("months and years have no fixed length; give days")
     return int(microseconds)
+
+
+def wall(moment: str, zone: str) -> str:
+    return f"epoch_us(timezone({sql.literal(zone)}, make_timestamptz({moment})))"
+
+
+def _first_instant(shown: str, zone: str) -> str:
+    """At which the clock reaches that time."""
+    return _instant(shown, zone, -_DAY)
+
+
+def _last_instant(shown: str, zone: str) -> str:
+    """At which the clock reaches that time, and does not go back behind it."""
+    return _instant(shown, zone, _DAY)
+
+
+def _instant(shown: str, zone: str, side: int) -> str:
+    """By the offset of a day before or after, unless the clock does not pass that time then."""
+    wanted, other = (f"(2 * {shown} + {step} - {wall(f'{shown} + {step}', zone)})" for step in (side, -side))
+    passes = f"{wall(wanted, zone)} >= {shown} AND {wall(f'{wanted} - 1', zone)} < {shown}"
+    return f"CASE WHEN {wanted} = {other} OR ({passes}) THEN {wanted} ELSE {other} END"
+
+
+def _usual_offset(zone: str) -> int:
+    try:
+        with sql.parser() as connection:
+            ((shown,),) = connection.execute(f"SELECT {wall(str(_REFERENCE), zone)}").fetchall()
+    except duckdb.Error:
+        raise InvalidSqlError(f"there is no time zone '{zone}'; give a name such as Europe/Berlin") from None
+    return int(shown) - _REFERENCE
