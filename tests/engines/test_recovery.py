@@ -233,7 +233,7 @@ def test_a_checkpoint_of_a_newer_format_is_left_alone(tmp_path):
 def test_history_stays_short_and_is_fine_where_it_is_recent():
     start, samples = datetime(2026, 1, 1, tzinfo=UTC), []
     for step in range(1, 5000):
-        samples = checkpointer.extended(
+        samples = checkpointer.extended_history(
             samples, Sample(time=start + timedelta(seconds=5 * step), totals=Records.of(step))
         )
     now = samples[-1].time

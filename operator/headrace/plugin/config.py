@@ -10,6 +10,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from types import UnionType
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self, TypeVar
 
 from pydantic import ConfigDict, Field, model_validator
@@ -23,7 +24,7 @@ from headrace.plugin.tables import Fields
 from headrace.sql import relational
 from headrace.sql.flow import ColumnFlow, flow_of, flows_of, join_flows, looked_up_flow
 from headrace.sql.metadata import METADATA_FIELDS
-from headrace.sql.state import ONLY_NEW_RECORDS, Needs, StateTerm, needs_of, terms_of
+from headrace.sql.state import ONLY_NEW_RECORDS, Needs, StateTerm, needs_of
 from headrace.sql.steps import Step
 
 if TYPE_CHECKING:
@@ -343,6 +344,8 @@ class ProcessorConfig(StageConfig):
 
     def state_terms(self, parameters: Mapping[str, Json]) -> Mapping[str, StateTerm]:
         """What else decides which records its snapshots hold, each under a few words for a message."""
+        from headrace.sql.queries.terms import terms_of
+
         return terms_of(self.relational_plan() or (), parameters)
 
     def remembered_fields(self) -> Sequence[str] | None:
@@ -385,6 +388,10 @@ def plan_in(config: StageConfig | None) -> relational.Plan:
 def operations_in(config: StageConfig | None, kind: type[_Operation]) -> list[_Operation]:
     """Rules go by these and not by a stage's type, so that they also hold for types yet to be written."""
     return [each for each in plan_in(config) if isinstance(each, kind)]
+
+
+def does_only(config: StageConfig | None, kinds: type | UnionType) -> bool:
+    return bool(plan := plan_in(config)) and all(isinstance(each, kinds) for each in plan)
 
 
 class DestinationConfig(StageConfig):

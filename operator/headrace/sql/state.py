@@ -1,25 +1,20 @@
 """What a relational plan needs of the engine: lanes, keys, event time, and state from one batch to the next.
 
-The layout and the terms of its state tell a later version of the stage whether it may go on from a snapshot.
-The layout is stored beside the snapshot, so its words must not change.
+The layout of its state is stored beside each snapshot, and tells a later version of the stage whether it may
+go on from there. So the words of a layout must not change.
 """
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from headrace.api.model import Json
 from headrace.api.plan import EVENTS, MAIN
 from headrace.sql import relational
 from headrace.sql.metadata import SOURCE, TABLE, TIME
 from headrace.sql.relational import DEFAULT, DUPLICATES, Plan, input_name
-from headrace.sql.times import microseconds
 
 # Stored state suffices for a number that has not risen, a set that has not grown, and the same SQL.
 StateTerm = float | frozenset[str] | str
 
-REACH = "how far back it looks"
-UNMATCHED = "which records it emits without a match, or when"
 ONLY_NEW_RECORDS = "this type of stage takes only new records"
 
 
@@ -63,26 +58,6 @@ def needs_of(plan: Plan) -> Needs:
                 "FullTable, or replicate the table that it looks in too, and join the two in the target"
             )
     return Needs(refuses_changelog=None) if relational.is_per_record(plan) else Needs()
-
-
-def terms_of(plan: Plan, parameters: Mapping[str, Json]) -> Mapping[str, StateTerm]:
-    """What decides which records its state holds, besides the layout. The keys are words for a message."""
-    match plan:
-        case [relational.Distinct(within=within, count=count)]:
-            reach = microseconds(within) if within else math.inf
-            return {REACH: reach, "how many records it remembers": count or math.inf}
-        case [relational.Aggregate() as aggregate] if query := aggregate.windowed():
-            return terms_of([query], parameters)
-        case [relational.Join(inputs) as join]:
-            span = microseconds(join.within or "0s")
-            decided = (f"{span} {join.nulls_match} {each}" for each in inputs)
-            is_inner = all(each.required for each in inputs)
-            return {REACH: span, UNMATCHED: frozenset(() if is_inner else decided)}
-        case [relational.Query(text)]:
-            from headrace.sql.queries import plans, terms
-
-            return terms.terms_of(plans.plan_of(text), parameters)
-    return {}
 
 
 def _of_distinct(distinct: relational.Distinct) -> Needs:

@@ -245,7 +245,7 @@ def test_scaling_follows_a_key_through_sql_and_join():
 
 
 def test_an_origin_waits_only_for_a_partner_that_is_behind_and_moving(monkeypatch):
-    monkeypatch.setattr(alignment, "MOST_RECORDS_AHEAD", 2)
+    monkeypatch.setattr(watermarks, "MOST_RECORDS_AHEAD", 2)
     clocks = {name: EventTimeAssigner(None, EventTime(field="t"), None) for name in "abc"}
     stages = [PlannedStage(name=name, type="") for name in clocks]
     stages.append(PlannedStage(name="both", type="", inputs=[Lane("a"), Lane("b")]))

@@ -1,4 +1,8 @@
-"""Builds JSON values from parser events, within limits, and notes the line of each field."""
+"""Builds JSON values from parser events, within limits, and notes the line of each field.
+
+An unquoted word means what it does to kubectl, whose YAML is neither PyYAML's 1.1 nor 1.2. Unlike PyYAML it
+reads `y` and `n` as booleans and `1e3` as a number, and it leaves dates and `12:30` as text.
+"""
 
 import math
 import re
@@ -24,14 +28,6 @@ _TAG_PREFIX = "tag:yaml.org,2002:"
 Scalar = None | bool | int | float | str
 
 
-_WORDS = {
-    **_spellings(None, "", "~", "null"),
-    **_spellings(True, "true", "yes", "y", "on"),
-    **_spellings(False, "false", "no", "n", "off"),
-    **_spellings(math.inf, ".inf", "+.inf"),
-    **_spellings(-math.inf, "-.inf"),
-    **dict.fromkeys((".nan", ".NaN", ".NAN"), math.nan),
-}
 _INTEGER = re.compile(
     r"[-+]?(?:(?P<octal>0[0-7]+)|0[xX][0-9a-fA-F]+|0[oO][0-7]+|0[bB][01]+|0|[1-9][0-9]{0,18})"
 )
@@ -212,6 +208,16 @@ class DocumentBuilder:
 
 def _spellings(value: Scalar, *words: str) -> dict[str, Scalar]:
     return {each: value for word in words for each in (word, word.title(), word.upper())}
+
+
+_WORDS = {
+    **_spellings(None, "", "~", "null"),
+    **_spellings(True, "true", "yes", "y", "on"),
+    **_spellings(False, "false", "no", "n", "off"),
+    **_spellings(math.inf, ".inf", "+.inf"),
+    **_spellings(-math.inf, "-.inf"),
+    **dict.fromkeys((".nan", ".NaN", ".NAN"), math.nan),
+}
 
 
 def _plain_value(text: str) -> Scalar:

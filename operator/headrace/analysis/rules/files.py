@@ -1,4 +1,8 @@
-"""Whether a stage would replace another's files or its own input, or read its own output again."""
+"""Whether a stage would replace the files of another or its own input, or append the same records twice.
+
+An origin takes every new file for new records. That is wrong of the files that its own records were written
+to, and of those that another Job writes anew in each run.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping

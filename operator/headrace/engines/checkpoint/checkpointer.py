@@ -1,4 +1,13 @@
-"""The two-phase commit: destinations prepare, one swap records offsets and commits, destinations commit."""
+"""The two-phase commit that makes a run exactly-once.
+
+1. Each destination prepares: what it was given becomes durable, but is not yet visible.
+2. One compare-and-swap of the Checkpoint stores the offsets, the processors' state and the prepared commits.
+3. Each destination commits, which makes its output visible.
+
+The swap is the only moment that counts. An engine that dies before it has changed nothing, and its successor
+reads the same records again. One that dies after it leaves commits that the successor repeats (`recovery.py`),
+so a commit must be safe to repeat. The swap fails once a later epoch is granted (`handle.py`).
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -140,7 +149,7 @@ class Checkpointer:
             stages=self._meter.read(standing.tally, start.stages if same_run else {}, now),
             metrics={name: values for name, values in metrics.items() if values},
             last_error=standing.tally.last_error or last.last_error,
-            history=extended(last.history, Sample(time=now, totals=totals)),
+            history=extended_history(last.history, Sample(time=now, totals=totals)),
             delivered_at=now if totals.out > last.totals.out else last.delivered_at,
             lag_seconds=standing.lag_seconds,
             warnings=list(standing.warnings),
@@ -149,8 +158,8 @@ class Checkpointer:
         )
 
 
-def extended(history: Sequence[Sample], latest: Sample) -> list[Sample]:
-    """The history with a new sample, less those that their neighbours make redundant."""
+def extended_history(history: Sequence[Sample], latest: Sample) -> list[Sample]:
+    """Earlier totals, from which rates are worked out. Samples that their neighbours make redundant go."""
     if history and history[-1].totals == latest.totals:
         return list(history)
     samples = [*history, latest]

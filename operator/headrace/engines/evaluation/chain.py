@@ -1,4 +1,8 @@
-"""Evaluates adjacent stages on a batch, as one query."""
+"""Groups adjacent stages into chains, and evaluates a chain on a batch as one query.
+
+A chain is bound once for each shape of input, and `fusion.py` writes its query. `stepwise.py` runs the same
+steps one by one. That is the specification, and it takes over for a batch on which the fused query throws.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence

@@ -227,6 +227,7 @@ def _evaluated(table: TableInfo, operation: Evaluation, *, decides_lane: bool) -
 
 
 def require_no_updates(stage: str, table: TableInfo | None, configs: Mapping[str, StageConfig]) -> None:
+    """Without a log, nothing tells an update from an insert, so some stages would count a row twice."""
     if not (table and table.revised_at):
         return
     config, origin = configs[stage], configs.get(table.origin)

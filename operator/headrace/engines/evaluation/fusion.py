@@ -4,6 +4,11 @@ The query drops no row. It gives each a tag: 0 while the record goes on, and oth
 the first step that failed it or, negated, that dropped it. Later steps are evaluated only where the tag
 is 0. The query returns the tag and every computed column, and receives only the columns that it reads:
 the others never leave Arrow. So the record as it entered any stage can be put together afterwards.
+
+A guard makes an expression report its failure instead of throwing. `TRY` alone cannot tell a failure from a
+NULL, so the value goes in a struct, and only a failure makes the struct itself NULL. When one row of a vector
+throws, `TRY` evaluates all 2,048 again one by one, which is up to 160 times slower. So the rows that a cheap
+test suspects get a `TRY` of their own. The user's casts are never rewritten: a wrong guess only costs time.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -117,7 +122,7 @@ def _layer(query: FusedQuery, group: list[Evaluation], stage: str, entered: Layo
         query.refusals.append(Refusal(stage, operation.failure, entered))
         tag = len(query.refusals)
         box, column = f"_hr_box{tag}", f"_hr_value{tag}"
-        value = guarded(operation.term) if query.guards else boxed(operation.term)
+        value = _guarded(operation.term) if query.guards else _boxed(operation.term)
         layer.boxes.append(f"CASE WHEN {TAG} = 0 THEN {value} END AS {box}")
         layer.verdicts.append(f"WHEN {box} IS NULL THEN {tag}")
         if operation.test == "KeepsValues":
@@ -148,14 +153,14 @@ def _render(layers: Sequence[_Layer], query: FusedQuery) -> str:
     return f"SELECT {', '.join([*earlier, *items])} FROM {source}"
 
 
-def boxed(term: Term) -> str:
+def _boxed(term: Term) -> str:
     """SQL for a struct with the field `value`."""
     return f"struct_pack(value := {term.sql})"
 
 
-def guarded(term: Term) -> str:
+def _guarded(term: Term) -> str:
     """The same, but NULL where the term throws."""
-    box = boxed(term)
+    box = _boxed(term)
     if expressions.is_volatile(term.source):
         # TRY refuses these. If one throws, the batch is evaluated stepwise.
         return box

@@ -395,7 +395,11 @@ def _is_text(type_: pa.DataType) -> bool:
 def _checked_layout(
     origin: str, info: TableInfo, before: Sequence[int], agreed: Collection[str]
 ) -> list[int]:
-    """The checksums of all the table's columns, in order, to be given as `before` next time."""
+    """The checksums of all the table's columns, in order, to be given as `before` next time.
+
+    It stops at an excluded column that was renamed while another took its name. A column keeps its place in
+    the table through a rename, and a new one is put elsewhere.
+    """
     names = {checksum((name,)): name for name in info.layout}
     excluded = {checksum((name,)) for name in info.excluded}
     for column in sorted(_in_excluded_places(before, list(names), excluded)):

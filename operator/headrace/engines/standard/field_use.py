@@ -26,7 +26,14 @@ from headrace.api.suggest import SLIP, did_you_mean
 from headrace.plugin.batch import METADATA, SOURCE, Batch, absent_in
 from headrace.plugin.binding import Program
 from headrace.plugin.code.config import BaseCodeConfig
-from headrace.plugin.config import OriginConfig, ProcessorConfig, StageConfig, operations_in, plan_in
+from headrace.plugin.config import (
+    OriginConfig,
+    ProcessorConfig,
+    StageConfig,
+    does_only,
+    operations_in,
+    plan_in,
+)
 from headrace.plugin.tables import TABLE, SourceTables, table_of
 from headrace.sql import relational
 from headrace.sql.expressions import parse, rejects_null, walk
@@ -37,12 +44,12 @@ from headrace.stages.storage.paths import WITH_HEADER, format_of
 
 # These stages only pass on the NULL of a column that a file lacks. Others decide by it.
 _ONLY_COPYING = (
-    relational.Compute,
-    relational.Cast,
-    relational.Project,
-    relational.Drop,
-    relational.Rename,
-    relational.RenameAll,
+    relational.Compute
+    | relational.Cast
+    | relational.Project
+    | relational.Drop
+    | relational.Rename
+    | relational.RenameAll
 )
 # A stream may mix kinds of messages, so its first few do not show which fields all have.
 _MESSAGES_TO_TRUST = 1000
@@ -189,7 +196,7 @@ class FieldUse:
         # `convert` gives a type to a field that has yet to come, unless the name looks misspelt.
         if (
             hint
-            or not _does_only(self._configs[stage.name], relational.Cast)
+            or not does_only(self._configs[stage.name], relational.Cast)
             or read.name in fields_in(*stage.preconditions)
         ):
             self._missing[read] = hint or self._missing.get(read, "")
@@ -209,8 +216,8 @@ class FieldUse:
     def _refuse_lost(self, stage: PlannedStage, input_: str, absent: Collection[str]) -> None:
         # A mask has a rule of its own, by which a field may be optional.
         config = self._configs[stage.name]
-        if _does_only(config, relational.Mask) or (
-            _does_only(config, *_ONLY_COPYING) and not self._loss.is_rename
+        if does_only(config, relational.Mask) or (
+            does_only(config, _ONLY_COPYING) and not self._loss.is_rename
         ):
             return
         for name in self._needs(stage.name, input_):
@@ -317,10 +324,6 @@ def _drops_all_without(config: StageConfig, name: str) -> bool:
     conditions = (each.where for each in operations_in(config, relational.Filter))
     blind = (each for each in conditions if TABLE not in map(str.lower, fields_in(each)))
     return any(rejects_null(parse(each), name) for each in blind)
-
-
-def _does_only(config: StageConfig, *kinds: type) -> bool:
-    return bool(plan := plan_in(config)) and all(isinstance(each, kinds) for each in plan)
 
 
 def _flow_without_masks(config: StageConfig) -> ColumnFlow | None:

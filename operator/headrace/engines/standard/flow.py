@@ -1,4 +1,8 @@
-"""Moves batches along a plan's lanes, from an origin to the destinations, and counts them."""
+"""Moves batches along a plan's lanes, from an origin to the destinations, and counts them.
+
+The stages are in topological order, so one pass over them takes a batch all the way. Between passes no record
+is on a lane: it is with a destination, or in a processor's state. That is what makes a checkpoint consistent.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence

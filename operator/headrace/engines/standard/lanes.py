@@ -62,6 +62,12 @@ def _joined(batches: list[Batch]) -> Batch:
 
 
 class LaneFields:
+    """Gives a row that is upserted the fields of all the lanes that it could have taken.
+
+    An upsert leaves alone the columns that a record lacks. A row that has moved to a lane which drops a
+    field, or does not compute it, would otherwise keep the value from its earlier lane.
+    """
+
     def __init__(self, stages: Sequence[PlannedStage], configs: Mapping[str, StageConfig]) -> None:
         self._stages = stages
         self._configs = configs

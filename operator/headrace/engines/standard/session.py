@@ -1,4 +1,9 @@
-"""Opens the stages, moves records and checkpoints, until the input ends or the engine is stopped."""
+"""Opens the stages, moves records and checkpoints, until the input ends or the engine is stopped.
+
+Each origin and each destination has a thread, and this one evaluates between them. The queues on both sides
+are bounded, so a slow destination holds up the origins. A checkpoint falls only when all that was read has
+reached the destinations, so it needs no barriers in the flow.
+"""
 
 import threading
 import time

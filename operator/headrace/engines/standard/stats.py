@@ -1,4 +1,7 @@
-"""How a running engine is doing. Other threads read it without a lock, for metrics and progress bars."""
+"""Counts what enters, leaves and fails in each stage, and tells how a running engine is doing.
+
+Other threads read these numbers without a lock, for metrics and progress bars.
+"""
 
 import time
 from collections import Counter, defaultdict

@@ -14,26 +14,24 @@ from headrace.engines.standard.flow import Flow, Running
 from headrace.engines.standard.stage_factory import StageFactory
 from headrace.operations.verify.lineage import Lineage, trace
 from headrace.plugin.batch import Batch, Rejected, without_metadata
-from headrace.plugin.config import ProcessorConfig
+from headrace.plugin.config import ProcessorConfig, does_only, operations_in, plan_in
 from headrace.plugin.destination import Destination
-from headrace.plugin.hiding import hidden_by
 from headrace.plugin.origin import Emission, Origin, Position
 from headrace.plugin.processor import BatchProcessor, Processor
 from headrace.plugin.tables import INSERT, TableInfo
-from headrace.sql import expressions
+from headrace.sql import expressions, relational
 from headrace.sql.flow import ColumnFlow, fields_in
 from headrace.sql.metadata import COMMITTED_AT, METADATA_FIELDS, POSITION, TABLE
 from headrace.stages.database.comparing import CannotJudgeError
 from headrace.stages.database.source import labelled
 from headrace.stages.processors.execution import open_processor
-from headrace.stages.processors.mask import Mask
 from headrace.stages.registry import config_of
 
 # What these make of a row depends on no other row, and running them changes nothing outside.
-_ROW_BY_ROW = {"filter", "route", "compute", "select", "convert", "mask"}
-_ROW_BY_ROW |= {"flatten", "parse", "explode", "lookup"}
+_ROW_BY_ROW = relational.RecordOperation | relational.ParseXml | relational.Unnest | relational.Lookup
+_COPYING = relational.Project | relational.Drop | relational.Rename | relational.RenameAll
 # These make each field from others, and drop no row because of a value.
-_BY_FIELD = {"compute", "select", "convert", "mask"}
+_BY_FIELD = _COPYING | relational.Compute | relational.Cast | relational.Mask
 _OF_RUN = "getvariable('run."
 
 
@@ -115,10 +113,10 @@ def evaluating(factory: StageFactory, path: Sequence[PlannedStage]) -> Iterator[
 
 
 def _goes_row_by_row(stage: PlannedStage) -> bool:
-    if stage.type != "sql":
-        return stage.type in _ROW_BY_ROW
-    # Only a plain SELECT with WHERE takes a changelog.
     config = config_of(stage)
+    if not operations_in(config, relational.Query):
+        return does_only(config, _ROW_BY_ROW)
+    # Only a plain SELECT with WHERE takes a changelog.
     return config.refuses_changelog() is None and config.column_flow() is not None
 
 
@@ -144,11 +142,19 @@ def _only_copies(stage: PlannedStage, table: str) -> bool:
     config = config_of(stage)
     if stage.required_fields or stage.preconditions:
         return False
-    if isinstance(config, Mask):
-        return not any(each.applies_to(table) for each in hidden_by(config))
-    if stage.type in ("filter", "route") and (flow := config.column_flow()):
-        return {name.lower() for name in flow.used} <= {TABLE}
-    return stage.type == "select" or not isinstance(config, ProcessorConfig)
+    if not isinstance(config, ProcessorConfig):
+        return True
+    plan = config.relational_plan()
+    return plan is not None and all(
+        isinstance(each, _COPYING) or _chooses_by_table(each) for each in relational.for_table(plan, table)
+    )
+
+
+def _chooses_by_table(operation: relational.Operation) -> bool:
+    read = fields_in(*relational.expressions_in(operation))
+    return isinstance(operation, relational.Filter | relational.Route) and set(map(str.lower, read)) <= {
+        TABLE
+    }
 
 
 def unrepeatable_fields(path: Sequence[PlannedStage], *, knows_run: bool) -> set[str]:
@@ -169,12 +175,15 @@ def unrepeatable_fields(path: Sequence[PlannedStage], *, knows_run: bool) -> set
     for stage in path:
         config = config_of(stage)
         flow = config.column_flow() if isinstance(config, ProcessorConfig) else ColumnFlow()
-        needed = [*stage.required_fields, *(flow.used if flow and stage.type not in _BY_FIELD else ())]
+        needed = [*stage.required_fields, *(flow.used if flow and not does_only(config, _BY_FIELD) else ())]
+        # Among other operations, a formula may go on to decide which rows arrive.
+        mixed = () if does_only(config, relational.Compute) else plan_in(config)
+        evaluated = [text for operation in mixed for text in relational.expressions_in(operation)]
         if (
-            any(map(varies, [*stage.preconditions, *(flow.conditions if flow else ())]))
+            any(map(varies, [*stage.preconditions, *evaluated, *(flow.conditions if flow else ())]))
             or not fields.isdisjoint(map(str.lower, needed))
             or (flow is None and fields - METADATA_FIELDS)
-            or (stage.is_dated and not knows_run and stage.type != "compute")
+            or (stage.is_dated and not knows_run and not does_only(config, relational.Compute))
         ):
             raise CannotJudgeError(
                 f"what the stage '{stage.name}' does depends on the time, the run or chance"

@@ -32,7 +32,9 @@ from headrace.operations.verify.replicas import Replica, find_replicas, paths
 from headrace.operations.verify.results import TableResult, Verification
 from headrace.operations.verify.settling import judge
 from headrace.operations.verify.suspects import Suspects
+from headrace.plugin.config import plan_in
 from headrace.plugin.context import Mounts, Writer
+from headrace.sql.relational import Filter, Route
 from headrace.stages.database.comparing import CannotJudgeError
 from headrace.stages.database.write_options import DatabaseWrite
 from headrace.stages.registry import config_of
@@ -130,7 +132,8 @@ def _factory(request: Request, plan: Plan) -> Iterator[StageFactory]:
 
 def _is_reached(factory: StageFactory, replica: Replica) -> bool:
     """A filter or a route may choose by the table. In doubt it is reached, and the comparison says more."""
-    if not any(stage.type in ("filter", "route") for stage in replica.path):
+    operations = (each for stage in replica.path for each in plan_in(config_of(stage)))
+    if not any(isinstance(each, Filter | Route) for each in operations):
         return True
     try:
         with (

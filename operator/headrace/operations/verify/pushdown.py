@@ -1,7 +1,10 @@
-"""Says in a source's own SQL what the stages do, where the two are sure to give the same values.
+"""Checksums of a table behind stages, without reading its rows whole.
 
-The list is short: exact numbers, text by its bytes, and dates. A row for which they might still disagree,
-as by NaN or an overflow, is doubtful. Its range is read, and the engine runs the stages on it.
+Where the source is sure to give the same values, the stages are written in its own SQL. That list is short:
+exact numbers, text by its bytes, and dates. A row for which the two might still disagree, as by NaN or an
+overflow, is doubtful. Its range is read, and the engine runs the stages on it.
+
+Otherwise only the columns that stages read or make are fetched. The others come as one hash a row.
 """
 
 import re

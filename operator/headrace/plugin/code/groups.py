@@ -22,14 +22,15 @@ from headrace.plugin.code.shapes import input_types
 from headrace.plugin.context import Context
 from headrace.plugin.processor import Output
 
-_Finder = Callable[[], Iterable[Place]]
-# A call of the code, which takes the emitter last, and where to find the records that it is about.
-_Call = tuple[Callable[..., None], tuple[Any, ...], _Finder]
-
 
 class Place(NamedTuple):
     batch: int
     row: int
+
+
+_Finder = Callable[[], Iterable[Place]]
+# A call of the code, which takes the emitter last, and where to find the records that it is about.
+_Call = tuple[Callable[..., None], tuple[Any, ...], _Finder]
 
 
 class Spool:

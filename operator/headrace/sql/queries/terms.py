@@ -1,22 +1,45 @@
-"""What decides which records a stateful query still holds, beyond the layout of its state."""
+"""What decides which records a stage's state still holds, beyond the layout of that state."""
 
+import math
 from collections.abc import Iterable, Mapping
 
 from headrace import sql
 from headrace.api.model import Json
+from headrace.sql import relational
 from headrace.sql.expressions import Node, is_aggregate, names_in
 from headrace.sql.queries import bounds, scope
-from headrace.sql.queries.plans import Grouped, Joined, Plan, Sliding
+from headrace.sql.queries.plans import Grouped, Joined, Plan, Sliding, plan_of
 from headrace.sql.queries.query import Query
 from headrace.sql.queries.syntax import own_nodes, text_of
 from headrace.sql.queries.windows import Measure, measured
-from headrace.sql.state import REACH, UNMATCHED, StateTerm
+from headrace.sql.state import StateTerm
+from headrace.sql.times import microseconds
 
+REACH = "how far back it looks"
+UNMATCHED = "which records it emits without a match, or when"
 _FILTER = "its WHERE"
 _METADATA = "the record metadata that it reads"
 
 
-def terms_of(plan: Plan, parameters: Mapping[str, Json]) -> dict[str, StateTerm]:
+def terms_of(plan: relational.Plan, parameters: Mapping[str, Json]) -> Mapping[str, StateTerm]:
+    """The keys are words for a message."""
+    match plan:
+        case [relational.Distinct(within=within, count=count)]:
+            reach = microseconds(within) if within else math.inf
+            return {REACH: reach, "how many records it remembers": count or math.inf}
+        case [relational.Aggregate() as aggregate] if query := aggregate.windowed():
+            return terms_of([query], parameters)
+        case [relational.Join(inputs) as join]:
+            span = microseconds(join.within or "0s")
+            decided = (f"{span} {join.nulls_match} {each}" for each in inputs)
+            is_inner = all(each.required for each in inputs)
+            return {REACH: span, UNMATCHED: frozenset(() if is_inner else decided)}
+        case [relational.Query(text)]:
+            return _of_query(plan_of(text), parameters)
+    return {}
+
+
+def _of_query(plan: Plan, parameters: Mapping[str, Json]) -> dict[str, StateTerm]:
     if not isinstance(plan, Grouped | Sliding | Joined):
         return {}
     with sql.connect(parameters) as connection:

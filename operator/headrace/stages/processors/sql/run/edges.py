@@ -2,13 +2,12 @@
 
 from typing import NamedTuple
 
-from headrace.sql.queries import windows
-from headrace.sql.queries.windows import BEGINS, ENDS, Window
+from headrace.sql.queries.windows import BEGINS, ENDS, HOUR, Window, wall
 from headrace.sql.times import END
 from headrace.stages.processors.sql.run.workspace import Workspace
 
 # More than any clock has been set back by, since zones have had names.
-_SLACK = 3 * windows.HOUR
+_SLACK = 3 * HOUR
 
 
 class Edges(NamedTuple):
@@ -39,13 +38,13 @@ class EdgeFinder:
         """Of the windows that start no later than this."""
         if self._window.zone is None:
             return moment - (moment - self._window.origin) % self._slide + self._size
-        shown = windows.wall(str(moment), self._window.zone)
+        shown = wall(str(moment), self._window.zone)
         return self._ask(f"max({ENDS}) FILTER ({BEGINS} <= {moment})", shown)[0]
 
     def _by_wall_clock(self, watermark: int, zone: str) -> Edges:
         is_open = f"FILTER ({ENDS} > {watermark})"
         items = f"max({ENDS}) FILTER ({ENDS} <= {watermark}), min({BEGINS}) {is_open}, min({ENDS}) {is_open}"
-        return Edges(*self._ask(items, f"{windows.wall(str(watermark), zone)} - {self._size}"))
+        return Edges(*self._ask(items, f"{wall(str(watermark), zone)} - {self._size}"))
 
     def _ask(self, items: str, shown: str) -> list[int]:
         """About the windows that start near a time of the wall clock."""
