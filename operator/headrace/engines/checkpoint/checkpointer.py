@@ -5,8 +5,9 @@
 3. Each destination commits, which makes its output visible.
 
 The swap is the only moment that counts. An engine that dies before it has changed nothing, and its successor
-reads the same records again. One that dies after it leaves commits that the successor repeats (`recovery.py`),
-so a commit must be safe to repeat. The swap fails once a later epoch is granted (`handle.py`).
+reads the same records again. One that dies after it leaves commits that the successor repeats
+(`recovery.py`), so a commit must be safe to repeat. The swap fails once a later epoch is granted
+(`handle.py`).
 """
 
 from collections.abc import Callable, Mapping, Sequence

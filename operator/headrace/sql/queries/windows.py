@@ -1,8 +1,8 @@
 """Windows of event time, and the SQL that puts records into them.
 
-A length is the SQL of an interval, since a parameter in it has a value only in an engine. Instants and times of
-a wall clock are both microseconds. A zone's wall clock skips some times and shows others twice, so a window's
-bounds enclose every instant at which it shows a time of that window.
+A length is the SQL of an interval, since a parameter in it has a value only in an engine. Instants and times
+of a wall clock are both microseconds. A zone's wall clock skips some times and shows others twice, so a
+window's bounds enclose every instant at which it shows a time of that window.
 """
 
 from collections.abc import Callable
