@@ -1,13 +1,17 @@
 """The entry point. Command modules import what they need inside the command, so that help is quick."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 
 import typer
 
 from headrace import __version__
+from headrace.api.wording import printable
 from headrace.cli.help import WIDTH, Commands
 from headrace.cli.tuning import collect_garbage_rarely
+from headrace.operations.answer import CommandError, ManifestError, UsageError
 
 # Modules of this package, each with a `register(app)`. `help.SECTIONS` puts their commands in order.
 COMMAND_MODULES = [
@@ -48,6 +52,19 @@ def _root(
     """Data pipelines as Kubernetes resources."""
 
 
+@contextmanager
+def _reporting_errors() -> Iterator[None]:
+    """Around each command, not the whole app, so that a usage error shows the usage of its own command."""
+    try:
+        yield
+    except UsageError as error:
+        raise typer.BadParameter(str(error), param_hint=error.option) from None
+    except CommandError as error:
+        message = str(error) if isinstance(error, ManifestError) else f"error: {printable(str(error))}"
+        typer.echo(message, err=True)
+        raise typer.Exit(1) from None
+
+
 def build_app(command: str | None = None) -> typer.Typer:
     app = typer.Typer(
         cls=Commands,
@@ -60,6 +77,9 @@ def build_app(command: str | None = None) -> typer.Typer:
     app.callback()(_root)
     for module in [command] if command in _ALONE else COMMAND_MODULES:
         import_module(f"headrace.cli.{module}").register(app)
+    for group in (app, *(each.typer_instance for each in app.registered_groups)):
+        for each in group.registered_commands if group else ():
+            each.callback = each.callback and _reporting_errors()(each.callback)
     return app
 
 

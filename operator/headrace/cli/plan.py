@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import typer
 
 from headrace.cli.options import ManifestsArgument
-from headrace.cli.target import ContextOption, KubeconfigOption, NamespaceOption, StateOption, Where
+from headrace.cli.target import ContextOption, KubeconfigOption, NamespaceOption, StateOption, Where, run_on
 
 
 def register(app: typer.Typer) -> None:
@@ -37,13 +37,19 @@ def plan(
     kubeconfig: KubeconfigOption = None,
 ) -> None:
     """Show what manifests would change, restart and break. Exits with 1 if they are breaking or invalid."""
-    from headrace.cli.planning.report import Request, make_report
-    from headrace.cli.planning.wording import FORMATS
+    from headrace.cli.plan_formats import FORMATS
+    from headrace.operations.plan import Request, plan_against_files, plan_against_store
 
     if base is not None and (state or context or kubeconfig):
         raise typer.BadParameter(
             "--base is in place of a cluster: leave out --state, --context and --kubeconfig"
         )
-    report = make_report(Request(paths, base, prune, Where(state, namespace, False, context, kubeconfig)))
+    request = Request(paths, prune)
+    if base is None:
+        where = Where(state, namespace, context=context, kubeconfig=kubeconfig)
+        title = f"the state in {state}" if state else "the cluster"
+        report = run_on(where, lambda target: plan_against_store(request, target, title))
+    else:
+        report = plan_against_files(request, base, namespace or "default")
     typer.echo(FORMATS[output](report))
     raise typer.Exit(1 if report.is_breaking or not report.is_valid else 0)

@@ -1,4 +1,4 @@
-"""A report as text, as Markdown for a pull request, and as JSON."""
+"""The report of `headrace plan` as text, as Markdown for a pull request, and as JSON."""
 
 import json
 import re
@@ -13,7 +13,7 @@ from headrace.analysis.impact import Finding
 from headrace.analysis.impact.preview import Preview, ResourceChange
 from headrace.api.pipeline import Difference
 from headrace.api.wording import printable
-from headrace.cli.planning.report import Report
+from headrace.operations.plan import Report
 
 _SIGNS = {"Create": "+", "Added": "+", "Prune": "-", "Removed": "-", "Change": "~", "Changed": "~"}
 _COLOURS = {"+": "green", "-": "red", "~": "yellow", "!": "red"}

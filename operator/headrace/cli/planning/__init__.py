@@ -1,1 +1,0 @@
-"""What `headrace plan` compares with, and how it words the result."""
