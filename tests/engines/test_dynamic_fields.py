@@ -1,7 +1,7 @@
 """Options and functions for records whose names and types only the data tells."""
 
 from headrace import sql
-from headrace.stages.processors.sql.matching import comparable
+from headrace.stages.processors.execution.matching import comparable
 from tests.support.engine import transform
 
 

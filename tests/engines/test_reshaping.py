@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 from pydantic import ValidationError
 
-from headrace.stages.processors.parse.config import Parse
+from headrace.stages.processors.fields import Parse
 from tests.support.engine import transform
 
 ID_AND_NAME = [{"name": "id", "type": "INTEGER"}, {"name": "name"}]

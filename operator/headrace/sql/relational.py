@@ -6,7 +6,7 @@ knowledge of the input's fields. All else is derived from it:
     sql/flow.py                       which fields come from which, for lineage, redaction and `headrace plan`
     sql/state.py                      its lanes, its keys, and the layout of its state
     plugin/steps.py                   the SQL that runs, once the fields are known
-    stages/processors/execution.py    the processor for an operation on many records
+    stages/processors/execution/      the processor for an operation on many records
 
 A plan has any number of operations on single records, or else one operation on many.
 """

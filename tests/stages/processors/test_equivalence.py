@@ -11,7 +11,7 @@ import duckdb
 import pyarrow as pa
 import pytest
 
-from headrace.stages.processors.sql.run import grouped, spool
+from headrace.stages.processors.execution import grouped, spool
 from tests.stages.processors.harness import CRASH, STOP, Trial, at, sql, with_store
 
 SEEDS = [

@@ -15,10 +15,9 @@ import pytest
 from headrace import sql as confined
 from headrace.engines.standard import throttle
 from headrace.plugin.processor import PIECE_BYTES
-from headrace.stages.processors.dedupe import seen
-from headrace.stages.processors.lookup import candidates
-from headrace.stages.processors.sql.run import grouped, index, spool
-from headrace.stages.processors.sql.run.workspace import Workspace
+from headrace.stages.processors.execution import distinct, grouped, index, spool
+from headrace.stages.processors.execution.workspace import Workspace
+from headrace.stages.processors.lookup import processor
 from tests.stages.processors.harness import STOP, Trial, sql, timed
 from tests.support.engine import CAPTURED, TABLES, Rig, captured, transform
 
@@ -38,8 +37,8 @@ def queried(monkeypatch):
 
 @pytest.fixture
 def small_index(monkeypatch):
-    monkeypatch.setattr(seen, "MOST_SCANNED", 16)
-    monkeypatch.setattr(candidates, "MOST_SCANNED", 16)
+    monkeypatch.setattr(distinct, "MOST_SCANNED", 16)
+    monkeypatch.setattr(processor, "MOST_SCANNED", 16)
     monkeypatch.setattr(index, "_ENTRIES_IN_MEMORY", 100)
     monkeypatch.setattr(spool, "MEMORY_BYTES", 4000)
 
@@ -130,7 +129,7 @@ def test_what_a_batch_becomes_goes_on_in_pieces(tmp_path, kind):
 
 
 def test_pieces_keep_their_order_among_the_records_of_another_lane(tmp_path, monkeypatch):
-    monkeypatch.setattr("headrace.stages.processors.explode.processor.PIECE_BYTES", 100)
+    monkeypatch.setattr("headrace.stages.processors.execution.unnest.PIECE_BYTES", 100)
     CAPTURED.clear()
     TABLES["in"] = [pa.table({"id": range(12), "l": [list(range(n)) for n in range(1, 13)]})]
     stages = [{"name": "in", "type": "test.emit"}]

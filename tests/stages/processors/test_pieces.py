@@ -12,7 +12,7 @@ from headrace.engines.checkpoint.pieces import Folder, Pieces
 from headrace.engines.checkpoint.state_archive import StateArchive
 from headrace.engines.standard.run import run_engine
 from headrace.plugin.context import Writer
-from headrace.stages.processors.sql.run import grouped, spool
+from headrace.stages.processors.execution import grouped, spool
 from headrace.stages.storage.disk import Disk
 from tests.stages.processors.harness import STOP, Trial, timed, with_store
 

@@ -3,7 +3,7 @@
 import duckdb
 import pytest
 
-from headrace.stages.processors.sql.matching import comparable
+from headrace.stages.processors.execution.matching import comparable
 
 
 def shared(value, type_, other):

@@ -15,7 +15,7 @@ from headrace.engines.standard.event_time import EventTimeAssigner
 from headrace.engines.standard.run import run_engine
 from headrace.plugin.batch import numbered
 from headrace.plugin.config import EventTime
-from headrace.stages.processors.sql.run import spool
+from headrace.stages.processors.execution import spool
 from tests.analysis import builders
 from tests.stages.processors.harness import SCRIPTS, STOP, Trial, at, sql, timed
 from tests.support.waiting import eventually

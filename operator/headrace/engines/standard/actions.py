@@ -13,7 +13,7 @@ from headrace.plugin.config import DestinationConfig, ProcessorConfig
 from headrace.plugin.events import Event
 from headrace.plugin.processor import BatchProcessor, Processor
 from headrace.stages.connectors.lifecycle import FAILURE, START, STOP, SUCCESS
-from headrace.stages.processors.execution import open_processor
+from headrace.stages.processors.execution.opening import open_processor
 from headrace.stages.registry import config_of
 
 

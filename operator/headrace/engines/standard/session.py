@@ -32,7 +32,7 @@ from headrace.plugin.config import DestinationConfig, EventTime, OriginConfig, P
 from headrace.plugin.events import Event
 from headrace.plugin.origin import Position
 from headrace.plugin.processor import BatchProcessor
-from headrace.stages.processors.execution import open_processor
+from headrace.stages.processors.execution.opening import open_processor
 from headrace.stages.registry import config_of
 
 log = structlog.get_logger(__name__)

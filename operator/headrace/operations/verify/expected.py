@@ -24,7 +24,7 @@ from headrace.sql.flow import ColumnFlow, fields_in
 from headrace.sql.metadata import COMMITTED_AT, METADATA_FIELDS, POSITION, TABLE
 from headrace.stages.database.comparing import CannotJudgeError
 from headrace.stages.database.source import labelled
-from headrace.stages.processors.execution import open_processor
+from headrace.stages.processors.execution.opening import open_processor
 from headrace.stages.registry import config_of
 
 # What these make of a row depends on no other row, and running them changes nothing outside.

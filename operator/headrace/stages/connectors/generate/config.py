@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 from headrace.plugin.config import Connections, OriginConfig
 from headrace.plugin.context import Context
 from headrace.sql.flow import ColumnFlow
-from headrace.stages.processors.compute import ComputedField
+from headrace.stages.processors.fields import ComputedField
 
 if TYPE_CHECKING:
     from headrace.plugin.origin import Origin

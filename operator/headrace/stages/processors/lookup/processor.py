@@ -1,6 +1,9 @@
 """Keeps a lookup's rows in a spool, and joins each batch to them."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,16 +22,92 @@ from headrace.sql.queries.query import table_for
 from headrace.sql.queries.windows import PLACE
 from headrace.sql.steps import Attempt, Failure, Step
 from headrace.sql.typed_text import TypedText, marked, marks_in, typed_text
+from headrace.stages.processors.execution.index import HashIndex, taken
+from headrace.stages.processors.execution.matching import comparable, key_types
+from headrace.stages.processors.execution.spool import Spool
+from headrace.stages.processors.execution.workspace import Tables, Workspace
 from headrace.stages.processors.lookup.cache import Cached
-from headrace.stages.processors.lookup.candidates import FOUND, Candidates, Key
 from headrace.stages.processors.lookup.config import LookedUp, Lookup
-from headrace.stages.processors.sql.matching import comparable, key_types
-from headrace.stages.processors.sql.run.spool import Spool
-from headrace.stages.processors.sql.run.workspace import Tables, Workspace
 
 _MATCHES = "_hr_matches"
 # A match is as wide as the fields that it takes.
 _MATCHES_AT_ONCE = 2**15
+# A row's position among all.
+_FOUND = "_hr_found"
+# A join with fewer takes no longer than the index does.
+MOST_SCANNED = 2**16
+# With fewer, it matters little how many share a key.
+_FEW = 64
+_RECORDS, _ROWS = f"{table_for('keys')} record", f"{table_for('rows')} known"
+
+
+class Key(NamedTuple):
+    """The two sides of a comparison, as SQL."""
+
+    of_record: str
+    of_row: str
+
+
+@dataclass(frozen=True)
+class _Indexed:
+    index: HashIndex
+    # Gives the hashes of the records' keys.
+    query: str
+
+
+class _Candidates:
+    def __init__(self, rows: pa.Table, workspace: Workspace, folder: Path) -> None:
+        self.rows = rows
+        self._workspace = workspace
+        self._folder = folder
+        # What is equal depends on the types of the records' keys, which may change.
+        self._prepared: dict[object, pa.Table | _Indexed] = {}
+
+    def of(self, records: pa.Table, keys: tuple[Key, ...], differing: str | None) -> pa.Table:
+        """With `differing`, a key needs only its first row, and the first that differs in these values."""
+        if len(self.rows) <= _FEW:
+            return self.rows
+        if (case := (records.schema, keys, differing)) not in self._prepared:
+            self._prepared[case] = self._prepare(records, keys, differing)
+        if not isinstance(prepared := self._prepared[case], _Indexed):
+            return prepared
+        hashes = self._fetch(prepared.query, {"keys": records}).column(0)
+        return taken(self.rows, prepared.index.candidates(hashes))
+
+    def _prepare(
+        self, records: pa.Table, keys: tuple[Key, ...], differing: str | None
+    ) -> pa.Table | _Indexed:
+        # Equal values have one hash only in one type.
+        common = ", ".join(f"coalesce({each.of_record}, {each.of_row})" for each in keys)
+        tables = {"keys": records, "rows": self.rows}
+        with (
+            self._workspace.explaining(),
+            self._workspace.bound(f"SELECT {common} FROM {_RECORDS}, {_ROWS}", tables) as relation,
+        ):
+            types = list(map(str, relation.types))
+        ours, theirs = (
+            ", ".join(f"TRY_CAST({key} AS {type_})" for key, type_ in zip(side, types, strict=True))
+            for side in zip(*keys, strict=True)
+        )
+        query = f"SELECT hash({theirs}) AS hash, {_FOUND} FROM {_ROWS}"
+        entries = self._fetch(query, {"rows": self.rows})
+        if differing and pc.count_distinct(entries["hash"]).as_py() < len(entries):
+            same = ", ".join(each.of_row for each in keys)
+            firsts = (
+                f"SELECT row({same}) AS key, min({_FOUND}) AS {_FOUND} FROM {_ROWS} "
+                f"GROUP BY row({same}), row({differing})"
+            )
+            needed = f"SELECT unnest(min({_FOUND}, 2)) FROM ({firsts}) GROUP BY key ORDER BY 1"
+            entries = entries.take(self._fetch(needed, {"rows": self.rows}).column(0))
+        if len(entries) <= MOST_SCANNED:
+            return taken(self.rows, entries[_FOUND].combine_chunks())
+        index = HashIndex(self._folder)
+        index.add(entries["hash"], entries[_FOUND].combine_chunks())
+        return _Indexed(index, f"SELECT hash({ours}) FROM {_RECORDS}")
+
+    def _fetch(self, query: str, tables: Tables) -> pa.Table:
+        with self._workspace.explaining(), self._workspace.bound(query, tables) as relation:
+            return sql.fetch(relation)
 
 
 class Enricher(BatchProcessor):
@@ -38,7 +117,7 @@ class Enricher(BatchProcessor):
         self._origin = config.origin({name: each.config for name, each in context.connections.items()})
         self._workspace = Workspace(context)
         self._cache = Cached(
-            lambda: Candidates(self._read(), self._workspace, context.scratch), config.refresh
+            lambda: _Candidates(self._read(), self._workspace, context.scratch), config.refresh
         )
         self._candidates = self._cache.fresh()
 
@@ -55,7 +134,7 @@ class Enricher(BatchProcessor):
 
     def _read(self) -> pa.Table:
         spool, count, typed = Spool(self._context.scratch), 0, dict[str, TypedText]()
-        spool.append(pa.table({FOUND: pa.array([], pa.int64())}))
+        spool.append(pa.table({_FOUND: pa.array([], pa.int64())}))
         for batch in self._context.read_all(self._origin):
             if table := table_of(batch):
                 typed |= {
@@ -64,7 +143,7 @@ class Enricher(BatchProcessor):
             if batch.num_rows:
                 self._require_keys(batch)
             spool.append(
-                without_metadata(batch).append_column(FOUND, pa.arange(count, count + batch.num_rows))
+                without_metadata(batch).append_column(_FOUND, pa.arange(count, count + batch.num_rows))
             )
             count += batch.num_rows
         rows = spool.table()
@@ -72,7 +151,7 @@ class Enricher(BatchProcessor):
             if find_field(column, rows.column_names):
                 continue
             if count:
-                hint = did_you_mean(column, [name for name in rows.column_names if name != FOUND])
+                hint = did_you_mean(column, [name for name in rows.column_names if name != _FOUND])
                 raise StageError(f"the lookup's rows have no column '{column}'{hint}", reason="UnknownField")
             rows = rows.append_column(column, pa.nulls(0))
         if not count:
@@ -116,7 +195,7 @@ class Enricher(BatchProcessor):
             return sql.fetch(relation)
 
     def _enriched(self, batch: Batch, fields: list[LookedUp], matches: pa.Table) -> Output:
-        missing = pc.is_null(matches[FOUND])
+        missing = pc.is_null(matches[_FOUND])
         several = pc.greater(matches[_MATCHES], 1)
         rejected = []
         for policy, is_affected, code, message in (
@@ -149,7 +228,7 @@ class Enricher(BatchProcessor):
         return {each.name: marks[column] for each in plain for column in fields_named(each.source, marks)}
 
     def _other_columns(self, batch: Batch) -> list[LookedUp]:
-        keys = [FOUND, *(each.source for each in self._config.matched)]
+        keys = [_FOUND, *(each.source for each in self._config.matched)]
         columns = [name for name in self._rows.column_names if not fields_named(name, keys)]
         if taken := [name for name in columns if fields_named(name, batch.column_names)]:
             raise StageError(
@@ -186,12 +265,12 @@ class Enricher(BatchProcessor):
         first_only = (
             ""
             if self._config.on_multiple == "All"
-            else f"QUALIFY row_number() OVER ({same} ORDER BY {FOUND}) = 1"
+            else f"QUALIFY row_number() OVER ({same} ORDER BY {_FOUND}) = 1"
         )
         taken = ", ".join(["1", *(f"known.{sql.identifier(each.source)}" for each in fields)])
         counted = f"DISTINCT row({taken})" if distinct else "*"
         items = ", ".join(
-            [f"record.{PLACE}", FOUND, f"count({counted}) OVER ({same}) AS {_MATCHES}", *values]
+            [f"record.{PLACE}", _FOUND, f"count({counted}) OVER ({same}) AS {_MATCHES}", *values]
         )
         source = f"{table_for('keys')} record LEFT JOIN {table_for('rows')} known"
         query = f"SELECT {items} FROM {source} ON {' AND '.join(conditions)} {first_only} ORDER BY 1, 2"
@@ -209,4 +288,4 @@ def _value(field: LookedUp, types: dict[str, str]) -> str:
     default = sql.literal(field.default) if isinstance(field.default, str) else repr(field.default)
     if types[find_field(field.source, types) or field.source] == "VARCHAR":
         default = f"CAST({default} AS VARCHAR)"
-    return f"CASE WHEN {FOUND} IS NULL THEN {default} ELSE {value} END"
+    return f"CASE WHEN {_FOUND} IS NULL THEN {default} ELSE {value} END"

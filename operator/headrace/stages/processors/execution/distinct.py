@@ -5,34 +5,43 @@ only where a key may be forgotten between two of its records. Those are decided 
 in bulk.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace import sql
 from headrace.api.plan import MAIN
-from headrace.plugin.batch import Batch, Rejected
+from headrace.plugin.batch import METADATA, ROW, Batch, Rejected
 from headrace.plugin.context import PieceStore
 from headrace.plugin.processor import BatchProcessor, Output
 from headrace.plugin.snapshots import Snapshot, in_pieces
 from headrace.plugin.tables import Fields, table_of
+from headrace.sql.casts import as_lasting_text
 from headrace.sql.fields import find_field
 from headrace.sql.relational import DUPLICATES, Distinct
 from headrace.sql.steps import Attempt, Failure, Step
 from headrace.sql.times import BEGINNING, END, TIME, microseconds
-from headrace.stages.processors.dedupe.identities import as_text, identities, without_trailing_zeros
-from headrace.stages.processors.dedupe.seen import SeenKeys
-from headrace.stages.processors.sql.run.spool import stored_pieces
+from headrace.sql.typed_text import TRAILING_ZEROS, numbers_in
+from headrace.stages.processors.execution.index import HashIndex, taken
+from headrace.stages.processors.execution.spool import Spool, stored_pieces
 
 _LATE = (
     "the record is late: this stage has forgotten the keys that it may repeat. "
     "To judge it, remove the Job's output and reset it"
 )
+_SCHEMA = pa.schema({"key": pa.int64(), "time": pa.int64(), "place": pa.int64()})
+# Fewer are found sooner by a scan than through an index.
+MOST_SCANNED = 2**15
+_LONGEST_PLAIN = 40
+# No UTF-8 text starts with this byte, so no digest equals a plain key.
+_DIGEST = "unhex('ff' || left(sha256(text), 32))"
+_IDENTITY = f"CASE WHEN strlen(text) <= {_LONGEST_PLAIN} THEN encode(text) ELSE {_DIGEST} END"
 
 
 class Deduplicator(BatchProcessor):
@@ -223,3 +232,119 @@ def _all_but(positions: pa.Array, count: int) -> pa.Array:
 
 def _rows(table: pa.Table) -> Iterator[tuple[Any, ...]]:
     return zip(*(column.to_pylist() for column in table.columns), strict=True)
+
+
+class SeenKeys:
+    def __init__(self, folder: Path, connection: duckdb.DuckDBPyConnection) -> None:
+        self._folder = folder
+        self._connection = connection
+        self._spool = Spool(folder)
+        self._spool.append(_SCHEMA.empty_table())
+        self._index, self._indexed = HashIndex(folder), 0
+        # Of integer keys. Ids mostly rise, and then none has to be looked up.
+        self._highest = BEGINNING
+
+    def __len__(self) -> int:
+        return len(self._spool)
+
+    def table(self) -> pa.Table:
+        return self._spool.table()
+
+    def pieces(self) -> Iterator[pa.Table]:
+        table = self.table()
+        return (table.slice(start, MOST_SCANNED) for start in range(0, max(len(table), 1), MOST_SCANNED))
+
+    def add(self, rows: pa.Table, name: str | None = None) -> None:
+        self._spool.append(rows, name)
+        if pa.types.is_integer(rows["key"].type):
+            self._highest = max(self._highest, pc.max(rows["key"]).as_py() or 0)
+
+    def store(self, store: PieceStore | None) -> tuple[list[str], pa.Table]:
+        return self._spool.store(store)
+
+    def restore(self, pieces: Iterable[tuple[pa.Table, str | None]]) -> None:
+        self._spool = Spool(self._folder)
+        for piece in pieces:
+            self.add(*piece)
+
+    def rewrite(self, change: Callable[[pa.Table], pa.Table]) -> None:
+        self._index, self._indexed = HashIndex(self._folder), 0
+        self._spool.rewrite(change)
+
+    def among(self, keys: pa.ChunkedArray) -> pa.Table:
+        table = self.table()
+        lowest = pc.min(keys).as_py() if pa.types.is_integer(keys.type) and not keys.null_count else None
+        if not table.num_rows or (lowest is not None and lowest > self._highest):
+            return table.slice(0, 0)
+        keys = pa.chunked_array([keys.unique()])
+        while len(table) - self._indexed >= MOST_SCANNED:
+            start, self._indexed = self._indexed, self._indexed + MOST_SCANNED
+            self._index.add(
+                self._hashes(table["key"][start : self._indexed]), pa.arange(start, self._indexed)
+            )
+        near = table.slice(self._indexed)
+        if lowest is not None:
+            near = near.filter(pc.greater_equal(near["key"], lowest))
+        if self._indexed:
+            near = pa.concat_tables([taken(table, self._index.candidates(self._hashes(keys))), near])
+        return near.filter(pc.is_in(near["key"], keys))
+
+    def _hashes(self, keys: pa.ChunkedArray) -> pa.ChunkedArray:
+        return sql.query(self._connection, "SELECT hash(key) FROM batch", pa.table({"key": keys})).column(0)
+
+
+def identities(batch: Batch, keys: Sequence[str], connection: duckdb.DuckDBPyConnection) -> pa.ChunkedArray:
+    """Of int64 or binary. Without keys, all fields count."""
+    present = [name for name in batch.column_names if name not in METADATA]
+    if keys:
+        present = list({found for name in keys if (found := find_field(name, present))})
+    if len(keys) == 1:
+        column = batch[present[0]] if present else pa.chunked_array([pa.nulls(batch.num_rows)])
+        if pa.types.is_signed_integer(column.type) or pa.types.is_null(column.type):
+            return column.cast(pa.int64())
+        if (
+            pa.types.is_string(column.type)
+            and (pc.max(pc.binary_length(column)).as_py() or 0) <= _LONGEST_PLAIN
+        ):
+            return column.cast(pa.binary())
+    names = sorted(present, key=lambda name: (name.lower(), name))
+    columns = {f"c{index}": batch[name] for index, name in enumerate(names)} | {ROW: batch[ROW]}
+    texts = [as_lasting_text(f"c{index}", _family(batch[name].type)) for index, name in enumerate(names)]
+    text = texts[0] if len(keys) == 1 else _labelled(names, texts)
+    query = f"SELECT {_IDENTITY} FROM (SELECT {text} AS text FROM batch)"
+    return sql.query(connection, query, pa.table(columns)).column(0).cast(pa.binary())
+
+
+def without_trailing_zeros(batch: Batch, keys: Sequence[str], connection: duckdb.DuckDBPyConnection) -> Batch:
+    """Of decimals, and of a source's numbers that travel as text, since 9.50 is 9.5 and 1.00 is 1."""
+    for name in numbers_in(batch.schema):
+        shortest = pc.replace_substring_regex(batch[name], *TRAILING_ZEROS)
+        batch = batch.set_column(batch.column_names.index(name), name, shortest)
+    for index, field in enumerate(batch.schema):
+        if (
+            pa.types.is_decimal(field.type)
+            and field.type.scale > 0
+            and (not keys or find_field(field.name, keys))
+        ):
+            values = pa.table({"value": batch.column(index), ROW: batch[ROW]})
+            pattern = ", ".join(map(sql.literal, TRAILING_ZEROS))
+            query = f"SELECT regexp_replace(CAST(value AS VARCHAR), {pattern}) FROM batch"
+            batch = batch.set_column(index, field.name, sql.query(connection, query, values).column(0))
+    return batch
+
+
+def _family(kind: pa.DataType) -> str:
+    return "STRUCT()" if pa.types.is_struct(kind) else "DOUBLE" if pa.types.is_floating(kind) else "VARCHAR"
+
+
+def _labelled(names: list[str], texts: list[str]) -> str:
+    """A NULL adds nothing to the text, so a field that appears later leaves earlier identities valid."""
+    parts = [
+        f"{sql.literal(sql.identifier(name.lower()))} || strlen({text}) || ':' || {text}"
+        for name, text in zip(names, texts, strict=True)
+    ]
+    return f"concat({', '.join([sql.literal(''), *parts])})"
+
+
+def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    return column.cast(pa.string()).cast(pa.binary()) if pa.types.is_integer(column.type) else column

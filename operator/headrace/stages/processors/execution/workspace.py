@@ -22,7 +22,6 @@ from headrace.sql.times import TIME
 Tables = Mapping[str, pa.Table]
 # An output column that becomes the record's time.
 OUTPUT_TIME = "_hr_output_time"
-
 _ABSENT = re.compile(
     r'Referenced column "(?P<bare>.+?)" (?:was )?not found'
     r'|"(?P<table>.+?)" does not have a column named "(?P<member>.+?)"'

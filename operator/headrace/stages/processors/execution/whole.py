@@ -11,11 +11,11 @@ from headrace.plugin.processor import BatchProcessor, Output
 from headrace.sql.queries.query import Query, runnable
 from headrace.sql.queries.windows import PLACE
 from headrace.sql.times import BEGINNING, TIME
-from headrace.stages.processors.sql.run.expected import with_expected_fields
-from headrace.stages.processors.sql.run.joined import Statement
-from headrace.stages.processors.sql.run.spool import Spool
-from headrace.stages.processors.sql.run.timed import NO_RECORDS, with_metadata
-from headrace.stages.processors.sql.run.workspace import Workspace, as_records
+from headrace.stages.processors.execution.expected import with_expected_fields
+from headrace.stages.processors.execution.joined import Statement
+from headrace.stages.processors.execution.spool import Spool
+from headrace.stages.processors.execution.timed import NO_RECORDS, with_metadata
+from headrace.stages.processors.execution.workspace import Workspace, as_records
 
 
 class WholeRunQuery(BatchProcessor):

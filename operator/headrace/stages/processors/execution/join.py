@@ -15,10 +15,10 @@ from headrace.sql.queries.syntax import RESERVED
 from headrace.sql.queries.windows import PLACE
 from headrace.sql.relational import Join, JoinedInput, input_name
 from headrace.sql.times import TIME, microseconds
-from headrace.stages.processors.sql.matching import comparable, key_types
-from headrace.stages.processors.sql.run.joined import IntervalJoin
-from headrace.stages.processors.sql.run.whole import WholeRunQuery
-from headrace.stages.processors.sql.run.workspace import OUTPUT_TIME, Tables, Workspace
+from headrace.stages.processors.execution.joined import IntervalJoin
+from headrace.stages.processors.execution.matching import comparable, key_types
+from headrace.stages.processors.execution.whole import WholeRunQuery
+from headrace.stages.processors.execution.workspace import OUTPUT_TIME, Tables, Workspace
 
 # For each input, its fields and their types.
 Shapes = Mapping[str, Mapping[str, str]]

@@ -15,8 +15,8 @@ from headrace.sql.fields import find_field
 from headrace.sql.queries.query import table_for
 from headrace.sql.queries.windows import BEGINS, MOMENT, Window
 from headrace.sql.times import TIME
-from headrace.stages.processors.sql.run.spool import Spool, moments, stacked
-from headrace.stages.processors.sql.run.workspace import Workspace
+from headrace.stages.processors.execution.spool import Spool, moments, stacked
+from headrace.stages.processors.execution.workspace import Workspace
 
 _LAST = "_hr_last"
 

@@ -13,9 +13,9 @@ from headrace.sql.queries.syntax import arguments, both, item, of_class, relatio
 from headrace.sql.queries.windows import MOMENT, PLACE
 from headrace.sql.steps import Step
 from headrace.sql.times import END, TIME
-from headrace.stages.processors.sql.run.spool import any_between
-from headrace.stages.processors.sql.run.timed import TimedProcessor, with_metadata
-from headrace.stages.processors.sql.run.workspace import OUTPUT_TIME
+from headrace.stages.processors.execution.spool import any_between
+from headrace.stages.processors.execution.timed import TimedProcessor, with_metadata
+from headrace.stages.processors.execution.workspace import OUTPUT_TIME
 
 
 class SlidingWindows(TimedProcessor):

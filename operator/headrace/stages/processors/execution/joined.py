@@ -15,10 +15,10 @@ from headrace.sql.queries.query import Query, runnable
 from headrace.sql.queries.syntax import RESERVED, both, item
 from headrace.sql.queries.windows import PLACE
 from headrace.sql.times import END, TIME
-from headrace.stages.processors.sql.run.expected import with_expected_fields
-from headrace.stages.processors.sql.run.spool import any_between
-from headrace.stages.processors.sql.run.timed import NO_RECORDS, TimedProcessor, with_metadata
-from headrace.stages.processors.sql.run.workspace import OUTPUT_TIME, Tables, Workspace
+from headrace.stages.processors.execution.expected import with_expected_fields
+from headrace.stages.processors.execution.spool import any_between
+from headrace.stages.processors.execution.timed import NO_RECORDS, TimedProcessor, with_metadata
+from headrace.stages.processors.execution.workspace import OUTPUT_TIME, Tables, Workspace
 
 # The SELECT for inputs with these fields.
 Statement = Callable[[Tables, Workspace], Node]

@@ -20,8 +20,8 @@ from headrace.plugin.snapshots import Snapshot, in_pieces
 from headrace.sql.queries.syntax import RESERVED
 from headrace.sql.queries.windows import PLACE
 from headrace.sql.times import BEGINNING, CLOSED, END, TIME
-from headrace.stages.processors.sql.run.spool import Spool, moments, stored_pieces
-from headrace.stages.processors.sql.run.workspace import Workspace, as_records
+from headrace.stages.processors.execution.spool import Spool, moments, stored_pieces
+from headrace.stages.processors.execution.workspace import Workspace, as_records
 
 _INSTANT = pa.timestamp("us", "UTC")
 NO_RECORDS = pa.schema({TIME: _INSTANT, PLACE: pa.int64()}).empty_table()

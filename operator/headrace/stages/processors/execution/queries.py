@@ -4,11 +4,11 @@ from headrace.plugin.context import Context
 from headrace.plugin.processor import Processor, StepsProcessor
 from headrace.sql.queries import plans
 from headrace.sql.queries.query import Query
-from headrace.stages.processors.sql.run.grouped import WindowAggregator
-from headrace.stages.processors.sql.run.joined import IntervalJoin
-from headrace.stages.processors.sql.run.sliding import SlidingWindows
-from headrace.stages.processors.sql.run.stateless import PerBatchQuery, plain_steps
-from headrace.stages.processors.sql.run.whole import WholeRunQuery
+from headrace.stages.processors.execution.grouped import WindowAggregator
+from headrace.stages.processors.execution.joined import IntervalJoin
+from headrace.stages.processors.execution.sliding import SlidingWindows
+from headrace.stages.processors.execution.stateless import PerBatchQuery, plain_steps
+from headrace.stages.processors.execution.whole import WholeRunQuery
 
 
 def processor_for(query: str, context: Context) -> Processor:

@@ -6,6 +6,7 @@ no window's edge cuts. Otherwise, and for sessions, it keeps what the query need
 
 import math
 from collections.abc import Generator, Iterator
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -21,15 +22,25 @@ from headrace.sql.queries import scope
 from headrace.sql.queries.plans import Grouped, mentions_bounds
 from headrace.sql.queries.query import table_for
 from headrace.sql.queries.syntax import column_name, item, relation, text_of
-from headrace.sql.queries.windows import END, ENDS, MOMENT, PLACE, START, with_bounds
+from headrace.sql.queries.windows import (
+    BEGINS,
+    END,
+    ENDS,
+    HOUR,
+    MOMENT,
+    PLACE,
+    START,
+    Window,
+    wall,
+    with_bounds,
+)
 from headrace.sql.steps import Assign, Step
 from headrace.sql.times import TIME
-from headrace.stages.processors.sql.run.edges import EdgeFinder
-from headrace.stages.processors.sql.run.partials import on_operands, operands_of, partials_of, with_names
-from headrace.stages.processors.sql.run.sessions import OpenSessions
-from headrace.stages.processors.sql.run.spool import stacked
-from headrace.stages.processors.sql.run.timed import TimedProcessor
-from headrace.stages.processors.sql.run.workspace import OUTPUT_TIME
+from headrace.stages.processors.execution.partials import on_operands, operands_of, partials_of, with_names
+from headrace.stages.processors.execution.sessions import OpenSessions
+from headrace.stages.processors.execution.spool import stacked
+from headrace.stages.processors.execution.timed import TimedProcessor
+from headrace.stages.processors.execution.workspace import OUTPUT_TIME, Workspace
 
 _PANES = "_hr_panes"
 _ROWS_TO_FOLD = 500_000
@@ -37,6 +48,53 @@ _ROWS_TO_FOLD = 500_000
 _ROWS_FOR_A_PARTIAL = 4
 # With more partial results, a checkpoint stores the new records beside them, and not all of them anew.
 _MOST_FOLDED_TO_STORE = 50_000
+# More than any clock has been set back by, since zones have had names.
+_SLACK = 3 * HOUR
+
+
+class Edges(NamedTuple):
+    # The end of the latest window that has closed.
+    closed: int
+    # The start and the end of the earliest that has not.
+    start: int
+    end: int
+
+
+class _EdgeFinder:
+    def __init__(self, window: Window, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._size, self._slide = window.lengths(workspace.measure)
+        self._window = window.simplified(self._slide)
+        self._found: list[Edges] = []
+
+    def at(self, watermark: int) -> Edges:
+        if self._window.zone is None or watermark == times.END:
+            closed = watermark - (watermark - self._size - self._window.origin) % self._slide
+            return Edges(closed, closed - self._size + self._slide, closed + self._slide)
+        known = next((each for each in self._found if each.closed <= watermark < each.end), None)
+        if known is None:
+            self._found = [known := self._by_wall_clock(watermark, self._window.zone), *self._found[:1]]
+        return known
+
+    def last_end(self, moment: int) -> int:
+        """Of the windows that start no later than this."""
+        if self._window.zone is None:
+            return moment - (moment - self._window.origin) % self._slide + self._size
+        shown = wall(str(moment), self._window.zone)
+        return self._ask(f"max({ENDS}) FILTER ({BEGINS} <= {moment})", shown)[0]
+
+    def _by_wall_clock(self, watermark: int, zone: str) -> Edges:
+        is_open = f"FILTER ({ENDS} > {watermark})"
+        items = f"max({ENDS}) FILTER ({ENDS} <= {watermark}), min({BEGINS}) {is_open}, min({ENDS}) {is_open}"
+        return Edges(*self._ask(items, f"{wall(str(watermark), zone)} - {self._size}"))
+
+    def _ask(self, items: str, shown: str) -> list[int]:
+        """About the windows that start near a time of the wall clock."""
+        steps = _SLACK // self._slide + 2
+        start = f"{self._window.rounded(f'({shown})', self._slide)} + range * {self._slide}"
+        windows = self._window.bounded(f"range({-steps}, {steps + 1})", start, self._size)
+        with self._workspace.bound(f"SELECT {items} FROM ({windows})", {}) as relation:
+            return list(relation.fetchall()[0])
 
 
 class WindowAggregator(TimedProcessor):
@@ -47,7 +105,7 @@ class WindowAggregator(TimedProcessor):
         with self.workspace.explaining():
             self._size, self._slide = self._window.lengths(self.workspace.measure)
         self._is_session = self._window.kind == "session"
-        self._edges = EdgeFinder(self._window, self.workspace)
+        self._edges = _EdgeFinder(self._window, self.workspace)
         self._sessions = OpenSessions(self._window, self._size, self.workspace, context.scratch)
         self._bounds = () if plan.bucket else (START, END)
         # A record that WHERE leaves out still keeps its session open.

@@ -21,9 +21,9 @@ from headrace.sql.queries.syntax import column_name, conjuncts, name_of, text_of
 from headrace.sql.queries.windows import PLACE
 from headrace.sql.steps import Assign, Keep, Project, Step
 from headrace.sql.times import TIME
-from headrace.stages.processors.sql.run.spool import stacked
-from headrace.stages.processors.sql.run.timed import with_metadata
-from headrace.stages.processors.sql.run.workspace import Workspace, as_records
+from headrace.stages.processors.execution.spool import stacked
+from headrace.stages.processors.execution.timed import with_metadata
+from headrace.stages.processors.execution.workspace import Workspace, as_records
 
 # What one record's values can cause, as opposed to what is wrong with the query or the machine.
 _OF_A_RECORD = (duckdb.DataError, duckdb.InvalidInputException)

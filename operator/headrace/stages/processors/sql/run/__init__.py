@@ -1,1 +1,0 @@
-"""One processor for each kind of plan."""
