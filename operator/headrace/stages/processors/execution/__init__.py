@@ -1,1 +1,1 @@
-"""The processors that carry out operations on many records. They use Arrow, so only an engine imports them."""
+"""The processors that carry out operations on many records. Only an engine imports them."""
