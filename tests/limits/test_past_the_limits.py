@@ -15,7 +15,7 @@ from headrace.api.gitsource import GitSource
 from headrace.gitops.git import Bounds, GitError
 from headrace.gitops.remote import Remote, fetch
 from headrace.reconcile.topology import publishing
-from headrace.stages.connectors.files.read import unpacking
+from headrace.stages.formats import compression
 from tests.analysis.test_loader import LAUGHS, job_text
 from tests.backends.builders import manifest
 from tests.control.estate import Estate, copying
@@ -114,7 +114,7 @@ def test_a_stray_cell_far_from_the_table_costs_no_room(tmp_path):
 
 
 def test_the_growth_that_is_allowed_rises_with_the_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(unpacking, "FREE_BYTES", 0)
+    monkeypatch.setattr(compression, "FREE_BYTES", 0)
     lake = Lake(tmp_path)
     records = "".join(f"<order><id>{n}</id><status>shipped</status></order>" for n in range(3000))
     lake.put("a.xml.gz", gzip.compress(f"<all>{records}</all>".encode()))

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from headrace.stages.connectors.files.read.spellings import is_plain_number
-from headrace.stages.formats import json_arrow
+from headrace.stages.formats.json import arrow as json_arrow
+from headrace.stages.formats.notation import is_plain_number
 from tests.stages.files.harness import Lake
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from headrace.stages.formats.declared import Declared
+from headrace.stages.formats.fields import Declared
 from headrace.stages.messages.bodies import JsonBodies
 
 

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from headrace.api.errors import StageError
-from headrace.stages.connectors.files.read.spellings import why_misordered
+from headrace.stages.formats.notation import why_misordered
 from tests.stages.files.harness import lines
 
 

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from headrace.stages.formats import json_records
+from headrace.stages.formats.json import records as json_records
 from tests.stages.files.harness import Lake
 
 seeded = settings(

@@ -4,7 +4,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
-from headrace.stages.connectors.files.read.csv_values import typed
+from headrace.stages.formats.csv.values import typed
 
 CLEAN = "id,name,price\n1,Åsa,19.99\n2,Bo,5\n"
 ROWS = [{"id": 1, "name": "Åsa", "price": 19.99}, {"id": 2, "name": "Bo", "price": 5.0}]

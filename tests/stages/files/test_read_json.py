@@ -6,7 +6,8 @@ import pyarrow as pa
 import pytest
 
 from headrace.stages.connectors.files.read import text_file
-from headrace.stages.formats import json_records, json_values
+from headrace.stages.formats.json import records as json_records
+from headrace.stages.formats.json import values as json_values
 from tests.stages.files.harness import lines
 
 

@@ -18,7 +18,7 @@ from headrace.api.connection import SecretKeyRef
 from headrace.api.errors import StageError
 from headrace.plugin.context import Writer
 from headrace.plugin.origin import Position
-from headrace.stages.storage.interface import open_storage
+from headrace.stages.storage.opening import open_storage
 from headrace.stages.storage.s3.client import Client
 from headrace.stages.storage.s3.config import S3
 from tests.stages.files.harness import Lake, lines

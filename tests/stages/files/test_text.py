@@ -10,8 +10,8 @@ import zlib
 import pyarrow as pa
 import pytest
 
-from headrace.stages.connectors.files.read import csv_layout
-from headrace.stages.connectors.files.read.compression import Unpacked
+from headrace.stages.formats.compression import Unpacked
+from headrace.stages.formats.csv import layout as csv_layout
 from tests.stages.files.harness import lines
 
 PACKERS = {

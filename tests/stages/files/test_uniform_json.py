@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from headrace.stages.formats import json_arrow
-from headrace.stages.formats.json_uniform import read_uniform
+from headrace.stages.formats.json import arrow as json_arrow
+from headrace.stages.formats.json.uniform import read_uniform
 
 KINDS = {"n": "BIGINT", "x": "DOUBLE", "å.*": "VARCHAR", "ok": "BOOLEAN"}
 LINE = '{"n":1,"x":2.5,"å.*":"a","ok":true}\n'.encode()

@@ -38,7 +38,7 @@ from headrace.plugin.hiding import Hidden, matches_nothing
 from headrace.plugin.tables import Fields, SourceTables, TableInfo, table_of, with_table
 from headrace.sql.fields import fields_named, repeats_of, spellings
 from headrace.sql.steps import Failure, Keep
-from headrace.stages.formats.declared import Declaring
+from headrace.stages.formats.fields import Declaring
 from headrace.stages.registry import config_of
 
 

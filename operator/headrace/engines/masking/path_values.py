@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from headrace.engines.masking.hidden_paths import ITEM, Path, folded
 from headrace.plugin.batch import Batch
-from headrace.stages.formats import json_values
+from headrace.stages.formats.json import values as json_values
 
 _SAMPLE = 32
 

@@ -29,7 +29,7 @@ from headrace.plugin.metrics import Metrics
 from headrace.plugin.tables import SourceTables
 from headrace.stages.registry import config_of, connection_type, stage_type
 from headrace.stages.storage.disk import Disk
-from headrace.stages.storage.interface import open_storage
+from headrace.stages.storage.opening import open_storage
 
 log = structlog.get_logger(__name__)
 

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from headrace.plugin.batch import Batch
-from headrace.stages.formats import json_values
-from headrace.stages.formats.declared import Declared
-from headrace.stages.formats.json_records import JsonRecords
+from headrace.stages.formats.decoder import MALFORMED, NOT_UTF8
+from headrace.stages.formats.fields import Declared
+from headrace.stages.formats.json import values as json_values
+from headrace.stages.formats.json.records import JsonRecords
 from headrace.stages.formats.kinds import Kinds
-from headrace.stages.formats.problems import MALFORMED, NOT_UTF8
 from headrace.stages.messages import syslog
 from headrace.stages.messages.config import BODY_FIELD
 

@@ -16,9 +16,9 @@ from headrace.plugin.tables import DELETE, INSERT, Fields
 from headrace.sql.metadata import OP
 from headrace.sql.steps import Step
 from headrace.stages.formats import kinds
-from headrace.stages.formats.declared import Declared, conversion, distinct_names, present_names
-from headrace.stages.formats.json_records import TooSparseError
-from headrace.stages.formats.problems import MALFORMED
+from headrace.stages.formats.decoder import MALFORMED
+from headrace.stages.formats.fields import Declared, conversion, distinct_names, present_names
+from headrace.stages.formats.json.records import TooSparseError
 from headrace.stages.messages import bodies
 from headrace.stages.messages.bodies import Parsed, Refusal
 from headrace.stages.messages.config import ReadsMessages

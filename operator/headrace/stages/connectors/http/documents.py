@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from headrace.stages.formats import json_values
+from headrace.stages.formats.json import values as json_values
 
 _LINE_END = b"\r\n"
 

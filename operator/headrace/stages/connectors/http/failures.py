@@ -13,7 +13,7 @@ from headrace import sql
 from headrace.api.errors import StageError
 from headrace.sql import expressions
 from headrace.stages.connectors.http.documents import find_or_none
-from headrace.stages.formats.json_values import json_text, loads
+from headrace.stages.formats.json.values import json_text, loads
 from headrace.stages.formats.kinds import Number
 
 _ERROR = re.compile(r"err(ors?)?([-_]?(code|messages?))?|exception|fault", re.IGNORECASE)

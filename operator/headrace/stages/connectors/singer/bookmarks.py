@@ -6,7 +6,7 @@ from typing import Self
 
 from headrace.api.model import Json, Model
 from headrace.stages.connectors.singer.catalog import FULL_TABLE, Choice
-from headrace.stages.formats import json_values
+from headrace.stages.formats.json import values as json_values
 
 
 class Bookmarks(Model):

@@ -19,8 +19,8 @@ from headrace.stages.connectors.singer.flattening import Flattening
 from headrace.stages.connectors.singer.schemas import type_of
 from headrace.stages.database.rows import DELETED_AT
 from headrace.stages.database.source import labelled
-from headrace.stages.formats.declared import distinct_names
-from headrace.stages.formats.json_values import as_text, json_text
+from headrace.stages.formats.fields import distinct_names
+from headrace.stages.formats.json.values import as_text, json_text
 from headrace.stages.formats.kinds import BIGINT, DOUBLE, JSON, VARCHAR, Number, settle
 
 Record = dict[str, Any]

@@ -18,8 +18,8 @@ from headrace.stages.connectors.singer.bookmarks import Bookmarks
 from headrace.stages.connectors.singer.catalog import Choice
 from headrace.stages.connectors.singer.config import SingerRead
 from headrace.stages.connectors.singer.records import Layout, Record
-from headrace.stages.formats import json_values
-from headrace.stages.formats.problems import MALFORMED, MISFIT
+from headrace.stages.formats.decoder import MALFORMED, MISFIT
+from headrace.stages.formats.json import values as json_values
 
 SPLIT = "tap"
 _MOST_BYTES = 4 << 20

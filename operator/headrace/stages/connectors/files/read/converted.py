@@ -7,15 +7,14 @@ from functools import cached_property
 from typing import BinaryIO
 
 from headrace.plugin.drivers import require_driver
-from headrace.stages.connectors.files.read.decoding import Decoder, Reading
-from headrace.stages.connectors.files.read.files import Block, InputFile
+from headrace.stages.connectors.files.read.input_file import Block, FilesReading, InputFile
 from headrace.stages.connectors.files.read.offsets import Entry
-from headrace.stages.connectors.files.read.text import Text
 from headrace.stages.connectors.files.read.text_file import TextFile
-from headrace.stages.connectors.files.read.unpacking import bounded
-from headrace.stages.connectors.files.read.xml_records import XmlLines, xml_lines
+from headrace.stages.connectors.files.read.text_stream import TextStream
+from headrace.stages.formats.compression import bounded
+from headrace.stages.formats.decoder import Decoder, UnreadableError
 from headrace.stages.formats.kinds import Kinds
-from headrace.stages.formats.problems import UnreadableError
+from headrace.stages.formats.xml.decoder import XmlDecoder, xml_lines
 from headrace.stages.storage.interface import StoredFile
 
 
@@ -25,7 +24,7 @@ class ConvertedFile(InputFile):
     is_converted = True
 
     def __init__(
-        self, handle: BinaryIO, file: StoredFile, reading: Reading, cleanup: ExitStack, *, is_xml: bool
+        self, handle: BinaryIO, file: StoredFile, reading: FilesReading, cleanup: ExitStack, *, is_xml: bool
     ) -> None:
         super().__init__(handle)
         self._file = file
@@ -53,23 +52,23 @@ class ConvertedFile(InputFile):
             spool.truncate(0)
             problem = str(error)
         spool.seek(0)
-        text = Text(spool, "utf-8", can_change=False)
+        text = TextStream(spool, "utf-8", can_change=False)
         text.foreign = problem
         if self._is_xml and not problem:
-            return _DecodedBy(XmlLines(self._reading, self._shape), text, self._file, self._reading)
+            return _DecodedBy(XmlDecoder(self._reading, self._shape), text, self._file, self._reading)
         return TextFile(text, self._file, "jsonl" if self._is_xml else "csv", self._reading)
 
     def _lines(self) -> Iterator[bytes]:
         if self._is_xml:
             return xml_lines(self._handle, self._reading, self._shape)
         require_driver("openpyxl", "excel")
-        from headrace.stages.connectors.files.read.workbook import csv_lines
+        from headrace.stages.formats.excel.decoder import csv_lines
 
         return csv_lines(self._handle, self._reading)
 
 
 class _DecodedBy(TextFile):
-    def __init__(self, decoder: Decoder, text: Text, file: StoredFile, reading: Reading) -> None:
+    def __init__(self, decoder: Decoder, text: TextStream, file: StoredFile, reading: FilesReading) -> None:
         super().__init__(text, file, "jsonl", reading)
         self._given = decoder
 

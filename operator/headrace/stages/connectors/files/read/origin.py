@@ -20,18 +20,18 @@ from headrace.plugin.tables import Fields
 from headrace.sql.fields import fields_named
 from headrace.sql.steps import Step
 from headrace.stages.connectors.files.config import FilesRead
-from headrace.stages.connectors.files.read.decoding import Reading
-from headrace.stages.connectors.files.read.files import UNREADABLE, Block, InputFile
+from headrace.stages.connectors.files.read.columns import conversion, explained, with_final_columns
+from headrace.stages.connectors.files.read.input_file import UNREADABLE, Block, FilesReading, InputFile
 from headrace.stages.connectors.files.read.offsets import UNPROVED, Entry, Offsets
-from headrace.stages.connectors.files.read.places import Places
-from headrace.stages.connectors.files.read.shaping import conversion, explained, shaped
 from headrace.stages.connectors.files.read.source import Source
-from headrace.stages.connectors.files.read.text import RewrittenError
-from headrace.stages.connectors.files.read.text_numbers import misordered
+from headrace.stages.connectors.files.read.text_stream import RewrittenError
 from headrace.stages.connectors.files.read.tracker import Task, Tracker
 from headrace.stages.formats import kinds
+from headrace.stages.formats.decoder import Places
+from headrace.stages.formats.notation import misordered
 from headrace.stages.storage import partitions, paths
-from headrace.stages.storage.interface import ArchivedError, StoredFile, open_storage
+from headrace.stages.storage.interface import ArchivedError, StoredFile
+from headrace.stages.storage.opening import open_storage
 
 # An idle look at a large folder is followed by a pause this many times as long as its CPU time.
 _IDLE_FACTOR = 100
@@ -65,7 +65,7 @@ class FilesOrigin(Origin):
         self._config = config
         self._context = context
         connection = context.connections[config.connection] if config.connection else None
-        self._reading = Reading(
+        self._reading = FilesReading(
             config,
             context.warn,
             repeats=context.catalog.repeats,
@@ -301,7 +301,7 @@ class FilesOrigin(Origin):
             return
         self._note_texts(block.records, file)
         partition = self._source.partition_values(file.path)
-        records = shaped(block.records, self._reading, paths.printable(file.path), partition)
+        records = with_final_columns(block.records, self._reading, paths.printable(file.path), partition)
         # Batches of equal size, as a small one costs as much as a large one to evaluate.
         left = records.num_rows - skip
         size = -(-left // -(-left // self._context.batch_size))

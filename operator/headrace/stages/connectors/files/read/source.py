@@ -9,13 +9,11 @@ from typing import BinaryIO
 
 from headrace.api.errors import StageError
 from headrace.stages.connectors.files.read import rotation
-from headrace.stages.connectors.files.read.compression import Unpacked
-from headrace.stages.connectors.files.read.decoding import Reading
-from headrace.stages.connectors.files.read.delta_log import DeltaLog
-from headrace.stages.connectors.files.read.files import InputFile
-from headrace.stages.connectors.files.read.table_logs import TableLogs
-from headrace.stages.connectors.files.read.text import Text
+from headrace.stages.connectors.files.read.input_file import FilesReading, InputFile
+from headrace.stages.connectors.files.read.table_formats import DeltaLog, TableLogs
 from headrace.stages.connectors.files.read.text_file import TextFile
+from headrace.stages.connectors.files.read.text_stream import TextStream
+from headrace.stages.formats.compression import Unpacked
 from headrace.stages.storage import partitions, paths
 from headrace.stages.storage.disk import explained
 from headrace.stages.storage.interface import Storage, StoredFile
@@ -25,7 +23,7 @@ _COMPARED_BYTES = 64 << 10
 
 
 class Source:
-    def __init__(self, storage: Storage, reading: Reading) -> None:
+    def __init__(self, storage: Storage, reading: FilesReading) -> None:
         self.storage = storage
         self._reading = reading
         self._config = reading.config
@@ -140,15 +138,14 @@ class Source:
                     whole.identity = identity
                     yield path_key(file.path), whole
                 return
-            text = Text(handle, self._config.encoding, can_change=on_disk)
+            text = TextStream(handle, self._config.encoding, can_change=on_disk)
             opened = TextFile(text, file, format_ or "jsonl", self._reading)
             opened.identity = identity
             yield opened.first_line_key() if self.can_rotate(file.path) else path_key(file.path), opened
 
     def _whole_file(self, handle: BinaryIO, file: StoredFile, cleanup: ExitStack) -> InputFile:
-        from headrace.stages.connectors.files.read.avro_file import AvroFile
         from headrace.stages.connectors.files.read.converted import ConvertedFile
-        from headrace.stages.connectors.files.read.parquet_file import ParquetFile
+        from headrace.stages.connectors.files.read.parquet_file import AvroFile, ParquetFile
 
         format_ = self.format_of(file.path)
         if format_ in ("xml", "xlsx"):

@@ -7,19 +7,23 @@ from functools import cache
 from zlib_ng.zlib_ng import crc32
 
 from headrace.plugin.batch import Unparsed
-from headrace.stages.connectors.files.read.decoding import Decoded, Decoder, Reading, mark_length
-from headrace.stages.connectors.files.read.files import UNREADABLE, Block, InputFile
-from headrace.stages.connectors.files.read.json_document import open_json
-from headrace.stages.connectors.files.read.json_lines import JsonLines
+from headrace.stages.connectors.files.read.input_file import UNREADABLE, Block, FilesReading, InputFile
 from headrace.stages.connectors.files.read.offsets import Entry
-from headrace.stages.connectors.files.read.text import HEAD_BYTES, TAIL_BYTES, Text
-from headrace.stages.connectors.files.read.text_lines import TextLines
-from headrace.stages.formats.problems import MALFORMED, UnreadableError
+from headrace.stages.connectors.files.read.text_stream import HEAD_BYTES, TAIL_BYTES, TextStream
+from headrace.stages.formats.decoder import (
+    LONGEST_RECORD,
+    MALFORMED,
+    Decoded,
+    Decoder,
+    UnreadableError,
+    mark_length,
+)
+from headrace.stages.formats.json.decoder import JsonLinesDecoder, open_json
+from headrace.stages.formats.text import PlainTextDecoder
 from headrace.stages.storage.interface import StoredFile
 from headrace.stages.storage.paths import Format, printable
 
 BLOCK_BYTES = 4 << 20
-LONGEST_RECORD = 32 << 20
 _TOO_LONG = "a record is longer than 32 MiB"
 _LONGEST_EXCERPT = 64 << 10
 _KEY_BYTES = 1024
@@ -27,7 +31,7 @@ _Lines = Callable[[], Sequence[int]]
 
 
 class TextFile(InputFile):
-    def __init__(self, text: Text, file: StoredFile, format_: Format, reading: Reading) -> None:
+    def __init__(self, text: TextStream, file: StoredFile, format_: Format, reading: FilesReading) -> None:
         super().__init__(text.file)
         self.is_converted = not text.is_plain()
         self._text = text
@@ -45,7 +49,7 @@ class TextFile(InputFile):
             return earlier if earlier in known else key
         return key
 
-    def _key_of(self, text: Text) -> int:
+    def _key_of(self, text: TextStream) -> int:
         # The first line of a CSV file is the same in all its kin.
         count = 2 if self._format == "csv" else 1
         lines = text.head.lstrip()[:_KEY_BYTES].split(b"\n")[:count]
@@ -137,18 +141,18 @@ class TextFile(InputFile):
         if self._text.foreign:
             raise UnreadableError(f"the file is {self._text.foreign}")
         if self._format in ("jsonl", "text"):
-            decoder = JsonLines(self._reading) if self._format == "jsonl" else TextLines()
+            decoder = JsonLinesDecoder(self._reading) if self._format == "jsonl" else PlainTextDecoder()
             decoder.start = mark_length(head)
             return decoder
         if self._format == "json":
             return open_json(self._reading, head)
-        from headrace.stages.connectors.files.read.csv_decoder import Csv
-        from headrace.stages.connectors.files.read.csv_layout import find_layout
+        from headrace.stages.formats.csv.decoder import CsvDecoder
+        from headrace.stages.formats.csv.layout import find_layout
 
         layout = find_layout(head, self._reading.config, is_whole=len(head) < HEAD_BYTES)
         if layout is None and self._text.head_damage:
             raise UnreadableError(self._text.head_damage)
-        return Csv(self._reading, layout) if layout else None
+        return CsvDecoder(self._reading, layout) if layout else None
 
     def _blocks_from(self, entry: Entry, decoder: Decoder, final: bool) -> Iterator[Block]:
         text = self._text

@@ -19,7 +19,7 @@ from headrace.plugin.context import Writer
 from headrace.stages.connectors.files.read import rotation
 from headrace.stages.connectors.files.read.offsets import UNPROVED, Entry, Offsets, bucket_of
 from headrace.stages.connectors.files.read.source import Source, path_key
-from headrace.stages.connectors.files.read.text import RewrittenError
+from headrace.stages.connectors.files.read.text_stream import RewrittenError
 from headrace.stages.storage import paths
 from headrace.stages.storage.interface import ArchivedError, StoredFile
 

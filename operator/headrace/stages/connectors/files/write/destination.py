@@ -1,8 +1,16 @@
-"""Writes batches into staged files, and hands them to the two-phase commit."""
+"""Writes batches into staged files, and hands them to the two-phase commit.
 
+A file is written under a hidden name, and gets its real one only once the checkpoint is stored, so a reader
+never sees records that may be written again. Each folder has one open file. Records for which no more files
+can be open wait on the scratch disk, so that many partitions still get one file each.
+"""
+
+import tempfile
+from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from pathlib import Path
+from typing import IO, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,15 +26,21 @@ from headrace.sql.steps import Step
 from headrace.sql.text_columns import Renderer
 from headrace.stages.connectors.files.config import FilesWrite
 from headrace.stages.connectors.files.write.commit import RECEIPT, STAGED, Commit, commit, published
-from headrace.stages.connectors.files.write.encoders import Csv, Encoder, JsonArray, JsonLines, Parquet, Sink
 from headrace.stages.connectors.files.write.names import Names, author_of, merge_mark, with_merge_mark
-from headrace.stages.connectors.files.write.overflow import Overflow
 from headrace.stages.connectors.files.write.partitioning import LONGEST_NAME, Partitioner
 from headrace.stages.connectors.files.write.replacing import Replacing
-from headrace.stages.connectors.files.write.row_encoders import Avro, Excel, Text, Xml
-from headrace.stages.formats.known_fields import carried
+from headrace.stages.formats.avro.encoder import AvroEncoder
+from headrace.stages.formats.csv.encoder import CsvEncoder
+from headrace.stages.formats.encoder import Encoder, Sink, WriteOptions
+from headrace.stages.formats.excel.encoder import ExcelEncoder
+from headrace.stages.formats.fields import carried
+from headrace.stages.formats.json.encoder import JsonArrayEncoder, JsonLinesEncoder
+from headrace.stages.formats.parquet.encoder import ParquetEncoder
+from headrace.stages.formats.text import PlainTextEncoder
+from headrace.stages.formats.xml.encoder import XmlEncoder
 from headrace.stages.storage import paths
-from headrace.stages.storage.interface import StoredFile, open_storage
+from headrace.stages.storage.interface import StoredFile
+from headrace.stages.storage.opening import open_storage
 
 _MOST_OPEN_FILES = 512
 _MOST_BUFFERED_BYTES = 64 << 20
@@ -36,16 +50,19 @@ _MOST_OVERFLOW_BYTES = 1 << 30
 # So many files at each checkpoint are too many, if they are smaller than this.
 _MANY_FILES, _USEFUL_BYTES = 16, 16 << 20
 
-ENCODERS: dict[str, Callable[[Sink, pa.Schema, FilesWrite, Renderer], Encoder]] = {
-    "jsonl": JsonLines,
-    "json": JsonArray,
-    "csv": Csv,
-    "parquet": Parquet,
-    "avro": Avro,
-    "xml": Xml,
-    "xlsx": Excel,
-    "text": Text,
+ENCODERS: dict[str, Callable[[Sink, pa.Schema, WriteOptions, Renderer], Encoder]] = {
+    "jsonl": JsonLinesEncoder,
+    "json": JsonArrayEncoder,
+    "csv": CsvEncoder,
+    "parquet": ParquetEncoder,
+    "avro": AvroEncoder,
+    "xml": XmlEncoder,
+    "xlsx": ExcelEncoder,
+    "text": PlainTextEncoder,
 }
+
+
+_JOINED_BYTES = 4 << 20
 
 
 class _Place(NamedTuple):
@@ -65,12 +82,20 @@ class FilesDestination(Destination):
         self._is_recoverable = not context.ephemeral
         self._names = Names(context)
         self._renderer = Renderer()
+        self._encoding = WriteOptions(
+            compression=config.compression,
+            max_file_bytes=config.max_file_bytes(),
+            delimiter=config.delimiter,
+            header=config.header,
+            escape_formulas=config.escape_formulas,
+            byte_order_mark=config.byte_order_mark,
+        )
         self._partitioner = Partitioner(config, self._storage, self._renderer)
         self._replacing = Replacing(config, context, self._storage, self._names.tag)
         # For each table, its fields so far with their latest types.
         self._fields: dict[str, dict[str, pa.DataType]] = {}
         self._open: dict[_Place, Encoder] = {}
-        self._overflow = Overflow[_Place](context.scratch)
+        self._overflow = _Overflow(context.scratch)
         # What has gone there stays in memory while an encoder holds another slice of its batch.
         self._pinned = 0
         # Each piece of a batch has a cost. Batches like one that fell into many are split together.
@@ -299,7 +324,7 @@ class FilesDestination(Destination):
         self._staged.append((staged, paths.join(place.folder, self._names.published(extension))))
         sink = Sink(self._storage.create(paths.join(self._folder, staged)), gzip=extension.endswith(".gz"))
         try:
-            self._open[place] = ENCODERS[self._config.format](sink, schema, self._config, self._renderer)
+            self._open[place] = ENCODERS[self._config.format](sink, schema, self._encoding, self._renderer)
         except StageError:
             sink.abort()
             raise
@@ -339,3 +364,52 @@ def _shaped(batch: Batch, fields: Mapping[str, pa.DataType]) -> Batch:
             for name, kind in fields.items()
         }
     )
+
+
+class _Overflow:
+    """Batches that wait in one temporary file, by their place."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._file: IO[bytes] | None = None
+        # For each place, the start and the length of each of its batches, in turn.
+        self._ranges: dict[_Place, array[int]] = {}
+        self.size = 0
+
+    def __contains__(self, place: _Place) -> bool:
+        return place in self._ranges
+
+    def places(self) -> list[_Place]:
+        return list(self._ranges)
+
+    def add(self, place: _Place, batch: Batch) -> None:
+        self._file = self._file or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, batch.schema) as writer:
+            writer.write_table(batch)
+        length = self._file.write(sink.getvalue())
+        self._ranges.setdefault(place, array("q")).extend([self.size, length])
+        self.size += length
+
+    def batches(self, place: _Place) -> Iterator[Batch]:
+        """In their order, with small ones put together."""
+        assert self._file
+        ranges, alike, size = self._ranges[place], list[Batch](), 0
+        for start, length in zip(ranges[::2], ranges[1::2], strict=True):
+            self._file.seek(start)
+            batch = pa.ipc.open_stream(self._file.read(length)).read_all()
+            if alike and (size > _JOINED_BYTES or batch.schema != alike[0].schema or not batch.num_columns):
+                yield _joined(alike)
+                alike, size = [], 0
+            alike.append(batch)
+            size += length
+        yield _joined(alike)
+
+    def clear(self) -> None:
+        file, self._file, self._ranges, self.size = self._file, None, {}, 0
+        if file:
+            file.close()
+
+
+def _joined(batches: list[Batch]) -> Batch:
+    return pa.concat_tables(batches).combine_chunks() if len(batches) > 1 else batches[0]

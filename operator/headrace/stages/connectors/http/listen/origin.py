@@ -17,7 +17,7 @@ from headrace.stages.connectors.http import documents
 from headrace.stages.connectors.http.listen.config import HttpListen
 from headrace.stages.connectors.http.listen.gate import Gate, RefusedError, try_later
 from headrace.stages.connectors.listening.sockets import bound_socket, peer_name, serving_tls
-from headrace.stages.formats import json_values
+from headrace.stages.formats.json import values as json_values
 from headrace.stages.messages.background import Background, Inbox
 from headrace.stages.messages.bodies import json_problem
 from headrace.stages.messages.config import size_in_bytes

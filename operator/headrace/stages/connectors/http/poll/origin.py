@@ -34,7 +34,7 @@ from headrace.stages.connectors.http.poll.paging import (
     sign_of_more,
 )
 from headrace.stages.connectors.http.poll.passes import Passes
-from headrace.stages.formats import json_values
+from headrace.stages.formats.json import values as json_values
 from headrace.stages.formats.kinds import Number
 from headrace.stages.messages.background import Background
 from headrace.stages.messages.config import size_in_bytes

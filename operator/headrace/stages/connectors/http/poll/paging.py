@@ -8,7 +8,7 @@ from typing import Any
 from headrace.api.suggest import SLIP, did_you_mean
 from headrace.stages.connectors.http.documents import find_or_none
 from headrace.stages.connectors.http.poll.config import Paging
-from headrace.stages.formats.json_values import json_text
+from headrace.stages.formats.json.values import json_text
 from headrace.stages.formats.kinds import Number
 
 _POSITION = re.compile(

@@ -13,7 +13,7 @@ from headrace.stages.connectors.http.poll.config import HttpPoll
 from headrace.stages.connectors.http.poll.cursor import Bookmark, PollError, mark_of
 from headrace.stages.connectors.http.poll.marks import Marks
 from headrace.stages.connectors.http.poll.paging import Page
-from headrace.stages.formats import json_values
+from headrace.stages.formats.json import values as json_values
 
 _FEWEST_PASSES = 3
 _MOST_PASSES = 6

@@ -12,7 +12,7 @@ from headrace.stages.connectors.http import documents
 from headrace.stages.connectors.http.client import Answer, Client, Request
 from headrace.stages.connectors.http.failures import Failures
 from headrace.stages.connectors.http.write.config import HttpWrite
-from headrace.stages.formats.json_values import json_text
+from headrace.stages.formats.json.values import json_text
 from headrace.stages.messages.background import Background
 from headrace.stages.messages.bodies import Refusal
 from headrace.stages.messages.config import size_in_bytes

@@ -15,7 +15,8 @@ from headrace.stages.connectors.snowflake.config import SnowflakeWrite
 from headrace.stages.connectors.snowflake.names import folded, literal, parts_of, quote
 from headrace.stages.connectors.snowflake.session import Session
 from headrace.stages.connectors.snowflake.write.types import Type
-from headrace.stages.storage.interface import Storage, open_storage
+from headrace.stages.storage.interface import Storage
+from headrace.stages.storage.opening import open_storage
 
 _FILE_BYTES = 128 << 20
 

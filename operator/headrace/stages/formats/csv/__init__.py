@@ -1,0 +1,1 @@
+"""CSV, and the tables that people make in it."""
