@@ -13,13 +13,13 @@ from headrace.importers.cdap.export import Node
 from headrace.importers.cdap.macros import Macros
 from headrace.importers.cdap.schemas import Shape
 from headrace.importers.cdap.wrangler import DIRECTIVES, wrangler
-from headrace.importers.draft import GapError, Migration, Pipeline, Source
+from headrace.importers.draft import Migration, Pipeline, Source
 from headrace.importers.sqlstream.flows import Surroundings
 from headrace.importers.sqlstream.pipelines import Assembly
 from headrace.importers.sqlstream.script import read_script
 from headrace.sql import expressions
 from headrace.stages.connectors.postgres.read import pgoutput
-from headrace.translate.java import UntranslatableError
+from headrace.translate import GapError
 from headrace.translate.streamsets.scope import Scope
 from headrace.translate.streamsets.translation import translate_text
 
@@ -53,7 +53,7 @@ def assert_is_one_expression(sql):
 def streamsets(text):
     try:
         value = translate_text(text, Scope())
-    except UntranslatableError as error:
+    except GapError as error:
         assert str(error)
     else:
         assert_is_one_expression(value.sql)
@@ -67,7 +67,7 @@ def recipe(text):
     setting = Setting(None, Migration(), Source("s"), Pipeline("p"), Macros({"given": "a"}), None)
     shape = Shape({"a": "VARCHAR", "n": "INTEGER", "t": "TIMESTAMPTZ", "l": "VARCHAR[]"})
     chain = Chain(node, setting, [Feed("in", ["in"], shape)])
-    with suppress(GapError, UntranslatableError):
+    with suppress(GapError):
         wrangler(chain)
     for stage in chain.stages:
         computed = [each["expr"] for each in stage.config["fields"]] if stage.type == "compute" else []

@@ -16,10 +16,6 @@ class SourceError(ValueError):
     """A file cannot be imported at all. The message says why, and quotes no credential."""
 
 
-class GapError(ValueError):
-    """One part has no faithful translation. The message is the reason, and quotes no credential."""
-
-
 @dataclass(frozen=True)
 class Credential:
     """A secret option of a Connection. It becomes a reference to a Secret of the Connection's name."""

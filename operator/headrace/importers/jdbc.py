@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, unquote
 
 from headrace.api.model import Json
-from headrace.importers.draft import GapError
+from headrace.translate import GapError
 
 _TYPES = {"postgresql": "postgres", "mysql": "mysql", "mariadb": "mysql"}
 _ADDRESS = re.compile(

@@ -6,6 +6,7 @@ from collections.abc import Container
 from itertools import count
 
 from headrace.api.model import Json
+from headrace.translate.quoting import escaped
 
 # A label's value may have 63 characters, and a number may have to follow.
 _LONGEST = 56
@@ -24,11 +25,6 @@ def unused(name: str, taken: Container[str], separator: str = "-") -> str:
     """The name itself, or else with the first number from 2 that makes it new."""
     numbered = (f"{name}{separator}{number}" for number in count(2))
     return name if name not in taken else next(each for each in numbered if each not in taken)
-
-
-def escaped(text: str) -> str:
-    """Text for a stage's config, in which `${` would begin a parameter."""
-    return text.replace("${", "$${")
 
 
 def escaped_throughout(value: Json) -> Json:

@@ -15,7 +15,8 @@ from headrace.api.plan import ERRORS, EVENTS, MAIN, Lane
 from headrace.sdk.errors import SdkError
 from headrace.sdk.manifests import as_fields
 from headrace.sql.relational import DEFAULT
-from headrace.translate.streamsets import UntranslatableError, is_expression, translate_predicate
+from headrace.translate import GapError
+from headrace.translate.streamsets.translation import is_expression, translate_predicate
 
 if TYPE_CHECKING:
     from headrace.sdk.pipelines import PipelineBuilder
@@ -215,7 +216,7 @@ def as_sql(condition: Json) -> Json:
             if isinstance(condition, str) and is_expression(condition)
             else condition
         )
-    except UntranslatableError as error:
+    except GapError as error:
         raise SdkError(str(error)) from None
 
 

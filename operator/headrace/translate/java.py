@@ -1,16 +1,38 @@
-"""Java's date patterns and regular expressions, as DuckDB's."""
+"""What the languages inherit from Java: String's methods, escapes, date patterns and regular expressions.
+
+DuckDB has strftime's directives and RE2, which can say less than Java's. Whatever they cannot say is refused
+here, at import, so that no run meets it.
+"""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import duckdb
 
 from headrace import sql
+from headrace.translate import GapError
+from headrace.translate.quoting import quoted
 
-
-class UntranslatableError(ValueError):
-    """The message says which part, and why."""
-
+# As rows for `templates`.
+STRING_METHODS = {
+    "length(t)i": "length({0})",
+    "toUpperCase(t)t": "upper({0})",
+    "toLowerCase(t)t": "lower({0})",
+    "contains(tt)b": "contains({0}, {1})",
+    "startsWith(tt)b": "starts_with({0}, {1})",
+    "endsWith(tt)b": "ends_with({0}, {1})",
+    "indexOf(tt)i": "(strpos({0}, {1}) - 1)",
+    "substring(ti)t": "substr({0}, {1} + 1)",
+    "substring(tii)t": "substr({0}, {1} + 1, {2} - {1})",
+    "charAt(ti)t": "substr({0}, {1} + 1, 1)",
+    "replace(ttt)t": "replace({0}, {1}, {2})",
+    "matches(tr)b": "regexp_full_match({0}, {1})",
+    "replaceAll(tr$)t": "regexp_replace({0}, {1}, {2}, 'g')",
+    "replaceFirst(tr$)t": "regexp_replace({0}, {1}, {2})",
+}
+# Math.round takes a half upwards, and SQL's round takes it away from zero.
+ROUND = "CAST(floor({0} + 0.5) AS BIGINT)"
+ESCAPES = {"t": "\t", "n": "\n", "r": "\r", "b": "\b", "f": "\f"}
 
 _DATE_PART = re.compile(r"'(?P<quoted>(?:[^']|'')*)'|(?P<letter>[A-Za-z])(?P=letter)*|[^']", re.DOTALL)
 # For each letter, the directive for one, two, three, and four or more of it.
@@ -33,6 +55,12 @@ _FRACTIONS = {3: "%g", 6: "%f", 9: "%n"}
 _IN_UTC = {"Z": "+0000", "X": "Z"}
 
 
+def string_methods(*names: str) -> dict[str, str]:
+    return {
+        signature: sql for signature, sql in STRING_METHODS.items() if signature.partition("(")[0] in names
+    }
+
+
 def date_format(pattern: str, *, printing: bool = False) -> str:
     """A SimpleDateFormat pattern for strptime, or for strftime of a time in UTC."""
     return "".join(_date_part(part, pattern, printing) for part in _date_parts(pattern))
@@ -45,7 +73,7 @@ def date_letters(pattern: str) -> set[str]:
 
 def _date_parts(pattern: str) -> Iterator[re.Match[str]]:
     if pattern.count("'") % 2 or not pattern:
-        raise UntranslatableError(f"the date pattern '{pattern}' is empty, or has an open quote")
+        raise GapError(f"the date pattern '{pattern}' is empty, or has an open quote")
     return _DATE_PART.finditer(pattern)
 
 
@@ -61,7 +89,7 @@ def _date_part(part: re.Match[str], pattern: str, printing: bool) -> str:
     else:
         directive = (*_DIRECTIVES.get(letter, ()), "", "", "", "")[min(count, 4) - 1]
     if not directive:
-        raise UntranslatableError(f"'{part[0]}' in the date pattern '{pattern}' is not translated")
+        raise GapError(f"'{part[0]}' in the date pattern '{pattern}' is not translated")
     return directive
 
 
@@ -70,12 +98,12 @@ def regex(pattern: str) -> str:
     plain = re.sub(r"\\u([0-9a-fA-F]{4})|\\.|\(\?<[A-Za-z]\w*>", _in_re2, pattern, flags=re.DOTALL)
     try:
         if re.search(r"\[[^\]]*&&", plain):
-            raise UntranslatableError(f"the && in the regular expression '{pattern}' is not translated")
+            raise GapError(f"the && in the regular expression '{pattern}' is not translated")
         with sql.parser() as connection:
             connection.execute("SELECT regexp_matches('', ?)", [plain]).fetchall()
     except duckdb.Error as error:
         reason = sql.first_line(error).partition("Error: ")[2]
-        raise UntranslatableError(f"RE2 refuses the regular expression '{pattern}': {reason}") from None
+        raise GapError(f"RE2 refuses the regular expression '{pattern}': {reason}") from None
     return plain
 
 
@@ -86,10 +114,37 @@ def _in_re2(found: re.Match[str]) -> str:
 def replacement(text: str) -> str:
     """That of `replaceAll`, for regexp_replace: `$1` becomes `\\1`."""
     if re.search(r"(?<!\\)\$(?![0-9])", text):
-        raise UntranslatableError(f"in the replacement '{text}', a $ is not followed by a group's number")
+        raise GapError(f"in the replacement '{text}', a $ is not followed by a group's number")
     return re.sub(
         r"\\(.)|\$([0-9])",
         lambda found: f"\\{found[2]}" if found[2] else found[1].replace("\\", "\\\\"),
         text,
         flags=re.DOTALL,
     )
+
+
+def split(text: str, pattern: str) -> str:
+    """SQL for String.split, which leaves off the empty parts at the end."""
+    pattern = regex(pattern)
+    return _split(text, quoted(pattern), quoted(f"(?:{pattern})+$"))
+
+
+def split_by_sql(text: str, pattern: str) -> str:
+    """The same, for a pattern that is SQL itself."""
+    return _split(text, pattern, f"concat('(?:', {pattern}, ')+$')")
+
+
+def _split(text: str, separator: str, at_end: str) -> str:
+    return f"regexp_split_to_array(regexp_replace({text}, {at_end}, ''), {separator})"
+
+
+def unescaped(text: str, known: Mapping[str, str] = ESCAPES, *, keeps_others: bool = False) -> str:
+    """An escape that is not known loses its backslash, unless `keeps_others`."""
+
+    def character(found: re.Match[str]) -> str:
+        if found[1]:
+            return chr(int(found[1], 16))
+        return known.get(found[2], found[0] if keeps_others else found[2])
+
+    # A surrogate is half a character, which no text can hold.
+    return re.sub(r"\\(?:u((?![dD][89a-fA-F])[0-9a-fA-F]{4})|(.))", character, text)

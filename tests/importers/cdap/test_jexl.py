@@ -3,10 +3,10 @@
 import pytest
 
 from headrace import sql
-from headrace.importers.cdap.jexl.translation import translate
-from headrace.importers.cdap.jexl.values import NULL, Scope, Value
 from headrace.importers.cdap.macros import Macros
-from headrace.importers.draft import GapError
+from headrace.translate import GapError
+from headrace.translate.jexl.translation import translate
+from headrace.translate.jexl.values import NULL, Scope, Value
 
 ROW = {
     "s": ("'Hello'", "VARCHAR"),

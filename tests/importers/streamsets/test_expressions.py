@@ -11,11 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from headrace import sql
-from headrace.translate import java
-from headrace.translate.streamsets import UntranslatableError, translate_predicate
+from headrace.translate import GapError, java
+from headrace.translate.parsing import Call, Constant, Name, Operation
 from headrace.translate.streamsets.scope import Scope
-from headrace.translate.streamsets.syntax import Call, Constant, Name, Operation, parse
-from headrace.translate.streamsets.translation import translate_text
+from headrace.translate.streamsets.syntax import parse
+from headrace.translate.streamsets.translation import translate_predicate, translate_text
 
 RECORD = """SELECT 7 AS n, 2.5::DOUBLE AS x, '10' AS s, '' AS blank, 'Ann Lee' AS name, NULL::VARCHAR AS none,
     {'city': 'Oslo', 'zip': 150} AS address, [3, NULL, 5] AS items, '{"a": "b", "l": [4]}'::JSON AS doc,
@@ -134,7 +134,7 @@ def test_text_that_is_no_number_throws(evaluate):
     ids=lambda each: each[:30],
 )
 def test_what_has_no_translation_is_refused_by_name(text, reason):
-    with pytest.raises(UntranslatableError, match=reason):
+    with pytest.raises(GapError, match=reason):
         translate_predicate(text)
 
 
@@ -198,7 +198,7 @@ def test_the_parser_reads_back_any_tree(tree, in_words):
 @settings(max_examples=150)
 @given(st.lists(st.sampled_from([*"${}()'\"?:,.-!\\ 1", "${", "1e999", "str:trim(", "&&", "null"])))
 def test_any_text_is_translated_or_refused(pieces):
-    with suppress(UntranslatableError):
+    with suppress(GapError):
         assert translate_text("${" + "".join(pieces), Scope()).sql
 
 

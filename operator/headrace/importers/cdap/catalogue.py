@@ -6,7 +6,7 @@ from headrace.importers.cdap import databases, grouping, services, storage, tran
 from headrace.importers.cdap.chain import Chain
 from headrace.importers.cdap.export import Node
 from headrace.importers.cdap.wrangler import wrangler
-from headrace.importers.draft import GapError
+from headrace.translate import GapError
 
 Translator = Callable[[Chain], None]
 

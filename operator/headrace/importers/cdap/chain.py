@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from headrace.api.model import Json
 from headrace.api.pipeline import OnError
 from headrace.importers.cdap.export import Export, Node
-from headrace.importers.cdap.jexl.values import NULL, Scope, Value
 from headrace.importers.cdap.macros import Macros
 from headrace.importers.cdap.properties import Properties
-from headrace.importers.cdap.schemas import ABSENT, ANY, Shape, read_schema
-from headrace.importers.draft import GapError, Migration, Pipeline, Source, Stage
-from headrace.importers.names import escaped
-from headrace.translate.streamsets.paths import column
+from headrace.importers.cdap.schemas import ABSENT, Shape, read_schema
+from headrace.importers.draft import Migration, Pipeline, Source, Stage
+from headrace.translate import GapError
+from headrace.translate.jexl.values import ANY, NULL, Scope, Value
+from headrace.translate.quoting import column, escaped
 
 # Carries the record as it entered the CDAP stage, for an error collector.
 ORIGINAL = "original_record"
@@ -58,6 +58,7 @@ class Chain(Scope):
     # What an exception does, and what the plugin's own error records do.
     on_error: OnError | None = None
     carries_original: bool = False
+    macros: Macros = field(init=False)
 
     def __post_init__(self) -> None:
         self.macros = self.setting.macros

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from headrace.importers.cdap.export import Node
-from headrace.importers.cdap.jexl.translation import translate
-from headrace.importers.cdap.jexl.values import Scope, Value
 from headrace.importers.cdap.macros import Macros
-from headrace.importers.draft import GapError
+from headrace.translate import GapError
+from headrace.translate.jexl.translation import translate
+from headrace.translate.jexl.values import Scope, Value
 
 
 @dataclass

@@ -6,7 +6,8 @@ from headrace.importers import jdbc
 from headrace.importers.cdap.chain import Chain
 from headrace.importers.cdap.schemas import Shape
 from headrace.importers.cdap.storage import narrow
-from headrace.importers.draft import Credential, GapError
+from headrace.importers.draft import Credential
+from headrace.translate import GapError
 
 DRIVERS = {
     **dict.fromkeys(("Mysql", "Mariadb", "CloudSQLMySQL", "AuroraMysql"), "mysql"),

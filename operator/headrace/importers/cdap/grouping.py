@@ -3,12 +3,11 @@
 import re
 
 from headrace.importers.cdap.chain import Chain, Feed
-from headrace.importers.cdap.jexl.translation import translate
-from headrace.importers.cdap.jexl.values import INTEGERS, Value
-from headrace.importers.cdap.schemas import ABSENT, ANY, Shape
-from headrace.importers.draft import GapError
-from headrace.importers.names import escaped
-from headrace.translate.streamsets.paths import column
+from headrace.importers.cdap.schemas import ABSENT, Shape
+from headrace.translate import GapError
+from headrace.translate.jexl.translation import translate
+from headrace.translate.jexl.values import ANY, INTEGERS, Value
+from headrace.translate.quoting import column, escaped
 
 # SQL, and its type unless that is the field's.
 _FUNCTIONS = {

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 from headrace.api.model import Json
 from headrace.importers.credentials import is_secret_name
-from headrace.importers.draft import GapError
-from headrace.importers.names import escaped, unused
+from headrace.importers.names import unused
+from headrace.translate import GapError
 from headrace.translate.java import date_format
-from headrace.translate.streamsets.values import quoted
+from headrace.translate.quoting import escaped, quoted
 
 MACRO = re.compile(r"(?<!\\)\$\{((?:[^${}]|\$(?!\{))*)\}")
 _START_TIME = re.compile(r"logicalStartTime\(([^,]*)(?:,([^,]*))?(?:,([^,]*))?\)")
@@ -25,6 +25,9 @@ class Macros:
     names: dict[str, str] = field(default_factory=dict)
     # The given keys that were met.
     used: set[str] = field(default_factory=set)
+
+    def are_in(self, text: str) -> bool:
+        return bool(MACRO.search(text))
 
     def filled(self, text: str) -> str:
         """With the given values pasted in. Other macros stay."""

@@ -14,10 +14,10 @@ from headrace.importers.cdap.chain import Chain, Feed, Setting
 from headrace.importers.cdap.conditions import condition
 from headrace.importers.cdap.export import Edge, Node
 from headrace.importers.cdap.schemas import Shape, read_schema
-from headrace.importers.draft import GapError, SourceError, Stage
+from headrace.importers.draft import SourceError, Stage
 from headrace.importers.names import slug
-from headrace.translate.java import UntranslatableError
-from headrace.translate.streamsets.values import bare
+from headrace.translate import GapError
+from headrace.translate.quoting import bare
 
 _POST_ACTION_LANES = {"completion": ("success", "failure"), "success": ("success",), "failure": ("failure",)}
 
@@ -121,7 +121,7 @@ class Translation:
         chain = done.chain
         try:
             done.test = condition(chain.node, self._setting.macros)
-        except (GapError, UntranslatableError) as error:
+        except GapError as error:
             edges = self._leaving(chain.node)
             branches = {str(each.branch).lower(): each.end for each in edges}
             self._gap(chain, str(error), branches=branches)
@@ -154,7 +154,7 @@ class Translation:
             translate(chain)
             if unread := chain.properties.unread():
                 chain.remark(f"these properties are not carried over: {', '.join(unread)}")
-        except (GapError, UntranslatableError) as error:
+        except GapError as error:
             self._gap(chain, str(error))
         self._name(chain)
 

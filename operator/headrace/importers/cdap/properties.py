@@ -7,7 +7,8 @@ from typing import TypeVar
 
 from headrace.importers.cdap.macros import MACRO, Macros
 from headrace.importers.cdap.schemas import Shape, read_schema
-from headrace.importers.draft import Credential, GapError
+from headrace.importers.draft import Credential
+from headrace.translate import GapError
 
 T = TypeVar("T")
 # These name things in CDAP, or tune it.

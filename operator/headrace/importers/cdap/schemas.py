@@ -4,12 +4,10 @@ import json
 from dataclasses import dataclass, field
 
 from headrace.api.model import Json
-from headrace.importers.draft import GapError
-from headrace.importers.names import escaped
 from headrace.sql import identifier
+from headrace.translate import GapError
+from headrace.translate.quoting import escaped
 
-# The type of a column that the export does not describe.
-ANY = "ANY"
 # That of a column which CDAP fills and no stage here does, such as a line's byte offset.
 ABSENT = "ABSENT"
 SIMPLE = {

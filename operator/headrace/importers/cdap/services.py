@@ -7,7 +7,8 @@ from headrace.importers.cdap.chain import Chain
 from headrace.importers.cdap.schemas import Shape
 from headrace.importers.cdap.storage import narrow
 from headrace.importers.credentials import is_credential
-from headrace.importers.draft import Credential, GapError
+from headrace.importers.draft import Credential
+from headrace.translate import GapError
 
 _ENVELOPE = {"keyField": "key", "partitionField": "partition", "offsetField": "offset"}
 _STARTS = {"-1": "Latest", "-2": "Earliest"}

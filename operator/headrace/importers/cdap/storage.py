@@ -5,11 +5,12 @@ from pathlib import PurePosixPath
 
 from headrace.api.model import Json
 from headrace.importers.cdap.chain import Chain
-from headrace.importers.cdap.jexl.values import Value
 from headrace.importers.cdap.schemas import ABSENT, Shape
-from headrace.importers.cdap.wrangler.syntax import unescaped
-from headrace.importers.draft import Credential, GapError
-from headrace.importers.names import escaped
+from headrace.importers.draft import Credential
+from headrace.translate import GapError
+from headrace.translate.java import unescaped
+from headrace.translate.jexl.values import Value
+from headrace.translate.quoting import escaped
 
 _DELIMITERS = {"csv": ",", "tsv": "\t", "delimited": ","}
 _FORMATS = {"json": "jsonl", "avro": "avro", "parquet": "parquet", **dict.fromkeys(_DELIMITERS, "csv")}

@@ -1,16 +1,14 @@
 """The plugins that work on one record at a time."""
 
 from headrace.importers.cdap.chain import ORIGINAL, Chain
-from headrace.importers.cdap.jexl.functions import java_split
-from headrace.importers.cdap.jexl.values import INTEGERS, Value
 from headrace.importers.cdap.schemas import ABSENT, SIMPLE, Shape
 from headrace.importers.cdap.wrangler.documents import SIMPLE_PATH
 from headrace.importers.cdap.wrangler.text import DIGESTS
-from headrace.importers.draft import GapError
-from headrace.importers.names import escaped, slug, unused
+from headrace.importers.names import slug, unused
 from headrace.sql import identifier
-from headrace.translate.streamsets.paths import column
-from headrace.translate.streamsets.values import quoted
+from headrace.translate import GapError, java
+from headrace.translate.jexl.values import INTEGERS, Value
+from headrace.translate.quoting import column, escaped, quoted
 
 _CSV_FORMATS = {"default": ",", "excel": ",", "rfc4180": ",", "tdf": "\t", "pipe delimited": "|", "pdl": "|"}
 _ERROR_FIELDS = {"messageField": "message", "codeField": "code", "stageField": "stage"}
@@ -116,7 +114,7 @@ def clone(chain: Chain) -> None:
 def split_records(chain: Chain) -> None:
     properties = chain.properties
     source, target = properties.needed("fieldToSplit"), properties.needed("outputField")
-    chain.set(target, Value(java_split(chain.get(source).text, properties.fixed("delimiter"))))
+    chain.set(target, Value(java.split(chain.get(source).text, properties.fixed("delimiter"))))
     chain.add("explode", {"field": escaped(target), "keepEmpty": False})
     chain.conform(chain.output_schema())
 

@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass
 
 from headrace.api.model import Json
-from headrace.importers.draft import GapError
 from headrace.importers.pipelinewise import systems
 from headrace.importers.pipelinewise.options import Options
 from headrace.importers.pipelinewise.tap import Feed, Table, Tap
+from headrace.translate import GapError
 
 _DATABASES = {"target-postgres": "postgres", "target-snowflake": "snowflake"}
 _TUNING = (

@@ -3,11 +3,10 @@
 import re
 
 from headrace.api.model import Json
-from headrace.importers.draft import GapError
 from headrace.importers.pipelinewise.options import Options
 from headrace.importers.pipelinewise.tap import Feed, Table, Tap
 from headrace.sql import identifier, json_sql, literal
-from headrace.translate import java
+from headrace.translate import GapError, java
 
 _METHODS = {
     "SET-NULL": "SetNull",
@@ -79,10 +78,7 @@ def _condition(tap: Tap, condition: Options) -> str:
     if len(tests := condition.keys & {"equals", "regex_match"}) != 1:
         raise GapError("a condition needs either equals or regex_match")
     if "regex_match" in tests:
-        try:
-            pattern = java.regex(condition.text("regex_match").replace(r"\Z", r"\z"))
-        except java.UntranslatableError as error:
-            raise GapError(str(error)) from None
+        pattern = java.regex(condition.text("regex_match").replace(r"\Z", r"\z"))
         tap.note("where regex_match meets a null, the value is masked; PipelineWise let it through")
         return f"{present}regexp_matches(to_text({value}), {literal(pattern)})"
     wanted = condition.get("equals")

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 
 from headrace.api.model import Json
-from headrace.importers.draft import Credential, GapError
+from headrace.importers.draft import Credential
 from headrace.importers.pipelinewise.documents import Withheld
+from headrace.translate import GapError
 
 _PLACEHOLDER = re.compile(r"<[^<>]+>")
 

@@ -4,11 +4,11 @@ import re
 from datetime import UTC, datetime
 
 from headrace.api.model import Json
-from headrace.importers.draft import GapError
 from headrace.importers.pipelinewise import systems
 from headrace.importers.pipelinewise.masks import pointer
 from headrace.importers.pipelinewise.tap import DATABASES, Feed, Table, Tap
 from headrace.sql import identifier, literal
+from headrace.translate import GapError
 
 _DATABASE_TUNING = (
     "fastsync_parallelism filter_schemas filter_dbs export_batch_rows max_run_seconds limit itersize engine "

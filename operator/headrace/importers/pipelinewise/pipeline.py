@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from headrace.api.model import Json
-from headrace.importers.draft import GapError, Job
+from headrace.importers.draft import Job
 from headrace.importers.pipelinewise import bookmarks, destinations, masks, origins, systems
 from headrace.importers.pipelinewise.destinations import SingerTarget
 from headrace.importers.pipelinewise.tap import Feed, Table, Tap
+from headrace.translate import GapError
 
 _TUNING = (
     "parallelism parallelism_max flush_all_streams split_large_files split_file_chunk_size_mb "

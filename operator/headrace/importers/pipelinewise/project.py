@@ -8,13 +8,14 @@ from pathlib import Path, PurePath
 
 from headrace.api.model import Json
 from headrace.api.suggest import did_you_mean
-from headrace.importers.draft import GapError, Migration, Note, Source, SourceError
+from headrace.importers.draft import Migration, Note, Source, SourceError
 from headrace.importers.files import File, read_files
 from headrace.importers.pipelinewise.destinations import SingerTarget
 from headrace.importers.pipelinewise.documents import Keys, load
 from headrace.importers.pipelinewise.options import Options
 from headrace.importers.pipelinewise.pipeline import translate
 from headrace.importers.pipelinewise.tap import Tap
+from headrace.translate import GapError
 
 SUFFIXES = (".yml", ".yaml", ".yml.sample")
 

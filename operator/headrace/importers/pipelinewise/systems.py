@@ -2,10 +2,11 @@
 
 from headrace.api.model import Json
 from headrace.importers.credentials import REMOVED, is_credential, is_secret_name
-from headrace.importers.draft import Credential, GapError
+from headrace.importers.draft import Credential
 from headrace.importers.pipelinewise.documents import Withheld
 from headrace.importers.pipelinewise.options import Options, credential
 from headrace.importers.pipelinewise.tap import Tap
+from headrace.translate import GapError
 
 _REPLICA = (
     "replica_host replica_port replica_user replica_password use_secondary secondary_host secondary_port"

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from headrace.api.model import Json
-from headrace.importers.draft import GapError, Migration, Pipeline, Source, Stage, unsupported
+from headrace.importers.draft import Migration, Pipeline, Source, Stage, unsupported
 from headrace.importers.names import escaped_throughout
 from headrace.importers.pipelinewise.options import Options
+from headrace.translate import GapError
 
 DATABASES = {"tap-postgres": "postgres", "tap-mysql": "mysql", "tap-snowflake": "snowflake"}
 _METHODS = {"FULL_TABLE": "FullTable", "INCREMENTAL": "Incremental", "LOG_BASED": "LogBased"}

@@ -14,7 +14,8 @@ from headrace.importers.files import File, read_files
 from headrace.importers.sqlstream.flows import Surroundings
 from headrace.importers.sqlstream.pipelines import Assembly
 from headrace.importers.sqlstream.script import read_script
-from headrace.importers.sqlstream.tokens import Token, statements
+from headrace.translate.parsing import Token
+from headrace.translate.sqlstream.tokens import statements
 
 
 def import_scripts(path: Path, given: Surroundings, *, together: bool) -> Migration:

@@ -4,8 +4,8 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from headrace.importers.sqlstream.tokens import Statement
-from headrace.importers.sqlstream.tree import Query, Type
+from headrace.translate.sqlstream.tokens import Statement
+from headrace.translate.sqlstream.tree import Query, Type
 
 # A schema, which may be empty, and a name.
 Key = tuple[str, str]

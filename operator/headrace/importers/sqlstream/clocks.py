@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from headrace.api.model import Json
 from headrace.api.pipeline import UNSUPPORTED
-from headrace.importers.draft import GapError
 from headrace.importers.sqlstream.relations import INPUTS, Node
-from headrace.importers.sqlstream.tree import duration
 from headrace.sql.expressions import InvalidSqlError
 from headrace.sql.queries.plans import Whole, plan_of
+from headrace.translate import GapError
+from headrace.translate.sqlstream.tree import duration
 
 
 class Clocks:

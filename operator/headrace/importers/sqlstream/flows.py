@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from headrace.api.pipeline import UNSUPPORTED
-from headrace.importers.draft import GapError, Migration, Source
+from headrace.importers.draft import Migration, Source
 from headrace.importers.names import slug
 from headrace.importers.sqlstream import readers, writers
 from headrace.importers.sqlstream.catalog import Defined, ScriptObjects
@@ -15,7 +15,8 @@ from headrace.importers.sqlstream.places import Place
 from headrace.importers.sqlstream.relations import Column, Node, Relation, gap
 from headrace.importers.sqlstream.scope import Scope, Side
 from headrace.importers.sqlstream.selects import Into, Selection
-from headrace.importers.sqlstream.tree import ROWTIME, Query, Type
+from headrace.translate import GapError
+from headrace.translate.sqlstream.tree import ROWTIME, Query, Type
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,9 @@ from typing import NoReturn
 
 from headrace.api.model import Json
 from headrace.importers import jdbc
-from headrace.importers.draft import Credential, GapError, Migration
+from headrace.importers.draft import Credential, Migration
 from headrace.importers.sqlstream.catalog import Defined, ScriptObjects
+from headrace.translate import GapError
 
 # They decide when things happen and what files are called, and change no record.
 _TUNING = re.compile(

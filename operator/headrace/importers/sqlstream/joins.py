@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from headrace.importers.draft import GapError
-from headrace.importers.sqlstream.expressions import Renderer, bare
-from headrace.importers.sqlstream.relations import INPUTS, Node, quoted
+from headrace.importers.sqlstream.relations import INPUTS, Node
 from headrace.importers.sqlstream.scope import Scope, Side, rowtime
-from headrace.importers.sqlstream.tree import ROWTIME, Expr, Form, Name, interval_sql
 from headrace.sql.times import TIME
+from headrace.translate import GapError
+from headrace.translate.sqlstream.expressions import Renderer, bare
+from headrace.translate.sqlstream.tree import ROWTIME, Expr, Form, Name, interval_sql, quoted
 
 
 class Joins:

@@ -9,8 +9,9 @@ from headrace.importers.draft import Migration, Pipeline, Source, Stage
 from headrace.importers.names import escaped_throughout
 from headrace.importers.sqlstream.catalog import Defined, ScriptObjects
 from headrace.importers.sqlstream.flows import Flows, Surroundings
-from headrace.importers.sqlstream.relations import INPUTS, Node, gap, quoted
+from headrace.importers.sqlstream.relations import INPUTS, Node, gap
 from headrace.sql.relational import input_name
+from headrace.translate.sqlstream.tree import quoted
 
 _MEASURES = {"PUMP": "pumps and views", "VIEW": "pumps and views"}
 

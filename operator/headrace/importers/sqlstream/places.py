@@ -5,11 +5,12 @@ import re
 from dataclasses import dataclass
 from urllib.parse import parse_qsl
 
-from headrace.importers.draft import GapError, SourceError
+from headrace.importers.draft import SourceError
 from headrace.importers.sqlstream.catalog import ScriptObjects
 from headrace.importers.sqlstream.script import StatementParser
-from headrace.importers.sqlstream.tokens import statements
-from headrace.importers.sqlstream.tree import ROWTIME, Type
+from headrace.translate import GapError
+from headrace.translate.sqlstream.tokens import statements
+from headrace.translate.sqlstream.tree import ROWTIME, Type
 
 _DESCRIPTION = re.compile(r"""((?:"[^"]*"|[^="])+)=(?:(\w+)://([^/]*)/?)?([^?]*)(?:\?(.*))?""", re.DOTALL)
 

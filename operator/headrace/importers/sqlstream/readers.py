@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from headrace.api.model import Json
-from headrace.importers.draft import GapError
 from headrace.importers.sqlstream.foreign import Foreign
-from headrace.importers.sqlstream.relations import Column, Node, Relation, quoted
-from headrace.importers.sqlstream.tree import ROWTIME, Type
+from headrace.importers.sqlstream.relations import Column, Node, Relation
 from headrace.sql import json_sql, literal
+from headrace.translate import GapError
+from headrace.translate.sqlstream.tree import ROWTIME, Type, quoted
 
 # Kinesis Data Analytics gives each input this column unasked.
 ARRIVAL = "APPROXIMATE_ARRIVAL_TIME"

@@ -7,9 +7,7 @@ from dataclasses import dataclass, field
 
 from headrace.api.model import Json
 from headrace.api.pipeline import UNSUPPORTED
-from headrace.importers.sqlstream.tree import Type
-from headrace.sql import identifier
-from headrace.translate.streamsets.paths import column
+from headrace.translate.sqlstream.tree import Type
 
 # In a query, these stand for the names of the stage's inputs. No script holds a NUL.
 INPUTS = ("\0a", "\0b")
@@ -64,8 +62,3 @@ class Relation:
     shift: int | None = 0
     # For a table: where a lookup stage finds it. Its node is then not used.
     lookup: dict[str, Json] | None = None
-
-
-def quoted(name: str) -> str:
-    """Only if it needs quotes. Parameters are escaped later, for all of a stage's options."""
-    return identifier(name) if "$" in name else column(name)

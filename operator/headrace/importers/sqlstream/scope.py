@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from headrace.api.suggest import did_you_mean
-from headrace.importers.draft import GapError
 from headrace.importers.names import unused
 from headrace.importers.sqlstream.relations import Column, Relation
-from headrace.importers.sqlstream.tree import ROWTIME, From, Name, interval_sql
 from headrace.sql.times import TIME
+from headrace.translate import GapError
+from headrace.translate.sqlstream.tree import ROWTIME, From, Name, interval_sql
 
 
 @dataclass(eq=False)

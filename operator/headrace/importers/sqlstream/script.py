@@ -1,10 +1,10 @@
 """Runs a script's statements against a catalog. One that cannot be parsed does not stop the others."""
 
-from headrace.importers.draft import GapError
 from headrace.importers.sqlstream.catalog import Defined, Key, ScriptObjects
-from headrace.importers.sqlstream.parse_queries import QueryParser
-from headrace.importers.sqlstream.tokens import Statement, statements
-from headrace.importers.sqlstream.tree import Type
+from headrace.translate import GapError
+from headrace.translate.sqlstream.parser import QueryParser
+from headrace.translate.sqlstream.tokens import Statement, statements
+from headrace.translate.sqlstream.tree import Type
 
 _KINDS = ("SERVER", "STREAM", "FOREIGN STREAM", "FOREIGN TABLE", "TABLE", "VIEW", "PUMP")
 _WITHOUT_EFFECT = ("SET PATH", "COMMIT", "ALTER SESSION", "ALTER SYSTEM", "ALTER STREAM", "EXPLAIN", "GRANT")

@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from headrace.importers.draft import GapError
-from headrace.importers.sqlstream import functions
-from headrace.importers.sqlstream.expressions import Renderer, bare, bucket, is_rowtime
 from headrace.importers.sqlstream.joins import Joins
-from headrace.importers.sqlstream.relations import INPUTS, Column, Node, Relation, quoted
+from headrace.importers.sqlstream.relations import INPUTS, Column, Node, Relation
 from headrace.importers.sqlstream.scope import Scope, rowtime
-from headrace.importers.sqlstream.tree import (
+from headrace.sql.times import TIME
+from headrace.translate import GapError
+from headrace.translate.sqlstream import functions
+from headrace.translate.sqlstream.expressions import Renderer, bare, bucket, is_rowtime
+from headrace.translate.sqlstream.tree import (
     ROWTIME,
     Cast,
     Expr,
@@ -21,8 +22,8 @@ from headrace.importers.sqlstream.tree import (
     Type,
     duration,
     interval_sql,
+    quoted,
 )
-from headrace.sql.times import TIME
 
 _BOUNDS = ("window_start", "window_end")
 

@@ -1,11 +1,11 @@
 """The stages that write a foreign stream or table."""
 
 from headrace.api.model import Json
-from headrace.importers.draft import GapError
 from headrace.importers.sqlstream.foreign import Foreign
 from headrace.importers.sqlstream.relations import INPUTS, Node, Relation
 from headrace.importers.sqlstream.scope import rowtime
-from headrace.importers.sqlstream.tree import ROWTIME
+from headrace.translate import GapError
+from headrace.translate.sqlstream.tree import ROWTIME
 
 
 def sink(foreign: Foreign, feeds: list[Relation], *, has_rowtime: bool) -> Node:

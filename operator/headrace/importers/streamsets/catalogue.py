@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable
 
-from headrace.importers.draft import GapError
 from headrace.importers.streamsets import (
     conversions,
     databases,
@@ -19,6 +18,7 @@ from headrace.importers.streamsets import (
     xml_documents,
 )
 from headrace.importers.streamsets.chain import Chain
+from headrace.translate import GapError
 
 TRANSLATORS: dict[str, Callable[[Chain], None]] = {
     "SpoolDirDSource": origins.directory,

@@ -5,18 +5,18 @@ from dataclasses import dataclass, field, replace
 from textwrap import indent
 
 from headrace.api.model import Json
-from headrace.importers.draft import GapError, Migration, Stage
-from headrace.importers.names import escaped
+from headrace.importers.draft import Migration, Stage
 from headrace.importers.streamsets import snippets
 from headrace.importers.streamsets.export import Node
 from headrace.importers.streamsets.flow import TABLE_NAME, Flow, carrier
 from headrace.importers.streamsets.options import Options, about
-from headrace.translate.java import UntranslatableError
-from headrace.translate.streamsets.paths import Path, column, is_json, pointer, value_at
-from headrace.translate.streamsets.scope import Scope
-from headrace.translate.streamsets.syntax import Call, Constant, parse, walk
+from headrace.translate import GapError
+from headrace.translate.parsing import Call, Constant, walk
+from headrace.translate.quoting import bare, column, escaped, pointer, quoted
+from headrace.translate.streamsets.scope import Path, Scope, is_json, value_at
+from headrace.translate.streamsets.syntax import parse
 from headrace.translate.streamsets.translation import translate_text
-from headrace.translate.streamsets.values import Value, bare, quoted
+from headrace.translate.streamsets.values import Value
 
 _EVENT_TYPES = ("new-file", "finished-file", "table-finished", "no-more-data", "file-closed")
 _EVENT_TYPES_OF_RUNS = ("pipeline-start", "pipeline-stop")
@@ -70,7 +70,7 @@ class Chain(Scope):
     def attribute(self, name: str) -> Value:
         if name not in self.flow.attributes:
             if not self.flow.follows_gap:
-                raise UntranslatableError(f"the attribute '{name}' has no counterpart in these records")
+                raise GapError(f"the attribute '{name}' has no counterpart in these records")
             self.remark(
                 f"the attribute {name} is read from the field {carrier(name)}; the gap above must set it"
             )
@@ -81,7 +81,7 @@ class Chain(Scope):
         if function == "record:eventType" and not (self.flow.is_events or self.flow.follows_gap):
             return Value.of(None)
         if function.startswith("record:error"):
-            raise UntranslatableError(f"{function} is not translated")
+            raise GapError(f"{function} is not translated")
         return self.in_hand.get(function) or self.options.parameters.call(function, arguments)
 
     def value(self, text: str) -> Value:
@@ -252,4 +252,4 @@ def _check_event_types(text: str, flow: Flow) -> None:
                     *_EVENT_TYPES_OF_RUNS,
                     None,
                 ):
-                    raise UntranslatableError(f"there are no events of the type '{each.value}' here")
+                    raise GapError(f"there are no events of the type '{each.value}' here")

@@ -1,10 +1,10 @@
 """The Field Type Converter. Java cuts off what does not fit, so most of it is no strict `convert`."""
 
-from headrace.importers.draft import GapError
 from headrace.importers.streamsets.chain import Chain
 from headrace.importers.streamsets.options import Options
+from headrace.translate import GapError
 from headrace.translate.streamsets import times
-from headrace.translate.streamsets.paths import Path
+from headrace.translate.streamsets.scope import Path
 from headrace.translate.streamsets.values import Value
 
 _PATTERNS = {

@@ -7,7 +7,7 @@ from headrace.importers.draft import Source
 from headrace.importers.streamsets.catalogue import SCRIPTS
 from headrace.importers.streamsets.export import Export
 from headrace.importers.streamsets.parameters import ELSEWHERE, OF_PIPELINE
-from headrace.translate.java import UntranslatableError
+from headrace.translate import GapError
 from headrace.translate.streamsets.scope import Scope
 from headrace.translate.streamsets.translation import translate_text
 from headrace.translate.streamsets.values import Value
@@ -30,7 +30,7 @@ def count_expressions(export: Export, source: Source) -> None:
         for text in () if node.kind in SCRIPTS else _expressions(node.options):
             try:
                 is_translated = bool(translate_text(text, _Anywhere()))
-            except UntranslatableError:
+            except GapError:
                 is_translated = False
             source.count("expressions", is_translated)
             if "record:" in text:

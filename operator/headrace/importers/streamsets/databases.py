@@ -4,13 +4,13 @@ import re
 from dataclasses import replace
 
 from headrace.api.model import Json
-from headrace.importers.draft import GapError
-from headrace.importers.names import escaped
 from headrace.importers.streamsets import systems
 from headrace.importers.streamsets.chain import Chain
 from headrace.importers.streamsets.flow import OF_TABLES, SCHEMA_NAME, TABLE_NAME, Flow
 from headrace.importers.streamsets.options import Options
 from headrace.importers.streamsets.origins import add_origin
+from headrace.translate import GapError
+from headrace.translate.quoting import escaped
 from headrace.translate.streamsets.scope import OPERATION, by_operation
 from headrace.translate.streamsets.values import Value
 

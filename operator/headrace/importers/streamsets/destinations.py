@@ -4,13 +4,14 @@ import re
 from dataclasses import replace
 
 from headrace.api.model import Json
-from headrace.importers.draft import GapError
 from headrace.importers.names import slug, unused
 from headrace.importers.streamsets import formats, systems
 from headrace.importers.streamsets.chain import Chain
 from headrace.importers.streamsets.options import about
+from headrace.translate import GapError
+from headrace.translate.parsing import Call, walk
 from headrace.translate.streamsets import times
-from headrace.translate.streamsets.syntax import Call, parse, walk
+from headrace.translate.streamsets.syntax import parse
 from headrace.translate.streamsets.values import Value
 
 _SEGMENT = re.compile(r"""(?:\$\{(?:'[^']*'|"[^"]*"|[^}'"])*\}|[^/])+""")

@@ -3,14 +3,14 @@
 import re
 from dataclasses import replace
 
-from headrace.importers.draft import GapError
-from headrace.importers.names import escaped
 from headrace.importers.streamsets.chain import Chain
-from headrace.translate import java
-from headrace.translate.streamsets.paths import Path, column, value_at
-from headrace.translate.streamsets.syntax import Call, Constant, Node, Operation, parse
+from headrace.translate import GapError, java
+from headrace.translate.parsing import Call, Constant, Node, Operation
+from headrace.translate.quoting import column, escaped, quoted
+from headrace.translate.streamsets.scope import Path, value_at
+from headrace.translate.streamsets.syntax import parse
 from headrace.translate.streamsets.translation import either, translate
-from headrace.translate.streamsets.values import Value, quoted
+from headrace.translate.streamsets.values import Value
 
 _NAME = Value("name", "text")
 _TOP_ONLY = "only fields at the top of the record are renamed, and not those inside them"

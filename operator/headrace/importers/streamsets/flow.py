@@ -4,14 +4,18 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from headrace.importers.draft import HEADER_PREFIX, GapError
-from headrace.translate.streamsets.paths import Path
-from headrace.translate.streamsets.scope import OPERATION, by_operation
+from headrace.importers.draft import HEADER_PREFIX
+from headrace.translate import GapError
+from headrace.translate.streamsets.scope import OPERATION, Path, by_operation
 from headrace.translate.streamsets.values import Value
 
 TABLE_NAME = Value("split_part(_hr_table, '.', -1)", "text")
 SCHEMA_NAME = Value("split_part(_hr_table, '.', 1)", "text")
 OF_TABLES = {"jdbc.tables": TABLE_NAME, OPERATION: by_operation("1", "3", "2")}
+
+
+class NoFieldError(GapError):
+    """It names the field, so it need not quote the expression that reads it."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ class Flow:
         for root in self.roots:
             if path[: len(root)] == root:
                 return path[len(root) :]
-        raise GapError(f"the records here have no counterpart of /{'/'.join(map(str, path))}")
+        raise NoFieldError(f"the records here have no counterpart of /{'/'.join(map(str, path))}")
 
 
 def carrier(attribute: str) -> str:

@@ -6,13 +6,11 @@ import json
 import re
 
 from headrace.api.model import Json
-from headrace.importers.draft import GapError
-from headrace.importers.names import escaped
 from headrace.importers.streamsets import xml_documents
 from headrace.importers.streamsets.chain import Chain
 from headrace.importers.streamsets.options import Options
-from headrace.translate import java
-from headrace.translate.streamsets.paths import column
+from headrace.translate import GapError, java
+from headrace.translate.quoting import column, escaped
 
 OF_LOGS = r"[lL]og|grok|regex|fieldPathsToGroupName|onParseError|maxStackTraceLines"
 # A stage has the options of every format, whichever it uses.

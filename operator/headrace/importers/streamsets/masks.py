@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from itertools import groupby
 
-from headrace.importers.draft import GapError
 from headrace.importers.streamsets.chain import Chain
 from headrace.importers.streamsets.options import Options
-from headrace.translate import java
-from headrace.translate.streamsets.paths import Path
-from headrace.translate.streamsets.values import Value, quoted
+from headrace.translate import GapError, java
+from headrace.translate.quoting import quoted
+from headrace.translate.streamsets.scope import Path
+from headrace.translate.streamsets.values import Value
 
 _HASHES = {"MD5": "md5", "SHA1": "sha1", "SHA2": "sha256", "SHA256": "sha256"}
 _REGEX_TOKEN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\(\?|.", re.DOTALL)

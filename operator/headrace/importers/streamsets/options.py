@@ -7,10 +7,11 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from headrace.api.model import Json
-from headrace.importers.draft import Credential, GapError
+from headrace.importers.draft import Credential
+from headrace.importers.streamsets.flow import NoFieldError
 from headrace.importers.streamsets.parameters import Parameters, names_in
-from headrace.translate.java import UntranslatableError
-from headrace.translate.streamsets.paths import Path, parse_path
+from headrace.translate import GapError
+from headrace.translate.streamsets.scope import Path, parse_path
 
 T = TypeVar("T")
 
@@ -52,20 +53,24 @@ class Options:
 
     def fixed(self, *names: str) -> str:
         """With parameters and expressions worked out."""
+        text = self.written(*names)
         with about(names[0]):
-            return self.parameters.fixed(self.written(*names), self.remark)
+            return self.parameters.fixed(text, self.remark)
 
     def address(self, *names: str) -> str:
+        text = self.written(*names)
         with about(names[0]):
-            return self.parameters.address(self.written(*names))
+            return self.parameters.address(text)
 
     def credential(self, *names: str) -> Credential | None:
+        text = self.written(*names)
         with about(names[0]):
-            return self.parameters.credential(self.written(*names))
+            return self.parameters.credential(text)
 
     def template(self, *names: str) -> str:
+        text = self.written(*names)
         with about(names[0]):
-            return self.parameters.template(self.written(*names), self.remark)
+            return self.parameters.template(text, self.remark)
 
     def needed(self, *names: str) -> str:
         """A template that cannot be empty."""
@@ -137,5 +142,7 @@ class Options:
 def about(subject: str) -> Iterator[None]:
     try:
         yield
-    except UntranslatableError as error:
+    except NoFieldError:
+        raise
+    except GapError as error:
         raise GapError(f"{subject}: {error}") from None

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from headrace.api.model import Json
 from headrace.api.plan import EVENTS
-from headrace.importers.draft import Credential, GapError
+from headrace.importers.draft import Credential
 from headrace.importers.names import escaped_throughout
 from headrace.importers.streamsets import formats, systems
 from headrace.importers.streamsets.chain import Chain
+from headrace.translate import GapError
 from headrace.translate.streamsets.values import Value
 
 _FILE = Value("_hr_source", "text")

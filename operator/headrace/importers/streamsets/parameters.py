@@ -11,12 +11,12 @@ from headrace import sql
 from headrace.api.model import Json
 from headrace.importers.credentials import is_credential, is_secret_name
 from headrace.importers.draft import Credential
-from headrace.importers.names import escaped
 from headrace.importers.streamsets.export import Export
-from headrace.translate.java import UntranslatableError
-from headrace.translate.streamsets.paths import Path
-from headrace.translate.streamsets.scope import Scope
-from headrace.translate.streamsets.syntax import Call, Name, Node, parse, walk
+from headrace.translate import GapError
+from headrace.translate.parsing import Call, Name, Node, walk
+from headrace.translate.quoting import escaped
+from headrace.translate.streamsets.scope import Path, Scope
+from headrace.translate.streamsets.syntax import parse
 from headrace.translate.streamsets.translation import translate, translate_text
 from headrace.translate.streamsets.values import Value
 
@@ -32,7 +32,7 @@ ELSEWHERE = {
 }
 
 
-class NoValueError(UntranslatableError):
+class NoValueError(GapError):
     def __init__(self, name: str, origin: str) -> None:
         super().__init__(f"the export has no value for {origin}; give it with --param {name}=VALUE")
         self.origin = origin
@@ -40,7 +40,7 @@ class NoValueError(UntranslatableError):
 
 class _WithoutRecord(Scope):
     def field(self, path: Path) -> Value:
-        raise UntranslatableError("it cannot depend on the record here")
+        raise GapError("it cannot depend on the record here")
 
     def attribute(self, name: str) -> Value:
         return self.field(())
@@ -72,9 +72,7 @@ class Parameters(_WithoutRecord):
         if name in _UNITS and name not in self.values:
             return Value.of(_UNITS[name])
         if name in self.secret:
-            raise UntranslatableError(
-                f"the parameter {name} is a credential, and only a Connection takes one"
-            )
+            raise GapError(f"the parameter {name} is a credential, and only a Connection takes one")
         self.used[name] = None
         return Value(f"${{{name}}}", "text" if isinstance(self.values.get(name) or "", str) else "field")
 
@@ -86,7 +84,7 @@ class Parameters(_WithoutRecord):
     def stand_in(self, function: str, arguments: Sequence[Value]) -> tuple[str, str]:
         """A parameter for what such a function would fetch, and where from."""
         if not arguments:
-            raise UntranslatableError(f"{function} takes a name")
+            raise GapError(f"{function} takes a name")
         key = arguments[min(2, len(arguments) - 1) if "credential" in function else 0].written("its name")
         name = re.sub(r"[^A-Za-z0-9_]|^(?=[0-9])", "_", key)
         if is_secret_name(name) or "credential" in function:
@@ -125,7 +123,7 @@ class Parameters(_WithoutRecord):
             if isinstance(value, str) and name not in self.given:
                 try:
                     value = self.fixed(value, lambda _: None)
-                except UntranslatableError:
+                except GapError:
                     value = None
             default = None if value == "" and name in self.needed else value
             yield {
@@ -176,18 +174,18 @@ def _evaluated(value: Value) -> str:
     if value.constant is not None:
         return str(value.constant)
     if "now()" in value.sql or "uuid()" in value.sql:
-        raise UntranslatableError("it cannot depend on the time or on chance here")
+        raise GapError("it cannot depend on the time or on chance here")
     try:
         with sql.parser() as connection:
             return str(
                 connection.execute(f"SELECT {value.as_string().replace('$${', '${')}").fetchall()[0][0]
             )
     except duckdb.Error:
-        raise UntranslatableError("it cannot be evaluated") from None
+        raise GapError("it cannot be evaluated") from None
 
 
 def names_in(text: str) -> set[str]:
-    with suppress(UntranslatableError, RecursionError):
+    with suppress(GapError, RecursionError):
         return {each.name for each in walk(*parse(text)) if isinstance(each, Name)}
     return set()
 

@@ -9,7 +9,7 @@ from headrace.analysis.issues import listed
 from headrace.api.model import Json
 from headrace.api.pipeline import UNSUPPORTED, OnError
 from headrace.api.plan import EVENTS
-from headrace.importers.draft import GapError, Migration, Source, Stage, unsupported
+from headrace.importers.draft import Migration, Source, Stage, unsupported
 from headrace.importers.streamsets import flow
 from headrace.importers.streamsets.catalogue import SCRIPTS, translator
 from headrace.importers.streamsets.chain import Chain, Setting
@@ -19,7 +19,7 @@ from headrace.importers.streamsets.flow import Flow
 from headrace.importers.streamsets.options import Options, is_set
 from headrace.importers.streamsets.parameters import Parameters
 from headrace.importers.streamsets.whole_files import opened
-from headrace.translate.java import UntranslatableError
+from headrace.translate import GapError
 
 _ON_ERROR: dict[str, OnError | None] = {"TO_ERROR": None, "DISCARD": "Discard", "STOP_PIPELINE": "Fail"}
 _NOWHERE = "ToErrorNullDTarget"
@@ -133,7 +133,7 @@ class Translation:
         )
         try:
             _fill(chain)
-        except (GapError, UntranslatableError) as error:
+        except GapError as error:
             stages = [unsupported(name, str(error), {"stage": node.kind, "options": _stated(node.options)})]
             outputs = [""] if len(node.outputs) < 2 else [f"lane-{at + 1}" for at in range(len(node.outputs))]
             chain, remarks = replace(chain, stages=stages, lanes=outputs, flow=flow.behind_gap(before)), []

@@ -3,11 +3,11 @@
 import re
 
 from headrace.api.model import Json
-from headrace.importers.draft import GapError
-from headrace.importers.names import escaped
 from headrace.importers.streamsets import systems
 from headrace.importers.streamsets.chain import Chain
 from headrace.importers.streamsets.flow import carrier
+from headrace.translate import GapError
+from headrace.translate.quoting import escaped
 from headrace.translate.streamsets.values import Value
 
 _EXPRESSION = r"""\$\{(?:'[^']*'|"[^"]*"|[^}'"])*\}"""

@@ -3,13 +3,12 @@
 import re
 from dataclasses import replace
 
-from headrace.importers.draft import GapError
 from headrace.importers.streamsets import formats, snippets, xml_documents
 from headrace.importers.streamsets.chain import Chain
-from headrace.translate import java
-from headrace.translate.streamsets.functions import split
-from headrace.translate.streamsets.paths import Path, column
-from headrace.translate.streamsets.values import Value, quoted
+from headrace.translate import GapError, java
+from headrace.translate.quoting import column, quoted
+from headrace.translate.streamsets.scope import Path
+from headrace.translate.streamsets.values import Value
 
 _ITEM, _PARSED, _FLAT = "pivoted_item", "parsed_json", "flattened"
 
@@ -47,7 +46,11 @@ def splitter(chain: Chain) -> None:
         separator = f"\\{separator}"
     text, pattern = chain.field(source).as_text(), java.regex(separator)
     to_list = options.only("tooManySplitsAction", "TO_LAST_FIELD", "TO_LIST") == "TO_LIST"
-    parts = split(text, quoted(pattern)) if to_list else f"regexp_split_to_array({text}, {quoted(pattern)})"
+    parts = (
+        java.split_by_sql(text, quoted(pattern))
+        if to_list
+        else f"regexp_split_to_array({text}, {quoted(pattern)})"
+    )
     values = [f"{parts}[{at}]" for at in range(1, len(targets) + 1)]
     if targets and not to_list:
         rest = quoted(f"^(?s:.*?(?:{pattern})){{{len(targets) - 1}}}")

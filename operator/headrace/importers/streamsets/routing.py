@@ -3,11 +3,12 @@
 import re
 
 from headrace.api.plan import ERRORS, EVENTS
-from headrace.importers.draft import GapError
 from headrace.importers.names import slug, unused
 from headrace.importers.streamsets.chain import Chain
 from headrace.plugin.tables import OP
-from headrace.translate.streamsets.values import Value, quoted
+from headrace.translate import GapError
+from headrace.translate.quoting import quoted
+from headrace.translate.streamsets.values import Value
 
 _DEFAULT = "default"
 

@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from headrace.api.model import Json
-from headrace.importers.draft import GapError
 from headrace.importers.streamsets import formats
 from headrace.importers.streamsets.chain import Chain
 from headrace.importers.streamsets.flow import Flow
 from headrace.importers.streamsets.origins import add_origin
+from headrace.translate import GapError
 from headrace.translate.streamsets.values import Value
 
 _LINE_FEEDS = ("\\u000A", "\\u000a", "\\n", "\n")

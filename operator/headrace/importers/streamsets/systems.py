@@ -6,10 +6,11 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from headrace.api.model import Json
 from headrace.importers import jdbc
 from headrace.importers.credentials import Scrubber, is_credential, is_secret_name
-from headrace.importers.draft import Credential, GapError
-from headrace.importers.names import escaped
+from headrace.importers.draft import Credential
 from headrace.importers.streamsets.chain import Chain
 from headrace.importers.streamsets.options import Options
+from headrace.translate import GapError
+from headrace.translate.quoting import escaped
 
 _BLANKED = Credential(origin="what the export left blank")
 _AWS_REGION = re.compile(r"(US|EU|AP|SA|CA|ME|AF|CN)(_[A-Z]+)+_[0-9]")

@@ -4,13 +4,12 @@ import sqlglot
 from sqlglot.errors import ErrorLevel, SqlglotError
 
 from headrace.api.model import Json
-from headrace.importers.draft import GapError
-from headrace.importers.names import escaped
 from headrace.importers.streamsets import formats, systems
 from headrace.importers.streamsets.chain import Chain, as_table
 from headrace.importers.streamsets.options import Options
 from headrace.importers.streamsets.origins import add_records
-from headrace.translate.streamsets.paths import column
+from headrace.translate import GapError
+from headrace.translate.quoting import column, escaped
 
 _AGGREGATES = {
     "SUM": "sum({})",

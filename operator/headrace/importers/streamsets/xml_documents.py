@@ -4,11 +4,11 @@ import re
 from dataclasses import replace
 
 from headrace.api.model import Json
-from headrace.importers.draft import GapError
-from headrace.importers.names import escaped
 from headrace.importers.streamsets import snippets
 from headrace.importers.streamsets.chain import Chain
 from headrace.importers.streamsets.options import Options
+from headrace.translate import GapError
+from headrace.translate.quoting import escaped
 
 _PARSED = "parsed_xml"
 

@@ -1,6 +1,5 @@
-"""Translates StreamSets' expression language to SQL, or refuses by name what it cannot translate."""
+"""StreamSets' expression language, which is that of JSP 2.0 with functions for records.
 
-from headrace.translate.java import UntranslatableError
-from headrace.translate.streamsets.translation import is_expression, translate_predicate
-
-__all__ = ["UntranslatableError", "is_expression", "translate_predicate"]
+A field's type shows only in the data, so an operand has a kind (`values`) and not a type of SQL's. Where the
+language goes by the type, as a comparison of two fields does, the SQL tests it for each record.
+"""

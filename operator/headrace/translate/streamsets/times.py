@@ -4,17 +4,17 @@ import re
 from functools import cache
 
 from headrace import sql
-from headrace.translate import java
-from headrace.translate.java import UntranslatableError
+from headrace.translate import GapError, java
+from headrace.translate.quoting import quoted
 from headrace.translate.streamsets.scope import Scope
-from headrace.translate.streamsets.values import Value, quoted
+from headrace.translate.streamsets.values import Value
 
 
 def printed(scope: Scope, time: Value, pattern: str, zone: str = "UTC") -> Value:
     letters, moment = _letters(scope, pattern), time.as_time()
     if not _is_utc(zone):
         if letters & set("ZXz"):
-            raise UntranslatableError(f"printing the zone or offset of {zone} is not translated")
+            raise GapError(f"printing the zone or offset of {zone} is not translated")
         moment = f"timezone({quoted(zone)}, {moment})"
     return Value(f"strftime({moment}, {quoted(java.date_format(pattern, printing=True))})", "text")
 
@@ -53,7 +53,7 @@ def _letters(scope: Scope, pattern: str) -> set[str]:
 
 def _is_utc(zone: str) -> bool:
     if zone not in _zones() and not re.fullmatch(r"GMT[+-][0-9]{1,2}(:?[0-9]{2})?", zone):
-        raise UntranslatableError(f"there is no time zone '{zone}'")
+        raise GapError(f"there is no time zone '{zone}'")
     return zone in ("UTC", "GMT", "Etc/UTC", "Etc/GMT")
 
 

@@ -2,12 +2,13 @@
 
 import operator as python
 
-from headrace.api.suggest import did_you_mean
-from headrace.translate.java import UntranslatableError
-from headrace.translate.streamsets.functions import FUNCTIONS
+from headrace.translate import GapError
+from headrace.translate.parsing import Call, Constant, Name, Node, Operation
+from headrace.translate.quoting import bare
+from headrace.translate.streamsets.functions import call
 from headrace.translate.streamsets.scope import Scope
-from headrace.translate.streamsets.syntax import Call, Constant, Name, Node, Operation, parse
-from headrace.translate.streamsets.values import Value, bare, of_one_type
+from headrace.translate.streamsets.syntax import limited_depth, parse
+from headrace.translate.streamsets.values import Value, of_one_type
 
 _LARGEST_EXACT_DOUBLE = 2**53
 _WHOLE_ARITHMETIC = {"+": python.add, "-": python.sub, "*": python.mul}
@@ -24,18 +25,16 @@ def translate_predicate(text: str, scope: Scope | None = None) -> str:
     """A SQL condition that is true for the records for which this `${...}` is."""
     try:
         if len(parse(text.strip())) > 1:
-            raise UntranslatableError("it goes on after its '}'; write one ${...} and nothing else")
+            raise GapError("it goes on after its '}'; write one ${...} and nothing else")
         return bare(translate_text(text.strip(), scope or Scope()).as_condition())
-    except UntranslatableError as error:
-        raise UntranslatableError(f"cannot translate {text}: {error}") from None
+    except GapError as error:
+        raise GapError(f"cannot translate {text}: {error}") from None
 
 
 def translate_text(text: str, scope: Scope) -> Value:
     """One `${...}` keeps its type. With anything beside it, it is text."""
-    try:
+    with limited_depth():
         parts = [translate(each, scope) for each in parse(text)]
-    except RecursionError:
-        raise UntranslatableError("it is nested too deeply") from None
     if len(parts) == 1:
         return parts[0]
     if all(isinstance(each.constant, str | int) for each in parts):
@@ -49,18 +48,8 @@ def translate(node: Node, scope: Scope) -> Value:
     if isinstance(node, Name):
         return scope.parameter(node.name)
     if isinstance(node, Call):
-        return _call(node.function, [translate(each, scope) for each in node.arguments], scope)
+        return call(node.function, [translate(each, scope) for each in node.arguments], scope)
     return _operation(node, [translate(each, scope) for each in node.operands])
-
-
-def _call(name: str, arguments: list[Value], scope: Scope) -> Value:
-    if own := scope.call(name, arguments):
-        return own
-    if (function := FUNCTIONS.get(name)) is None:
-        raise UntranslatableError(f"the function {name} is not translated{did_you_mean(name, FUNCTIONS)}")
-    if len(arguments) != function.arity:
-        raise UntranslatableError(f"{name} takes {function.arity} arguments, not {len(arguments)}")
-    return function.translate(scope, *arguments)
 
 
 def _operation(node: Operation, operands: list[Value]) -> Value:

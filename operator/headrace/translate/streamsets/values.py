@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Literal
 
-from headrace.sql import literal
-from headrace.translate.java import UntranslatableError
+from headrace.translate import GapError
+from headrace.translate.quoting import bare, quoted
 
 # Only the data tells the type of a `field`. A `document` is a map or a list, as JSON.
 Kind = Literal["null", "boolean", "number", "text", "time", "field", "document"]
@@ -43,7 +43,7 @@ class Value:
 
     def written(self, what: str) -> str:
         if not isinstance(self.constant, str):
-            raise UntranslatableError(f"{what} must be written out as text")
+            raise GapError(f"{what} must be written out as text")
         return self.constant
 
     def as_result(self) -> str:
@@ -69,7 +69,7 @@ class Value:
         if self.numeral is not None:
             return Value.of(self.numeral).sql
         if self.kind not in ("field", "text") or self.constant is not None:
-            raise UntranslatableError(f"{self.sql} is used as a number")
+            raise GapError(f"{self.sql} is used as a number")
         return f"to_number({self.sql})"
 
     def as_operand(self) -> str:
@@ -85,7 +85,7 @@ class Value:
 
     def as_condition(self) -> str:
         if self.kind in ("number", "time", "document"):
-            raise UntranslatableError(f"the {self.kind} {self.sql} is used as a condition")
+            raise GapError(f"the {self.kind} {self.sql} is used as a condition")
         return self.sql if self.kind == "boolean" else f"(lower({self.as_text()}) = 'true')"
 
     def as_boolean(self) -> str:
@@ -93,18 +93,6 @@ class Value:
 
     def as_json(self) -> str:
         return self.sql if self.kind == "document" else f"to_json({self.as_result()})"
-
-
-def quoted(text: str) -> str:
-    """A literal in a manifest, where `${` would begin a parameter."""
-    if "\0" in text:
-        return f"concat({', chr(0), '.join(map(quoted, text.split(chr(0))))})"
-    return literal(text).replace("${", "$${")
-
-
-def bare(operand: str) -> str:
-    """An operand that opens with a bracket is all inside it."""
-    return operand[1:-1] if operand.startswith("(") else operand
 
 
 def of_one_type(first: Value, second: Value) -> tuple[str, str, Kind]:

@@ -15,9 +15,8 @@ from headrace.importers.cdap.wrangler import (
     whole_files,
 )
 from headrace.importers.cdap.wrangler.recipe import Recipe
-from headrace.importers.cdap.wrangler.syntax import Arguments, Directive, parse_recipe
-from headrace.importers.draft import GapError
-from headrace.translate.java import UntranslatableError
+from headrace.translate import GapError
+from headrace.translate.wrangler import Arguments, Directive, parse_recipe
 
 DIRECTIVES: dict[str, text.Translator] = {
     "change-column-case": columns.change_case,
@@ -143,7 +142,7 @@ def _translate(recipe: Recipe, directive: Directive) -> None:
             raise GapError("this directive is not translated")
         DIRECTIVES[directive.name](recipe, arguments := Arguments(directive.arguments))
         arguments.end()
-    except (GapError, UntranslatableError) as error:
+    except GapError as error:
         place = f"{directive.name[:40]} on line {directive.line}" if directive.line else "its precondition"
         reason = f"{place}: {error}"
         chain.take_back(before)

@@ -2,12 +2,13 @@
 
 import re
 
-from headrace.importers.cdap.schemas import ABSENT, ANY, Shape
+from headrace.importers.cdap.schemas import ABSENT, Shape
 from headrace.importers.cdap.wrangler import snippets
 from headrace.importers.cdap.wrangler.recipe import Recipe
-from headrace.importers.cdap.wrangler.syntax import Arguments
-from headrace.importers.draft import GapError
-from headrace.importers.names import escaped
+from headrace.translate import GapError
+from headrace.translate.jexl.values import ANY
+from headrace.translate.quoting import escaped
+from headrace.translate.wrangler import Arguments
 
 _START, _END = "def transform(record, emit):\n", "    emit(record)\n"
 # A helper, the distance, and the similarity.

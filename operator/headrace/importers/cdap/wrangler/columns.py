@@ -4,14 +4,12 @@ import re
 from collections.abc import Callable
 
 from headrace.importers.cdap.chain import ORIGINAL
-from headrace.importers.cdap.jexl.values import INTEGERS, NULL, Value
 from headrace.importers.cdap.schemas import ABSENT, SIMPLE
 from headrace.importers.cdap.wrangler.recipe import Recipe
-from headrace.importers.cdap.wrangler.sed import Sed
-from headrace.importers.cdap.wrangler.syntax import Arguments
-from headrace.importers.draft import GapError
-from headrace.translate.streamsets.paths import column
-from headrace.translate.streamsets.values import quoted
+from headrace.translate import GapError
+from headrace.translate.jexl.values import INTEGERS, NULL, Value
+from headrace.translate.quoting import column, quoted
+from headrace.translate.wrangler import Arguments, Sed
 
 _TYPES = SIMPLE | {"integer": "INTEGER", "i64": "INTEGER", "short": "SMALLINT", "i32": "SMALLINT"}
 _TYPES |= {"bool": "BOOLEAN", "decimal": "DECIMAL"}

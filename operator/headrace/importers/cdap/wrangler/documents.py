@@ -5,18 +5,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import combinations
 
-from headrace.importers.cdap.jexl.values import NULL, Value
 from headrace.importers.cdap.wrangler import coded
 from headrace.importers.cdap.wrangler.columns import cleansed, cleansed_sql
 from headrace.importers.cdap.wrangler.recipe import Recipe
 from headrace.importers.cdap.wrangler.rows import explode_json
-from headrace.importers.cdap.wrangler.sed import Sed
-from headrace.importers.cdap.wrangler.syntax import Arguments
-from headrace.importers.draft import GapError
-from headrace.importers.names import escaped
-from headrace.translate.java import UntranslatableError
-from headrace.translate.streamsets.paths import pointer
-from headrace.translate.streamsets.values import quoted
+from headrace.translate import GapError
+from headrace.translate.jexl.values import NULL, Value
+from headrace.translate.quoting import escaped, pointer, quoted
+from headrace.translate.wrangler import Arguments, Sed
 
 _ANY_DEPTH = 99
 _MOST_PATHS = 64
@@ -29,7 +25,7 @@ def wanted_members(recipe: Recipe, name: str) -> list[str]:
     found = [word[len(prefix) :] for word in words if word.lower().startswith(prefix.lower())]
     for at, directive in enumerate(recipe.later):
         if directive.name == "columns-replace":
-            with suppress(GapError, UntranslatableError):
+            with suppress(GapError):
                 sed = Sed.read(Arguments(directive.arguments).rest())
                 after = Recipe(recipe.chain, recipe.output, recipe.later[at + 1 :]).mentioned()
                 found += _before_renaming(sed, prefix, after)

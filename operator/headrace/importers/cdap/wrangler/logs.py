@@ -2,11 +2,11 @@
 
 import re
 
-from headrace.importers.cdap.jexl.values import Value
 from headrace.importers.cdap.wrangler.recipe import Recipe
-from headrace.importers.cdap.wrangler.syntax import Arguments
-from headrace.importers.draft import GapError
-from headrace.translate.streamsets.values import quoted
+from headrace.translate import GapError
+from headrace.translate.jexl.values import Value
+from headrace.translate.quoting import quoted
+from headrace.translate.wrangler import Arguments
 
 _COMMON = '%h %l %u %t "%r" %>s %b'
 _FORMATS = {"common": _COMMON, "combined": _COMMON + ' "%{referer}i" "%{user-agent}i"'}

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from headrace.importers.cdap.chain import Chain
-from headrace.importers.cdap.jexl.translation import translate
-from headrace.importers.cdap.jexl.values import NULL, Scope, Value
 from headrace.importers.cdap.schemas import Shape
-from headrace.importers.cdap.wrangler.syntax import Directive
-from headrace.importers.names import escaped
-from headrace.translate.streamsets.values import bare
+from headrace.translate.jexl.translation import translate
+from headrace.translate.jexl.values import NULL, Scope, Value
+from headrace.translate.quoting import bare, escaped
+from headrace.translate.wrangler import Directive
 
 
 @dataclass

@@ -1,14 +1,10 @@
 """Directives that drop, refuse or multiply rows."""
 
-from headrace.importers.cdap.jexl.functions import java_split
-from headrace.importers.cdap.jexl.values import NULL, Value
-from headrace.importers.cdap.schemas import ANY
 from headrace.importers.cdap.wrangler.recipe import Recipe
-from headrace.importers.cdap.wrangler.syntax import Arguments
-from headrace.importers.draft import GapError
-from headrace.importers.names import escaped
-from headrace.translate import java
-from headrace.translate.streamsets.values import bare, quoted
+from headrace.translate import GapError, java
+from headrace.translate.jexl.values import ANY, NULL, Value
+from headrace.translate.quoting import bare, escaped, quoted
+from headrace.translate.wrangler import Arguments
 
 
 def drop_if_true(recipe: Recipe, arguments: Arguments) -> None:
@@ -70,7 +66,7 @@ def fail(recipe: Recipe, arguments: Arguments) -> None:
 def split_to_rows(recipe: Recipe, arguments: Arguments) -> None:
     name, pattern = arguments.column(), arguments.rest()
     if (value := recipe.require(name)) != NULL:
-        recipe.chain.set(name, Value(java_split(value.text, pattern)))
+        recipe.chain.set(name, Value(java.split(value.text, pattern)))
         recipe.chain.add("explode", {"field": escaped(name)})
 
 

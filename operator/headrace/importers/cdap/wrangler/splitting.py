@@ -2,16 +2,15 @@
 
 import re
 
-from headrace.importers.cdap.jexl.functions import java_split
-from headrace.importers.cdap.jexl.values import NULL, Value
 from headrace.importers.cdap.wrangler.documents import wanted_members
 from headrace.importers.cdap.wrangler.recipe import Recipe
-from headrace.importers.cdap.wrangler.syntax import Arguments, unescaped
 from headrace.importers.cdap.wrangler.whole_files import parse_csv_with_header
-from headrace.importers.draft import GapError
-from headrace.importers.names import escaped, unused
-from headrace.translate import java
-from headrace.translate.streamsets.values import quoted
+from headrace.importers.names import unused
+from headrace.translate import GapError, java
+from headrace.translate.java import unescaped
+from headrace.translate.jexl.values import NULL, Value
+from headrace.translate.quoting import escaped, quoted
+from headrace.translate.wrangler import Arguments
 
 _URL = r"'^([A-Za-z][\w+.-]*):(?://((?:[^/?#@]*@)?(\[[^\]]*\]|[^/?#:]*)(?::([0-9]*))?))?(([^?#]*)(\?[^#]*)?)'"
 _URL_PARTS = {
@@ -42,7 +41,7 @@ def parse_csv(recipe: Recipe, arguments: Arguments) -> None:
 
 def split_to_columns(recipe: Recipe, arguments: Arguments) -> None:
     name = arguments.column()
-    _number(recipe, name, java_split(recipe.get(name).text, arguments.rest()))
+    _number(recipe, name, java.split(recipe.get(name).text, arguments.rest()))
 
 
 def _number(recipe: Recipe, name: str, parts: str) -> None:

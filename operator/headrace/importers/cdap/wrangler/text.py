@@ -3,15 +3,15 @@
 import re
 from collections.abc import Callable
 
-from headrace.importers.cdap.jexl.functions import BLANKS
-from headrace.importers.cdap.jexl.values import NULL, Value
 from headrace.importers.cdap.wrangler import coded
 from headrace.importers.cdap.wrangler.columns import packed
 from headrace.importers.cdap.wrangler.recipe import Recipe
-from headrace.importers.cdap.wrangler.sed import Sed
-from headrace.importers.cdap.wrangler.syntax import Arguments, unescaped
-from headrace.importers.draft import GapError
-from headrace.translate.streamsets.values import quoted
+from headrace.translate import GapError
+from headrace.translate.java import unescaped
+from headrace.translate.jexl.functions import BLANKS
+from headrace.translate.jexl.values import NULL, Value
+from headrace.translate.quoting import quoted
+from headrace.translate.wrangler import Arguments, Sed
 
 Translator = Callable[[Recipe, Arguments], None]
 

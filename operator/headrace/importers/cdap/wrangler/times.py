@@ -2,12 +2,12 @@
 
 import re
 
-from headrace.importers.cdap.jexl.values import Value
 from headrace.importers.cdap.wrangler.recipe import Recipe
-from headrace.importers.cdap.wrangler.syntax import Arguments
-from headrace.importers.draft import GapError
+from headrace.translate import GapError
 from headrace.translate.java import date_format, date_letters
-from headrace.translate.streamsets.values import quoted
+from headrace.translate.jexl.values import Value
+from headrace.translate.quoting import quoted
+from headrace.translate.wrangler import Arguments
 
 _ZONE_AT_END = re.compile(r"(?:X+|Z+)(?:'\['(?:z|VV)'\]')?$")
 _MICROSECONDS = {"seconds": " * 1000000", "milliseconds": " * 1000", "microseconds": ""}

@@ -3,9 +3,10 @@
 from headrace.importers.cdap.schemas import Shape
 from headrace.importers.cdap.wrangler import coded
 from headrace.importers.cdap.wrangler.recipe import Recipe
-from headrace.importers.cdap.wrangler.syntax import Arguments
-from headrace.importers.draft import GapError, Stage
-from headrace.importers.names import escaped
+from headrace.importers.draft import Stage
+from headrace.translate import GapError
+from headrace.translate.quoting import escaped
+from headrace.translate.wrangler import Arguments
 
 # Java writes each number of a sheet as a double.
 _CELL = "if(is_number({0}), to_text(CAST(to_text({0}) AS DOUBLE)), to_text({0}))"

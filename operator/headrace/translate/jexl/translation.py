@@ -1,27 +1,25 @@
 """JEXL's operators, with its rules for null and for mixed types."""
 
 from collections.abc import Sequence
+from decimal import Decimal
 
-from headrace.importers.cdap.jexl.functions import ON_NULL, call
-from headrace.importers.cdap.jexl.syntax import Call, Constant, Name, Tree, parse
-from headrace.importers.cdap.jexl.values import INTEGERS, NULL, Scope, Value, of_one_type, truth
-from headrace.importers.cdap.macros import MACRO
-from headrace.importers.cdap.schemas import ANY
-from headrace.importers.draft import GapError
-from headrace.translate import java
-from headrace.translate.streamsets.paths import pointer
-from headrace.translate.streamsets.values import bare, quoted
+from headrace.translate import GapError, java
+from headrace.translate.jexl.functions import ON_NULL, call
+from headrace.translate.jexl.syntax import parse
+from headrace.translate.jexl.values import ANY, INTEGERS, NULL, Scope, Value, of_one_type, truth
+from headrace.translate.parsing import Call, Constant, Name, Node, Operation
+from headrace.translate.quoting import bare, pointer, quoted
 
 _DEEPEST = 150
 _ENDS = {"^": "starts_with", "$": "ends_with"}
 
 
 def translate(text: str, scope: Scope) -> Value:
-    """Raises GapError or UntranslatableError."""
+    """Raises GapError."""
     return _value(parse(text), scope, 0)
 
 
-def _value(tree: Tree, scope: Scope, depth: int) -> Value:
+def _value(tree: Node, scope: Scope, depth: int) -> Value:
     if depth > _DEEPEST:
         raise GapError(f"the expression has more than {_DEEPEST} operators in a row")
     match tree:
@@ -29,27 +27,33 @@ def _value(tree: Tree, scope: Scope, depth: int) -> Value:
             return _constant(value, scope)
         case Name(name):
             return Value(scope.macros.sql(name[2:-1]), ANY) if name.startswith("$") else scope.get(name)
-        case Call("[", (Name("runtime"), Constant(str(key)))) if scope.get("runtime").type == "ARGUMENTS":
+        case Operation("[", (Name("runtime"), Constant(str(key)))) if (
+            scope.get("runtime").type == "ARGUMENTS"
+        ):
             return Value(f"to_text({scope.macros.sql(key)})")
-        case Call("=~" | "!~", (left, Call("[]", items))):
+        case Operation("=~" | "!~", (left, Call("[]", items))):
             sought = _value(left, scope, depth + 1)
             tests = [bare(_compared("==", sought, _value(each, scope, depth + 1)).sql) for each in items]
-            return _negated(truth(f"({' OR '.join(tests) or 'false'})"), tree.name == "!~")
-    return _operation(tree.name, [_value(each, scope, depth + 1) for each in tree.operands], scope)
+            return _negated(truth(f"({' OR '.join(tests) or 'false'})"), tree.operator == "!~")
+        case Call(function, arguments):
+            return call(function, [_value(each, scope, depth + 1) for each in arguments], scope)
+    return _operation(tree.operator, [_value(each, scope, depth + 1) for each in tree.operands], scope)
 
 
-def _constant(value: str | float | None, scope: Scope) -> Value:
+def _constant(value: str | int | Decimal | bool | None, scope: Scope) -> Value:
     if value is None:
         return NULL
     if isinstance(value, bool):
         return truth(str(value).lower())
     if isinstance(value, str):
         return (
-            Value(scope.macros.sql_text(value), may_be_null=False) if MACRO.search(value) else Value.of(value)
+            Value(scope.macros.sql_text(value), may_be_null=False)
+            if scope.macros.are_in(value)
+            else Value.of(value)
         )
     if isinstance(value, int):
         return Value(str(value), "BIGINT", may_be_null=False)
-    return Value(f"{value!r}::DOUBLE", "DOUBLE", may_be_null=False)
+    return Value(f"{float(value)!r}::DOUBLE", "DOUBLE", may_be_null=False)
 
 
 def _operation(name: str, operands: Sequence[Value], scope: Scope) -> Value:
@@ -70,11 +74,9 @@ def _operation(name: str, operands: Sequence[Value], scope: Scope) -> Value:
             if left.may_be_null or right.may_be_null:
                 scope.remark(ON_NULL)
             return _calculated(name, left, right)
-        case "?" | "?:" | "??", _:
-            return _chosen(name, operands)
         case "[", [owner, key]:
             return _item(owner, key)
-    return call(name, operands, scope)
+    return _chosen(name, operands)
 
 
 def _chosen(operator: str, operands: Sequence[Value]) -> Value:

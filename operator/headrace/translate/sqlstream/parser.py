@@ -1,23 +1,28 @@
-"""Parses types, intervals and expressions."""
+"""Parses types, intervals and expressions, and on top of those SELECT."""
 
 import re
 from dataclasses import replace
 from decimal import Decimal
 
-from headrace.importers.sqlstream.tokens import Cursor
-from headrace.importers.sqlstream.tree import (
+from headrace.sql import literal
+from headrace.translate.parsing import precedence
+from headrace.translate.sqlstream.tokens import SqlCursor
+from headrace.translate.sqlstream.tree import (
     UNITS,
     Call,
     Cast,
     Expr,
     Form,
+    From,
     Interval,
+    Item,
     Name,
+    Query,
+    Select,
     Text,
     Type,
     Window,
 )
-from headrace.sql import literal
 
 _TYPES = {
     **{name: name for name in ("BOOLEAN", "TINYINT", "SMALLINT", "INTEGER", "BIGINT", "DATE", "TIME")},
@@ -30,15 +35,24 @@ _TYPES = {
     "TIMESTAMP": "TIMESTAMP",
 }
 _ALL_UNITS = ("YEAR", "MONTH", *UNITS)
-# From the loosest to the tightest.
-_ARITHMETIC = (("||",), ("+", "-"), ("*", "/", "%"))
+_LOGIC = precedence(("OR",), ("AND",))
+_ARITHMETIC = precedence(("||",), ("+", "-"), ("*", "/", "%"))
 _SPELLINGS = {"/": "//", "!=": "<>"}
 _TESTS = [f"IS {no}{what}" for no in ("NOT ", "") for what in ("NULL", "TRUE", "FALSE", "UNKNOWN")]
 _COMPARISONS = ("=", "<>", "!=", "<=", ">=", "<", ">", "IS DISTINCT FROM", "IS NOT DISTINCT FROM")
 _CLOCKS = ("CURRENT_ROW_TIMESTAMP", "CURRENT_TIMESTAMP", "LOCALTIMESTAMP", "CURRENT_DATE")
+_JOINS = (
+    *(f"{side} {outer}JOIN" for side in ("LEFT", "RIGHT", "FULL") for outer in ("OUTER ", "")),
+    *("INNER JOIN", "CROSS JOIN", "JOIN", ","),
+)
+_REFUSED = {
+    "WINDOWED BY": "a stagger window has no counterpart; a tumbling or a session window comes nearest",
+    "UNION": "only UNION ALL is translated",
+    **{word: f"{word} is not translated" for word in ("EXCEPT", "INTERSECT", "NATURAL", "LIMIT")},
+}
 
 
-class ValueParser(Cursor):
+class ValueParser(SqlCursor):
     def type(self) -> Type:
         name = _TYPES[self.take(*_TYPES) or self.fail("a type")]
         sizes = self.listed(self.whole_number) if self.sees("(") else ()
@@ -82,16 +96,7 @@ class ValueParser(Cursor):
         return unit
 
     def expression(self) -> Expr:
-        left = self._conjunction()
-        while self.take("OR"):
-            left = Form("{} OR {}", (left, self._conjunction()))
-        return left
-
-    def _conjunction(self) -> Expr:
-        left = self._condition()
-        while self.take("AND"):
-            left = Form("{} AND {}", (left, self._condition()))
-        return left
+        return self.binary(_LOGIC, self._condition, _joined)
 
     def _condition(self) -> Expr:
         if self.take("NOT"):
@@ -101,7 +106,7 @@ class ValueParser(Cursor):
             if test := self.take(*_TESTS):
                 left = Form(f"{{}} {test.replace('UNKNOWN', 'NULL')}", (left,))
             elif sign := self.take(*_COMPARISONS):
-                left = Form(f"{{}} {_SPELLINGS.get(sign, sign)} {{}}", (left, self._operand()))
+                left = _joined(sign, (left, self._operand()))
             elif words := self.take(
                 *(no + it for no in ("NOT ", "") for it in ("BETWEEN", "IN", "LIKE", "SIMILAR TO"))
             ):
@@ -121,16 +126,14 @@ class ValueParser(Cursor):
             return Form(f"{{}} {words} {{}} {third} {{}}", (left, right, self._operand()))
         return Form(f"{{}} {words} {{}}", (left, right))
 
-    def _operand(self, level: int = 0) -> Expr:
-        if level == len(_ARITHMETIC):
-            sign = self.take("-", "+")
-            # Two minus signs in a row would start a comment.
-            space = " " * self.sees("-")
-            return Form(f"{sign}{space}{{}}", (self._operand(level),)) if sign else self._primary()
-        left = self._operand(level + 1)
-        while sign := self.take(*_ARITHMETIC[level]):
-            left = Form(f"{{}} {_SPELLINGS.get(sign, sign)} {{}}", (left, self._operand(level + 1)))
-        return left
+    def _operand(self) -> Expr:
+        return self.binary(_ARITHMETIC, self._signed, _joined)
+
+    def _signed(self) -> Expr:
+        sign = self.take("-", "+")
+        # Two minus signs in a row would start a comment.
+        space = " " * self.sees("-")
+        return Form(f"{sign}{space}{{}}", (self._signed(),)) if sign else self._primary()
 
     def _primary(self) -> Expr:
         if (constant := self._constant()) is not None:
@@ -235,3 +238,84 @@ class ValueParser(Cursor):
             self.refuse("a window that looks ahead is not translated")
         self.expect("PRECEDING")
         return amount
+
+
+def _joined(operator: str, operands: tuple[Expr, Expr]) -> Expr:
+    return Form(f"{{}} {_SPELLINGS.get(operator, operator)} {{}}", operands)
+
+
+class QueryParser(ValueParser):
+    def query(self) -> Query:
+        named = self.several(self._named) if self.take("WITH") else ()
+        selects = list(self._term())
+        while self.take("UNION ALL"):
+            selects += self._term()
+        if refused := self.take(*_REFUSED):
+            self.refuse(_REFUSED[refused])
+        return Query(tuple(selects), named)
+
+    def _named(self) -> tuple[str, Query]:
+        name = self.name()
+        self.expect("AS")
+        return name, self.enclosed(self.query)
+
+    def _term(self) -> tuple[Select, ...]:
+        if not self.sees("("):
+            return (self._select(),)
+        inner = self.enclosed(self.query)
+        return self.refuse("WITH inside parentheses is not translated") if inner.named else inner.selects
+
+    def _select(self) -> Select:
+        if self.sees("VALUES"):
+            self.refuse("VALUES is not translated; an inline stage holds fixed records")
+        self.expect("SELECT")
+        self.take("STREAM")
+        is_distinct = self.take("DISTINCT", "ALL") == "DISTINCT"
+        items = self.several(self._item)
+        self.expect("FROM")
+        return Select(
+            items,
+            self._sources(),
+            is_distinct,
+            where=self.expression() if self.take("WHERE") else None,
+            groups=self.several(self.expression) if self.take("GROUP BY") else (),
+            having=self.expression() if self.take("HAVING") else None,
+            windows=self.several(self._named_window) if self.take("WINDOW") else (),
+            sort=self._sort() if self.take("ORDER BY") else None,
+        )
+
+    def _item(self) -> Item:
+        return Item(Name(("*",))) if self.take("*") else Item(self.expression(), self._alias())
+
+    def _alias(self) -> str | None:
+        return self.name() if self.take("AS") or self.sees_name() else None
+
+    def _named_window(self) -> tuple[str, Window]:
+        name = self.name()
+        self.expect("AS")
+        return name, self.window()
+
+    def _sort(self) -> tuple[Expr, int]:
+        keys = self.several(self.expression)
+        self.take("ASC")
+        if len(keys) > 1 or not self.take("WITHIN"):
+            self.refuse("ORDER BY is translated only with one key and WITHIN")
+        return keys[0], self.length()
+
+    def _sources(self) -> tuple[From, ...]:
+        sources = [self._source()]
+        while words := self.take(*_JOINS):
+            side = words.split()[0]
+            source = replace(self._source(), join=side if side in ("LEFT", "RIGHT", "FULL") else "INNER")
+            if self.take("USING"):
+                source = replace(source, using=self.listed(self.name))
+            sources.append(replace(source, on=self.expression()) if self.take("ON") else source)
+        return tuple(sources)
+
+    def _source(self) -> From:
+        if self.take("TABLE (", "STREAM (", "LATERAL"):
+            self.refuse(f"the table function {'.'.join(self.path())} is not translated")
+        source = self.enclosed(self.query) if self.sees("(") else self.path()
+        window = self.window() if self.take("OVER") else None
+        alias = self._alias()
+        return From(source, alias, self.window() if not window and self.take("OVER") else window)

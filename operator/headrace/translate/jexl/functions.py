@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-from headrace.importers.cdap.jexl.values import INTEGERS, Scope, Value, of_one_type, truth
-from headrace.importers.draft import GapError
-from headrace.translate import java
-from headrace.translate.streamsets.values import bare, quoted
+from headrace.translate import GapError, java
+from headrace.translate.jexl.values import INTEGERS, Scope, Value, of_one_type, truth
+from headrace.translate.quoting import bare, quoted
+from headrace.translate.templates import templates
 
 ON_NULL = (
     "where an expression throws in CDAP, on a null or an index out of range, it gives a value or NULL here"
@@ -17,30 +17,18 @@ _IS_EMPTY = "(coalesce({0}, '') = '')"
 _IS_BLANK = r"(NOT regexp_matches(coalesce({0}, ''), '\S'))"
 _PAD = "repeat({2}, greatest({1} - length({0}), 0))"
 
-# NAME(ARGUMENTS)RESULT. The letters are those of _TYPES, and r for a pattern and $ for its replacement.
+# What String and the namespace `string` both have, beside Java's own rows.
 _OF_TEXTS = {
-    "length(t)i": "length({0})",
     "trim(t)t": _TRIM,
-    "contains(tt)b": "contains({0}, {1})",
-    "startsWith(tt)b": "starts_with({0}, {1})",
-    "endsWith(tt)b": "ends_with({0}, {1})",
     "equals(tt)b": "({0} IS NOT DISTINCT FROM {1})",
     "equalsIgnoreCase(tt)b": "(lower({0}) IS NOT DISTINCT FROM lower({1}))",
-    "replace(ttt)t": "replace({0}, {1}, {2})",
-    "indexOf(tt)i": "(strpos({0}, {1}) - 1)",
     "isEmpty(t)b": _IS_EMPTY,
 }
-_METHODS = _OF_TEXTS | {
-    "toUpperCase(t)t": "upper({0})",
-    "toLowerCase(t)t": "lower({0})",
+_METHODS = {
+    **java.STRING_METHODS,
+    **_OF_TEXTS,
     "toString(t)t": "{0}",
     "concat(tt)t": "({0} || {1})",
-    "substring(ti)t": "substr({0}, {1} + 1)",
-    "substring(tii)t": "substr({0}, {1} + 1, {2} - {1})",
-    "charAt(ti)t": "substr({0}, {1} + 1, 1)",
-    "matches(tr)b": "regexp_full_match({0}, {1})",
-    "replaceAll(tr$)t": "regexp_replace({0}, {1}, {2}, 'g')",
-    "replaceFirst(tr$)t": "regexp_replace({0}, {1}, {2})",
     "intValue(n)i": "CAST(trunc({0}) AS BIGINT)",
     "longValue(n)i": "CAST(trunc({0}) AS BIGINT)",
     "doubleValue(n)n": "CAST({0} AS DOUBLE)",
@@ -53,7 +41,9 @@ _METHODS = _OF_TEXTS | {
 _FROM_END = "if({0} < 0, greatest(length({{0}}) + {0}, 0), {0})"
 _START, _END = _FROM_END.format("{1}"), _FROM_END.format("{2}")
 _FOUND_AT = "coalesce(nullif(strpos({0}, {1}), 0), length({0}) + 1)"
-_STRING = _OF_TEXTS | {
+_STRING = {
+    **java.string_methods("contains", "startsWith", "endsWith", "replace"),
+    **_OF_TEXTS,
     "length(t)i": "coalesce(length({0}), 0)",
     "indexOf(tt)i": "(coalesce(strpos({0}, {1}), 0) - 1)",
     "upperCase(t)t": "upper({0})",
@@ -88,7 +78,7 @@ _MATH = {
     **{f"{it}(n)n": f"{it}({{0}})" for it in ("sin", "cos", "tan", "asin", "acos", "atan")},
     "log(n)n": "ln({0})",
     "pow(nn)n": "pow({0}, {1})",
-    "round(n)i": "CAST(floor({0} + 0.5) AS BIGINT)",
+    "round(n)i": java.ROUND,
     "random()n": "random()",
 }
 _DATE = {
@@ -122,20 +112,7 @@ _OTHERS = {
     "datetime:CurrentDateTime()s": "CAST(now() AS TIMESTAMP)",
 }
 _TABLES = {".": _METHODS, "string:": _STRING, "math:": _MATH, "date:": _DATE, "": _OTHERS}
-_FUNCTIONS = {
-    (prefix + name, len(kinds)): (kinds, signature[-1], template)
-    for prefix, table in _TABLES.items()
-    for signature, template in table.items()
-    for name, kinds in [signature[:-2].split("(")]
-}
-
-
-def java_split(text: str, pattern: str) -> str:
-    """As String.split, which leaves off the empty parts at the end."""
-    pattern = java.regex(pattern)
-    return (
-        f"regexp_split_to_array(regexp_replace({text}, {quoted(f'(?:{pattern})+$')}, ''), {quoted(pattern)})"
-    )
+_FUNCTIONS = templates({prefix + each: sql for prefix, rows in _TABLES.items() for each, sql in rows.items()})
 
 
 def call(name: str, arguments: Sequence[Value], scope: Scope) -> Value:
@@ -148,9 +125,13 @@ def call(name: str, arguments: Sequence[Value], scope: Scope) -> Value:
             "an array" if name == "[]" else f"{name}() with {len(arguments) - name.startswith('.')} arguments"
         )
         raise GapError(f"{what} is not translated")
-    kinds, result, template = _FUNCTIONS[name, len(arguments)]
-    sql = template.format(*(_AS[kind](each) for kind, each in zip(kinds, arguments, strict=True)))
-    return truth(f"coalesce({bare(sql)}, false)") if result == "b" else Value(sql, _TYPES[result])
+    template = _FUNCTIONS[name, len(arguments)]
+    sql = template.filled(arguments, _COERCIONS)
+    return (
+        truth(f"coalesce({bare(sql)}, false)")
+        if template.gives == "b"
+        else Value(sql, _TYPES[template.gives])
+    )
 
 
 def _by_type(name: str, arguments: Sequence[Value]) -> Value | None:
@@ -172,7 +153,7 @@ def _by_type(name: str, arguments: Sequence[Value]) -> Value | None:
                 f"{'greatest' if 'max' in name else 'least'}({first.number}, {second.number})", type_
             )
         case ".split", [value, pattern]:
-            return Value(java_split(value.text, _written(pattern)), "VARCHAR[]")
+            return Value(java.split(value.text, _written(pattern)), "VARCHAR[]")
     return None
 
 
@@ -188,7 +169,7 @@ def _written(value: Value) -> str:
     return value.literal
 
 
-_AS: dict[str, Callable[[Value], str]] = {
+_COERCIONS: dict[str, Callable[[Value], str]] = {
     "t": lambda value: value.text,
     "n": lambda value: value.number,
     "i": lambda value: value.sql if value.type in INTEGERS else f"CAST({value.number} AS BIGINT)",

@@ -7,15 +7,20 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from headrace.importers.draft import GapError
+import duckdb
 
-_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
-_WORD = re.compile(rf"(?:{_QUOTED})(?=\s|$)|\S+")
+from headrace import sql
+from headrace.translate import GapError, java
+from headrace.translate.parsing import QUOTED
+from headrace.translate.quoting import quoted
+
+_WORD = re.compile(rf"(?:{QUOTED})(?=\s|$)|\S+")
 _COLUMNS = re.compile(r"[^\s,]+(?:\s*,\s*[^\s,]+)*")
-_BRACE = re.compile(rf"{_QUOTED}|[{{}}]", re.DOTALL)
+_BRACE = re.compile(rf"{QUOTED}|[{{}}]", re.DOTALL)
 _BLOCK = re.compile(r"exp\s*:\s*\{")
 _MOST_DIRECTIVES = 2000
 _LONGEST = 20_000
+_SED = re.compile(r"s([^\w\s\\])((?:\\.|(?!\1)[^\\])+)\1((?:\\.|(?!\1)[^\\])*)\1([gIi]*)")
 
 
 @dataclass(frozen=True)
@@ -63,16 +68,6 @@ def _closing(text: str, start: int) -> int | None:
         if depth == 0:
             return found.start()
     return None
-
-
-def unescaped(text: str) -> str:
-    """Java's escapes, which only some directives heed."""
-    known = {"t": "\t", "n": "\n", "r": "\r", "b": "\b", "f": "\f"}
-    return re.sub(
-        r"\\(?:u((?![dD][89a-fA-F])[0-9a-fA-F]{4})|(.))",
-        lambda found: chr(int(found[1], 16)) if found[1] else known.get(found[2], found[2]),
-        text,
-    )
 
 
 def _unquoted(text: str) -> str:
@@ -136,3 +131,31 @@ def _column(word: str) -> str:
     if not (name := word.removeprefix(":")):
         raise GapError("a column's name is empty")
     return name
+
+
+@dataclass(frozen=True)
+class Sed:
+    """The `s/PATTERN/REPLACEMENT/FLAGS` of find-and-replace and columns-replace."""
+
+    pattern: str
+    replacement: str
+    flags: str
+
+    @staticmethod
+    def read(script: str) -> "Sed":
+        if not (found := _SED.fullmatch(script)):
+            raise GapError("of sed, only s/PATTERN/REPLACEMENT/ with the flags g and I is translated")
+        return Sed(java.regex(found[2]), java.replacement(found[3]), found[4].lower())
+
+    def sql(self, text: str) -> str:
+        arguments = [self.pattern, self.replacement, *[self.flags] * bool(self.flags)]
+        return f"regexp_replace({text}, {', '.join(map(quoted, arguments))})"
+
+    def apply(self, text: str) -> str:
+        """By DuckDB too, so that a name comes out as it will in a run."""
+        values = [text, self.pattern, self.replacement, self.flags]
+        try:
+            with sql.parser() as connection:
+                return str(connection.execute("SELECT regexp_replace(?, ?, ?, ?)", values).fetchall()[0][0])
+        except duckdb.Error as error:
+            raise GapError(f"its replacement is refused: {sql.first_line(error)}") from None

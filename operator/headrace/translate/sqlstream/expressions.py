@@ -3,10 +3,11 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
-from headrace.importers.draft import GapError
-from headrace.importers.sqlstream import functions
-from headrace.importers.sqlstream.relations import quoted
-from headrace.importers.sqlstream.tree import (
+from headrace.sql import literal
+from headrace.sql.times import TIME
+from headrace.translate import GapError
+from headrace.translate.sqlstream import functions
+from headrace.translate.sqlstream.tree import (
     ROWTIME,
     UNITS,
     Call,
@@ -18,9 +19,8 @@ from headrace.importers.sqlstream.tree import (
     Text,
     Window,
     interval_sql,
+    quoted,
 )
-from headrace.sql import literal
-from headrace.sql.times import TIME
 
 _AGGREGATES = ("COUNT", "SUM", "AVG", "MIN", "MAX", "STDDEV_POP", "STDDEV_SAMP", "VAR_POP", "VAR_SAMP")
 _BY_ORDER = ("FIRST_VALUE", "LAST_VALUE")

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from headrace.sql import identifier
+from headrace.translate.quoting import column
+
 ROWTIME = "ROWTIME"
 UNITS = {
     "DAY": 86_400_000_000,
@@ -134,3 +137,8 @@ def duration(length: int) -> str:
     units = (("d", "DAY"), ("h", "HOUR"), ("m", "MINUTE"), ("s", "SECOND"))
     exact = (f"{length // UNITS[unit]}{mark}" for mark, unit in units if length % UNITS[unit] == 0)
     return next(exact, f"{length / 1000:f}ms")
+
+
+def quoted(name: str) -> str:
+    """Only if it needs quotes. Parameters are escaped later, for all of a stage's options."""
+    return identifier(name) if "$" in name else column(name)

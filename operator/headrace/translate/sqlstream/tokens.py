@@ -1,13 +1,13 @@
 """Splits a script into statements of tokens, and walks through one of them."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NoReturn, TypeVar
+from typing import NoReturn
 
-from headrace.importers.draft import GapError
+from headrace.translate import GapError
+from headrace.translate.parsing import Cursor, Token
 
-T = TypeVar("T")
 _TOKEN = re.compile(
     r"""(?P<space>\s+|--[^\n]*|//[^\n]*|/\*.*?\*/)
     |(?P<command>![A-Za-z][^\n]*)
@@ -29,22 +29,13 @@ _RESERVED = re.compile(
 
 
 @dataclass(frozen=True)
-class Token:
-    # A group of _TOKEN, or `end`.
-    kind: str
-    # A word in upper case, and a name or a text without its quotes.
-    value: str
-    line: int
-
-
-@dataclass(frozen=True)
 class Statement:
     text: str
     tokens: tuple[Token, ...]
 
     @property
     def line(self) -> int:
-        return self.tokens[0].line
+        return self.tokens[0].position
 
 
 def statements(script: str) -> Iterator[Statement]:
@@ -64,6 +55,7 @@ def statements(script: str) -> Iterator[Statement]:
 
 
 def _value(kind: str, text: str) -> str:
+    """A word in upper case, and a name or a text without its quotes."""
     if kind == "text" and text[0] != "'":
         return _ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else "\\", _value(kind, text[2:]))
     if kind in ("text", "name"):
@@ -71,35 +63,13 @@ def _value(kind: str, text: str) -> str:
     return text.upper() if kind == "word" else text.strip()
 
 
-class Cursor:
+class SqlCursor(Cursor):
     """What it expects and does not find is a GapError with the line."""
 
+    phrase_format = "{}"
+
     def __init__(self, tokens: tuple[Token, ...]) -> None:
-        self._tokens, self._at = tokens, 0
-
-    def peek(self, ahead: int = 0) -> Token:
-        rest = self._tokens[self._at + ahead : self._at + ahead + 1]
-        return rest[0] if rest else Token("end", "", self._tokens[-1].line)
-
-    def next(self) -> Token:
-        token, self._at = self.peek(), self._at + 1
-        return token
-
-    def sees(self, phrase: str) -> bool:
-        found = ((self.peek(at), word) for at, word in enumerate(phrase.split()))
-        return all(token.kind in ("word", "symbol") and token.value == word for token, word in found)
-
-    def take(self, *phrases: str) -> str | None:
-        """The first of them that comes next."""
-        phrase = next(filter(self.sees, phrases), None)
-        self._at += len(phrase.split()) if phrase else 0
-        return phrase
-
-    def expect(self, *phrases: str) -> str:
-        return self.take(*phrases) or self.fail(" or ".join(phrases))
-
-    def of_kind(self, kind: str, called: str) -> str:
-        return self.next().value if self.peek().kind == kind else self.fail(called)
+        super().__init__(tokens, tokens[-1].position)
 
     def whole_number(self) -> int:
         is_whole = self.peek().kind == "number" and re.fullmatch("[0-9]{1,12}", self.peek().value)
@@ -119,21 +89,6 @@ class Cursor:
             parts.append(self.take("*") or self.name())
         return tuple(parts)
 
-    def several(self, read: Callable[[], T]) -> tuple[T, ...]:
-        items = [read()]
-        while self.take(","):
-            items.append(read())
-        return tuple(items)
-
-    def enclosed(self, read: Callable[[], T]) -> T:
-        self.expect("(")
-        inner = read()
-        self.expect(")")
-        return inner
-
-    def listed(self, read: Callable[[], T]) -> tuple[T, ...]:
-        return self.enclosed(lambda: self.several(read))
-
     def finish(self) -> None:
         if self.peek().kind != "end":
             self.fail("the statement's end")
@@ -145,4 +100,4 @@ class Cursor:
         self.refuse(f"expected {wanted}, and found {called.get(token.kind, token.value[:40])}")
 
     def refuse(self, reason: str) -> NoReturn:
-        raise GapError(f"line {self.peek().line}: {reason}")
+        raise GapError(f"line {self.peek().position}: {reason}")

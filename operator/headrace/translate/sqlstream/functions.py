@@ -3,42 +3,43 @@
 import re
 from collections.abc import Callable, Sequence
 
-from headrace.importers.draft import GapError
-from headrace.importers.sqlstream.tree import Call, Expr, Form, Interval, Text, Type
 from headrace.sql import literal
-from headrace.translate import java
+from headrace.translate import GapError, java
+from headrace.translate.sqlstream.tree import Call, Expr, Form, Interval, Text, Type
+from headrace.translate.templates import templates
 
 _ALIKE = (
     "ABS EXP LN LOG10 SQRT SIN COS TAN ASIN ACOS ATAN DEGREES RADIANS UPPER LOWER FLOOR CEIL CEILING ROUND"
 )
-# By name and number of arguments.
-_TEMPLATES = {
-    **{(name, 1): f"{name.lower()}({{0}})" for name in _ALIKE.split()},
+# SQL coerces its own operands, so each is `v`, for any value.
+_ROWS = {
+    **{f"{name}(v)": f"{name.lower()}({{0}})" for name in _ALIKE.split()},
     **{
-        (name, 2): f"{name.lower()}({{0}}, {{1}})"
+        f"{name}(vv)": f"{name.lower()}({{0}}, {{1}})"
         for name in ("MOD", "POWER", "POW", "NULLIF", "ATAN2", "ROUND")
     },
-    **{(name, 1): "length({0})" for name in ("CHAR_LENGTH", "CHARACTER_LENGTH")},
-    **{
-        (name, 0): "CAST(now() AS TIMESTAMP)"
-        for name in ("CURRENT_ROW_TIMESTAMP", "CURRENT_TIMESTAMP", "LOCALTIMESTAMP")
-    },
-    ("CURRENT_DATE", 0): "CAST(now() AS DATE)",
-    ("INITCAP", 1): (
+    "CHAR_LENGTH(v)": "length({0})",
+    "CHARACTER_LENGTH(v)": "length({0})",
+    "CURRENT_ROW_TIMESTAMP()": "CAST(now() AS TIMESTAMP)",
+    "CURRENT_TIMESTAMP()": "CAST(now() AS TIMESTAMP)",
+    "LOCALTIMESTAMP()": "CAST(now() AS TIMESTAMP)",
+    "CURRENT_DATE()": "CAST(now() AS DATE)",
+    "INITCAP(v)": (
         "array_to_string(list_transform(regexp_extract_all(lower({0}), '[a-z0-9]+|[^a-z0-9]+'), "
         "lambda word: upper(word[1]) || word[2:]), '')"
     ),
-    ("MONOTONIC", 1): "({0})",
-    ("POSITION", 2): "instr({1}, {0})",
-    ("SUBSTRING", 2): "substring({0}, {1})",
-    ("SUBSTRING", 3): "substring({0}, {1}, {2})",
-    ("REPLACE", 3): "replace({0}, {1}, {2})",
-    ("OVERLAY", 3): "(left({0}, ({2}) - 1) || {1} || substring({0}, ({2}) + length({1})))",
-    ("OVERLAY", 4): "(left({0}, ({2}) - 1) || {1} || substring({0}, ({2}) + ({3})))",
-    ("STEP", 2): "(({0}) - (({0}) % ({1}) + ({1})) % ({1}))",
-    ("TO_TIMESTAMP", 1): "epoch_ms(CAST({0} AS BIGINT))",
-    ("UNIX_TIMESTAMP", 1): "epoch_ms({0})",
+    "MONOTONIC(v)": "({0})",
+    "POSITION(vv)": "instr({1}, {0})",
+    "SUBSTRING(vv)": "substring({0}, {1})",
+    "SUBSTRING(vvv)": "substring({0}, {1}, {2})",
+    "REPLACE(vvv)": "replace({0}, {1}, {2})",
+    "OVERLAY(vvv)": "(left({0}, ({2}) - 1) || {1} || substring({0}, ({2}) + length({1})))",
+    "OVERLAY(vvvv)": "(left({0}, ({2}) - 1) || {1} || substring({0}, ({2}) + ({3})))",
+    "STEP(vv)": "(({0}) - (({0}) % ({1}) + ({1})) % ({1}))",
+    "TO_TIMESTAMP(v)": "epoch_ms(CAST({0} AS BIGINT))",
+    "UNIX_TIMESTAMP(v)": "epoch_ms({0})",
 }
+_TEMPLATES = templates(_ROWS)
 _WITH_UNIT = {
     "FLOOR": "date_trunc('{unit}', {0})",
     "CEIL": "(date_trunc('{unit}', {0} - INTERVAL 1 MICROSECOND) + INTERVAL 1 {unit})",
@@ -68,11 +69,8 @@ def scalar(call: Call, args: Sequence[str], note: Callable[[str], None]) -> str:
         return f"time_bucket({args[1]}, {args[0]}, TIMESTAMP '1970-01-01')"
     has_pattern = name == "SUBSTRING" and any(isinstance(each, Text) for each in call.args[1:])
     if (name, len(args)) in _TEMPLATES and not (call.unit or has_pattern):
-        return _TEMPLATES[name, len(args)].format(*args)
-    try:
-        return _with_pattern(name, call.args, args)
-    except java.UntranslatableError as error:
-        raise GapError(str(error)) from None
+        return _TEMPLATES[name, len(args)].filled(args, {"v": str})
+    return _with_pattern(name, call.args, args)
 
 
 def _with_pattern(name: str, given: Sequence[Expr], args: Sequence[str]) -> str:

@@ -3,12 +3,13 @@
 import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Protocol
 
-from headrace.importers.cdap.macros import Macros
-from headrace.importers.cdap.schemas import ANY
-from headrace.importers.draft import GapError
-from headrace.translate.streamsets.values import bare, quoted
+from headrace.translate import GapError
+from headrace.translate.quoting import bare, quoted
 
+# The type of a column that the export does not describe.
+ANY = "ANY"
 INTEGERS = ("SMALLINT", "INTEGER", "BIGINT")
 _LONGEST = 50_000
 
@@ -95,10 +96,20 @@ def of_one_type(*values: Value) -> tuple[list[str], str]:
     return [each.text for each in values], "VARCHAR"
 
 
+class MacroSource(Protocol):
+    """CDAP pastes its `${key}` into an expression before JEXL reads it. Here each is a value."""
+
+    def are_in(self, text: str) -> bool: ...
+
+    def sql(self, key: str) -> str: ...
+
+    def sql_text(self, text: str) -> str: ...
+
+
 class Scope(ABC):
     """What an expression's names mean."""
 
-    macros: Macros
+    macros: MacroSource
 
     @abstractmethod
     def get(self, name: str) -> Value: ...

@@ -1,1 +1,0 @@
-"""JEXL, the language of Wrangler's expressions and of conditions, as SQL."""
