@@ -44,7 +44,7 @@ def _withhold_credential(stage: Stage) -> None:
     if stage.type != UNSUPPORTED and holds_credential(stage.config):
         reason = "it holds a credential, and only a Connection takes one"
         original = {"type": stage.type, "config": stage.config}
-        stage.type, stage.config = UNSUPPORTED, {"reason": reason, "original": original}
+        stage.make_gap(reason, original)
 
 
 def _outcome(source: Source, migration: Migration, scrubber: Scrubber) -> Outcome:

@@ -1,7 +1,12 @@
-"""What an importer builds. Options are spelt as in a manifest; None and defaults are left out later."""
+"""What an importer builds, before it is worded as manifests.
+
+Drafts are mutable and are not validated, because an importer goes back to earlier stages, and because a stage
+that is wrong must still be written and reported. Options are spelt as in a manifest; None and defaults are
+left out later. A credential is held apart from the options, so that it can only end up in a Secret.
+"""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from headrace.api.model import Json
@@ -46,13 +51,21 @@ class Stage:
     preconditions: list[str] = field(default_factory=list)
     run_if: str | None = None
 
+    def make_gap(self, reason: str, original: Json) -> None:
+        """It keeps its name and its lanes."""
+        self.type, self.config = UNSUPPORTED, gap_config(reason, original)
+
+
+def gap_config(reason: str, original: Json) -> dict[str, Json]:
+    return {"reason": reason, "original": original}
+
 
 def unsupported(name: str, reason: str, original: Json, inputs: Iterable[str] = ()) -> Stage:
     """A gap. It has any lane that is read of it, and needs neither input nor reader.
 
     Credentials are taken out of the original when it is written.
     """
-    return Stage(name, UNSUPPORTED, list(inputs), {"reason": reason, "original": original})
+    return Stage(name, UNSUPPORTED, list(inputs), gap_config(reason, original))
 
 
 @dataclass
@@ -65,6 +78,10 @@ class Pipeline:
     def stage_name(self, title: str) -> str:
         """One that no stage has yet."""
         return unused(slug(title, "stage"), {each.name for each in self.stages})
+
+    def places(self, stages: Iterable[Stage]) -> list[str]:
+        """As a report names them."""
+        return [f"{self.name}/{each.name}" for each in stages]
 
 
 @dataclass
@@ -134,6 +151,13 @@ class Migration:
         self.sources.append(Source(name))
         return self.sources[-1]
 
+    def pass_over(self, name: str, reason: str, *, is_named: bool) -> None:
+        """A file of another kind may lie in a folder. It is a failure only if the user named it."""
+        if is_named:
+            self.add_source(name).fail(reason)
+        else:
+            self.skipped.append(Note(name, reason))
+
     def add_pipeline(self, source: Source, title: str) -> Pipeline:
         taken = {each.name for other in self.sources for each in other.pipelines}
         source.pipelines.append(Pipeline(unused(slug(title), taken)))
@@ -159,6 +183,16 @@ class Migration:
         name = unused(slug(title, type_), self.connections)
         self.connections[name] = Connection(name, *wanted)
         return name
+
+    def volume(self, claim: str) -> str:
+        return self.connection(claim, "volume", {"claimName": claim})
+
+    def local_disk(self, claim: str | None, remark: Callable[[str], None]) -> str | None:
+        """The Connection for a path on the other tool's own disk, if the user has named a claim for it."""
+        if claim:
+            return self.volume(claim)
+        remark("its path is on the engine's own disk; for a cluster, import with --volume CLAIM")
+        return None
 
     def secret_values(self) -> set[str]:
         credentials = (

@@ -13,10 +13,8 @@ from headrace.importers.cdap.export import Export, read_export
 from headrace.importers.cdap.macros import MACRO, Macros
 from headrace.importers.cdap.pipeline import Translation
 from headrace.importers.credentials import is_secret_name
-from headrace.importers.draft import Migration, Note, Source, SourceError
+from headrace.importers.draft import Migration, Source, SourceError
 from headrace.importers.files import read_files
-
-_NO_PIPELINE = "it is no export of a pipeline"
 
 
 def import_pipelines(path: Path, arguments: Mapping[str, str], volume: str | None) -> Migration:
@@ -26,10 +24,8 @@ def import_pipelines(path: Path, arguments: Mapping[str, str], volume: str | Non
         source = Source(file.name)
         try:
             if not (export := read_export(file.json(), file.stem)):
-                if not file.is_named:
-                    migration.skipped.append(Note(file.name, _NO_PIPELINE))
-                    continue
-                raise SourceError(_NO_PIPELINE)
+                migration.pass_over(file.name, "it is no export of a pipeline", is_named=file.is_named)
+                continue
             macros = Macros(arguments)
             pipeline = migration.add_pipeline(source, export.title)
             Translation(Setting(export, migration, source, pipeline, macros, volume)).run()

@@ -1,15 +1,20 @@
-"""The stages that one CDAP stage becomes, each reading the one before."""
+"""The stages that one CDAP stage becomes, each reading the one before.
+
+CDAP knows each record's schema, and JEXL's operators go by type. So the chain follows the columns and their
+types through every stage that it adds. A recipe can have hundreds of directives, so a step joins the last
+stage where that is of its type.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from headrace.api.model import Json
-from headrace.api.pipeline import OnError
+from headrace.api.pipeline import UNSUPPORTED, OnError
 from headrace.importers.cdap.export import Export, Node
 from headrace.importers.cdap.macros import Macros
 from headrace.importers.cdap.properties import Properties
 from headrace.importers.cdap.schemas import ABSENT, Shape, read_schema
-from headrace.importers.draft import Migration, Pipeline, Source, Stage
+from headrace.importers.draft import Migration, Pipeline, Source, Stage, gap_config
 from headrace.translate import GapError
 from headrace.translate.jexl.values import ANY, NULL, Scope, Value
 from headrace.translate.quoting import column, escaped
@@ -111,6 +116,9 @@ class Chain(Scope):
         self.stages.append(stage)
         pipeline.stages.append(stage)
         return stage
+
+    def add_gap(self, reason: str, original: Json) -> None:
+        self.add(UNSUPPORTED, gap_config(reason, original), on_error=None)
 
     def take_back(self, kept: int = 0) -> None:
         del self.setting.pipeline.stages[len(self.setting.pipeline.stages) - len(self.stages) + kept :]

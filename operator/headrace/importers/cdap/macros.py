@@ -1,4 +1,8 @@
-"""`${key}` as a parameter, where an option takes one, and else as the value that the user gives."""
+"""CDAP's `${key}`, which it pastes into any property before a run.
+
+Where an option here takes a parameter, the macro becomes one, so that a Job can still set it. Where the
+translation itself depends on the value, as on a format or a bucket, the user must give it with --param.
+"""
 
 import re
 from collections.abc import Mapping

@@ -1,6 +1,5 @@
 """Walks a pipeline's graph. Its connections carry records, errors, a branch, or only an order."""
 
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
@@ -8,15 +7,16 @@ from graphlib import CycleError, TopologicalSorter
 from headrace.api.model import Json
 from headrace.api.pipeline import UNSUPPORTED
 from headrace.importers.cdap import storage
-from headrace.importers.cdap.actions import Actions
 from headrace.importers.cdap.catalogue import SCRIPTS, translator
 from headrace.importers.cdap.chain import Chain, Feed, Setting
-from headrace.importers.cdap.conditions import condition
 from headrace.importers.cdap.export import Edge, Node
+from headrace.importers.cdap.macros import Macros
 from headrace.importers.cdap.schemas import Shape, read_schema
 from headrace.importers.draft import SourceError, Stage
 from headrace.importers.names import slug
 from headrace.translate import GapError
+from headrace.translate.jexl.translation import translate
+from headrace.translate.jexl.values import Scope, Value
 from headrace.translate.quoting import bare
 
 _POST_ACTION_LANES = {"completion": ("success", "failure"), "success": ("success",), "failure": ("failure",)}
@@ -40,7 +40,7 @@ class Translation:
         self._setting, self._export, self._pipeline = setting, setting.export, setting.pipeline
         self._nodes = {each.name: each for each in self._export.nodes}
         self._done: dict[str, _Done] = {}
-        self._actions = Actions(setting)
+        self._actions = _Actions(setting)
 
     def run(self) -> None:
         """Raises SourceError."""
@@ -120,7 +120,7 @@ class Translation:
     def _condition(self, done: _Done) -> None:
         chain = done.chain
         try:
-            done.test = condition(chain.node, self._setting.macros)
+            done.test = _run_if(chain.node, self._setting.macros)
         except GapError as error:
             edges = self._leaving(chain.node)
             branches = {str(each.branch).lower(): each.end for each in edges}
@@ -161,8 +161,7 @@ class Translation:
     def _gap(self, chain: Chain, reason: str, **more: Json) -> None:
         node = chain.node
         chain.take_back()
-        original = _original(node) | more
-        chain.add(UNSUPPORTED, {"reason": reason, "original": original}, on_error=None)
+        chain.add_gap(reason, _original(node) | more)
         chain.shape, chain.ports, chain.remarks = Shape(is_open=True), {}, []
         with suppress(GapError):
             schema = read_schema(chain.macros.filled(node.properties.get("schema") or node.output_schema))
@@ -183,14 +182,16 @@ class Translation:
             try:
                 storage.as_lines(origin.config)
             except GapError as error:
-                origin.type, origin.config = UNSUPPORTED, {"reason": str(error), "original": _original(node)}
+                origin.make_gap(str(error), _original(node))
         self._close_ports(chain)
         main = chain.stages[0 if node.role == "source" else -1].name if chain.stages else slug(node.name)
         for remark in chain.remarks:
             source.note(f"{self._pipeline.name}/{main}", remark)
         if node.role in ("processor", "collector"):
             source.count(
-                "scripts" if node.plugin in SCRIPTS else "processors", True, self._places(chain.stages)
+                "scripts" if node.plugin in SCRIPTS else "processors",
+                True,
+                self._pipeline.places(chain.stages),
             )
 
     def _close_ports(self, chain: Chain) -> None:
@@ -199,9 +200,6 @@ class Translation:
         if unread := [f"{chain.lanes[0]}.{lane}" for port, lane in chain.ports.items() if port not in read]:
             name = self._pipeline.stage_name(f"{chain.node.name[:40]} others")
             self._pipeline.stages.append(Stage(name, "discard", unread))
-
-    def _places(self, stages: Iterable[Stage]) -> list[str]:
-        return [f"{self._pipeline.name}/{each.name}" for each in stages]
 
     def _job(self) -> dict[str, Json]:
         settings, place = self._export.settings, self._pipeline.name
@@ -218,3 +216,56 @@ class Translation:
 def _original(node: Node) -> dict[str, Json]:
     stated = {name: value for name, value in node.properties.items() if value}
     return {"plugin": node.plugin, "type": node.type, "properties": stated}
+
+
+@dataclass
+class _Actions:
+    """They read the lanes of one `lifecycle` stage."""
+
+    setting: Setting
+    _lifecycle: Stage | None = None
+
+    def feed(self, lane: str) -> Feed:
+        if self._lifecycle is None:
+            pipeline = self.setting.pipeline
+            self._lifecycle = Stage(pipeline.stage_name("run"), "lifecycle")
+            pipeline.stages.append(self._lifecycle)
+        return Feed("run", [f"{self._lifecycle.name}.{lane}"], Shape(is_open=True))
+
+    def after(self, earlier: list[Stage], chain: Chain) -> Stage:
+        """The stage that does the chain's action. Only within one stage do actions keep their order."""
+        stage = chain.stages[-1]
+        waited_for = list({each.name: each for each in earlier if each.inputs == stage.inputs}.values())
+        if not waited_for or stage.type == UNSUPPORTED:
+            return stage
+        first = waited_for[0]
+        if len(waited_for) == 1 and stage.type.endswith(".execute") and _setup(first) == _setup(stage):
+            first.config["sql"] = f"{first.config['sql'].rstrip().rstrip(';')}\n;\n{stage.config['sql']}"
+            chain.take_back()
+            chain.remark(f"its SQL follows that of {first.name}, in one transaction")
+            return first
+        reason = f"it must wait for {first.name}, but actions run side by side; give it a Job with after"
+        original = {"plugin": chain.node.plugin, "stage": {"type": stage.type, "config": stage.config}}
+        stage.make_gap(reason, original)
+        return stage
+
+
+def _setup(stage: Stage) -> tuple[str, str | None, str | None]:
+    return stage.type, stage.config.get("connection"), stage.run_if
+
+
+@dataclass
+class _Run(Scope):
+    macros: Macros
+
+    def get(self, name: str) -> Value:
+        if name != "runtime":
+            raise GapError(f"it reads '{name}', but runIf is decided before a run, on parameters alone")
+        return Value("NULL", "ARGUMENTS")
+
+
+def _run_if(node: Node, macros: Macros) -> str:
+    """For a `runIf`: SQL that is never NULL, as an operand."""
+    if node.plugin != "Conditional":
+        raise GapError(f"the condition {node.plugin} has no counterpart")
+    return translate(node.properties.get("expression", ""), _Run(macros)).truth

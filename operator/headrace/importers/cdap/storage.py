@@ -178,7 +178,4 @@ def _bucket(chain: Chain, bucket: str, *, is_google: bool) -> str:
 
 
 def _volume(chain: Chain) -> str | None:
-    if claim := chain.setting.volume:
-        return chain.setting.migration.connection(claim, "volume", {"claimName": claim})
-    chain.remark("its path is on the engine's own disk; for a cluster, import with --volume CLAIM")
-    return None
+    return chain.setting.migration.local_disk(chain.setting.volume, chain.remark)

@@ -1,5 +1,7 @@
 """Reads one file of a project. What must not be written out is kept apart from plain values."""
 
+import hashlib
+import hmac
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -7,13 +9,17 @@ from datetime import date
 from itertools import count
 
 import yaml
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.padding import PKCS7
 
 from headrace.api.model import Json
 from headrace.importers.draft import SourceError
 from headrace.importers.files import File
-from headrace.importers.pipelinewise import templates, vault
+from headrace.importers.pipelinewise import templates
 
 _MOST_VALUES = 500_000
+_VAULT_HEADER = "$ANSIBLE_VAULT;"
+_ROUNDS = 10_000
 
 
 @dataclass(frozen=True)
@@ -61,10 +67,10 @@ _Loader.add_constructor("!unsafe", lambda _, node: str(node.value))
 def load(file: File, keys: Keys, hidden: set[str]) -> Json:
     """Each decrypted value is added to `hidden`. Raises SourceError."""
     text = file.text()
-    if text.lstrip().startswith(vault.HEADER):
+    if text.lstrip().startswith(_VAULT_HEADER):
         if keys.vault_password is None:
             raise SourceError("it is encrypted; give --vault-password-file")
-        text = File(file.name, vault.decrypt(text, keys.vault_password)).text()
+        text = File(file.name, _decrypt(text, keys.vault_password)).text()
     text = templates.render(text, keys.variables)
     try:
         return _Opener(keys, hidden).plain(yaml.load(text, _Loader), "")
@@ -102,7 +108,7 @@ class _Opener:
         if self._keys.vault_password is None:
             return Withheld()
         try:
-            value = vault.decrypt(sealed.text, self._keys.vault_password).decode()
+            value = _decrypt(sealed.text, self._keys.vault_password).decode()
         except SourceError as error:
             raise SourceError(f"line {sealed.line}: {error}") from None
         if option in self._keys.revealed:
@@ -115,3 +121,23 @@ def _key(key: Json) -> str:
     if names := templates.REFERENCE.findall(str(key)):
         raise SourceError(f"a key is made of the variable {names[0]}; give --var {names[0]}=VALUE")
     return str(key)
+
+
+def _decrypt(text: str, password: bytes) -> bytes:
+    """Opens a text of Ansible Vault. Raises SourceError."""
+    header, *body = text.split() or [""]
+    if header.split(";")[:3] not in ([_VAULT_HEADER[:-1], version, "AES256"] for version in ("1.1", "1.2")):
+        raise SourceError("it is not Ansible Vault 1.1 or 1.2 with AES256")
+    try:
+        salt, signature, sealed = map(bytes.fromhex, bytes.fromhex("".join(body)).decode().split())
+    except ValueError:
+        raise SourceError("the vault text is damaged") from None
+    keys = hashlib.pbkdf2_hmac("sha256", password, salt, _ROUNDS, 80)
+    if not hmac.compare_digest(hmac.digest(keys[32:64], sealed, "sha256"), signature):
+        raise SourceError("the vault password is wrong, or the text was changed")
+    padded = Cipher(algorithms.AES(keys[:32]), modes.CTR(keys[64:])).decryptor().update(sealed)
+    unpadder = PKCS7(128).unpadder()
+    try:
+        return unpadder.update(padded) + unpadder.finalize()
+    except ValueError:
+        raise SourceError("the vault text is damaged") from None

@@ -1,7 +1,7 @@
 """Scripts of SQLstream s-Server and Kinesis Data Analytics as manifests.
 
-`script` parses statements into a `catalog`. `flows` follows it back from each sink, and has `readers`,
-`selects` and `writers` make `relations` of its parts. `pipelines` gives those stages their names.
+`script` runs the statements against a catalog. `flows` follows that back from each sink, and has `foreign`
+and `selects` make `relations` of its parts. `pipelines` gives those stages their names.
 """
 
 from collections.abc import Sequence

@@ -4,19 +4,28 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from headrace.api.model import Json
 from headrace.api.pipeline import UNSUPPORTED
 from headrace.importers.draft import Migration, Source
 from headrace.importers.names import slug
-from headrace.importers.sqlstream import readers, writers
-from headrace.importers.sqlstream.catalog import Defined, ScriptObjects
-from headrace.importers.sqlstream.clocks import Clocks, require_runnable
-from headrace.importers.sqlstream.foreign import Foreign, settings
+from headrace.importers.sqlstream.foreign import (
+    ARRIVAL,
+    Foreign,
+    read_stream,
+    read_table,
+    settings,
+    time_column,
+    write,
+)
 from headrace.importers.sqlstream.places import Place
-from headrace.importers.sqlstream.relations import Column, Node, Relation, gap
+from headrace.importers.sqlstream.relations import INPUTS, Column, Node, Relation, gap
 from headrace.importers.sqlstream.scope import Scope, Side
+from headrace.importers.sqlstream.script import Defined, ScriptObjects
 from headrace.importers.sqlstream.selects import Into, Selection
+from headrace.sql.expressions import InvalidSqlError
+from headrace.sql.queries.plans import Whole, plan_of
 from headrace.translate import GapError
-from headrace.translate.sqlstream.tree import ROWTIME, Query, Type
+from headrace.translate.sqlstream.tree import ROWTIME, Query, Type, duration
 
 
 @dataclass(frozen=True)
@@ -44,7 +53,7 @@ class Flows:
         self._pumps = pumps
         self._known: dict[Defined | str, Relation] = {}
         self._open: set[Defined] = set()
-        self._clocks = Clocks()
+        self._clocks = _Clocks()
 
     def sink(self, defined: Defined, pumps: Sequence[Defined]) -> Node:
         """Of a foreign object that these pumps write, or else of a stream or a view that no one reads."""
@@ -54,7 +63,7 @@ class Flows:
         try:
             if is_foreign:
                 has_rowtime = ROWTIME in dict(defined.columns)
-                node = writers.sink(self._foreign(defined, place), feeds, has_rowtime=has_rowtime)
+                node = write(self._foreign(defined, place), feeds, has_rowtime=has_rowtime)
                 return replace(node, description=defined.description, parts=(defined,))
             if feeds[0].lookup:
                 raise GapError("a view of a table is not translated")
@@ -65,7 +74,7 @@ class Flows:
                 )
                 options = {"DIRECTORY": folder, "FORMATTER": "JSON", "FORMATTER_INCLUDE_ROWTIME": "false"}
                 place = Place(defined.name, (), "files", options)
-            node = writers.sink(self._foreign(defined, place), feeds, has_rowtime=False)
+            node = write(self._foreign(defined, place), feeds, has_rowtime=False)
             return replace(node, title=f"{defined.name} out")
         except GapError as error:
             return self._gap(
@@ -168,19 +177,19 @@ class Flows:
                 sides.append(Side(each.alias or each.source[-1], relation, each))
             selection = Selection(select, Scope(sides), partial(self._note, owner.name), self._clocks.retimed)
             results.append(selection.relation(own, into))
-            require_runnable(results[-1].node)
+            _require_runnable(results[-1].node)
             names = [Column(each.name) for each in results[0].columns]
             into = into or (None if results[0].is_open else Into(names, names))
         return _united(title, results)
 
     def _read(self, foreign: Foreign, columns: Sequence[Column], *, is_table: bool) -> Relation:
         if is_table:
-            return readers.table(foreign, columns)
+            return read_table(foreign, columns)
         words = {token.value for each in self._catalog.objects.values() for token in each.statement.tokens}
-        if readers.ARRIVAL in words - {each.name.upper() for each in columns}:
-            columns = [*columns, Column(readers.ARRIVAL, is_hidden=True)]
-        found = readers.stream(foreign, columns, follow=self._given.follow)
-        if time := readers.time_column(found):
+        if ARRIVAL in words - {each.name.upper() for each in columns}:
+            columns = [*columns, Column(ARRIVAL, is_hidden=True)]
+        found = read_stream(foreign, columns, follow=self._given.follow)
+        if time := time_column(found):
             shown = tuple(replace(each, is_hidden=each.is_hidden or each is time) for each in found.columns)
             return Relation(self._clocks.retimed(found.node, time.at_origin, 0), shown)
         return found
@@ -240,3 +249,44 @@ def _united(title: str, feeds: Sequence[Relation]) -> Relation:
         title, "select", {"keep": [each.name for each in columns]}, tuple(each.node for each in feeds)
     )
     return Relation(node, columns, shift=first.shift if len({each.shift for each in feeds}) == 1 else None)
+
+
+class _Clocks:
+    """SQLstream sets ROWTIME anywhere, and here only an origin sets the time. This moves it there."""
+
+    def __init__(self) -> None:
+        self._made: dict[tuple[Node, str | None, int], Node] = {}
+
+    def retimed(self, node: Node, time: str | None, lateness: int) -> Node:
+        """A copy of the stages up to the origin, since others may go on reading those by the old time."""
+        if (key := (node, time, lateness)) not in self._made:
+            self._made[key] = self._copy(node, time, lateness)
+        return self._made[key]
+
+    def _copy(self, node: Node, time: str | None, lateness: int) -> Node:
+        if node.type == UNSUPPORTED:
+            return node
+        if node.uses_time or len(node.inputs) > 1:
+            raise GapError(
+                "a new ROWTIME is translated only before any window, union or other use of ROWTIME"
+            )
+        if node.inputs:
+            return replace(node, inputs=(self.retimed(node.inputs[0], time, lateness),))
+        if time is None:
+            raise GapError("a new ROWTIME is translated only if it is computed from the source's columns")
+        clock: dict[str, Json] = {"field" if time.isidentifier() else "expr": time}
+        clock["lateness"] = duration(lateness) if lateness else None
+        return replace(node, config=node.config | {"eventTime": clock})
+
+
+def _require_runnable(last: Node) -> None:
+    """Asks the planner of the `sql` stage about the stages that a SELECT has become."""
+    nodes = list(last.upstream())
+    is_endless = any(each.config.get("follow", True) for each in nodes if not each.inputs)
+    for node in (each for each in nodes if each.type == "sql" and not each.parts):
+        try:
+            plan = plan_of(node.config["query"].replace(INPUTS[0], "a").replace(INPUTS[1], "b"))
+        except InvalidSqlError as error:
+            raise GapError(f"its translation is refused: {error}") from None
+        if isinstance(plan, Whole) and is_endless:
+            raise GapError(f"it cannot run on a stream here: {plan.reason}")

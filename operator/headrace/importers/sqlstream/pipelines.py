@@ -7,9 +7,9 @@ from headrace.api.model import Json
 from headrace.api.pipeline import UNSUPPORTED
 from headrace.importers.draft import Migration, Pipeline, Source, Stage
 from headrace.importers.names import escaped_throughout
-from headrace.importers.sqlstream.catalog import Defined, ScriptObjects
 from headrace.importers.sqlstream.flows import Flows, Surroundings
 from headrace.importers.sqlstream.relations import INPUTS, Node, gap
+from headrace.importers.sqlstream.script import Defined, ScriptObjects
 from headrace.sql.relational import input_name
 from headrace.translate.sqlstream.tree import quoted
 
@@ -125,7 +125,7 @@ class Assembly:
             pipeline.name, f"rows that fail are written to {config['path']}, as its error stream"
         )
         if claim := self.given.volume:
-            config["connection"] = self.migration.connection(claim, "volume", {"claimName": claim})
+            config["connection"] = self.migration.volume(claim)
         pipeline.stages.append(
             Stage(pipeline.stage_name("error-stream"), "files.write", ["*.errors"], config)
         )

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from urllib.parse import parse_qsl
 
 from headrace.importers.draft import SourceError
-from headrace.importers.sqlstream.catalog import ScriptObjects
-from headrace.importers.sqlstream.script import StatementParser
+from headrace.importers.sqlstream.script import ScriptObjects, StatementParser
 from headrace.translate import GapError
 from headrace.translate.sqlstream.tokens import statements
 from headrace.translate.sqlstream.tree import ROWTIME, Type

@@ -1,4 +1,8 @@
-"""Stages before they have names, and what is known of their records."""
+"""Stages before they have names, and what is known of their records.
+
+A view may be read by several queries, and a change of ROWTIME copies the stages before it. So stages are
+first immutable nodes that point to their inputs, and only those that a sink reaches get a name.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +11,7 @@ from dataclasses import dataclass, field
 
 from headrace.api.model import Json
 from headrace.api.pipeline import UNSUPPORTED
+from headrace.importers.draft import gap_config
 from headrace.translate.sqlstream.tree import Type
 
 # In a query, these stand for the names of the stage's inputs. No script holds a NUL.
@@ -39,7 +44,7 @@ class Node:
 
 
 def gap(title: str, reason: str, original: Json, *inputs: Node) -> Node:
-    return Node(title, UNSUPPORTED, {"reason": reason, "original": original}, inputs)
+    return Node(title, UNSUPPORTED, gap_config(reason, original), inputs)
 
 
 @dataclass(frozen=True)

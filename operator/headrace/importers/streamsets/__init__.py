@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from headrace.api.suggest import did_you_mean
-from headrace.importers.draft import Migration, Note, SourceError
+from headrace.importers.draft import Migration, SourceError
 from headrace.importers.files import read_files
 from headrace.importers.streamsets.export import read_export
 from headrace.importers.streamsets.pipeline import Translation
@@ -26,10 +26,10 @@ def import_exports(path: Path, parameters: Mapping[str, str], volume: str | None
             translation = Translation(migration, migration.add_source(file.name), export, parameters, volume)
             translation.run()
             known |= translation.parameters.names()
-        elif file.is_named:
-            migration.add_source(file.name).fail("it is no export of a pipeline or a fragment")
         else:
-            migration.skipped.append(Note(file.name, "it is no export of a pipeline or a fragment"))
+            migration.pass_over(
+                file.name, "it is no export of a pipeline or a fragment", is_named=file.is_named
+            )
     if unknown := [name for name in parameters if name not in known]:
         raise SourceError(f"no pipeline has a parameter '{unknown[0]}'{did_you_mean(unknown[0], known)}")
     return migration

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable
 
 from headrace.importers.streamsets import (
-    conversions,
     databases,
     destinations,
     fields,
@@ -13,7 +12,6 @@ from headrace.importers.streamsets import (
     queries,
     reshaping,
     routing,
-    sockets,
     transformer,
     xml_documents,
 )
@@ -31,9 +29,9 @@ TRANSLATORS: dict[str, Callable[[Chain], None]] = {
     "RabbitDSource": origins.rabbit,
     "HttpClientDSource": origins.http_client,
     "HttpServerDPushSource": origins.http_server,
-    "TCPServerDSource": sockets.tcp,
-    "UDPDSource": sockets.udp,
-    "MultithreadedUDPDSource": sockets.udp,
+    "TCPServerDSource": origins.tcp,
+    "UDPDSource": origins.udp,
+    "MultithreadedUDPDSource": origins.udp,
     "JdbcDSource": databases.query,
     "TableJdbcDSource": databases.multitable,
     "PostgresCDCDSource": databases.postgres_log,
@@ -45,7 +43,7 @@ TRANSLATORS: dict[str, Callable[[Chain], None]] = {
     "FieldMapperDProcessor": fields.mapper,
     "FieldReplacerDProcessor": fields.replacer,
     "FieldValueReplacerDProcessor": fields.value_replacer,
-    "FieldTypeConverterDProcessor": conversions.converter,
+    "FieldTypeConverterDProcessor": fields.converter,
     "FieldMaskDProcessor": masks.masker,
     "FieldHasherDProcessor": masks.hasher,
     "ListPivotDProcessor": reshaping.pivoter,

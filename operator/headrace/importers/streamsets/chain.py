@@ -6,7 +6,6 @@ from textwrap import indent
 
 from headrace.api.model import Json
 from headrace.importers.draft import Migration, Stage
-from headrace.importers.streamsets import snippets
 from headrace.importers.streamsets.export import Node
 from headrace.importers.streamsets.flow import TABLE_NAME, Flow, carrier
 from headrace.importers.streamsets.options import Options, about
@@ -18,6 +17,15 @@ from headrace.translate.streamsets.syntax import parse
 from headrace.translate.streamsets.translation import translate_text
 from headrace.translate.streamsets.values import Value
 
+# A function for imported `python` stages.
+LEAVES = """def leaves(value, separator, name=""):
+    if not isinstance(value, dict | list):
+        return {name: value}
+    found = {}
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        found |= leaves(item, separator, f"{name}{separator}{key}" if name else str(key))
+    return found
+"""
 _EVENT_TYPES = ("new-file", "finished-file", "table-finished", "no-more-data", "file-closed")
 _EVENT_TYPES_OF_RUNS = ("pipeline-start", "pipeline-stop")
 
@@ -206,7 +214,7 @@ class Chain(Scope):
         if self.flow.may_be_document(name):
             members = f"record.pop({name!r}, None) or {{}}"
             members = f"leaves({members}, {separator!r})" if depth > 1 else members
-            self.unpack(f"members = {members}\nemit(record | members)", snippets.LEAVES * (depth > 1))
+            self.unpack(f"members = {members}\nemit(record | members)", LEAVES * (depth > 1))
             self.mark(name, is_document=False)
             self.flow = replace(
                 self.flow, has_unnamed_documents=depth == 1 or self.flow.has_unnamed_documents

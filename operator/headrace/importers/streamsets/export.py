@@ -1,7 +1,7 @@
 """The shapes that an export comes in, as one: wrapped or bare, old or new, with fragments put in place."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from headrace.api.model import Json
 from headrace.importers.draft import SourceError
@@ -145,3 +145,27 @@ def _lanes(stage: Json, name: str) -> list[str]:
     if not isinstance(found := stage.get(name) or [], list):
         raise SourceError(f"'{name}' is not a list, as it is in an export")
     return [str(each) for each in found]
+
+
+def opened(nodes: list[Node]) -> list[Node]:
+    """To turn Avro files into Parquet whole is here to read and write their records.
+
+    Only where no other processor is there, since one would see files as records.
+    """
+    processors = [each for each in nodes if each.is_processor]
+    if [each.options.get("jobConfig.jobType") for each in processors] != ["AVRO_PARQUET"]:
+        return nodes
+    (converter,) = processors
+    readers = [each for each in nodes if each is not converter and set(each.inputs) & set(converter.inputs)]
+    return nodes if readers else [_opened(each, converter) for each in nodes]
+
+
+def _opened(node: Node, converter: Node) -> Node:
+    if node is converter:
+        return replace(node, kind="AvroToParquet")
+    format_ = "PARQUET" if node.inputs else "AVRO"
+    options = {
+        name: ("TEXT" if name.endswith("fileType") else format_) if value == "WHOLE_FILE" else value
+        for name, value in node.options.items()
+    }
+    return replace(node, options=options)

@@ -1,4 +1,9 @@
-"""How the records of a lane here relate to those that StreamSets would have there."""
+"""How the records of a lane here relate to those that StreamSets would have there.
+
+A record of StreamSets is a tree with a header of attributes, and one here is a row. An attribute is therefore
+SQL on the row, or a working field that is dropped before a destination. A field that StreamSets nests, as in
+a change record, may be at the top here. Each stage reads its paths through the Flow of its input.
+"""
 
 import re
 from collections.abc import Mapping, Sequence

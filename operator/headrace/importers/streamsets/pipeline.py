@@ -1,6 +1,6 @@
 """One export as a Pipeline and a Job: each node in the order of the flow, and then what surrounds them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -13,16 +13,18 @@ from headrace.importers.draft import Migration, Source, Stage, unsupported
 from headrace.importers.streamsets import flow
 from headrace.importers.streamsets.catalogue import SCRIPTS, translator
 from headrace.importers.streamsets.chain import Chain, Setting
-from headrace.importers.streamsets.counting import count_expressions
-from headrace.importers.streamsets.export import Export, Node
+from headrace.importers.streamsets.export import Export, Node, opened
 from headrace.importers.streamsets.flow import Flow
 from headrace.importers.streamsets.options import Options, is_set
-from headrace.importers.streamsets.parameters import Parameters
-from headrace.importers.streamsets.whole_files import opened
+from headrace.importers.streamsets.parameters import ELSEWHERE, OF_PIPELINE, Parameters
 from headrace.translate import GapError
+from headrace.translate.streamsets.scope import Scope
+from headrace.translate.streamsets.translation import translate_text
+from headrace.translate.streamsets.values import Value
 
 _ON_ERROR: dict[str, OnError | None] = {"TO_ERROR": None, "DISCARD": "Discard", "STOP_PIPELINE": "Fail"}
 _NOWHERE = "ToErrorNullDTarget"
+_OF_PLACE = (*ELSEWHERE, *OF_PIPELINE, "f:name", "f:value")
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ class Translation:
         self._pipeline.spec["optionalFields"] = sorted(self._setting.fields_read)
         if not self._export.is_fragment:
             self._setting.migration.add_job(self._source, self._pipeline).spec = job
-        count_expressions(self._export, self._source)
+        _count_expressions(self._export, self._source)
 
     def _read_settings(self) -> dict[str, Json]:
         """Gives the Job's spec."""
@@ -154,7 +156,7 @@ class Translation:
         for remark in remarks:
             self._source.note(f"{self._pipeline.name}/{name}", remark)
         if node.is_processor:
-            places = [f"{self._pipeline.name}/{each.name}" for each in chain.stages]
+            places = self._pipeline.places(chain.stages)
             self._source.count("scripts" if node.kind in SCRIPTS else "processors", True, places)
 
     def _name_events(self, node: Node, chain: Chain) -> None:
@@ -229,3 +231,33 @@ def _first(chain: Chain) -> Stage:
 
 def _stated(options: Mapping[str, Json]) -> dict[str, Json]:
     return {name: value for name, value in options.items() if value is False or is_set(value)}
+
+
+class _Anywhere(Scope):
+    """Has each name that some place has."""
+
+    def attribute(self, name: str) -> Value:
+        return Value("header", "text")
+
+    def call(self, function: str, arguments: Sequence[Value]) -> Value | None:
+        return Value("given", "field") if function in _OF_PLACE else None
+
+
+def _count_expressions(export: Export, source: Source) -> None:
+    """Counts those that the language's translator takes, whatever becomes of their stage."""
+    for node in export.all_nodes():
+        for text in () if node.kind in SCRIPTS else _expressions(node.options):
+            try:
+                is_translated = bool(translate_text(text, _Anywhere()))
+            except GapError:
+                is_translated = False
+            source.count("expressions", is_translated)
+            if "record:" in text:
+                source.count("expressions that read a record", is_translated)
+
+
+def _expressions(value: Json) -> Iterator[str]:
+    if isinstance(value, str) and "${" in value:
+        yield value
+    for each in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _expressions(each)

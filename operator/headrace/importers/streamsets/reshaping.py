@@ -3,8 +3,8 @@
 import re
 from dataclasses import replace
 
-from headrace.importers.streamsets import formats, snippets, xml_documents
-from headrace.importers.streamsets.chain import Chain
+from headrace.importers.streamsets import formats, xml_documents
+from headrace.importers.streamsets.chain import LEAVES, Chain
 from headrace.translate import GapError, java
 from headrace.translate.quoting import column, quoted
 from headrace.translate.streamsets.scope import Path
@@ -73,7 +73,7 @@ def flattener(chain: Chain) -> None:
     options.pass_over("collisionFieldAction|flattenInPlace|flattenTargetField|removeFlattenedField|fields$")
     if options.only("flattenType", "ENTIRE_RECORD", "SPECIFIC_FIELDS") == "ENTIRE_RECORD":
         if chain.flow.documents or chain.flow.has_unnamed_documents:
-            chain.unpack(f"emit(leaves(record, {separator!r}))", snippets.LEAVES)
+            chain.unpack(f"emit(leaves(record, {separator!r}))", LEAVES)
             chain.flow = replace(chain.flow, documents=frozenset(), has_unnamed_documents=False)
         else:
             chain.add("flatten", {"separator": separator})
@@ -92,9 +92,7 @@ def flattener(chain: Chain) -> None:
 def _flatten_in_place(chain: Chain, path: Path, separator: str) -> None:
     chain.compute(_FLAT, chain.field(path).as_json())
     flat = f"record[{_FLAT!r}] and leaves(record[{_FLAT!r}], {separator!r})"
-    chain.add_code(
-        f"emit(record | {{{_FLAT!r}: {flat}}})", snippets.LEAVES, [{"name": _FLAT, "type": "JSON"}]
-    )
+    chain.add_code(f"emit(record | {{{_FLAT!r}: {flat}}})", LEAVES, [{"name": _FLAT, "type": "JSON"}])
     chain.put(path, _FLAT)
 
 

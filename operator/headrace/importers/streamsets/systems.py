@@ -26,10 +26,7 @@ def _require_details(options: Options) -> None:
 
 
 def volume(chain: Chain) -> str | None:
-    if claim := chain.setting.volume:
-        return chain.setting.migration.connection(claim, "volume", {"claimName": claim})
-    chain.remark("its path is on the engine's own disk; for a cluster, import with --volume CLAIM")
-    return None
+    return chain.setting.migration.local_disk(chain.setting.volume, chain.remark)
 
 
 def database(chain: Chain) -> tuple[str, jdbc.Database]:

@@ -4,13 +4,56 @@ import re
 from dataclasses import replace
 
 from headrace.api.model import Json
-from headrace.importers.streamsets import snippets
 from headrace.importers.streamsets.chain import Chain
 from headrace.importers.streamsets.options import Options
 from headrace.translate import GapError
 from headrace.translate.quoting import escaped
 
 _PARSED = "parsed_xml"
+# Functions for imported `python` stages.
+_PARSER = '''from defusedxml.minidom import parseString
+
+TEXTS = ("#text", "#cdata-section")
+
+
+def parsed(text, path, attributes=True, named=False):
+    """The elements at that path, in the shape that StreamSets gives them."""
+    found, prefixes = [parseString(text.strip())], {}
+    for step in path:
+        found = [it for each in found for it in each.childNodes if it.localName]
+        found = [each for each in found if step in ("*", each.localName)]
+
+    def name(node):
+        if node.prefix or not node.namespaceURI:
+            return node.nodeName
+        return prefixes.setdefault(node.namespaceURI, f"ns{len(prefixes) + 1}") + ":" + node.nodeName
+
+    def fields(element):
+        made = {}
+        for key, value in element.attributes.items() if attributes else ():
+            made[("ns|" if key.split(":")[0] == "xmlns" else "attr|") + key] = value
+        children = [each for each in element.childNodes if each.localName]
+        for each in children:
+            made.setdefault(name(each), []).append(fields(each))
+        text = "".join(each.data for each in element.childNodes if each.nodeName in TEXTS)
+        return made | {"value": text} if text.strip() and not children else made
+
+    return [{each.nodeName: fields(each)} if named else fields(each) for each in found]
+'''
+_RESHAPED = '''def reshaped(element, attributes=True):
+    """An element as files.read gives it, in the shape that StreamSets gives it."""
+    if not isinstance(element, dict):
+        return {} if element is None else {"value": element}
+    made = {}
+    for name, item in element.items():
+        if item is None or (name[0] == "@" and not attributes):
+            continue
+        if name[0] in "@#":
+            made["value" if name == "#text" else f"attr|{name[1:]}"] = item
+        else:
+            made[name] = [reshaped(each, attributes) for each in (item if isinstance(item, list) else [item])]
+    return made
+'''
 
 
 def parser(chain: Chain) -> None:
@@ -23,7 +66,7 @@ def parser(chain: Chain) -> None:
     chain.compute(_PARSED, chain.field(options.path("fieldPathToParse")).as_text())
     chain.add_code(
         f"for each in {values}:\n    emit(record | {{{_PARSED!r}: each}})",
-        snippets.XML,
+        _PARSER,
         columns=[{"name": _PARSED, "type": "JSON"}],
     )
     chain.put(options.path("parsedFieldPath"), _PARSED)
@@ -32,7 +75,7 @@ def parser(chain: Chain) -> None:
 def parse_text(chain: Chain) -> None:
     """After an origin that gives each document in the field `text`."""
     call = _call(chain.options, "record['text']")
-    chain.add_code(f"for each in {call}:\n    emit(each)", snippets.XML)
+    chain.add_code(f"for each in {call}:\n    emit(each)", _PARSER)
     chain.flow = replace(chain.flow, has_unnamed_documents=True)
 
 
@@ -45,7 +88,7 @@ def for_files(chain: Chain) -> dict[str, Json]:
 
 def reshape(chain: Chain) -> None:
     """After files.read."""
-    chain.add_code(f"emit(reshaped(record{_of_attributes(chain.options)}))", snippets.RESHAPED)
+    chain.add_code(f"emit(reshaped(record{_of_attributes(chain.options)}))", _RESHAPED)
     chain.flow = replace(chain.flow, has_unnamed_documents=True)
     chain.remark("names in XML lose their namespace's prefix, and an empty element is left out")
 

@@ -7,7 +7,6 @@ from headrace.importers.cdap.wrangler import (
     coded,
     columns,
     documents,
-    logs,
     rows,
     splitting,
     text,
@@ -66,7 +65,7 @@ DIRECTIVES: dict[str, text.Translator] = {
     "parse-as-excel": whole_files.parse_excel,
     "parse-as-csv": splitting.parse_csv,
     "parse-as-fixed-length": splitting.parse_fixed_length,
-    "parse-as-log": logs.parse_log,
+    "parse-as-log": splitting.parse_log,
     "split-email": splitting.split_email,
     "split-to-columns": splitting.split_to_columns,
     "split-url": splitting.split_url,
@@ -146,8 +145,8 @@ def _translate(recipe: Recipe, directive: Directive) -> None:
         place = f"{directive.name[:40]} on line {directive.line}" if directive.line else "its precondition"
         reason = f"{place}: {error}"
         chain.take_back(before)
-        chain.add(UNSUPPORTED, {"reason": reason, "original": str(directive)}, on_error=None)
+        chain.add_gap(reason, str(directive))
         chain.shape.is_open, recipe.as_parsed = True, None
-    places = [f"{chain.setting.pipeline.name}/{each.name}" for each in chain.stages[max(before - 1, 0) :]]
+    places = chain.setting.pipeline.places(chain.stages[max(before - 1, 0) :])
     is_after_gap = bool(before) and chain.stages[before - 1].type == UNSUPPORTED
     chain.setting.source.count("directives", reason is None, places[is_after_gap:])
