@@ -22,6 +22,7 @@ from headrace.engines.standard.run import run_engine
 from headrace.plugin.batch import without_metadata
 from headrace.plugin.config import DestinationConfig, OriginConfig
 from headrace.plugin.context import Mounts
+from headrace.plugin.contract import Scan, Write
 from headrace.plugin.destination import Destination
 from headrace.plugin.origin import Emission, Origin, Position
 from headrace.plugin.tables import table_of
@@ -36,6 +37,12 @@ CAPTURED: dict[str, list[pa.Table]] = {}
 
 class Emit(OriginConfig):
     changes: bool = False
+
+    def table_scan(self, table):
+        return Scan()
+
+    def guarantee(self):
+        return "ExactlyOnce"
 
     def changelog(self):
         return self.changes
@@ -59,6 +66,12 @@ class _Emitter(Origin):
 
 
 class Capture(DestinationConfig):
+    def table_write(self, table):
+        return Write()
+
+    def guarantee(self):
+        return "ExactlyOnce"
+
     def open(self, context):
         return _Capturer(CAPTURED.setdefault(context.stage, []))
 

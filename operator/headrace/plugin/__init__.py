@@ -26,6 +26,7 @@ if TYPE_CHECKING:
         StepsConfig,
     )
     from headrace.plugin.context import Context
+    from headrace.plugin.contract import Layout, Scan, Write
     from headrace.plugin.destination import Destination
     from headrace.plugin.origin import Emission, Origin, Position
     from headrace.plugin.processor import BatchProcessor, Output, Processor
@@ -51,6 +52,7 @@ _HOMES = (
     "sql.functions",
     "sql.steps",
     "sql.flow",
+    "plugin.contract",
     "plugin.config",
     "plugin.tables",
     "plugin.processor",
@@ -89,6 +91,7 @@ __all__ = [
     "Fields",
     "Joiner",
     "Keep",
+    "Layout",
     "LookupSource",
     "Options",
     "Origin",
@@ -102,12 +105,14 @@ __all__ = [
     "Reducer",
     "Rejected",
     "Require",
+    "Scan",
     "SqlType",
     "StageError",
     "Step",
     "StepsConfig",
     "Transform",
     "Unparsed",
+    "Write",
     "identifier",
     "literal",
     "relational",

@@ -8,7 +8,7 @@ Arrow nor a driver at its top: `open` does.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import UnionType
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self, TypeVar
@@ -19,6 +19,7 @@ from headrace.api.errors import StageError
 from headrace.api.job import Guarantee, Port
 from headrace.api.model import Duration, Json, Model
 from headrace.api.plan import EVENTS, MAIN
+from headrace.plugin.contract import Layout, Scan, Write
 from headrace.plugin.processor import Processor, StepsProcessor
 from headrace.plugin.tables import Fields
 from headrace.sql import relational
@@ -122,9 +123,13 @@ class Dataset:
     pod_local: bool = False
     # Where one stage reads or writes many: the `_hr_table` of the records that belong to this one.
     table: str | None = None
+    # None where the system itself decides how records are stored, as a database does.
+    layout: Layout | None = None
 
 
 class StageConfig(Options, ABC):
+    """Each default claims the least, so that a type which says nothing is never trusted by mistake."""
+
     def lanes(self) -> tuple[str, ...]:
         """Its output lanes, besides `errors`."""
         return (MAIN,)
@@ -143,10 +148,14 @@ class StageConfig(Options, ABC):
 
     def column_flow(self) -> ColumnFlow | None:
         """None if it cannot be known."""
-        return ColumnFlow()
+        return None
 
     def guarantee(self) -> Guarantee:
-        return "ExactlyOnce"
+        """What becomes of records after a crash. A Job has the weakest of its stages'."""
+        return "BestEffort"
+
+    def _overrides(self, method: Callable[..., object]) -> bool:
+        return getattr(type(self), method.__name__) is not method
 
     def refuses_changelog(self) -> str | None:
         """Why it cannot take updates and deletes, if it cannot. See `headrace.plugin.tables`."""
@@ -204,7 +213,7 @@ class OriginConfig(StageConfig):
 
     def can_read_again(self) -> bool:
         """Whether its source keeps what was read, which a queue does not."""
-        return True
+        return self.guarantee() == "ExactlyOnce"
 
     def source_condition(self) -> str | None:
         """Stands for the options that choose its records, where an edit of them keeps the offsets."""
@@ -221,13 +230,24 @@ class OriginConfig(StageConfig):
         """What it listens on."""
         return []
 
+    def table_scan(self, table: str | None) -> Scan | None:
+        """What it takes from one table, or from records of none. None if that cannot be known."""
+        columns = self.declared_columns() if self._overrides(OriginConfig.declared_columns) else None
+        return None if columns is None else scan_of(columns)
+
     def declared_columns(self) -> list[Column] | None:
         """Its output fields, if they are known to be exactly these."""
-        return None
+        scan = self.table_scan(None) if self._overrides(OriginConfig.table_scan) else None
+        declared = scan.declared() if scan else None
+        return [Column(name=name, type=type_) for name, type_ in declared.items()] if declared else None
 
     def column_flow(self) -> ColumnFlow | None:
-        columns = self.declared_columns()
-        return ColumnFlow.declaring(columns or (), keeps_others=columns is None)
+        """What holds for all its tables."""
+        tables: Sequence[str | None] = self.table_names() or [None]
+        flows = [self._scanned(table) for table in tables]
+        if len(flows) == 1:
+            return flows[0]
+        return ColumnFlow() if all(flows) else None
 
     def table_names(self) -> list[str]:
         """The names or patterns of the tables that it reads, if its options list them."""
@@ -238,7 +258,10 @@ class OriginConfig(StageConfig):
 
     def table_flow(self, table: str | None) -> ColumnFlow | None:
         """The `column_flow` of one table."""
-        return self.column_flow()
+        return self.column_flow() if self._overrides(OriginConfig.column_flow) else self._scanned(table)
+
+    def _scanned(self, table: str | None) -> ColumnFlow | None:
+        return None if (scan := self.table_scan(table)) is None else scan.flow()
 
     def table_query(self, table: str | None) -> str | None:
         """For a table without a flow: the text that decides its fields. None stands for all the options."""
@@ -254,6 +277,12 @@ class OriginConfig(StageConfig):
 
     @abstractmethod
     def open(self, context: Context) -> Origin: ...
+
+
+def scan_of(columns: Sequence[Column] | None, types: Sequence[Column] = ()) -> Scan:
+    """From the usual options: exactly these columns or, without any, the types of some."""
+    names = None if columns is None else [each.name for each in columns]
+    return Scan(names, types={each.name: each.type for each in columns or types})
 
 
 class ProcessorConfig(StageConfig):
@@ -312,6 +341,10 @@ class ProcessorConfig(StageConfig):
         """For a stage that reads `datasets` beside its input, as a lookup does: what it adds from those."""
         plan = self.relational_plan()
         return looked_up_flow(plan[0]) if plan and isinstance(plan[0], relational.Lookup) else None
+
+    def guarantee(self) -> Guarantee:
+        """The engine checkpoints all the state of what it runs itself."""
+        return "ExactlyOnce" if self.is_per_record() or self.relational_plan() else "BestEffort"
 
     def refuses_changelog(self) -> str | None:
         return self._needs().refuses_changelog
@@ -402,6 +435,19 @@ class DestinationConfig(StageConfig):
         """What it writes when the origins above it read these tables. None is a table of unknown name."""
         return self.datasets(connections)
 
+    def table_write(self, table: str | None) -> Write | None:
+        """What it does with the records of one table, or of none. With None, it may use any field."""
+        return None
+
+    def column_flow(self) -> ColumnFlow | None:
+        return None if (write := self.table_write(None)) is None else write.flow()
+
+    def table_flow(self, table: str | None) -> ColumnFlow | None:
+        """The `column_flow` of one table."""
+        if self._overrides(DestinationConfig.column_flow):
+            return self.column_flow()
+        return None if (write := self.table_write(table)) is None else write.flow()
+
     def write_mode(self, table: TableInfo | None) -> WriteMode:
         """What it does with the records of this table, or of none. The engine judges each run by this."""
         return "Replace" if self.needs_whole_run() else "Append"
@@ -428,7 +474,8 @@ class DestinationConfig(StageConfig):
 
     def single_writer(self) -> str | None:
         """Why only one instance may write to it, if that is so."""
-        return None
+        replaces = self.write_mode(None) == "Replace"
+        return "it replaces its output, so instances would remove each other's records" if replaces else None
 
     @abstractmethod
     def open(self, context: Context) -> Destination: ...

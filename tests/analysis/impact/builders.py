@@ -5,6 +5,7 @@ from headrace.analysis.validate import validate_pipeline
 from headrace.api.kinds import parse
 from headrace.api.resource import API_VERSION
 from headrace.plugin.config import Dataset, DestinationConfig, OriginConfig, ProcessorConfig
+from headrace.plugin.contract import Scan, Write
 from headrace.plugin.select_flows import select_flows
 from headrace.sql.flow import ColumnFlow
 
@@ -120,7 +121,13 @@ class ReadTables(_Database, OriginConfig):
     host: str
     tables: list[str]
 
+    def table_scan(self, table):
+        return Scan()
+
 
 class WriteTables(_Database, DestinationConfig):
     host: str
     tables: list[str]
+
+    def table_write(self, table):
+        return Write()

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
-from headrace.plugin import Context, OriginConfig
+from headrace.plugin import Context, OriginConfig, Scan
 
 if TYPE_CHECKING:
     from headrace.plugin import Origin
@@ -16,6 +16,12 @@ class Count(OriginConfig):
     """Counts from 0."""
 
     below: int = Field(description="Where to stop.")
+
+    def table_scan(self, table: str | None) -> Scan:
+        return Scan((), added={"n": "BIGINT"})
+
+    def guarantee(self) -> Literal["ExactlyOnce"]:
+        return "ExactlyOnce"
 
     def source(self, connections: object) -> str:
         return "numbers"

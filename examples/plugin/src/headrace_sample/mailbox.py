@@ -7,12 +7,12 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 from uuid import uuid4
 
 from pydantic import Field
 
-from headrace.plugin import ConnectionConfig, Context, Dataset, Destination, DestinationConfig
+from headrace.plugin import ConnectionConfig, Context, Dataset, Destination, DestinationConfig, Write
 
 if TYPE_CHECKING:
     from headrace.plugin import Batch, Rejected
@@ -35,6 +35,12 @@ class Post(DestinationConfig):
 
     def datasets(self, connections: Mapping[str, ConnectionConfig]) -> list[Dataset]:
         return [Dataset(connections[self.connection].address(), self.connection)]
+
+    def table_write(self, table: str | None) -> Write:
+        return Write(keeps_types="Json")
+
+    def guarantee(self) -> Literal["ExactlyOnce"]:
+        return "ExactlyOnce"
 
     def open(self, context: Context) -> Destination:
         mailbox = context.connections[self.connection].config

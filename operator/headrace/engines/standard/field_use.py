@@ -1,11 +1,12 @@
 """Stops a run before it commits the output of a stage that reads a field which is not there.
 
 Such a field is NULL, so a filter would drop every record and the offsets would move past them. But JSON
-leaves out what it has no value for, and tables differ, so only three things count:
+leaves out what it has no value for, and tables differ, so only four things count:
 
 - No record has ever had the field. It is misspelt, or has yet to be declared.
 - The input had it and has lost it: a table, a file with a header, or JSON in which a new field has come, and
   so many records in a row lack the old one that it cannot be chance.
+- Earlier input of this run lacked it and had a field that is now gone, as files from before a rename do.
 - One of several tables lacks it, so that a filter keeps no row of that table.
 
 What the records have had is checkpointed, so that a later run knows it. Names are stored as checksums,
@@ -132,6 +133,10 @@ class FieldUse:
         # For a stage that tells its inputs apart, those from which it has had records.
         self._entered: defaultdict[str, set[str]] = defaultdict(set)
         self._loss = _Loss()
+        # By origin, since this engine started: the fields that it has had, and those that stages lacked.
+        self._seen: defaultdict[str, set[str]] = defaultdict(set)
+        self._lacked: defaultdict[str, dict[str, _Read]] = defaultdict(dict)
+        self._origin = ""
 
     def read(self, origin: str, batch: Batch) -> None:
         """Notes a batch that an origin delivers, before any stage has it."""
@@ -159,15 +164,46 @@ class FieldUse:
         had = {each for each in lost if known.lacking.get(each, 1) < 1}
         declared = frozenset(name.lower() for name in (flow.assigned if flow else ()) if _sum(name) in had)
         self._loss = _Loss(source, lost, frozenset(lacking.keys() - lost), is_rename, declared)
+        self._origin = origin
+        if rows and is_trusted and not (table or self._only_warns):
+            self._refuse_renamed(origin, lacking.keys() - absent, has_header=has_header)
         known.note(lacking, rows)
         known.tables.update([_sum(table.name)] if table else ())
+
+    def _refuse_renamed(self, origin: str, present: set[str], *, has_header: bool) -> None:
+        """A field that merely comes late is NULL until then. If another goes, the values were in that one."""
+        gone = self._seen[origin] - present
+        self._seen[origin] |= present
+        if not (gone if has_header else gone & self._loss.fields):
+            return
+        for name, read in self._lacked[origin].items():
+            if name in present:
+                message = (
+                    f"earlier input lacks the field '{read.name}', and has one that later input lacks. If it "
+                    f"was renamed, read both, as with coalesce({read.name}, OLD_NAME), and list both in the "
+                    "Pipeline's optionalFields. If it is new, list only it there"
+                )
+                raise StageError(message, reason="UnknownField").at(read.stage)
+
+    def _note_lacking(
+        self, stage: PlannedStage, input_: str, program: Program, absent: Collection[str]
+    ) -> None:
+        if does_only(self._configs[stage.name], relational.Mask):
+            return
+        had = {name.lower() for name, _ in program.input}.difference(map(str.lower, absent))
+        for name, read in self._needs(stage.name, input_).items():
+            if name.lower() not in had and not self._may_lack(stage, name):
+                self._lacked[self._origin].setdefault(_sum(name), read)
 
     def enter(self, program: Program, absent: Collection[str], table: str, input_: str) -> None:
         """Notes that records have reached a stage. `absent` are the columns that only pad them."""
         stage = self._stages[program.stage]
         if (absent or self._loss.declared) and stage.inputs and not self._only_warns:
             self._refuse_lost(stage, input_, {name.lower() for name in absent} | self._loss.declared)
-        if (key := (program.stage, table, input_, program.input)) in self._noted:
+        key = (program.stage, table, input_, program.input)
+        if stage.inputs and not table and (absent or key not in self._noted):
+            self._note_lacking(stage, input_, program, absent)
+        if key in self._noted:
             return
         self._noted.add(key)
         self._entered[stage.name].update([input_] if input_ else ())

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from headrace.api.job import Guarantee
 from headrace.plugin.code.roles import ROLES, Code, Joiner, Stateful
 from headrace.plugin.config import Column, ProcessorConfig
 from headrace.sql.flow import ColumnFlow
@@ -88,6 +89,9 @@ class BaseCodeConfig(ProcessorConfig):
             keeps_others=False,
             reads_any=given is None,
         )
+
+    def guarantee(self) -> Guarantee:
+        return "ExactlyOnce"
 
     def needs_whole_run(self) -> bool:
         return self.outline().waits_for_the_end

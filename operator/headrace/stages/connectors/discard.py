@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from headrace.api.job import Guarantee
 from headrace.plugin.config import DestinationConfig
 from headrace.plugin.context import Context
+from headrace.plugin.contract import Write
 from headrace.plugin.destination import Destination
-from headrace.sql.flow import ColumnFlow
 
 if TYPE_CHECKING:
     from headrace.plugin.batch import Batch, Rejected
@@ -17,8 +18,11 @@ if TYPE_CHECKING:
 class Discard(DestinationConfig):
     """Counts records and drops them."""
 
-    def column_flow(self) -> ColumnFlow:
-        return ColumnFlow(keeps_others=False)
+    def table_write(self, table: str | None) -> Write:
+        return Write({})
+
+    def guarantee(self) -> Guarantee:
+        return "ExactlyOnce"
 
     def takes_tombstones(self) -> bool:
         return True

@@ -10,10 +10,10 @@ from pydantic import Field
 from headrace.api.job import Guarantee
 from headrace.plugin.config import DestinationConfig, Expression
 from headrace.plugin.context import Context
+from headrace.plugin.contract import Write
 from headrace.plugin.destination import Destination
 from headrace.plugin.tables import Fields
 from headrace.sql import enclosed
-from headrace.sql.flow import ColumnFlow, fields_in
 from headrace.sql.steps import Assign, Failure, Step
 
 if TYPE_CHECKING:
@@ -25,6 +25,12 @@ _MOST_ALERTS_A_BATCH = 10
 
 class Finish(DestinationConfig):
     """Ends the run, as a success, when any record reaches it. What was read by then is still committed."""
+
+    def table_write(self, table: str | None) -> Write:
+        return Write({})
+
+    def guarantee(self) -> Guarantee:
+        return "ExactlyOnce"
 
     def ends_run(self) -> bool:
         return True
@@ -47,8 +53,8 @@ class Alert(DestinationConfig):
     def guarantee(self) -> Guarantee:
         return "AtLeastOnce"
 
-    def column_flow(self) -> ColumnFlow:
-        return ColumnFlow(used=fields_in(self.text), conditions=[self.text], keeps_others=False)
+    def table_write(self, table: str | None) -> Write:
+        return Write({}, expressions=[self.text])
 
     def open(self, context: Context) -> Destination:
         def warn(batch: Batch) -> None:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from headrace.api.errors import StageError
+from headrace.api.job import Guarantee
 from headrace.plugin.config import OriginConfig
 from headrace.plugin.context import Context
+from headrace.plugin.contract import Scan
 from headrace.plugin.events import EVENT_FIELDS
-from headrace.sql.flow import ColumnFlow
 
 if TYPE_CHECKING:
     from headrace.plugin.origin import Origin
@@ -25,8 +26,11 @@ class Lifecycle(OriginConfig):
     def optional_lanes(self) -> tuple[str, ...]:
         return self.lanes()
 
-    def column_flow(self) -> ColumnFlow:
-        return ColumnFlow(assigned=dict.fromkeys(EVENT_FIELDS, frozenset()), keeps_others=False)
+    def table_scan(self, table: str | None) -> Scan:
+        return Scan((), added=dict.fromkeys(EVENT_FIELDS))
+
+    def guarantee(self) -> Guarantee:
+        return "ExactlyOnce"
 
     def metadata_given(self) -> frozenset[str]:
         return frozenset()

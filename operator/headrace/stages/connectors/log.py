@@ -11,6 +11,7 @@ from pydantic import Field
 from headrace.api.job import Guarantee
 from headrace.plugin.config import DestinationConfig
 from headrace.plugin.context import Context
+from headrace.plugin.contract import Write
 from headrace.plugin.destination import Destination
 from headrace.plugin.tables import OP, TABLE
 from headrace.sql.metadata import MetadataField
@@ -30,6 +31,9 @@ class Log(DestinationConfig):
     include_metadata: list[MetadataField] = Field(
         default=[], description="The record metadata to log, besides _hr_table and _hr_op."
     )
+
+    def table_write(self, table: str | None) -> Write:
+        return Write()
 
     def guarantee(self) -> Guarantee:
         return "AtLeastOnce"

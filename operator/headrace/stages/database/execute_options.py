@@ -6,7 +6,7 @@ from pydantic import Field
 
 from headrace.api.job import Guarantee
 from headrace.plugin.config import DestinationConfig
-from headrace.sql.flow import ColumnFlow
+from headrace.plugin.contract import Write
 from headrace.stages.database.options import DatabaseStage, NativeSql
 from headrace.stages.database.statements import fields_bound
 
@@ -21,8 +21,8 @@ class DatabaseExecute(DatabaseStage, DestinationConfig):
         if self.when == "AfterRun" and (fields := fields_bound(self.sql, self.connection_type)):
             raise ValueError(f"with when: AfterRun there is no record to take :{fields[0]} from")
 
-    def column_flow(self) -> ColumnFlow:
-        return ColumnFlow(used=frozenset(fields_bound(self.sql, self.connection_type)), keeps_others=False)
+    def table_write(self, table: str | None) -> Write:
+        return Write({}, uses=fields_bound(self.sql, self.connection_type))
 
     def guarantee(self) -> Guarantee:
         return "AtLeastOnce"

@@ -5,9 +5,10 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from headrace.api.job import Guarantee
 from headrace.api.model import Duration
 from headrace.plugin.config import Connections, Dataset, Options, OriginConfig
-from headrace.sql.flow import ColumnFlow
+from headrace.plugin.contract import Scan
 from headrace.sql.metadata import COMMITTED_AT, OP, POSITION, TABLE, UNCHANGED
 from headrace.stages.database.options import DatabaseStage, Name, NativeSql
 
@@ -125,13 +126,8 @@ class DatabaseRead(_Reading, DatabaseStage, OriginConfig):
 
         return tables_named(query, self.connection_type)
 
-    def column_flow(self) -> ColumnFlow | None:
-        entries = self.entries()
-        if any(entry.query for entry in entries):
-            return None
-        if len(entries) > 1:
-            return ColumnFlow()
-        return self._flow(entries[0])
+    def guarantee(self) -> Guarantee:
+        return "ExactlyOnce"
 
     def table_names(self) -> list[str]:
         return [each.name for each in self.tables] or ["query"]
@@ -139,10 +135,16 @@ class DatabaseRead(_Reading, DatabaseStage, OriginConfig):
     def may_read(self, table: str | None) -> bool:
         return self._entry_for(table) is not None
 
-    def table_flow(self, table: str | None) -> ColumnFlow | None:
+    def table_scan(self, table: str | None) -> Scan | None:
+        from headrace.stages.database.statements import columns_named
+
         if (entry := self._entry_for(table)) is None:
-            return ColumnFlow(keeps_others=False)
-        return None if entry.query else self._flow(entry)
+            return Scan(())
+        if entry.query:
+            return None
+        chosen_by = columns_named(entry.where, self.connection_type) if entry.where else ()
+        uses = [*entry.keys, *filter(None, [entry.replication_key]), *chosen_by]
+        return Scan(entry.columns or None, excluded=entry.exclude_columns, uses=uses)
 
     def table_query(self, table: str | None) -> str | None:
         from headrace.stages.database.statements import without_row_choice
@@ -179,17 +181,6 @@ class DatabaseRead(_Reading, DatabaseStage, OriginConfig):
         if not found or (found[0].is_pattern and any(map(names, self.exclude_tables))):
             return None
         return self._completed(found[0])
-
-    @staticmethod
-    def _flow(entry: SourceTable) -> ColumnFlow:
-        used = frozenset(filter(None, [*entry.columns, *entry.keys, entry.replication_key]))
-        return ColumnFlow(
-            assigned={name: frozenset({name}) for name in entry.columns},
-            copied=frozenset(entry.columns),
-            used=used,
-            dropped=frozenset(entry.exclude_columns),
-            keeps_others=not entry.columns,
-        )
 
     def source(self, connections: Connections) -> str:
         """The database as a whole, so that tables can come and go."""

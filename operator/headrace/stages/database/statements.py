@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 
 from headrace.api.model import Json
 
@@ -56,6 +57,19 @@ def tables_named(query: str, dialect: str) -> list[str]:
     own = {each.alias for each in tree.find_all(exp.CTE)}
     tables = (each for each in tree.find_all(exp.Table) if each.name and (each.db or each.name not in own))
     return list(dict.fromkeys(".".join(filter(None, [each.db, each.name])) for each in tables))
+
+
+@lru_cache(maxsize=1024)
+def columns_named(condition: str, dialect: str) -> tuple[str, ...]:
+    """The columns of its own table that a condition reads, as far as that can be told."""
+    import sqlglot
+    from sqlglot import exp
+
+    try:
+        tree = sqlglot.parse_one(condition, read=dialect)
+    except (sqlglot.errors.SqlglotError, RecursionError):
+        return ()
+    return tuple(dict.fromkeys(each.name for each in tree.find_all(exp.Column) if not each.parent_select))
 
 
 def without_row_choice(query: str, dialect: str) -> str:

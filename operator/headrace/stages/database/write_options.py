@@ -8,10 +8,11 @@ from typing import ClassVar, Literal, Self
 from pydantic import Field, StrictInt, model_validator
 
 from headrace.api.errors import StageError
+from headrace.api.job import Guarantee
 from headrace.plugin.config import Connections, Dataset, DestinationConfig, Options, WriteMode
+from headrace.plugin.contract import Write
 from headrace.plugin.tables import TableInfo
 from headrace.sql.fields import require_distinct
-from headrace.sql.flow import ColumnFlow
 from headrace.sql.metadata import TABLE, MetadataField
 from headrace.stages.database.claims import Action
 from headrace.stages.database.options import DatabaseStage, Name
@@ -127,9 +128,13 @@ class DatabaseWrite(_Placing, DatabaseStage, DestinationConfig):
     def _mapped(self) -> list[str]:
         return [each.source for each in self.tables]
 
-    def column_flow(self) -> ColumnFlow:
-        added = {each.name: frozenset[str]() for each in self.scope}
-        return ColumnFlow(assigned=added, used=frozenset(self.keys).difference(added))
+    def table_write(self, table: str | None) -> Write:
+        placement = self.placement(table) if table else None
+        scope = [name for name, _ in placement.scope] if placement else [each.name for each in self.scope]
+        return Write(keys=placement.keys if placement else self.keys, added=scope)
+
+    def guarantee(self) -> Guarantee:
+        return "ExactlyOnce"
 
     def action(self, placement: Placement, source_keys: Sequence[str], *, is_keyed: bool) -> Action:
         """How it writes rows that it does not clear first. See `claims`."""

@@ -10,9 +10,9 @@ from pydantic import Field, model_validator
 
 from headrace.api.job import Guarantee
 from headrace.api.suggest import did_you_mean
-from headrace.plugin.config import Column, DestinationConfig, FieldName, OriginConfig
+from headrace.plugin.config import Column, DestinationConfig, FieldName, OriginConfig, scan_of
+from headrace.plugin.contract import Layout, Scan, Write
 from headrace.sql.fields import require_distinct
-from headrace.sql.flow import ColumnFlow
 from headrace.sql.metadata import SOURCE, TIME, MetadataField
 
 Size = Annotated[str, Field(pattern=r"^[1-9][0-9]{0,3}(Ki|Mi)$")]
@@ -67,14 +67,13 @@ class ReadsMessages(OriginConfig):
         wanted = (name for name in self.attributes if name in self.envelope)
         return {name: Column(name=self.envelope[name], type=self.attributes[name]) for name in wanted}
 
-    def declared_columns(self) -> list[Column] | None:
-        return [*self.columns, *self.envelope_columns().values()] if self.columns else None
+    def layout(self) -> Layout:
+        """Any message can be taken as text or as bytes."""
+        return Layout(format=None if self.format in ("text", "raw") else self.format)
 
-    def column_flow(self) -> ColumnFlow:
-        flow = ColumnFlow.declaring(self.declared(), keeps_others=not self.columns)
+    def table_scan(self, table: str | None) -> Scan:
         added = {column.name: column.type for column in self.envelope_columns().values()}
-        assigned = {**flow.assigned, **dict.fromkeys(added, frozenset[str]())}
-        return replace(flow, assigned=assigned, types={**flow.types, **added})
+        return replace(scan_of(self.columns, self.column_types), added=added)
 
 
 class WritesRecords(DestinationConfig):
@@ -88,8 +87,8 @@ class WritesRecords(DestinationConfig):
     def refuses_changelog(self) -> str | None:
         return None if "_hr_op" in self.include_metadata else "put _hr_op in includeMetadata to send them"
 
-    def column_flow(self) -> ColumnFlow:
-        return ColumnFlow(keeps_types="Json")
+    def table_write(self, table: str | None) -> Write:
+        return Write(keeps_types="Json")
 
 
 class WritesMessages(WritesRecords):
@@ -105,9 +104,11 @@ class WritesMessages(WritesRecords):
     def refuses_changelog(self) -> str | None:
         return super().refuses_changelog() if self.format == "json" else "only the format json can mark them"
 
-    def column_flow(self) -> ColumnFlow:
-        body = None if self.format == "json" else self.body_field
-        used = frozenset(filter(None, (body, self.key_field, self.headers_field)))
-        if body is None:
-            return ColumnFlow(used=used, keeps_types="Json")
-        return ColumnFlow({BODY_FIELD: frozenset({body})}, used, keeps_others=False, keeps_types="None")
+    def layout(self) -> Layout:
+        return Layout(format=self.format)
+
+    def table_write(self, table: str | None) -> Write:
+        uses = [each for each in (self.key_field, self.headers_field) if each]
+        if self.format == "json":
+            return Write(uses=uses, keeps_types="Json")
+        return Write({BODY_FIELD: self.body_field}, uses=uses, keeps_types="None")

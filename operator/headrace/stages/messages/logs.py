@@ -8,6 +8,7 @@ from typing import Literal
 from pydantic import Field, field_validator
 
 from headrace.api.errors import StageError
+from headrace.api.job import Guarantee
 from headrace.plugin.context import Context
 from headrace.stages.messages.config import ReadsMessages
 from headrace.stages.timing import TimeLimit
@@ -40,6 +41,9 @@ class ReadsLog(ReadsMessages):
             return None
         moment = datetime.fromisoformat(self.start_from)
         return max(0.0, moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
+
+    def guarantee(self) -> Guarantee:
+        return "ExactlyOnce"
 
     def continuous(self) -> bool:
         return self.follow

@@ -11,6 +11,7 @@ from pydantic import Field, model_validator
 from headrace.api.job import Guarantee
 from headrace.api.model import ObjectName
 from headrace.plugin.config import Connections, Dataset, Options, StageConfig
+from headrace.plugin.contract import Layout
 from headrace.plugin.drivers import require_driver
 from headrace.plugin.probe import Check
 from headrace.stages.messages.config import ReadsMessages, Size, WritesMessages
@@ -73,8 +74,8 @@ class _OnAmqp(StageConfig):
     def connections(self) -> Mapping[str, tuple[str, ...]]:
         return {self.connection: ("amqp",)}
 
-    def _dataset(self, connections: Connections, name: str) -> Dataset:
-        return Dataset(f"{connections[self.connection].address()}/{name}", self.connection)
+    def _dataset(self, connections: Connections, name: str, layout: Layout) -> Dataset:
+        return Dataset(f"{connections[self.connection].address()}/{name}", self.connection, layout=layout)
 
 
 class Binding(Options):
@@ -127,7 +128,7 @@ class AmqpRead(ReadsMessages, _OnAmqp):
 
     def datasets(self, connections: Connections) -> list[Dataset]:
         names = dict.fromkeys([self.queue, *(each.exchange for each in self.bindings)])
-        return [self._dataset(connections, name) for name in names]
+        return [self._dataset(connections, name, self.layout()) for name in names]
 
     def source(self, connections: Connections) -> str:
         """The broker knows what was read, so no change of queue orphans anything."""
@@ -160,7 +161,7 @@ class AmqpWrite(WritesMessages, _OnAmqp):
         return self
 
     def datasets(self, connections: Connections) -> list[Dataset]:
-        return [self._dataset(connections, self.queue or self.exchange or "")]
+        return [self._dataset(connections, self.queue or self.exchange or "", self.layout())]
 
     def open(self, context: Context) -> Destination:
         require_driver("aiormq", "amqp")

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import AfterValidator, AwareDatetime, Field, ValidationInfo, field_validator, model_validator
 
+from headrace.api.job import Guarantee
 from headrace.api.model import Duration, ObjectName
 from headrace.api.plan import EVENTS
 from headrace.plugin.config import (
@@ -21,9 +22,10 @@ from headrace.plugin.config import (
     OriginConfig,
     StageConfig,
     WriteMode,
+    scan_of,
 )
+from headrace.plugin.contract import Layout, Scan, Write
 from headrace.sql.fields import require_distinct
-from headrace.sql.flow import ColumnFlow
 from headrace.sql.metadata import SOURCE, MetadataField
 from headrace.stages.storage import partitions, paths
 
@@ -88,11 +90,14 @@ class _Located(StageConfig):
         """The path as its Storage takes it. Within a Connection, a leading slash is the top."""
         return self.path.lstrip("/") if self.connection else self.path
 
-    def _dataset(self, connections: Connections, folder: str, pattern: str | None = None) -> Dataset:
+    def guarantee(self) -> Guarantee:
+        return "ExactlyOnce"
+
+    def _dataset(self, connections: Connections, folder: str, pattern: str | None, layout: Layout) -> Dataset:
         if self.connection is None:
-            return Dataset(f"file://{folder or '.'}", pattern=pattern, pod_local=True)
+            return Dataset(f"file://{folder or '.'}", pattern=pattern, pod_local=True, layout=layout)
         address = connections[self.connection].address()
-        return Dataset(f"{address}/{folder}".removesuffix("/"), self.connection, pattern)
+        return Dataset(f"{address}/{folder}".removesuffix("/"), self.connection, pattern, layout=layout)
 
 
 class FilesRead(_Located, OriginConfig):
@@ -177,19 +182,30 @@ class FilesRead(_Located, OriginConfig):
 
     def datasets(self, connections: Connections) -> list[Dataset]:
         selection = self.selection()
-        return [self._dataset(connections, selection.folder, selection.pattern)]
+        return [self._dataset(connections, selection.folder, selection.pattern, self.layout())]
 
-    def column_flow(self) -> ColumnFlow:
-        return ColumnFlow.declaring(self.declared(), keeps_others=not self.columns)
+    def layout(self) -> Layout:
+        return Layout(
+            format=self.format,
+            header=self.header,
+            delimiter=self.delimiter,
+            quote=self.quote,
+            encoding=self.encoding,
+            match=self.match.pattern if self.match else None,
+            skip_rows=self.skip_rows or 0,
+            records_field=self.records_field,
+            infers_types=self.infer_types,
+            columns=() if self.header else tuple(each.name for each in self.columns or ()),
+        )
+
+    def table_scan(self, table: str | None) -> Scan:
+        return scan_of(self.columns, self.column_types)
 
     def continuous(self) -> bool:
         return self.follow
 
     def may_read(self, table: str | None) -> bool:
         return table is None
-
-    def declared_columns(self) -> list[Column] | None:
-        return self.columns
 
     def metadata_given(self) -> frozenset[str]:
         return frozenset({SOURCE})
@@ -259,20 +275,37 @@ class FilesWrite(_Located, DestinationConfig):
     def max_file_bytes(self) -> int:
         return int(self.max_file_size[:-2]) << _SHIFT[self.max_file_size[-2:]]
 
+    def layout(self) -> Layout:
+        layout = Layout(
+            format=self.format,
+            compression=self.compression,
+            ending=f".{self.extension()}",
+            per_table=self.per_table,
+            partitions=tuple(self.partition_by),
+            keeps_earlier_files=self.mode != "Replace",
+            encoding=None if self.format in ("parquet", "avro", "xlsx") else "utf-8",
+        )
+        if self.format != "csv":
+            return layout
+        encoding = "utf-8-sig" if self.byte_order_mark else "utf-8"
+        return replace(layout, header=self.header, delimiter=self.delimiter, quote='"', encoding=encoding)
+
     def datasets(self, connections: Connections) -> list[Dataset]:
-        return [self._dataset(connections, self.folder(), f"*.{self.extension()}")]
+        layout = self.layout()
+        return [self._dataset(connections, self.folder(), f"*{layout.ending}", layout)]
 
     def datasets_fed(self, connections: Connections, tables: Sequence[str | None]) -> list[Dataset]:
         (whole,) = self.datasets(connections)
         if not self.per_table:
             return [whole]
+        own = replace(whole, layout=replace(self.layout(), per_table=False))
         return [
-            replace(whole, id=f"{whole.id}/{partitions.visible_name(table)}", table=table) if table else whole
+            replace(own, id=f"{whole.id}/{partitions.visible_name(table)}", table=table) if table else whole
             for table in tables or [None]
         ]
 
-    def column_flow(self) -> ColumnFlow:
-        return ColumnFlow(used=frozenset(self.partition_by), keeps_types=_TYPES_KEPT.get(self.format, "Json"))
+    def table_write(self, table: str | None) -> Write:
+        return Write(partitions=self.partition_by, keeps_types=_TYPES_KEPT.get(self.format, "Json"))
 
     def needs_whole_run(self) -> bool:
         return self.mode != "Append"

@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Self
 
 from pydantic import Field, model_validator
 
+from headrace.api.job import Guarantee
 from headrace.plugin.config import Connections, OriginConfig
 from headrace.plugin.context import Context
-from headrace.sql.flow import ColumnFlow
+from headrace.plugin.contract import Scan
+from headrace.sql import relational
 from headrace.stages.processors.fields import ComputedField
 
 if TYPE_CHECKING:
@@ -31,9 +33,12 @@ class Generate(OriginConfig):
     def continuous(self) -> bool:
         return self.follow
 
-    def column_flow(self) -> ColumnFlow:
+    def table_scan(self, table: str | None) -> Scan:
         formulas = [("id", "CAST(0 AS BIGINT)"), *((field.name, field.expr) for field in self.fields)]
-        return ColumnFlow(assigned={name: frozenset() for name, _ in formulas}, formulas=formulas)
+        return Scan((), computed=[relational.Compute(*each) for each in formulas])
+
+    def guarantee(self) -> Guarantee:
+        return "ExactlyOnce"
 
     def source(self, connections: Connections) -> str:
         return "generated numbers"

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
+from headrace.api.job import Guarantee
 from headrace.api.model import Json
 from headrace.plugin.config import Column, Connections, OriginConfig
 from headrace.plugin.context import Context
-from headrace.sql.flow import ColumnFlow
+from headrace.plugin.contract import Scan
 from headrace.sql.metadata import METADATA_FIELDS
 
 if TYPE_CHECKING:
@@ -26,13 +27,12 @@ class Inline(OriginConfig):
         "and in a cluster the fields are in alphabetical order.",
     )
 
-    def declared_columns(self) -> list[Column] | None:
-        return self.columns
-
-    def column_flow(self) -> ColumnFlow:
+    def table_scan(self, table: str | None) -> Scan:
         types = {column.name: column.type for column in self.columns or ()}
-        names = types or {name for record in self.records for name in record}
-        return ColumnFlow(assigned={name: frozenset() for name in names}, types=types, keeps_others=False)
+        return Scan((), added=types or dict.fromkeys(name for record in self.records for name in record))
+
+    def guarantee(self) -> Guarantee:
+        return "ExactlyOnce"
 
     def source(self, connections: Connections) -> str:
         return "inline records"

@@ -11,6 +11,7 @@ from pydantic import Field, model_validator
 
 from headrace.api.model import ObjectName
 from headrace.plugin.config import Connections, Dataset, StageConfig
+from headrace.plugin.contract import Layout
 from headrace.plugin.drivers import require_driver
 from headrace.plugin.probe import Check, Found
 from headrace.sql.fields import require_distinct
@@ -71,8 +72,8 @@ class _OnKafka(StageConfig):
     def connections(self) -> Mapping[str, tuple[str, ...]]:
         return {self.connection: ("kafka",)}
 
-    def _dataset(self, connections: Connections, topic: str) -> Dataset:
-        return Dataset(f"{connections[self.connection].address()}/{topic}", self.connection)
+    def _dataset(self, connections: Connections, topic: str, layout: Layout) -> Dataset:
+        return Dataset(f"{connections[self.connection].address()}/{topic}", self.connection, layout=layout)
 
 
 class KafkaRead(ReadsLog, _OnKafka):
@@ -113,7 +114,7 @@ class KafkaRead(ReadsLog, _OnKafka):
         return [self.topic] if self.topic else self.topics
 
     def datasets(self, connections: Connections) -> list[Dataset]:
-        return [self._dataset(connections, topic) for topic in self.all_topics()]
+        return [self._dataset(connections, topic, self.layout()) for topic in self.all_topics()]
 
     def source(self, connections: Connections) -> str:
         """Brokers come and go, and each offset names its topic. The origin checks the cluster's id."""
@@ -136,7 +137,7 @@ class KafkaWrite(WritesMessages, _OnKafka):
     max_message_size: Size = Field(default="1Mi", description="A larger message is an error record.")
 
     def datasets(self, connections: Connections) -> list[Dataset]:
-        return [self._dataset(connections, self.topic)]
+        return [self._dataset(connections, self.topic, self.layout())]
 
     def takes_tombstones(self) -> bool:
         return True

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING
 
 from pydantic import AwareDatetime, Field
 
+from headrace.api.job import Guarantee
 from headrace.api.model import ObjectName, StageName
 from headrace.plugin.config import Column, Connections, Dataset, FieldName, OriginConfig
 from headrace.plugin.context import Context
+from headrace.plugin.contract import Scan
 from headrace.stages.connectors.files.config import FilesRead
 
 if TYPE_CHECKING:
@@ -58,6 +60,12 @@ class ErrorsRead(OriginConfig):
 
     def datasets(self, connections: Connections) -> list[Dataset]:
         return self.files().datasets(connections)
+
+    def table_scan(self, table: str | None) -> Scan:
+        return Scan()
+
+    def guarantee(self) -> Guarantee:
+        return "ExactlyOnce"
 
     def needs_whole_run(self) -> bool:
         """So that a replay which must refuse one record has published none."""

@@ -21,8 +21,8 @@ from headrace.plugin.config import (
     StageConfig,
     WriteMode,
 )
+from headrace.plugin.contract import Scan, Write
 from headrace.sql.fields import require_distinct
-from headrace.sql.flow import ColumnFlow
 from headrace.sql.metadata import OP, TABLE, UNCHANGED, MetadataField
 from headrace.stages.database.read_options import Method, matches
 from headrace.stages.timing import TimeLimit
@@ -147,10 +147,8 @@ class SingerRead(SingerStage, OriginConfig):
         """The tap as a whole, so that streams can come and go."""
         return f"singer://{self.program}"
 
-    def column_flow(self) -> ColumnFlow:
-        if len(self.streams) != 1 or self.flatten_depth:
-            return ColumnFlow()
-        return self._flow(self.streams[0])
+    def can_read_again(self) -> bool:
+        return True
 
     def table_names(self) -> list[str]:
         return [each.name for each in self.streams] or ["*"]
@@ -158,27 +156,22 @@ class SingerRead(SingerStage, OriginConfig):
     def may_read(self, table: str | None) -> bool:
         return table is not None and self.entry_for(table) is not None
 
-    def table_flow(self, table: str | None) -> ColumnFlow:
-        stream = self.entry_for(table) if table else None
-        if stream and self.flatten_depth:
-            return ColumnFlow(dropped=frozenset(stream.exclude_columns))
-        return self._flow(stream) if stream else ColumnFlow(keeps_others=False)
+    def table_scan(self, table: str | None) -> Scan:
+        if (stream := self.entry_for(table) if table else None) is None:
+            return Scan(())
+        # Flattening makes columns that no option names.
+        if self.flatten_depth:
+            return Scan(excluded=stream.exclude_columns)
+        return Scan(
+            stream.columns or None,
+            excluded=stream.exclude_columns,
+            types={column.name: column.type for column in stream.column_types},
+            uses=[*stream.keys, *filter(None, [stream.replication_key])],
+        )
 
     def loads_in_each_run(self, table: str) -> bool:
         stream = self.entry_for(table)
         return bool(stream and stream.method == "FullTable" and not self.follow)
-
-    @staticmethod
-    def _flow(stream: Stream) -> ColumnFlow:
-        types = {column.name: column.type for column in stream.column_types}
-        return ColumnFlow(
-            assigned={name: frozenset({name}) for name in [*stream.columns, *types]},
-            copied=frozenset(stream.columns).difference(types),
-            used=frozenset(filter(None, [*stream.columns, *stream.keys, stream.replication_key])),
-            dropped=frozenset(stream.exclude_columns),
-            keeps_others=not stream.columns,
-            types=types,
-        )
 
     def open(self, context: Context) -> Origin:
         from headrace.stages.connectors.singer.origin import TapOrigin
@@ -213,8 +206,8 @@ class SingerWrite(SingerStage, DestinationConfig):
     def datasets_fed(self, connections: Connections, tables: Sequence[str | None]) -> list[Dataset]:
         return [self._dataset(self.stream_of(table) or "*", table) for table in tables or [None]]
 
-    def column_flow(self) -> ColumnFlow:
-        return ColumnFlow(used=frozenset(self.keys), keeps_types="Json")
+    def table_write(self, table: str | None) -> Write:
+        return Write(keys=self.keys, keeps_types="Json")
 
     def refuses_changelog(self) -> str | None:
         return None

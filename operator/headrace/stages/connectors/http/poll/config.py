@@ -115,6 +115,9 @@ class HttpPoll(ReadsMessages, CallsHttp):
     def continuous(self) -> bool:
         return self.follow
 
+    def can_read_again(self) -> bool:
+        return True
+
     def delivers_everything(self) -> bool:
         return self.read == "All" or not (self.cursor or self.follow)
 
