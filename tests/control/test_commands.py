@@ -12,7 +12,7 @@ import yaml
 
 from headrace.analysis.discovery import Flow
 from headrace.api.topology import Edge, Node, TopologyGraph
-from headrace.cli.flows import notations, picture
+from headrace.cli import graph_svg, graph_text
 from tests.control.chain import hook
 from tests.control.estate import copying
 from tests.reconcile.folder import headrace
@@ -60,17 +60,17 @@ def test_mistakes_are_named(tmp_path):
 
 def test_a_name_stays_text_in_every_format():
     graph, shown = graph_of(("job/a", ODD)), ODD.replace("\x1b", "\\x1b")
-    assert shown in notations.terminal(graph, 200) and shown in notations.terminal(graph, 20)
-    assert shown in [each.text for each in ET.fromstring(picture.svg(graph)).iter(f"{SVG}text")]
-    assert "a #34;b#34; #60;c#62; #38;amp#59; #91;d#93;" in notations.mermaid(graph)
-    assert '"volume://lake/a \\"b\\" <c> &amp;amp; [d] \\\\ #1; \\\\x1b[31m"' in notations.dot(graph)
+    assert shown in graph_text.terminal(graph, 200) and shown in graph_text.terminal(graph, 20)
+    assert shown in [each.text for each in ET.fromstring(graph_svg.svg(graph)).iter(f"{SVG}text")]
+    assert "a #34;b#34; #60;c#62; #38;amp#59; #91;d#93;" in graph_text.mermaid(graph)
+    assert '"volume://lake/a \\"b\\" <c> &amp;amp; [d] \\\\ #1; \\\\x1b[31m"' in graph_text.dot(graph)
 
 
 def test_a_picture_with_cycles_and_islands_has_every_edge_and_no_box_on_another():
     pairs = [(f"job/{n}", f"s{(n * k) % 11}") for n in range(9) for k in (2, 5) if n or k == 2]
     graph = graph_of(*pairs, *((f"s{n}", f"job/{(n + 3) % 9}") for n in range(11)), ("x", "y"), alone=["z"])
     assert Flow(graph.nodes, graph.edges).cycles()
-    root = ET.fromstring(picture.svg(graph))
+    root = ET.fromstring(graph_svg.svg(graph))
     assert len(root.findall(f"{SVG}path")) == len(graph.edges)
     boxes = [
         [float(x.get(name)) for name in ("x", "y", "width", "height")]
@@ -79,7 +79,7 @@ def test_a_picture_with_cycles_and_islands_has_every_edge_and_no_box_on_another(
     assert len(boxes) == len(graph.nodes)
     for a, b in combinations(boxes, 2):
         assert any(a[i] + a[i + 2] <= b[i] or b[i] + b[i + 2] <= a[i] for i in (0, 1))
-    assert ET.fromstring(picture.svg(TopologyGraph())).get("width").isdigit()
+    assert ET.fromstring(graph_svg.svg(TopologyGraph())).get("width").isdigit()
 
 
 class Live:

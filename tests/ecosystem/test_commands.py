@@ -24,7 +24,7 @@ from headrace.backends.embedded.database import Database
 from headrace.backends.embedded.store import SqliteStore
 from headrace.cli.help import SECTIONS, with_command_first
 from headrace.cli.main import build_app
-from headrace.cli.watch import watch_status
+from headrace.cli.status import watch_status
 from headrace.control.ports import StoreError
 from headrace.operations.target import NamespaceClient
 from headrace.stages.connectors.files.read.origin import FilesOrigin

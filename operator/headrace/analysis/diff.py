@@ -1,12 +1,18 @@
-"""What a version of a pipeline consists of, and how two versions differ."""
+"""What a version of a pipeline consists of, and how two versions differ.
+
+A Pipeline's status, `plan`, `diff` and the page all take their differences from here.
+"""
 
 import json
 from collections.abc import Iterator
 
 from headrace.api.model import Json, digest
 from headrace.api.pipeline import Difference, PipelineSpec
+from headrace.api.revision import Revision
+from headrace.api.topology import TopologyGraph
 from headrace.api.wording import shorten
 
+SIGNS = {"Added": "+", "Removed": "-", "Changed": "~"}
 _PUBLISHING_FIELDS = ("draft", "history_limit")
 # Differences are stored in a status, where a whole list of inline records has no place.
 _LONGEST_VALUE = 200
@@ -45,6 +51,37 @@ def diff_pipelines(before: PipelineSpec | None, after: PipelineSpec) -> list[Dif
 def diff_fields(before: dict[str, Json], after: dict[str, Json]) -> list[Difference]:
     """The same for the fields of any other resource."""
     return list(_compare(None, "", before, after))
+
+
+def diff_revisions(before: Revision, after: Revision) -> list[Difference]:
+    """Between two published versions of a Pipeline, or of a Topology."""
+    if after.spec.pipeline:
+        return diff_pipelines(before.spec.pipeline, after.spec.pipeline)
+    old, new = (_nodes_and_edges(each.spec.topology or TopologyGraph()) for each in (before, after))
+    return [
+        Difference(
+            change="Added" if name not in old else "Removed" if name not in new else "Changed",
+            field=name,
+            before=old.get(name),
+            after=new.get(name),
+        )
+        for name in old | new
+        if old.get(name) != new.get(name)
+    ]
+
+
+def describe_difference(difference: Difference) -> str:
+    place = " ".join(filter(None, (difference.stage and f"stage {difference.stage}", difference.field)))
+    values = (value for value in (difference.before, difference.after) if value is not None)
+    return f"{place}: {' -> '.join(values)}"
+
+
+def _nodes_and_edges(graph: TopologyGraph) -> dict[str, str]:
+    nodes = {
+        each.id: f"{each.pipeline} v{each.version}" if each.version else each.description or each.type
+        for each in graph.nodes
+    }
+    return nodes | {f"{each.from_} → {each.to}": each.type or "Data" for each in graph.edges}
 
 
 def _compare(stage: str | None, field: str, old: Json, new: Json) -> Iterator[Difference]:

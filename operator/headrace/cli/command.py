@@ -1,20 +1,17 @@
-"""What the commands on one resource share: the options that say where it is, and how they answer."""
+"""Runs a command on a cluster or on a state of `headrace up`, with the options that say which."""
 
 import inspect
-import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from functools import wraps
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import typer
 
-from headrace.api.wording import printable
 from headrace.cli.completion import names_of
-from headrace.cli.options import OutputOption
-from headrace.cli.table import print_table
-from headrace.cli.target import ContextOption, KubeconfigOption, NamespaceOption, StateOption, Where, run_on
-from headrace.operations.answer import Answer as Answer
-from headrace.operations.answer import CommandError as CommandError
+from headrace.cli.options import ContextOption, KubeconfigOption, NamespaceOption, OutputOption, StateOption
+from headrace.cli.output import Table, finish
+from headrace.operations.answer import Answer
+from headrace.operations.target import NamespaceClient, Where, open_target
 
 JobArgument = Annotated[
     str, typer.Argument(metavar="JOB", help="The Job's name.", autocompletion=names_of("Job"))
@@ -25,6 +22,7 @@ _WHERE = {
     "context": ContextOption,
     "kubeconfig": KubeconfigOption,
 }
+T = TypeVar("T")
 
 
 def on_target(command: Callable[..., Awaitable[Answer | None]]) -> Callable[..., None]:
@@ -33,38 +31,47 @@ def on_target(command: Callable[..., Awaitable[Answer | None]]) -> Callable[...,
     @wraps(command)
     def run(output: str = "text", **options: Any) -> None:
         where = Where(**{name: options.pop(name) for name in _WHERE})
-        answer_with(lambda: run_on(where, lambda target: command(target, **options)), output)
+        if answer := run_on(where, lambda target: command(target, **options)):
+            finish(answer, output)
 
     signature = inspect.signature(command)
     parameters = list(signature.parameters.values())[1:]
     parameters += [_keyword(name, option, None) for name, option in _WHERE.items()]
-    if signature.return_annotation is Answer:
+    if signature.return_annotation in (Answer, Table):
         parameters.append(_keyword("output", OutputOption, "text"))
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run
 
 
-def answer_with(work: Callable[[], Answer | None], output: str) -> None:
-    try:
-        answer = work()
-    except CommandError as error:
-        typer.echo(f"error: {printable(str(error))}", err=True)
-        raise typer.Exit(1) from None
-    if answer:
-        _print(answer, output)
-        raise typer.Exit(0 if answer.is_done else 1)
-
-
 def _keyword(name: str, annotation: object, default: object) -> inspect.Parameter:
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
 
-def _print(answer: Answer, output: str) -> None:
-    if output == "json":
-        typer.echo(json.dumps(answer.data, indent=2))
-        return
-    for line in answer.text.split("\n") if answer.text else ():
-        typer.echo(printable(line))
-    if answer.rows:
-        print_table(answer.headings, answer.rows)
+def run_on(where: Where, command: Callable[[NamespaceClient], Awaitable[T]]) -> T:
+    if where.state and (where.context or where.kubeconfig):
+        raise typer.BadParameter("--state is in place of a cluster: leave out --context and --kubeconfig")
+
+    async def run() -> T:
+        async with open_target(where) as target:
+            return await command(target)
+
+    return run_or_exit(run())
+
+
+def run_or_exit(work: Coroutine[None, None, T]) -> T:
+    """If a back end fails or refuses, says why and exits with 1."""
+    import asyncio
+
+    from headrace.control.ports import StoreError
+
+    try:
+        return asyncio.run(work)
+    except (StoreError, ExceptionGroup) as raised:
+        error: Exception = raised
+        while isinstance(error, ExceptionGroup):
+            error = error.exceptions[0]
+        if not isinstance(error, StoreError):
+            raise
+        typer.echo(f"error: {error}", err=True)
+        raise typer.Exit(1) from None

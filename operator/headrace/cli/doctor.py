@@ -2,9 +2,10 @@
 
 import typer
 
-from headrace.cli.command import Answer, answer_with
-from headrace.cli.options import OutputOption
-from headrace.cli.target import ContextOption, KubeconfigOption, NamespaceOption, Where, run_or_exit
+from headrace.cli.command import run_or_exit
+from headrace.cli.options import ContextOption, KubeconfigOption, NamespaceOption, OutputOption
+from headrace.cli.output import Table, finish
+from headrace.operations.target import Where
 
 
 def register(app: typer.Typer) -> None:
@@ -23,4 +24,4 @@ def doctor(
     findings = run_or_exit(examine(Where(None, namespace, False, context, kubeconfig)))
     is_fit = all(each.result != "Failed" for each in findings)
     data = {"healthy": is_fit, "checks": [each._asdict() for each in findings]}
-    answer_with(lambda: Answer(data, "", ("CHECK", "RESULT", "MESSAGE"), findings, is_fit), output)
+    finish(Table(data, is_done=is_fit, headings=("CHECK", "RESULT", "MESSAGE"), rows=findings), output)

@@ -1,11 +1,8 @@
 """`headrace engine`: what an engine pod or a child of `up` runs. Users never type it."""
 
-import os
 import signal
 import threading
-from contextlib import ExitStack, suppress
 from pathlib import Path
-from secrets import token_hex
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -13,8 +10,7 @@ import typer
 from headrace.cli.tuning import import_structlog_alone, reuse_batch_memory
 
 if TYPE_CHECKING:
-    from headrace.api.plan import Plan, Report
-    from headrace.engines.checkpoint.store import CheckpointStore
+    from headrace.api.plan import Launch
 
 
 def register(app: typer.Typer) -> None:
@@ -47,27 +43,17 @@ def engine(
     if log:
         keep_short(log)
     configure_logging(as_json=state is None)
-    ending = _run(launch, workdir, secrets, state, stop)
+
+    from headrace.operations.engine import run_instance
+
+    ending = run_instance(launch, workdir, secrets, state, stop, _label_logs)
     report.write_bytes(encode_report(ending))
     raise typer.Exit(1 if ending.outcome == "Failed" else 0)
 
 
-def _run(file: Path, workdir: Path, secrets: Path, state: Path | None, stop: threading.Event) -> "Report":
-    from headrace.api.plan import METRICS_VARIABLE, TAIL_PORT, Report
-    from headrace.backends.embedded.engines import EngineFiles
-    from headrace.backends.handover import decode_launch
+def _label_logs(launch: "Launch") -> None:
     from headrace.cli.logs import label_logs
-    from headrace.control.monitoring.serving import serving_metrics
-    from headrace.engines.checkpoint.store import UnavailableError
-    from headrace.engines.standard.run import run_engine
-    from headrace.engines.standard.stats import EngineStats
-    from headrace.engines.standard.tail import Watchers, serving
-    from headrace.plugin.context import Mounts
 
-    try:
-        launch = decode_launch(file.read_text(encoding="utf-8"))
-    except (OSError, ValueError) as error:
-        return Report(outcome="Failed", reason="UnreadablePlan", message=str(error), retryable=False)
     label_logs(
         kind="Job",
         namespace=launch.plan.namespace,
@@ -75,29 +61,3 @@ def _run(file: Path, workdir: Path, secrets: Path, state: Path | None, stop: thr
         run=launch.run.id,
         instance=launch.instance,
     )
-    try:
-        store = _checkpoints(launch.plan, state)
-    except UnavailableError as error:
-        return Report(outcome="Failed", reason="CheckpointUnavailable", message=str(error))
-    watchers, stats, token = Watchers(), EngineStats(), token_hex() if state else ""
-    with ExitStack() as stack:
-        # A Job runs on without it, if a sidecar has taken the port.
-        with suppress(OSError):
-            port = stack.enter_context(serving(launch.plan, watchers, 0 if state else TAIL_PORT, token))
-            if state:
-                EngineFiles(file.parent).note_tail(port, token)
-        if address := os.environ.get(METRICS_VARIABLE):
-            stack.enter_context(serving_metrics(address, launch, stats))
-        return run_engine(
-            launch, store, Mounts(workdir / "volumes", secrets, workdir, state), stop, watchers, stats
-        )
-
-
-def _checkpoints(plan: "Plan", state: Path | None) -> "CheckpointStore":
-    if state:
-        from headrace.backends.embedded.checkpoints import SqliteCheckpoints
-
-        return SqliteCheckpoints(state, plan.namespace, plan.job)
-    from headrace.backends.kube.checkpoints import KubeCheckpoints, PodIdentity
-
-    return KubeCheckpoints(PodIdentity.of_this_pod(), plan.namespace, plan.job)

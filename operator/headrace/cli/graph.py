@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from headrace.api.wording import printable
-from headrace.cli.command import CommandError
-from headrace.cli.target import ContextOption, KubeconfigOption, NamespaceOption, StateOption, Where, run_on
+from headrace.cli.command import run_on
+from headrace.cli.options import ContextOption, KubeconfigOption, NamespaceOption, StateOption
+from headrace.operations.target import Where
 
 if TYPE_CHECKING:
-    from headrace.cli.flows.finding import Found
+    from headrace.operations.graph import Found
 
 Format = Literal["text", "json", "mermaid", "dot", "svg"]
 _COLUMNS_OF_A_PIPE = 160
@@ -39,7 +40,7 @@ def graph(
     kubeconfig: KubeconfigOption = None,
 ) -> None:
     """Draw the Jobs, and the systems through which they connect."""
-    from headrace.cli.flows.finding import InvalidFilesError, in_files, in_store
+    from headrace.operations.graph import in_files, in_store
 
     if paths and (state or context or kubeconfig or version):
         raise typer.BadParameter(
@@ -49,28 +50,21 @@ def graph(
     if version and not topology:
         raise typer.BadParameter("--version needs --topology")
     where = Where(state, namespace, False, context, kubeconfig)
-    try:
-        if paths:
-            found = in_files(paths, namespace, topology)
-        else:
-            found = run_on(where, lambda target: in_store(target, topology, version))
-    except InvalidFilesError as error:
-        typer.echo("\n".join(error.args), err=True)
-        raise typer.Exit(1) from None
-    except CommandError as error:
-        typer.echo(f"error: {printable(str(error))}", err=True)
-        raise typer.Exit(1) from None
+    if paths:
+        found = in_files(paths, namespace, topology)
+    else:
+        found = run_on(where, lambda target: in_store(target, topology, version))
     typer.echo(_drawn(found, output))
     for issue in found.issues if output != "json" else ():
         typer.echo(f"note: {printable(issue.message)}", err=True)
 
 
 def _drawn(found: "Found", output: Format) -> str:
-    from headrace.cli.flows import notations, picture
+    from headrace.cli import graph_svg, graph_text
 
     if output == "json":
         return json.dumps({**found.graph.dump(), "issues": [each.dump() for each in found.issues]}, indent=2)
     if output == "text":
         columns = shutil.get_terminal_size().columns if sys.stdout.isatty() else _COLUMNS_OF_A_PIPE
-        return notations.terminal(found.graph, columns) or "There are no Jobs."
-    return {"mermaid": notations.mermaid, "dot": notations.dot, "svg": picture.svg}[output](found.graph)
+        return graph_text.terminal(found.graph, columns) or "There are no Jobs."
+    return {"mermaid": graph_text.mermaid, "dot": graph_text.dot, "svg": graph_svg.svg}[output](found.graph)

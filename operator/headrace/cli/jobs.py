@@ -1,13 +1,21 @@
 """`headrace start`, `stop`, `hold`, `release`, `rerun`, `reset`, and the other commands on one Job."""
 
 import sys
+from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from headrace.cli.command import Answer, JobArgument, on_target
-from headrace.cli.target import NamespaceClient
+from headrace.api.wording import printable
+from headrace.cli.command import JobArgument, on_target
+from headrace.cli.output import Reading, Table, note, progress_bar
+from headrace.operations.answer import Answer
+from headrace.operations.target import NamespaceClient
+
+if TYPE_CHECKING:
+    from headrace.api.model import Json
+    from headrace.operations.logs import LogLine
 
 _DAY = ["%Y-%m-%d"]
 
@@ -80,9 +88,43 @@ async def reset(
 
 async def errors(target: NamespaceClient, job: JobArgument) -> Answer:
     """Show what has gone wrong in a Job: failed engines and runs, and refused records by stage."""
-    from headrace.cli.operate.errors import show_errors
+    from headrace.operations.job_errors import read_errors
 
-    return await show_errors(target, job)
+    return _errors_table(await read_errors(target, job))
+
+
+def _errors_table(found: dict[str, "Json"]) -> Table:
+    lines = [" ".join(line.split("\n")) for line in _error_lines(found)] or [
+        f"'{found['job']}' has had no errors."
+    ]
+    rows = [
+        (each["stage"], each["in"], each["errors"], f"{each['errors'] / max(each['in'], 1):.1%}")
+        for each in found["stages"]
+    ]
+    lines += ["", f"In run {found['run']}:"] if rows else []
+    return Table(found, "\n".join(lines), headings=("STAGE", "IN", "ERRORS", "SHARE"), rows=rows)
+
+
+def _error_lines(found: dict[str, "Json"]) -> Iterator[str]:
+    if found["stalled"] and all(each.get("retryAt") for each in found["failures"]):
+        yield f"Stalled: {found['stalled']}"
+    elif found["waiting"] and not found["failures"]:
+        yield f"Waiting: {found['waiting']}"
+    for each in found["failures"]:
+        where = f" at '{each['stage']}'" if each.get("stage") else ""
+        retry = f"; it starts again at {each['retryAt']}" if each.get("retryAt") else ""
+        yield (
+            f"Instance {each['instance']} failed{where} ({each['reason']}, {each['count']} in a row{retry}): "
+            f"{each.get('message', '')}"
+        )
+    for each in (each for each in found["failedRuns"] if each["id"] != found["run"] or not found["failures"]):
+        yield f"Run {each['id']} failed: {each.get('message', '')}"
+    yield from (f"Warning: {each}" for each in found["warnings"])
+    if found["refused"]:
+        stored = f", stored in {', '.join(found['storedIn'])}" if found["storedIn"] else ""
+        yield f"Records refused in all runs: {found['refused']:,}{stored}"
+    if last := found["lastError"]:
+        yield f"The latest, by '{last['stage']}' at {last['time'][:19]}Z ({last['code']}): {last['message']}"
 
 
 async def logs(
@@ -95,12 +137,17 @@ async def logs(
     previous: Annotated[bool, typer.Option("--previous", "-p", help="The engine before the latest.")] = False,
 ) -> None:
     """Print the logs of a Job's latest engines."""
-    from headrace.cli.operate.logs import LogReader
+    from headrace.operations.logs import LogReader
 
     if follow and previous:
         raise typer.BadParameter("an earlier engine has ended, so --previous cannot go with --follow")
-    reader = LogReader(target, job, instance)
-    await (reader.follow() if follow else reader.print(previous=previous))
+    reader = LogReader(target, job, instance, _print_log_line)
+    await (reader.follow() if follow else reader.read(previous=previous))
+
+
+def _print_log_line(line: "LogLine") -> None:
+    prefix = "" if line.instance is None else f"[{line.instance}] "
+    typer.echo(prefix + printable(line.text), err=line.is_notice)
 
 
 async def tail(
@@ -113,9 +160,9 @@ async def tail(
     limit: Annotated[int | None, typer.Option(min=1, help="End after this many records.")] = None,
 ) -> None:
     """Print a sample of what passes a running Job's stage, as JSON lines, without what masks cover."""
-    from headrace.cli.operate.tail import print_samples
+    from headrace.operations.logs import sample_lane
 
-    await print_samples(target, job, lane, where, limit)
+    await sample_lane(target, job, lane, where, limit, lambda record: typer.echo(printable(record)))
 
 
 async def backfill(
@@ -127,13 +174,28 @@ async def backfill(
     again: Annotated[bool, typer.Option("--again", help="Also redo dates that are backfilled.")] = False,
 ) -> Answer:
     """Run a Job for past dates, each with its own ${run.date} and Checkpoints. Repeat it to resume."""
-    from headrace.cli.operate.backfill import plan_backfill, run_backfill
+    from headrace.operations.backfill import Result, plan_backfill, run_backfill
     from headrace.operations.edits import new_token
 
     if first > last:
         raise typer.BadParameter("--from is after --to")
     jobs = await plan_backfill(target, job, first.date(), last.date())
-    return await run_backfill(target, jobs, parallel, new_token() if again else None)
+    ended: list[Result] = []
+
+    def on_result(result: Result) -> None:
+        ended.append(result)
+        note(f"{result['job']}: {result['result']}")
+
+    with progress_bar(
+        "backfill", lambda: Reading(len(ended) / len(jobs), f"{len(ended)} of {len(jobs)} runs")
+    ):
+        results = await run_backfill(target, jobs, parallel, new_token() if again else None, note, on_result)
+    return Table(
+        results,
+        is_done=all(each["result"] in ("Succeeded", "Skipped") for each in results),
+        headings=[heading.upper() for heading in results[0]],
+        rows=[list(each.values()) for each in results],
+    )
 
 
 async def replay(
@@ -144,6 +206,6 @@ async def replay(
     until: Annotated[str | None, typer.Option(help="The same. Errors from then on are left out.")] = None,
 ) -> Answer:
     """Feed stored error records back in at their stage, through the Job's present pipeline version."""
-    from headrace.cli.operate.replay import Window, run_replay
+    from headrace.operations.replay import Window, run_replay
 
-    return await run_replay(target, job, Window.parse(stage, since, until, datetime.now(UTC)))
+    return await run_replay(target, job, Window.parse(stage, since, until, datetime.now(UTC)), note)

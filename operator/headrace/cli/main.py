@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from typing import NoReturn
 
 import typer
 
@@ -11,7 +12,7 @@ from headrace import __version__
 from headrace.api.wording import printable
 from headrace.cli.help import WIDTH, Commands
 from headrace.cli.tuning import collect_garbage_rarely
-from headrace.operations.answer import CommandError, ManifestError, UsageError
+from headrace.operations.answer import CommandError, ManifestError, RunError, UsageError
 
 # Modules of this package, each with a `register(app)`. `help.SECTIONS` puts their commands in order.
 COMMAND_MODULES = [
@@ -20,7 +21,7 @@ COMMAND_MODULES = [
     "validate",
     "plan",
     "run",
-    "trials",
+    "preview",
     "connections",
     "verify",
     "up",
@@ -59,10 +60,17 @@ def _reporting_errors() -> Iterator[None]:
         yield
     except UsageError as error:
         raise typer.BadParameter(str(error), param_hint=error.option) from None
+    except ManifestError as error:
+        _fail(str(error))
+    except RunError as error:
+        _fail(f"error: {error}")
     except CommandError as error:
-        message = str(error) if isinstance(error, ManifestError) else f"error: {printable(str(error))}"
-        typer.echo(message, err=True)
-        raise typer.Exit(1) from None
+        _fail(f"error: {printable(str(error))}")
+
+
+def _fail(message: str) -> NoReturn:
+    typer.echo(message, err=True)
+    raise typer.Exit(1) from None
 
 
 def build_app(command: str | None = None) -> typer.Typer:

@@ -6,8 +6,11 @@ from typing import Annotated
 
 import typer
 
-from headrace.cli.command import Answer, JobArgument, on_target
-from headrace.cli.target import NamespaceClient
+from headrace.api.wording import shorten
+from headrace.cli.command import JobArgument, on_target
+from headrace.cli.output import Table
+from headrace.operations.answer import Answer
+from headrace.operations.target import NamespaceClient
 
 StateStoreOption = Annotated[
     Path | None,
@@ -30,9 +33,16 @@ def register(app: typer.Typer) -> None:
 
 async def show(target: NamespaceClient, job: JobArgument, stored: StateStoreOption = None) -> Answer:
     """List the offset in each split of each origin."""
-    from headrace.cli.operate.offsets import show_offsets
+    from headrace.cli.operate.offsets import read_offsets
 
-    return await show_offsets(target, job, stored)
+    offsets = await read_offsets(target, job, stored)
+    rows = [
+        (stage, origin.source, split or "-", shorten(json.dumps(value, ensure_ascii=False), 120))
+        for stage, origin in offsets.origins.items()
+        for split, value in origin.splits.items()
+    ]
+    text = "" if rows else f"the Job '{job}' has no offsets"
+    return Table(offsets.dump(), text, headings=("ORIGIN", "SOURCE", "SPLIT", "OFFSET"), rows=rows)
 
 
 async def export(target: NamespaceClient, job: JobArgument, stored: StateStoreOption = None) -> Answer:

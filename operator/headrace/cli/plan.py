@@ -4,8 +4,15 @@ from typing import Annotated, Literal
 
 import typer
 
-from headrace.cli.options import ManifestsArgument
-from headrace.cli.target import ContextOption, KubeconfigOption, NamespaceOption, StateOption, Where, run_on
+from headrace.cli.command import run_on
+from headrace.cli.options import (
+    ContextOption,
+    KubeconfigOption,
+    ManifestsArgument,
+    NamespaceOption,
+    StateOption,
+)
+from headrace.operations.target import Where
 
 
 def register(app: typer.Typer) -> None:

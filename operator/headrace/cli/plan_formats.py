@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import typer
 
+from headrace.analysis.diff import SIGNS, describe_difference
 from headrace.analysis.impact import Finding
 from headrace.analysis.impact.preview import Preview, ResourceChange
-from headrace.api.pipeline import Difference
 from headrace.api.wording import printable
 from headrace.operations.plan import Report
 
-_SIGNS = {"Create": "+", "Added": "+", "Prune": "-", "Removed": "-", "Change": "~", "Changed": "~"}
+_ACTION_SIGNS = {"Create": "+", "Prune": "-", "Change": "~"}
 _COLOURS = {"+": "green", "-": "red", "~": "yellow", "!": "red"}
 _EXCUSES = {"Annotation": "allowed by the annotation", "Rollback": "a rollback"}
 # A comment on a pull request holds 65,536 characters.
@@ -108,14 +108,8 @@ def _sections_of(preview: Preview) -> Iterator[Section]:
 
 
 def _change(change: ResourceChange) -> list[Line]:
-    head = Line(f"{change.kind} {change.name}", _SIGNS[change.action])
-    return [head, *(Line(_difference(each), _SIGNS[each.change], True) for each in change.diff)]
-
-
-def _difference(difference: Difference) -> str:
-    place = " ".join(filter(None, (difference.stage and f"stage {difference.stage}", difference.field)))
-    values = (value for value in (difference.before, difference.after) if value is not None)
-    return f"{place}: {' -> '.join(values)}"
+    head = Line(f"{change.kind} {change.name}", _ACTION_SIGNS[change.action])
+    return [head, *(Line(describe_difference(each), SIGNS[each.change], True) for each in change.diff)]
 
 
 def _finding(finding: Finding) -> list[Line]:

@@ -2,30 +2,26 @@
 
 import json
 import signal
-import tempfile
 import threading
-from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from headrace.cli.options import OutputOption
+from headrace.cli.options import (
+    EnvSecretsOption,
+    JobOption,
+    OutputOption,
+    ParamOption,
+    PathArgument,
+    PipelineOption,
+)
+from headrace.cli.output import Reading, progress_bar
 from headrace.cli.tuning import import_structlog_alone, reuse_batch_memory
 
 if TYPE_CHECKING:
     from headrace.api.job import Records
     from headrace.backends.embedded.foreground import Finished
-    from headrace.cli.selection import Selection
-
-PathArgument = Annotated[Path, typer.Argument(readable=False, help="A manifest file, or a folder of them.")]
-PipelineOption = Annotated[str | None, typer.Option(help="Which Pipeline, if there are several.")]
-JobOption = Annotated[str | None, typer.Option(help="Run this Job's Pipeline, with its parameters.")]
-ParamOption = Annotated[list[str] | None, typer.Option(metavar="K=V", help="A parameter. Repeatable.")]
-EnvSecretsOption = Annotated[
-    bool, typer.Option("--env-secrets", help="Fill the key KEY of the Secret NAME from $NAME_KEY.")
-]
 
 
 def register(app: typer.Typer) -> None:
@@ -57,14 +53,18 @@ def run(
     import_structlog_alone()
 
     from headrace.cli.logs import configure_logging
-    from headrace.cli.selection import select_pipeline
+    from headrace.engines.standard.stats import EngineStats
+    from headrace.operations.run import run_pipeline
+    from headrace.operations.selection import select_pipeline
 
     configure_logging(as_json=False)
     selection = select_pipeline(
         path, pipeline=pipeline, job=job, arguments=param or [], env_secrets=env_secrets
     )
     selection = selection.discarding(discard_offsets or []).resetting(reset_table or [])
-    finished = _run(selection, state, stop, reset=reset)
+    stats = EngineStats()
+    with progress_bar(selection.job.name, lambda: Reading(stats.share_read(), _counts(stats.counted))):
+        finished = run_pipeline(selection, state, stop, stats, reset=reset)
     _print(finished, as_json=output == "json")
     raise typer.Exit(0 if finished.report.outcome in ("Succeeded", "Drained") else 1)
 
@@ -80,27 +80,6 @@ def _stop_on_signal() -> threading.Event:
     signal.signal(signal.SIGINT, drain)
     signal.signal(signal.SIGTERM, drain)
     return stop
-
-
-def _run(selection: "Selection", state: Path | None, stop: threading.Event, *, reset: bool) -> "Finished":
-    from headrace.backends.embedded.foreground import UnmaskingError, run_in_foreground
-    from headrace.backends.embedded.state import exclusively
-    from headrace.cli.progress import Reading, progress_bar
-    from headrace.control.ports import StoreError
-    from headrace.engines.checkpoint.store import UnavailableError
-    from headrace.engines.standard.stats import EngineStats
-
-    stats = EngineStats()
-    request = replace(selection.request(), reset=reset, ephemeral=state is None, stats=stats)
-    try:
-        with ExitStack() as stack:
-            folder = state or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="headrace-")))
-            stack.enter_context(exclusively(folder))
-            with progress_bar(request.job.name, lambda: Reading(stats.share_read(), _counts(stats.counted))):
-                return run_in_foreground(request, folder, stop)
-    except (StoreError, UnavailableError, UnmaskingError, OSError) as error:
-        typer.echo(f"error: {error}", err=True)
-        raise typer.Exit(1) from None
 
 
 def _counts(records: "Records") -> str:

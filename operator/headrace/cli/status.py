@@ -1,28 +1,32 @@
-"""`headrace status`: one table of everything."""
+"""`headrace status`: one table of everything, printed once or kept up to date."""
 
 import json
-from collections.abc import Sequence
+import shutil
+import sys
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from headrace.cli.options import OutputOption
-from headrace.cli.table import print_table
-from headrace.cli.target import (
+from headrace.cli.command import run_on
+from headrace.cli.options import (
     AllNamespacesOption,
     ContextOption,
     KubeconfigOption,
     NamespaceOption,
+    OutputOption,
     StateOption,
-    Where,
-    run_on,
 )
+from headrace.cli.output import print_table, table_lines
+from headrace.operations.target import NamespaceClient, Where
 
 if TYPE_CHECKING:
     from headrace.control.ports import Body
+    from headrace.operations.status import Bodies
 
-HEADINGS = ("NAMESPACE", "KIND", "NAME", "STATUS", "PHASE", "VERSION", "IN", "OUT", "ERRORS", "MESSAGE")
+_HEADINGS = ("NAMESPACE", "KIND", "NAME", "STATUS", "PHASE", "VERSION", "IN", "OUT", "ERRORS", "MESSAGE")
+_HOME, _CLEAR_LINE, _CLEAR_BELOW = "\x1b[H", "\x1b[K", "\x1b[J"
 
 
 def register(app: typer.Typer) -> None:
@@ -44,8 +48,6 @@ def status(
 
     where = Where(state, namespace, all_namespaces, context, kubeconfig)
     if watch:
-        from headrace.cli.watch import watch_status
-
         with suppress(KeyboardInterrupt):
             run_on(where, lambda target: watch_status(target, output, 0.5 if state else 2))
         return
@@ -62,17 +64,15 @@ def print_status(resources: Sequence["Body"], output: str, with_namespace: bool 
             json.dumps({"apiVersion": "v1", "kind": "List", "metadata": {}, "items": resources}, indent=2)
         )
         return
-    rows = sorted(
-        (status_row(body) for body in resources if body["kind"] in USER_KINDS), key=lambda row: row[0]
-    )
+    rows = sorted((_row(body) for body in resources if body["kind"] in USER_KINDS), key=lambda row: row[0])
     if not rows:
         typer.echo("No resources found.", err=True)
         return
     first = 0 if with_namespace or len({row[0] for row in rows}) > 1 else 1
-    print_table(HEADINGS[first:], [row[first:] for row in rows])
+    print_table(_HEADINGS[first:], [row[first:] for row in rows])
 
 
-def status_row(body: "Body") -> list[str]:
+def _row(body: "Body") -> list[str]:
     from headrace.control.ports import key_of
     from headrace.control.summary import standing
 
@@ -87,3 +87,49 @@ def status_row(body: "Body") -> list[str]:
         status.get("version", ""),
     ]
     return [*map(str, cells), *map(str, counts), stands.message]
+
+
+async def watch_status(target: NamespaceClient, output: str, interval: float) -> None:
+    """Until cancelled. A terminal is drawn anew; anything else gets only what has changed."""
+    from headrace.operations.status import watch_resources
+
+    def warn(outage: str) -> None:
+        typer.echo(f"warning: {outage}; trying again", err=True)
+
+    show: Callable[[NamespaceClient, Bodies | None, Bodies], None]
+    show = _print_events if output == "json" else _draw if sys.stdout.isatty() else _print_changes
+    before = None
+    async for now in watch_resources(target, interval, warn):
+        show(target, before, now)
+        before = now
+
+
+def _print_events(_: NamespaceClient, before: "Bodies | None", now: "Bodies") -> None:
+    before = before or {}
+    for key, body in {**before, **now}.items():
+        if before.get(key) != now.get(key):
+            change = "ADDED" if key not in before else "MODIFIED" if key in now else "DELETED"
+            typer.echo(json.dumps({"type": change, "object": body}))
+
+
+def _print_changes(target: NamespaceClient, before: "Bodies | None", now: "Bodies") -> None:
+    old = {key: _row(body) for key, body in (before or {}).items()}
+    rows = {key: [*row[:3], "Deleted", *[""] * (len(row) - 4)] for key, row in old.items()}
+    rows |= {key: _row(body) for key, body in now.items()}
+    heading, *lines = _table(target, list(rows.values()))
+    changed = [line for key, line in zip(rows, lines, strict=True) if rows[key] != old.get(key)]
+    for line in [heading, *changed] if before is None else changed:
+        typer.echo(line)
+
+
+def _draw(target: NamespaceClient, _: "Bodies | None", now: "Bodies") -> None:
+    columns, height = shutil.get_terminal_size()
+    lines = _table(target, sorted(map(_row, now.values()), key=lambda row: row[0]))
+    if len(lines) >= height:
+        lines[height - 2 :] = [f"... and {len(lines) - height + 2} more"]
+    typer.echo(_HOME + "".join(f"{_CLEAR_LINE}{line[:columns]}\n" for line in lines) + _CLEAR_BELOW, nl=False)
+
+
+def _table(target: NamespaceClient, rows: list[list[str]]) -> list[str]:
+    first = 1 if target.scope else 0
+    return table_lines(_HEADINGS[first:], [row[first:] for row in rows])

@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
-from headrace.cli.command import Answer, on_target
+from headrace.cli.command import on_target
 from headrace.cli.completion import names_of
-from headrace.cli.target import NamespaceClient
+from headrace.operations.answer import Answer
+from headrace.operations.target import NamespaceClient
 
 NameArgument = Annotated[
     str, typer.Argument(metavar="TOPOLOGY", help="The Topology's name.", autocompletion=names_of("Topology"))
@@ -41,14 +42,14 @@ async def export(
 
 async def fix(target: NamespaceClient, name: NameArgument) -> Answer:
     """Publish the repair that waits because autoFix is false."""
-    from headrace.operations.upkeep import fix_topology
+    from headrace.operations.topologies import fix_topology
 
     return await fix_topology(target, name)
 
 
 async def update(target: NamespaceClient, name: NameArgument) -> Answer:
     """Move its pinned Jobs to the latest versions of their Pipelines."""
-    from headrace.operations.upkeep import update_jobs
+    from headrace.operations.topologies import update_jobs
 
     return await update_jobs(target, name)
 
@@ -60,7 +61,7 @@ async def delete(
     everything: Annotated[bool, typer.Option("--all", help="The Topology and all its versions.")] = False,
 ) -> Answer:
     """Delete one version of a Topology, or all of it. Its Jobs stay."""
-    from headrace.operations.upkeep import delete_topology
+    from headrace.operations.topologies import delete_topology
 
     if everything == (version is not None):
         raise typer.BadParameter("give either --version or --all")
@@ -74,6 +75,6 @@ async def ack(
     ],
 ) -> Answer:
     """Acknowledge the present breach."""
-    from headrace.operations.upkeep import acknowledge
+    from headrace.operations.topologies import acknowledge
 
     return await acknowledge(target, name)

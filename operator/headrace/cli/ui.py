@@ -4,20 +4,9 @@ from typing import Annotated
 
 import typer
 
-from headrace.cli.target import (
-    ContextOption,
-    KubeconfigOption,
-    NamespaceClient,
-    NamespaceOption,
-    StateOption,
-    Where,
-    run_on,
-)
-
-PortOption = Annotated[
-    int | None,
-    typer.Option(min=0, max=65535, help="The web page's port on loopback.", show_default="8642, or any free"),
-]
+from headrace.cli.command import run_on
+from headrace.cli.options import ContextOption, KubeconfigOption, NamespaceOption, PortOption, StateOption
+from headrace.operations.target import NamespaceClient, Where
 
 
 def register(app: typer.Typer) -> None:

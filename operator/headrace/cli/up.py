@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from headrace.cli.options import OutputOption
+from headrace.cli.command import run_or_exit
+from headrace.cli.options import OutputOption, PortOption
 from headrace.cli.status import print_status
-from headrace.cli.target import run_or_exit
-from headrace.cli.ui import PortOption
 
 if TYPE_CHECKING:
     from headrace.control.ports import Store

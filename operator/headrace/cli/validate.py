@@ -1,7 +1,6 @@
 """`headrace validate`: checks manifests without a cluster."""
 
 import json
-import os
 from dataclasses import asdict
 from typing import Annotated
 
@@ -29,24 +28,17 @@ def validate(
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 on warnings too.")] = False,
 ) -> None:
     """Check manifests offline, and print every problem as file:line: message."""
-    from headrace.analysis.folder import check_manifests
-    from headrace.analysis.manifests import Problem, load_manifests
+    from headrace.operations.validate import validate_manifests
 
-    manifests = load_manifests(paths)
-    if complete is None:
-        problems = check_manifests(manifests, "folders" if all(map(os.path.isdir, paths)) else "files")
-    else:
-        problems = check_manifests(manifests, "complete" if complete else "partial")
-    if not manifests.entries and not manifests.secrets and not problems:
-        problems = [Problem(str(paths[0]), 1, "found no Headrace resource", "NoResources")]
-    errors = sum(each.severity == "Error" for each in problems)
+    found = validate_manifests(paths, complete=complete)
+    problems = found.problems
     counts = {
-        "resources": len(manifests.entries),
-        "skipped": manifests.skipped,
-        "errors": errors,
-        "warnings": len(problems) - errors,
+        "resources": found.resources,
+        "skipped": found.skipped,
+        "errors": found.errors,
+        "warnings": found.warnings,
     }
-    valid = not (problems if strict else errors)
+    valid = not (problems if strict else found.errors)
     if output == "json":
         typer.echo(json.dumps({"valid": valid, **counts, "problems": list(map(asdict, problems))}, indent=2))
     else:

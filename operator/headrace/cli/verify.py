@@ -7,12 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from headrace.cli.options import OutputOption
-from headrace.cli.run import EnvSecretsOption, ParamOption, PathArgument, PipelineOption
+from headrace.cli.options import EnvSecretsOption, OutputOption, ParamOption, PathArgument, PipelineOption
 from headrace.cli.tuning import import_structlog_alone, reuse_batch_memory
 
 if TYPE_CHECKING:
-    from headrace.cli.selection import Selection
     from headrace.operations.verify.results import TableResult, Verification
 
 _KEYS_SHOWN = 10
@@ -46,57 +44,19 @@ def verify(
 
     from headrace.api.wording import printable
     from headrace.cli.logs import configure_logging
-    from headrace.cli.selection import fail, select_pipeline
-    from headrace.engines.checkpoint.store import UnavailableError
-    from headrace.operations.answer import CommandError
-    from headrace.operations.verify.job import verify as verify_job
+    from headrace.operations.selection import select_pipeline
+    from headrace.operations.verify_pipeline import verify_pipeline
 
     configure_logging(as_json=False, level="WARNING")
     selection = select_pipeline(
         path, pipeline=pipeline, job=job, arguments=param or [], env_secrets=env_secrets
     )
-    request = selection.request()
-    try:
-        if not job:
-            _require_no_other_job(selection, state)
-        found = verify_job(request, state, wait)
-        if repair:
-            from headrace.operations.verify.repair import repair as repair_job
-
-            found = repair_job(request, state, found, wait)
-    except (CommandError, UnavailableError, OSError) as error:
-        fail(printable(str(error)))
+    found = verify_pipeline(selection, state, wait, by_job=bool(job), repair=repair)
     if output == "json":
         typer.echo(json.dumps(found.dump(), indent=2))
     else:
         typer.echo("\n".join(map(printable, _lines(found))))
     raise typer.Exit(0 if found.equal else 1)
-
-
-def _require_no_other_job(selection: "Selection", state: Path | None) -> None:
-    """By other parameters than its Job's, a sound replica would differ, and a repair would spoil it."""
-    from headrace.analysis.issues import listed
-    from headrace.operations.answer import CommandError
-    from headrace.operations.verify.job import state_folder
-    from headrace.operations.verify.progress import StoredState
-
-    jobs, given = selection.declared_jobs, selection.job.spec.parameters
-    defaults = {each.name: each.default for each in selection.pipeline.spec.parameters}
-    unstated = {
-        name
-        for job in jobs
-        for name, value in job.spec.parameters.items()
-        if name not in given and value != defaults.get(name)
-    }
-    choice = " or ".join(f"--job {job.name}" for job in jobs)
-    if unstated:
-        raise CommandError(
-            f"a Job of this Pipeline sets {listed(sorted(unstated), 'and')}. "
-            f"Give {choice}, or state each with --param"
-        )
-    others = [job for job in jobs if job.name != selection.job.name]
-    if state and others and not StoredState(selection.job, state_folder(state)).specs():
-        raise CommandError(f"{state} has no run of the Pipeline by itself. Give {choice}")
 
 
 def _lines(found: "Verification") -> Iterator[str]:

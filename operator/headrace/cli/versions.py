@@ -1,12 +1,20 @@
 """`headrace history`, `diff` and `rollback`."""
 
-from typing import Annotated
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from headrace.cli.command import Answer, on_target
+from headrace.api.wording import printable, timestamp
+from headrace.cli.command import on_target
 from headrace.cli.completion import names_of
-from headrace.cli.target import NamespaceClient
+from headrace.cli.output import Table
+from headrace.operations.answer import Answer
+from headrace.operations.target import NamespaceClient
+
+if TYPE_CHECKING:
+    from headrace.api.job import Job
+    from headrace.operations.versions import Version
 
 _PIPELINES = names_of("Pipeline")
 NameArgument = Annotated[
@@ -21,9 +29,45 @@ def register(app: typer.Typer) -> None:
 
 async def history(target: NamespaceClient, name: NameArgument) -> Answer:
     """List a Pipeline's versions, or a Job's runs."""
-    from headrace.cli.operate.versions import show_history
+    from headrace.operations.versions import read_history
 
-    return await show_history(target, name)
+    found = await read_history(target, name)
+    return _versions(found) if isinstance(found, list) else _runs(found)
+
+
+def _versions(versions: list["Version"]) -> Table:
+    entries = [
+        {
+            "version": revision.spec.version,
+            "published": _time(revision.metadata.creation_timestamp),
+            "digest": revision.spec.digest,
+            "jobs": jobs,
+            "message": revision.spec.message,
+        }
+        for revision, jobs in versions
+    ]
+    rows = [[_cell(value) for value in entry.values()] for entry in entries]
+    return Table(entries, headings=[heading.upper() for heading in entries[0]], rows=rows)
+
+
+def _runs(job: "Job") -> Table:
+    headings = ("RUN", "TRIGGER", "PHASE", "VERSION", "STARTED", "FINISHED", "IN", "OUT", "ERRORS", "MESSAGE")
+    rows = []
+    for run in reversed(job.status.runs):
+        times, counts = map(_time, (run.started_at, run.finished_at)), run.records.dump().values()
+        rows.append(
+            [_cell(x) for x in (run.id, run.trigger, run.phase, run.version, *times, *counts, run.message)]
+        )
+    data = [run.dump() for run in reversed(job.status.runs)]
+    return Table(data, "" if rows else f"the Job '{job.name}' has not run", headings=headings, rows=rows)
+
+
+def _time(moment: datetime | None) -> str | None:
+    return timestamp(moment) if moment else None
+
+
+def _cell(value: object) -> object:
+    return (",".join(value) or "-") if isinstance(value, list) else "-" if value is None else value
 
 
 async def diff(
@@ -33,9 +77,13 @@ async def diff(
     after: Annotated[str | None, typer.Argument(metavar="[TO]", help="By default, the spec.")] = None,
 ) -> Answer:
     """Show how two versions differ. Without versions: the unpublished edit, or else the latest change."""
-    from headrace.cli.operate.versions import show_diff
+    from headrace.analysis.diff import SIGNS, describe_difference
+    from headrace.operations.versions import compare_versions
 
-    return await show_diff(target, pipeline, before, after)
+    old, new, differences = await compare_versions(target, pipeline, before, after)
+    lines = [printable(f"{SIGNS[each.change]} {describe_difference(each)}") for each in differences]
+    data = {"from": old, "to": new, "diff": [each.dump() for each in differences]}
+    return Answer(data, "\n".join([f"From {old} to {new}:", *(lines or ["no difference"])]))
 
 
 async def rollback(
@@ -44,6 +92,6 @@ async def rollback(
     to: Annotated[str | None, typer.Option(help="A version or digest. By default, the one before.")] = None,
 ) -> Answer:
     """Publish an earlier version of a Pipeline again, or pin one Job to it."""
-    from headrace.cli.operate.versions import roll_back
+    from headrace.operations.versions import roll_back
 
     return await roll_back(target, name, to)

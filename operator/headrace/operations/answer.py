@@ -1,6 +1,5 @@
-"""How an operation ends."""
+"""How an operation ends: the errors that it may raise, and its answer when it has changed something."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 
@@ -16,15 +15,17 @@ class UsageError(CommandError):
         self.option = option
 
 
+class RunError(CommandError):
+    """A run could not begin or go on. The message may have several lines."""
+
+
 class ManifestError(CommandError):
     """The manifests are not valid. The message has a line for each problem, as file:line: message."""
 
 
 @dataclass(frozen=True)
 class Answer:
-    # What `-o json` prints. Otherwise it is the text and the table.
+    # The outcome for programs, as JSON, and the same for people.
     data: object
     text: str = ""
-    headings: Sequence[str] = ()
-    rows: Sequence[Sequence[object]] = ()
     is_done: bool = True

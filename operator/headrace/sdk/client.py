@@ -16,13 +16,13 @@ from headrace.api.revision import RevisionSpec
 from headrace.api.sla import DataSLA
 from headrace.api.topology import Topology
 from headrace.control.ports import StoreError, key_of
-from headrace.operations import upkeep
 from headrace.operations.answer import Answer, CommandError
 from headrace.operations.catalog import read_namespace, versions_of
 from headrace.operations.edits import edit_job, new_token, set_hold
 from headrace.operations.export import export_topologies
 from headrace.operations.lookup import parsed, require, require_body, revisions_of
 from headrace.operations.target import NamespaceClient, Where, open_target
+from headrace.operations.topologies import acknowledge, delete_topology, fix_topology, update_jobs
 from headrace.sdk.errors import SdkError
 from headrace.sdk.manifests import R, read_manifests
 from headrace.sdk.publishing import publish, refuse_if_from_git
@@ -110,15 +110,15 @@ class Client:
         self._ask(lambda target: set_hold(target, job.name, None))
 
     def acknowledge(self, sla: DataSLA) -> None:
-        self._ask(lambda target: upkeep.acknowledge(target, sla.name))
+        self._ask(lambda target: acknowledge(target, sla.name))
 
     def update_jobs(self, topology: Topology) -> builtins.list[str]:
         """Moves its pinned Jobs to the latest versions, and returns their names."""
-        return [each["name"] for each in self._ask(lambda target: upkeep.update_jobs(target, topology.name))]
+        return [each["name"] for each in self._ask(lambda target: update_jobs(target, topology.name))]
 
     def fix(self, topology: Topology) -> builtins.list[str]:
         """Publishes the repair that waits because autoFix is false, and returns what it repairs."""
-        answer = self._ask(lambda target: upkeep.fix_topology(target, topology.name))
+        answer = self._ask(lambda target: fix_topology(target, topology.name))
         return [each["message"] for each in answer["fixed"]]
 
     def export_topologies(self, path: str | Path, *topologies: Topology) -> builtins.list[str]:
@@ -137,7 +137,7 @@ class Client:
         async def delete(target: NamespaceClient) -> None:
             for resource in resources:
                 if isinstance(resource, Topology):
-                    await upkeep.delete_topology(target, resource.name, None)
+                    await delete_topology(target, resource.name, None)
                     continue
                 refuse_if_from_git(body := await require_body(target, resource.kind, resource.name))
                 await target.store.delete(key_of(body), body["metadata"]["uid"])
@@ -145,7 +145,7 @@ class Client:
         self._do(delete)
 
     def delete_version(self, topology: Topology, version: int | str) -> None:
-        self._ask(lambda target: upkeep.delete_topology(target, topology.name, str(version)))
+        self._ask(lambda target: delete_topology(target, topology.name, str(version)))
 
     def _set(self, resources: Sequence[Resource], spec: dict[str, Json]) -> None:
         async def patch(target: NamespaceClient) -> None:

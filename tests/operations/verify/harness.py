@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 from headrace.backends.embedded.foreground import run_in_foreground
 from headrace.backends.embedded.state import exclusively
 from headrace.cli.main import build_app
-from headrace.cli.selection import select_pipeline
+from headrace.operations.selection import select_pipeline
 from tests.support import mysql, postgres
 
 _SECRETS = {

@@ -10,7 +10,7 @@ import typer
 
 from headrace.api.wording import printable
 from headrace.cli.options import OutputOption
-from headrace.cli.table import print_table
+from headrace.cli.output import print_table
 
 if TYPE_CHECKING:
     from headrace.importers.draft import Migration

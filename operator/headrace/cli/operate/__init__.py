@@ -1,1 +1,1 @@
-"""What the commands on Jobs and versions do, apart from their options so that help need not load it."""
+"""What the commands on offsets do."""

@@ -12,13 +12,12 @@ from headrace.api.checkpoint import CheckpointSpec, Payload, PendingCommit, Stag
 from headrace.api.errors import StageError
 from headrace.api.job import Job
 from headrace.api.model import Json, Model
-from headrace.api.wording import shorten
-from headrace.cli.command import Answer, CommandError
-from headrace.cli.target import NamespaceClient
 from headrace.engines.checkpoint.offsets import newest
 from headrace.engines.checkpoint.payload import pack, unpack
 from headrace.engines.checkpoint.state_archive import StateArchive
+from headrace.operations.answer import Answer, CommandError
 from headrace.operations.lookup import cause, checkpoints_of, require
+from headrace.operations.target import NamespaceClient
 from headrace.reconcile.checkpoints import JobCheckpoints
 from headrace.reconcile.job.runs import terms_for_import
 from headrace.reconcile.job.triggers import wants_reset
@@ -59,17 +58,6 @@ async def read_offsets(target: NamespaceClient, name: str, stored: Path | None) 
         for stage, state in sorted(merged.items())
     }
     return Offsets(format_version=1, origins=origins)
-
-
-async def show_offsets(target: NamespaceClient, name: str, stored: Path | None) -> Answer:
-    offsets = await read_offsets(target, name, stored)
-    rows = [
-        (stage, origin.source, split or "-", shorten(json.dumps(value, ensure_ascii=False), 120))
-        for stage, origin in offsets.origins.items()
-        for split, value in origin.splits.items()
-    ]
-    text = "" if rows else f"the Job '{name}' has no offsets"
-    return Answer(offsets.dump(), text, ("ORIGIN", "SOURCE", "SPLIT", "OFFSET"), rows)
 
 
 def parse_offsets(file: str, content: bytes) -> Offsets:

@@ -60,7 +60,7 @@ def main(cpu_seconds: float, most_bytes: int) -> None:
         busy.clear()
         signal.setitimer(signal.ITIMER_PROF, 0)
         check_memory()
-        print(time.process_time() - began, _peak_bytes() - at_rest, file=answers)
+        answers.write(f"{time.process_time() - began} {_peak_bytes() - at_rest}\n")
 
 
 def _peak_bytes() -> int:

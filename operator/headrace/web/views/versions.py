@@ -1,11 +1,11 @@
 """The versions of a Pipeline or a Topology, each with its commit and what it changed."""
 
-from headrace.analysis.diff import diff_pipelines, pipeline_digest
+from headrace.analysis.diff import diff_revisions, pipeline_digest
 from headrace.api.job import Job
 from headrace.api.model import Json
-from headrace.api.pipeline import Difference, Pipeline
+from headrace.api.pipeline import Pipeline
 from headrace.api.revision import Revision
-from headrace.api.topology import Topology, TopologyGraph
+from headrace.api.topology import Topology
 from headrace.operations.catalog import versions_of
 from headrace.reconcile.revisions import find_revision, pipeline_revisions
 from headrace.web.snapshot import NamespaceSnapshot
@@ -73,24 +73,4 @@ def _newest_first(snapshot: NamespaceSnapshot, history: list[Revision]) -> list[
 
 
 def _diff(before: Revision, after: Revision) -> list[Json]:
-    if after.spec.pipeline:
-        return [each.dump() for each in diff_pipelines(before.spec.pipeline, after.spec.pipeline)]
-    old, new = (_parts(each.spec.topology or TopologyGraph()) for each in (before, after))
-    return [
-        Difference(
-            change="Added" if name not in old else "Removed" if name not in new else "Changed",
-            field=name,
-            before=old.get(name),
-            after=new.get(name),
-        ).dump()
-        for name in old | new
-        if old.get(name) != new.get(name)
-    ]
-
-
-def _parts(graph: TopologyGraph) -> dict[str, str]:
-    nodes = {
-        each.id: f"{each.pipeline} v{each.version}" if each.version else each.description or each.type
-        for each in graph.nodes
-    }
-    return nodes | {f"{each.from_} → {each.to}": each.type or "Data" for each in graph.edges}
+    return [each.dump() for each in diff_revisions(before, after)]

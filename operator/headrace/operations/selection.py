@@ -4,9 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NoReturn, TypeVar
-
-import typer
+from typing import TypeVar
 
 from headrace.analysis.compile import check_job
 from headrace.analysis.folder import repeats_between_jobs
@@ -23,6 +21,7 @@ from headrace.api.resource import Metadata, Resource
 from headrace.api.suggest import did_you_mean
 from headrace.backends.embedded.foreground import Request
 from headrace.backends.embedded.secrets import Secrets
+from headrace.operations.answer import CommandError, ManifestError, UsageError
 
 R = TypeVar("R", bound=Resource)
 # Values for parameters, or texts of the form NAME=VALUE.
@@ -57,9 +56,9 @@ class Selection:
 def select_pipeline(
     path: Path, *, pipeline: str | None, job: str | None, arguments: Arguments, env_secrets: bool
 ) -> Selection:
-    """Exits with 1 if what it needs is invalid. Other resources in the folder need only be readable."""
+    """What it needs must be valid. Other resources in the folder need only be readable."""
     if pipeline and job:
-        raise typer.BadParameter("give --pipeline or --job, not both")
+        raise UsageError("give --pipeline or --job, not both")
     manifests = load_manifests([path])
     refuse(manifests.errors)
     named_job = _pick(manifests.of_kind(Job), job, "Job") if job else None
@@ -104,7 +103,7 @@ def _parameters(spec: PipelineSpec, arguments: Arguments) -> dict[str, Json]:
     for argument in arguments:
         name, equals, text = argument.partition("=")
         if not equals:
-            raise typer.BadParameter(f"expected NAME=VALUE, not '{argument}'", param_hint="--param")
+            raise UsageError(f"expected NAME=VALUE, not '{argument}'", option="--param")
         parameters[name] = read_argument(spec, name, text)
     return parameters
 
@@ -122,18 +121,16 @@ def _pick(candidates: list[R], name: str | None, kind: str) -> R:
     if len(matching) == 1:
         return matching[0]
     if not matching:
-        fail(f"found no {kind} named '{name}'{did_you_mean(name, names)}" if name else f"found no {kind}")
+        raise CommandError(
+            f"found no {kind} named '{name}'{did_you_mean(name, names)}" if name else f"found no {kind}"
+        )
     if name:
-        fail(f"several namespaces have a {kind} named '{name}'; give the file that holds the one to run")
-    raise typer.BadParameter(f"choose one of {listed(names, 'or')}", param_hint="--pipeline")
+        raise CommandError(
+            f"several namespaces have a {kind} named '{name}'; give the file that holds the one to run"
+        )
+    raise UsageError(f"choose one of {listed(names, 'or')}", option="--pipeline")
 
 
 def refuse(problems: Iterable[Problem]) -> None:
     if lines := [str(problem) for problem in problems]:
-        typer.echo("\n".join(lines), err=True)
-        raise typer.Exit(1)
-
-
-def fail(message: str) -> NoReturn:
-    typer.echo(f"error: {message}", err=True)
-    raise typer.Exit(1)
+        raise ManifestError("\n".join(lines))

@@ -15,13 +15,12 @@ from headrace.analysis.manifests.syntax import decode, event_streams
 from headrace.api.model import Json
 from headrace.api.suggest import did_you_mean
 from headrace.backends.embedded.trial import run_trial
-from headrace.cli.logs import configure_logging
-from headrace.cli.selection import select_pipeline
 from headrace.operations.lookup import cause
+from headrace.operations.selection import select_pipeline
 
 
 def run_tests(path: Path, files: Sequence[Path] | None, *, env_secrets: bool) -> Iterator[dict[str, Json]]:
-    configure_logging(as_json=False, level="CRITICAL")
+    """For each test: its `place`, its `name` and its `problems`."""
     for file in files or sorted((path if path.is_dir() else path.parent).rglob("*.test.y*ml")):
         try:
             documents = _documents(file)

@@ -1,10 +1,8 @@
-"""Opens the Connections of some manifests, and puts what their systems say into answers."""
+"""Opens the Connections of some manifests, and asks their systems what works and what they hold."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-
-import typer
 
 from headrace.analysis.connections import resolve_connection
 from headrace.analysis.graph import build_graph
@@ -18,12 +16,13 @@ from headrace.api.model import Json
 from headrace.api.pipeline import Pipeline
 from headrace.api.suggest import did_you_mean
 from headrace.backends.embedded.secrets import new_private_path, remove_secrets, write_secrets
-from headrace.cli.command import Answer, CommandError
-from headrace.cli.selection import fail, refuse, secrets_for, volumes_beside
+from headrace.operations.answer import CommandError, UsageError
+from headrace.operations.selection import refuse, secrets_for, volumes_beside
 from headrace.plugin.config import OriginConfig
 from headrace.plugin.context import Context, Mounts, OpenConnection, Writer
 from headrace.plugin.probe import Check, Found
 from headrace.stages.connectors.postgres.config import Postgres
+from headrace.stages.connectors.postgres.slots import Slot
 
 
 @contextmanager
@@ -33,7 +32,7 @@ def opened(path: Path, name: str | None, *, env_secrets: bool) -> Iterator[list[
     everyone = manifests.of_kind(Connection)
     if not (chosen := [each for each in everyone if name in (None, each.name)]):
         hint = f" named '{name}'{did_you_mean(name, [each.name for each in everyone])}" if name else ""
-        fail(f"found no Connection{hint}")
+        raise CommandError(f"found no Connection{hint}")
     connections: list[OpenConnection] = []
     (private := new_private_path()).mkdir(mode=0o700)
     try:
@@ -54,27 +53,21 @@ def opened(path: Path, name: str | None, *, env_secrets: bool) -> Iterator[list[
 def only(connections: Sequence[OpenConnection]) -> OpenConnection:
     names = sorted({each.name for each in connections})
     if len(names) > 1:
-        raise typer.BadParameter(f"choose one of {listed(names, 'or')}", param_hint="--connection")
+        raise UsageError(f"choose one of {listed(names, 'or')}", option="--connection")
     if len(connections) > 1:
         raise CommandError(f"several namespaces have a Connection '{names[0]}'; give the file that holds one")
     return connections[0]
 
 
-def check_all(path: Path, connections: Sequence[OpenConnection]) -> Answer:
+def check_all(path: Path, connections: Sequence[OpenConnection]) -> list[tuple[str, Check]]:
+    """Each check, with the name of its Connection."""
     manifests, results = load_manifests([path]), []
     for each in connections:
         checks = _checks(each)
         if all(check.result != "Failed" or check.name == "slot" for check in checks):
             checks += _origin_checks(manifests, each)
         results += [(each.name, check) for check in checks]
-    passed = all(check.result != "Failed" for _, check in results)
-    return Answer(
-        {"passed": passed, "checks": [{"connection": name, **check.model_dump()} for name, check in results]},
-        "",
-        ("CONNECTION", "CHECK", "RESULT", "DETAIL"),
-        [(name, check.name, check.result, check.detail) for name, check in results],
-        is_done=passed,
-    )
+    return results
 
 
 def _checks(connection: OpenConnection) -> list[Check]:
@@ -134,53 +127,20 @@ def _origins(
                     yield f"{name}/{node.name}", config, values
 
 
-def discover_in(connection: OpenConnection, pattern: str | None) -> Answer:
+def discover_in(connection: OpenConnection, pattern: str | None) -> list[Found]:
     with _asking(connection):
-        listing = connection.config.discover(connection, pattern)
-        found = list(listing or ())
-    if listing is None:
-        raise CommandError(f"the type of the Connection '{connection.name}' cannot list what it has")
-    data = {"connection": connection.name, "found": [each.model_dump(by_alias=True) for each in found]}
-    if not found:
-        return Answer(
-            data, f"nothing matches '{pattern}'" if pattern else "found nothing", is_done=not pattern
-        )
-    if pattern and len(found) == 1 and found[0].columns:
-        return _columns_of(found[0], data)
-    rows = [
-        (
-            x.name,
-            x.kind,
-            x.rows or "-",
-            len(x.columns) or "-",
-            ",".join(x.keys) or "-",
-            ",".join(x.methods) or "-",
-        )
-        for x in found
-    ]
-    return Answer(data, "", ("NAME", "KIND", "ROWS", "COLUMNS", "KEYS", "METHODS"), rows)
+        if (listing := connection.config.discover(connection, pattern)) is not None:
+            return list(listing)
+    raise CommandError(f"the type of the Connection '{connection.name}' cannot list what it has")
 
 
-def _columns_of(found: Found, data: object) -> Answer:
-    rows = [
-        (each.name, each.type, "yes" if each.nullable else "no", "yes" if each.name in found.keys else "")
-        for each in found.columns
-    ]
-    text = f"{found.name} ({found.kind}): {', '.join(found.methods) or 'not readable'}"
-    return Answer(data, text, ("COLUMN", "TYPE", "NULLABLE", "KEY"), rows)
-
-
-def slots_in(connection: OpenConnection, drop: str | None) -> Answer:
+def slots_in(connection: OpenConnection, drop: str | None) -> list[Slot]:
     if not isinstance(connection.config, Postgres):
         raise CommandError(
             f"the Connection '{connection.name}' is not of the type postgres, so it has no slots"
         )
     with _asking(connection):
-        slots = connection.config.slots(connection, drop)
-    rows = [(each.name, "yes" if each.active else "no", each.retention) for each in slots]
-    text = f"dropped {drop}" if drop else "" if slots else "no Job keeps a slot in this database"
-    data = {"dropped": drop, "slots": [each.dump() for each in slots]}
-    return Answer(data, text, ("SLOT", "ACTIVE", "WAL"), rows)
+        return connection.config.slots(connection, drop)
 
 
 @contextmanager

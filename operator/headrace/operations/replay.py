@@ -8,7 +8,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-import typer
 from pydantic import TypeAdapter, ValidationError
 
 from headrace.analysis.replay import ORIGIN, CannotReplayError, replay_pipeline
@@ -17,10 +16,10 @@ from headrace.api.job import Job, PipelineRef
 from headrace.api.model import Duration, digest, seconds
 from headrace.api.pipeline import Pipeline
 from headrace.api.resource import REPLAY_LABEL
-from headrace.cli.command import Answer, CommandError
-from headrace.cli.operate.one_off import await_verdict, create, delete, one_off, wanted_pipeline
-from headrace.cli.target import NamespaceClient
+from headrace.operations.answer import Answer, CommandError, UsageError
 from headrace.operations.lookup import checkpoints_of, find, parsed, require, revisions_of
+from headrace.operations.one_off import Notify, await_verdict, create, delete, one_off, wanted_pipeline
+from headrace.operations.target import NamespaceClient
 from headrace.stages.connectors.replay.config import describe_window, read_window
 
 _TAG_LENGTH = 8
@@ -36,7 +35,7 @@ class Window:
     def parse(cls, stage: str, since: str | None, until: str | None, now: datetime) -> "Window":
         window = cls(stage, _moment(since, now), _moment(until, now))
         if not window.overlaps(window):
-            raise typer.BadParameter("--since is not before --until")
+            raise UsageError("--since is not before --until")
         return window
 
     def overlaps(self, other: "Window") -> bool:
@@ -63,13 +62,11 @@ def _moment(text: str | None, now: datetime) -> datetime | None:
     try:
         moment = datetime.fromisoformat(text).replace(microsecond=0)
     except ValueError:
-        raise typer.BadParameter(
-            f"'{text}' is no date, time or age, such as 2026-12-01T08:00 or 12h"
-        ) from None
+        raise UsageError(f"'{text}' is no date, time or age, such as 2026-12-01T08:00 or 12h") from None
     return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
-async def run_replay(target: NamespaceClient, name: str, window: Window) -> Answer:
+async def run_replay(target: NamespaceClient, name: str, window: Window, notify: Notify) -> Answer:
     original = await require(target, Job, name)
     tag = digest(describe_window(window.stage, window.since, window.until))[-_TAG_LENGTH:]
     job = one_off(original, f"-replay-{tag}", REPLAY_LABEL)
@@ -91,7 +88,7 @@ async def run_replay(target: NamespaceClient, name: str, window: Window) -> Answ
         spec = replay_pipeline(wanted, job.spec.parameters, selection, history)
     except CannotReplayError as error:
         raise CommandError(str(error)) from None
-    await _run(target, Pipeline(metadata=job.metadata, spec=spec), job)
+    await _run(target, Pipeline(metadata=job.metadata, spec=spec), job, notify)
     records = (await checkpoints_of(target, job.name)).run_records
     text = f"Replayed {records.in_} error records at '{window.stage}': "
     text += f"{records.out} written, {records.errors} failed again."
@@ -109,13 +106,13 @@ async def _other_replays(target: NamespaceClient, own: str) -> dict[str, Window]
     }
 
 
-async def _run(target: NamespaceClient, pipeline: Pipeline, job: Job) -> None:
+async def _run(target: NamespaceClient, pipeline: Pipeline, job: Job, notify: Notify) -> None:
     await _remove(target, job)
     try:
         await create(target, pipeline)
-        _require_ready(await await_verdict(target, Pipeline, job.name))
+        _require_ready(await await_verdict(target, Pipeline, job.name, notify))
         await create(target, job)
-        _require_ready(await await_verdict(target, Job, job.name))
+        _require_ready(await await_verdict(target, Job, job.name, notify))
     finally:
         await _remove(target, job)
 

@@ -8,8 +8,7 @@ from headrace.analysis.folder import check_manifests
 from headrace.analysis.manifests import load_manifests
 from headrace.api.job import Job
 from headrace.api.topology import TopologyGraph, TopologyIssue
-from headrace.cli.command import CommandError
-from headrace.cli.target import NamespaceClient
+from headrace.operations.answer import CommandError, ManifestError
 from headrace.operations.catalog import (
     as_if_applied,
     read_namespace,
@@ -17,6 +16,7 @@ from headrace.operations.catalog import (
     version_named,
     whole_namespace,
 )
+from headrace.operations.target import NamespaceClient
 from headrace.reconcile.topology.survey import survey
 
 
@@ -26,14 +26,10 @@ class Found:
     issues: Sequence[TopologyIssue] = ()
 
 
-class InvalidFilesError(Exception):
-    """Its arguments are the problems, each as file:line: message."""
-
-
 def in_files(paths: Sequence[Path], namespace: str | None, topology: str | None) -> Found:
     manifests = load_manifests(paths, namespace=namespace or "default")
-    if errors := [each for each in check_manifests(manifests, "partial") if each.severity == "Error"]:
-        raise InvalidFilesError(*map(str, errors))
+    if errors := [str(each) for each in check_manifests(manifests, "partial") if each.severity == "Error"]:
+        raise ManifestError("\n".join(errors))
     namespaces = sorted({each.metadata.namespace for each in manifests.of_kind(Job)})
     if namespace is None and len(namespaces) > 1:
         raise CommandError(f"these files have Jobs in {', '.join(namespaces)}: choose one with --namespace")

@@ -6,11 +6,9 @@ knows to skip that date, or to go on where it failed.
 
 import asyncio
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, date, datetime, timedelta
 from zoneinfo import ZoneInfo
-
-import typer
 
 from headrace.analysis.compile import compile_plan, connection_names
 from headrace.analysis.graph import build_graph
@@ -22,13 +20,14 @@ from headrace.api.cron import next_tick
 from headrace.api.job import Backfill, Job, PipelineRef, Schedule
 from headrace.api.pipeline import PipelineSpec
 from headrace.api.resource import BACKFILL_LABEL
-from headrace.api.wording import printable
-from headrace.cli.command import Answer, CommandError
-from headrace.cli.operate.one_off import await_verdict, create, delete, one_off, wanted_pipeline
-from headrace.cli.progress import Reading, progress_bar
-from headrace.cli.target import NamespaceClient
+from headrace.operations.answer import CommandError
 from headrace.operations.lookup import checkpoints_of, find, require
+from headrace.operations.one_off import Notify, await_verdict, create, delete, one_off, wanted_pipeline
+from headrace.operations.target import NamespaceClient
 from headrace.reconcile.checkpoints import JobCheckpoints
+
+# How one date went. Its `result` is Succeeded, Skipped, Failed or NotRun.
+Result = dict[str, object]
 
 _MAX_RUNS = 10_000
 _SECOND = timedelta(seconds=1)
@@ -111,8 +110,13 @@ def _job_for(job: Job, version: int, moment: Backfill, *, with_time: bool) -> Jo
 
 
 async def run_backfill(
-    target: NamespaceClient, jobs: list[Job], parallel: int, reset_token: str | None
-) -> Answer:
+    target: NamespaceClient,
+    jobs: list[Job],
+    parallel: int,
+    reset_token: str | None,
+    notify: Notify,
+    on_result: Callable[[Result], None],
+) -> list[Result]:
     """After a failure no further date begins, since the next would most likely fail in the same way."""
     results = {job.name: _result(job, "NotRun") for job in jobs}
     waiting = iter(jobs)
@@ -121,25 +125,16 @@ async def run_backfill(
         for job in waiting:
             if any(result["result"] == "Failed" for result in results.values()):
                 return
-            results[job.name] = await _run(target, job.but(spec=job.spec.but(reset_token=reset_token)))
-            typer.echo(printable(f"{job.name}: {results[job.name]['result']}"), err=True)
+            results[job.name] = await _run(
+                target, job.but(spec=job.spec.but(reset_token=reset_token)), notify
+            )
+            on_result(results[job.name])
 
-    def progress() -> Reading:
-        ended = sum(result["result"] != "NotRun" for result in list(results.values()))
-        return Reading(ended / len(jobs), f"{ended} of {len(jobs)} runs")
-
-    with progress_bar("backfill", progress):
-        await asyncio.gather(*(work() for _ in range(min(parallel, len(jobs)))))
-    entries = list(results.values())
-    return Answer(
-        entries,
-        headings=[heading.upper() for heading in entries[0]],
-        rows=[list(entry.values()) for entry in entries],
-        is_done=all(entry["result"] in ("Succeeded", "Skipped") for entry in entries),
-    )
+    await asyncio.gather(*(work() for _ in range(min(parallel, len(jobs)))))
+    return list(results.values())
 
 
-async def _run(target: NamespaceClient, job: Job) -> dict[str, object]:
+async def _run(target: NamespaceClient, job: Job, notify: Notify) -> Result:
     current = await find(target, Job, job.name)
     if current and current.metadata.labels.get(BACKFILL_LABEL) != job.metadata.labels[BACKFILL_LABEL]:
         return _result(job, "Failed", message="a Job of that name exists, and is no backfill")
@@ -152,7 +147,7 @@ async def _run(target: NamespaceClient, job: Job) -> dict[str, object]:
         if checkpoints.run_succeeded and job.spec.reset_token is None:
             return _result(job, "Skipped", checkpoints, "backfilled before")
         await create(target, job)
-    ended = await await_verdict(target, Job, job.name)
+    ended = await await_verdict(target, Job, job.name, notify)
     checkpoints, ready = await checkpoints_of(target, job.name), ended.status.condition("Ready")
     if ready and ready.reason != "Succeeded":
         return _result(job, "Failed", checkpoints, ready.message)
@@ -160,9 +155,7 @@ async def _run(target: NamespaceClient, job: Job) -> dict[str, object]:
     return _result(job, "Succeeded", checkpoints)
 
 
-def _result(
-    job: Job, result: str, checkpoints: JobCheckpoints | None = None, message: str = ""
-) -> dict[str, object]:
+def _result(job: Job, result: str, checkpoints: JobCheckpoints | None = None, message: str = "") -> Result:
     assert job.spec.backfill
     records = (checkpoints or JobCheckpoints.of([])).run_records.dump()
     return {"date": job.spec.backfill.date, "job": job.name, "result": result, **records, "message": message}

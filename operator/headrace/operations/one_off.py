@@ -2,22 +2,22 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from typing import TypeVar
-
-import typer
 
 from headrace.api.job import Job
 from headrace.api.model import digest
 from headrace.api.pipeline import Pipeline, PipelineSpec
 from headrace.api.resource import Metadata, Resource
-from headrace.api.wording import printable
-from headrace.cli.command import CommandError
-from headrace.cli.target import NamespaceClient
+from headrace.operations.answer import CommandError
 from headrace.operations.lookup import find, revisions_of
+from headrace.operations.target import NamespaceClient
 from headrace.reconcile.job.breaking import BREAKING_CHANGE
 from headrace.reconcile.revisions import pinned_or_latest
 
 R = TypeVar("R", Job, Pipeline)
+# Takes a line about the progress.
+Notify = Callable[[str], None]
 
 _POLL_SECONDS = 0.25
 _OPERATOR_PATIENCE_SECONDS = 30
@@ -62,8 +62,8 @@ async def delete(target: NamespaceClient, resource: Resource) -> None:
     await target.store.delete(resource.key, resource.metadata.uid or "")
 
 
-async def await_verdict(target: NamespaceClient, kind: type[R], name: str) -> R:
-    """The resource, once it is Ready or Stalled."""
+async def await_verdict(target: NamespaceClient, kind: type[R], name: str, notify: Notify) -> R:
+    """The resource, once it is Ready or Stalled. Meanwhile `notify` is told what it waits for."""
     began, told = time.monotonic(), None
     while resource := await find(target, kind, name):
         ready = resource.status.condition("Ready")
@@ -76,6 +76,6 @@ async def await_verdict(target: NamespaceClient, kind: type[R], name: str) -> R:
             )
         if ready and ready.message != told and ready.reason not in ("NewRun", "Starting"):
             told = ready.message
-            typer.echo(printable(f"{name}: {told}"), err=True)
+            notify(f"{name}: {told}")
         await asyncio.sleep(_POLL_SECONDS)
     raise CommandError(f"the {kind.__name__} '{name}' was deleted meanwhile")

@@ -1,47 +1,49 @@
 """A Pipeline's versions: listing, comparing, and going back to one."""
 
-from datetime import datetime
+from typing import NamedTuple
 
 from headrace.analysis.diff import diff_pipelines, pipeline_digest
 from headrace.api.job import Job
 from headrace.api.pipeline import Difference, Pipeline, PipelineSpec
 from headrace.api.resource import MESSAGE_ANNOTATION
 from headrace.api.revision import Revision
-from headrace.api.wording import printable, timestamp
-from headrace.cli.command import Answer, CommandError
-from headrace.cli.target import NamespaceClient
 from headrace.control.ports import key_of
+from headrace.operations.answer import Answer, CommandError
 from headrace.operations.edits import applied_edit, edit_to_commit, git_owner
 from headrace.operations.lookup import find, parsed, require, require_body, revisions_of
+from headrace.operations.target import NamespaceClient
 from headrace.reconcile.revisions import find_revision
 
-_SIGNS = {"Added": "+", "Removed": "-", "Changed": "~"}
+
+class Version(NamedTuple):
+    revision: Revision
+    # The Jobs whose status shows this version.
+    jobs: list[str]
 
 
-async def show_history(target: NamespaceClient, name: str) -> Answer:
+class Comparison(NamedTuple):
+    # What each side is, such as "version 3" or "the spec".
+    before: str
+    after: str
+    differences: list[Difference]
+
+
+async def read_history(target: NamespaceClient, name: str) -> Job | list[Version]:
+    """A Pipeline's versions, oldest first. For a Job's name it is the Job, whose status lists its runs."""
     kind, name = await _resolve(target, name)
     if kind == "Job":
-        return _runs(await require(target, Job, name))
+        return await require(target, Job, name)
     history = await _published(target, name)
     users: dict[int | None, list[str]] = {}
     for body in await target.store.list("Job", target.namespace):
         if body["spec"]["pipeline"]["name"] == name:
             users.setdefault(body.get("status", {}).get("version"), []).append(key_of(body).name)
-    entries = [
-        {
-            "version": each.spec.version,
-            "published": _time(each.metadata.creation_timestamp),
-            "digest": each.spec.digest,
-            "jobs": users.get(each.spec.version, []),
-            "message": each.spec.message,
-        }
-        for each in history
-    ]
-    rows = [[_cell(value) for value in entry.values()] for entry in entries]
-    return Answer(entries, headings=[heading.upper() for heading in entries[0]], rows=rows)
+    return [Version(each, users.get(each.spec.version, [])) for each in history]
 
 
-async def show_diff(target: NamespaceClient, name: str, before: str | None, after: str | None) -> Answer:
+async def compare_versions(
+    target: NamespaceClient, name: str, before: str | None, after: str | None
+) -> Comparison:
     name = name.removeprefix("pipeline/")
     history = await revisions_of(target, name)
     if after is not None:
@@ -54,13 +56,7 @@ async def show_diff(target: NamespaceClient, name: str, before: str | None, afte
             history = history if before else history[:-1]
     older = _version(history, before, name) if before else next(reversed(history), None)
     old_title = f"version {older.spec.version}" if older else "nothing"
-    differences = diff_pipelines(_content(older) if older else None, new)
-    lines = [
-        f"From {old_title} to {new_title}:",
-        *(map(_line, differences) if differences else ["no difference"]),
-    ]
-    data = {"from": old_title, "to": new_title, "diff": [each.dump() for each in differences]}
-    return Answer(data, "\n".join(lines))
+    return Comparison(old_title, new_title, diff_pipelines(_content(older) if older else None, new))
 
 
 async def roll_back(target: NamespaceClient, name: str, to: str | None) -> Answer:
@@ -135,29 +131,3 @@ def _content(revision: Revision) -> PipelineSpec:
     if revision.spec.pipeline is None:
         raise CommandError(f"the Revision '{revision.name}' holds no pipeline")
     return revision.spec.pipeline
-
-
-def _runs(job: Job) -> Answer:
-    headings = ("RUN", "TRIGGER", "PHASE", "VERSION", "STARTED", "FINISHED", "IN", "OUT", "ERRORS", "MESSAGE")
-    rows = []
-    for run in reversed(job.status.runs):
-        times, counts = map(_time, (run.started_at, run.finished_at)), run.records.dump().values()
-        rows.append(
-            [_cell(x) for x in (run.id, run.trigger, run.phase, run.version, *times, *counts, run.message)]
-        )
-    data = [run.dump() for run in reversed(job.status.runs)]
-    return Answer(data, "" if rows else f"the Job '{job.name}' has not run", headings, rows)
-
-
-def _line(difference: Difference) -> str:
-    place = " ".join(filter(None, (difference.stage and f"stage {difference.stage}", difference.field)))
-    values = " -> ".join(value for value in (difference.before, difference.after) if value is not None)
-    return printable(f"{_SIGNS[difference.change]} {place}: {values}")
-
-
-def _time(moment: datetime | None) -> str | None:
-    return timestamp(moment) if moment else None
-
-
-def _cell(value: object) -> object:
-    return (",".join(value) or "-") if isinstance(value, list) else "-" if value is None else value

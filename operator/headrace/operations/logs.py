@@ -1,0 +1,121 @@
+"""Streams what a Job's engines say: their logs, and samples of the records that pass a stage."""
+
+import asyncio
+import json
+from collections.abc import Callable
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from headrace.analysis.graph import parse_lane
+from headrace.api.job import Job
+from headrace.api.plan import TailRequest
+from headrace.control.ports import NotFoundError
+from headrace.operations.answer import CommandError
+from headrace.operations.lookup import find, require
+from headrace.operations.target import NamespaceClient
+from headrace.reconcile.view import Engine
+
+_POLL_SECONDS = 0.5
+_RECORD = '{"record":'
+
+
+class LogLine(NamedTuple):
+    # The engine's instance, if the lines of several are mixed.
+    instance: int | None
+    text: str
+    # Whether the text is about the log, and not a line of it.
+    is_notice: bool = False
+
+
+@dataclass(frozen=True)
+class LogReader:
+    target: NamespaceClient
+    job: str
+    instance: int | None
+    on_line: Callable[[LogLine], None]
+
+    async def read(self, *, previous: bool) -> None:
+        job = await require(self.target, Job, self.job)
+        skipped = int(previous)
+        engines = [each[skipped] for each in await self._by_instance() if len(each) > skipped]
+        if not engines:
+            ready = job.status.condition("Ready")
+            which = "earlier engine" if previous else "engine"
+            which += "" if self.instance is None else f" of instance {self.instance}"
+            raise CommandError(
+                f"the Job '{self.job}' has no {which} with a log" + (f": {ready.message}" if ready else "")
+            )
+        for engine in engines:
+            await self._copy(engine, follow=False, mixed=len(engines) > 1)
+
+    async def follow(self) -> None:
+        job: Job | None = await require(self.target, Job, self.job)
+        seen = {engine.name for each in await self._by_instance() for engine in each[1:]}
+        copies: list[asyncio.Task[None]] = []
+        while job:
+            mixed = self.instance is None and job.spec.instances > 1
+            for engine in (engine for each in await self._by_instance() for engine in reversed(each)):
+                if engine.name not in seen:
+                    seen.add(engine.name)
+                    copies.append(asyncio.create_task(self._copy(engine, follow=True, mixed=mixed)))
+            if _is_at_rest(job):
+                break
+            await asyncio.sleep(_POLL_SECONDS)
+            job = await find(self.target, Job, self.job)
+        await asyncio.gather(*copies)
+
+    async def _by_instance(self) -> list[list[Engine]]:
+        """For each instance, the engines that have a log, newest first."""
+        groups: dict[int, list[Engine]] = {}
+        engines = await self.target.logs.engines(self.target.namespace, self.job)
+        for engine in sorted(engines, key=lambda each: (each.instance, -each.epoch)):
+            if engine.state != "Starting" and self.instance in (None, engine.instance):
+                groups.setdefault(engine.instance, []).append(engine)
+        return list(groups.values())
+
+    async def _copy(self, engine: Engine, *, follow: bool, mixed: bool) -> None:
+        instance = engine.instance if mixed else None
+        try:
+            async for line in self.target.logs.read(self.target.namespace, engine.name, follow=follow):
+                self.on_line(LogLine(instance, line))
+        except NotFoundError:
+            self.on_line(LogLine(instance, f"the log of {engine.name} is gone", is_notice=True))
+
+
+def _is_at_rest(job: Job) -> bool:
+    status = job.status
+    is_current = status.observed_generation == job.metadata.generation
+    return is_current and status.instances == 0 and status.phase in ("Succeeded", "Failed", "Stopped")
+
+
+async def sample_lane(
+    target: NamespaceClient,
+    name: str,
+    lane: str,
+    where: str | None,
+    limit: int | None,
+    on_record: Callable[[str], None],
+) -> None:
+    """Each record comes as the engine's own JSON text, so that no number loses a digit."""
+    job = await require(target, Job, name)
+    engines = [each for each in await target.logs.engines(target.namespace, name) if each.state == "Running"]
+    if not engines:
+        raise CommandError(f"the Job '{name}' has no running engine: its phase is {job.status.phase}")
+    request, enough, count = TailRequest(lane=parse_lane(lane), where=where), asyncio.Event(), 0
+
+    async def copy(engine: str) -> None:
+        nonlocal count
+        async with aclosing(target.logs.tail(target.namespace, engine, request)) as lines:
+            async for line in lines:
+                if not line.startswith(_RECORD) and (error := json.loads(line).get("error")):
+                    raise CommandError(error)
+                if line.startswith(_RECORD) and not enough.is_set():
+                    on_record(line[len(_RECORD) : -1])
+                    count += 1
+                if count == limit:
+                    enough.set()
+                if enough.is_set():
+                    return
+
+    await asyncio.gather(*(copy(engine.name) for engine in engines))
