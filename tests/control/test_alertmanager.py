@@ -12,7 +12,7 @@ import pytest
 from headrace.api.sla import Alert, DataSLA, Delivery, Recipient
 from headrace.control.alerts.payloads import payload
 from headrace.control.alerts.sender import to_repeat
-from tests.control.test_alerts import SLA, Operator
+from tests.control.alerting import SLA, Operator
 from tests.support.servers import Package, free_port, program, serving
 from tests.support.site import resource
 from tests.support.waiting import eventually
@@ -68,9 +68,8 @@ def replicas(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def operator(tmp_path, replicas, monkeypatch):
-    monkeypatch.setattr("tests.control.test_alerts.SECRET_PATH", "/api/v2/alerts")
-    return Operator(tmp_path, f"http://localhost:{replicas.port}")
+def operator(tmp_path, replicas):
+    return Operator(tmp_path, f"http://localhost:{replicas.port}", "/api/v2/alerts")
 
 
 async def test_each_replica_hears_of_the_breach_and_of_its_end_at_once(operator, replicas):
