@@ -4,28 +4,11 @@ import pytest
 import yaml
 
 import headrace
+from tests.support.chart import may
 from tests.support.cluster import CommandError
 from tests.support.release import CHART
 from tests.support.site import resource
 from tests.support.waiting import eventually
-
-
-@pytest.fixture
-def install(kube):
-    def helm_install(*settings):
-        values = [f"--set={each}" for each in ("crds.install=false", *settings)]
-        return kube.cluster.helm("install", "headrace", CHART, "--namespace", kube.name, *values)
-
-    yield helm_install
-    kube.cluster.helm("uninstall", "headrace", "--namespace", kube.name, "--ignore-not-found")
-
-
-def may(kube, user, action):
-    try:
-        return kube.kubectl("auth", "can-i", f"--as={user}", *action.split()).strip() == "yes"
-    except CommandError as error:
-        assert "\nno" in str(error)
-        return False
 
 
 def test_the_chart_has_the_version_of_the_package():

@@ -10,9 +10,9 @@ from headrace.api.job import Job
 from headrace.backends.kube.api import connect
 from headrace.operations.doctor import installation
 from headrace.operations.doctor.rights import OPERATOR_RULES, rights_in
-from tests.chart.test_chart import install as install
-from tests.chart.test_chart import may
 from tests.reconcile.folder import headrace, manifest
+from tests.support.chart import install as install
+from tests.support.chart import may
 from tests.support.waiting import eventually
 
 

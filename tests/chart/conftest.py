@@ -1,0 +1,1 @@
+from tests.support.chart import install  # noqa: F401
