@@ -1,6 +1,5 @@
 """A replica that applies what comes out of a pipeline equals that pipeline's result on the source."""
 
-import pyarrow as pa
 import pytest
 import yaml
 from hypothesis import given, settings
@@ -8,17 +7,11 @@ from hypothesis import strategies as st
 
 from headrace.analysis.validate import validate_pipeline
 from headrace.api.pipeline import PipelineSpec
-from headrace.plugin.tables import TableInfo, table_of, with_table
+from headrace.plugin.tables import table_of
 from tests.support.engine import CAPTURED, Capture, captured, transform
+from tests.support.stages import changes, of_table
 
-SCHEMA = pa.schema({"id": pa.int64(), "v": pa.int64(), "note": pa.string(), "_hr_op": pa.string()})
 POSITIVE = "{type: filter, config: {where: v > 0}}"
-
-
-def changes(*rows, **table):
-    records = [{"_hr_op": op, "id": key, "v": v, "note": f"note {v}" if v else None} for op, key, v in rows]
-    info = TableInfo(**{"name": "public.t", "keys": ("id",), "changelog": True, **table})
-    return with_table(pa.Table.from_pylist(records, SCHEMA), info)
 
 
 def replica(records):
@@ -142,12 +135,6 @@ def test_files_take_a_changelog_only_with_its_operations(metadata, codes):
     assert [
         issue.code for issue in validate_pipeline(PipelineSpec.model_validate({"stages": stages}))
     ] == codes
-
-
-def of_table(name, *rows, **table):
-    batch = changes(*rows, name=name, **table)
-    batch = batch.append_column("_hr_table", pa.repeat(name, len(batch)))
-    return batch if table.get("changelog", True) else batch.drop_columns(["_hr_op"])
 
 
 def told(stage):

@@ -6,8 +6,9 @@ import duckdb
 import pyarrow as pa
 import pytest
 
-from tests.plugin.test_python import failures, numbers, python
+from tests.plugin.results import failures, numbers
 from tests.support.engine import CAPTURED, TABLES, Rig, captured, transform
+from tests.support.stages import python
 
 GROUP_BY = """
 def group_by(record):

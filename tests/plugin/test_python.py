@@ -2,38 +2,26 @@
 
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
-from textwrap import dedent
 
 import pyarrow as pa
 import pytest
 
 from headrace import sql
 from headrace.plugin.tables import TableInfo, table_of, with_table
+from tests.plugin.results import failures, numbers
 from tests.support.engine import CAPTURED, TABLES, Rig, captured, transform
+from tests.support.stages import PASS_ON, python
 
-PASS_ON = "def transform(record, emit): emit(record)"
 MASK = "{type: mask, config: {fields: [{name: contact, method: Hidden}]}}"
-
-
-def python(code, **options):
-    return {"type": "python", "config": {"code": dedent(code).lstrip(), **options}}
 
 
 def columns(**types):
     return [{"name": name, "type": type_} for name, type_ in types.items()]
 
 
-def numbers(count):
-    return [{"n": n} for n in range(count)]
-
-
 def table(query):
     with sql.connect() as connection:
         return sql.fetch(connection.sql(query))
-
-
-def failures(result):
-    return [(each["record"], each["code"], each["message"]) for each in result.errors]
 
 
 def test_a_record_gives_any_number_of_records(tmp_path):

@@ -9,8 +9,8 @@ import yaml
 from headrace.analysis.validate import validate_pipeline
 from headrace.api.pipeline import PipelineSpec
 from tests.analysis.impact.builders import LAKE, chain, columns, compute, findings, job, read, where, write
-from tests.plugin.test_python import PASS_ON, python
 from tests.reconcile.folder import headrace
+from tests.support.stages import PASS_ON, python
 
 
 def problems(stage, **reading):

@@ -6,10 +6,10 @@ import re
 import pyarrow as pa
 import yaml
 
-from tests.plugin.test_python import python
 from tests.reconcile.folder import headrace
 from tests.support import ROOT
 from tests.support.engine import transform, with_test_stages
+from tests.support.stages import python
 
 
 def first_example(page, language):

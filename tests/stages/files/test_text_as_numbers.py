@@ -2,14 +2,10 @@
 
 import pytest
 
-from tests.support.engine import CAPTURED, Rig, captured, with_test_stages
+from tests.support.engine import CAPTURED, Rig, captured
+from tests.support.stages import stand_in_stages  # noqa: F401
 
 LEAST = "SELECT min(v) AS v FROM src"
-
-
-@pytest.fixture(autouse=True)
-def _test_stages(monkeypatch):
-    with_test_stages(monkeypatch)
 
 
 def rig(folder, *stages, errors=False, **options):

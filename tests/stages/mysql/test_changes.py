@@ -5,9 +5,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from headrace.stages.connectors.mysql.read.replica import Replica
-from tests.engines.test_changelogs import of_table
 from tests.stages.mysql.harness import numbers
 from tests.stages.postgres.harness import MEANWHILE, history, replayed, to_files
+from tests.support.stages import of_table
 
 pytestmark = pytest.mark.server("mysql")
 

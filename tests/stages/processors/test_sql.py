@@ -7,9 +7,9 @@ from headrace.analysis.validate import validate_pipeline
 from headrace.plugin.tables import table_of
 from headrace.sql.queries.plans import plan_of
 from tests.analysis.builders import pipeline, sink, source, stage
-from tests.engines.test_changelogs import changes
 from tests.stages.processors.harness import STOP, Trial, at, sql, timed
 from tests.support.engine import CAPTURED, transform
+from tests.support.stages import changes
 
 ORDERS = pa.table({"id": [1, 2, 3, 4], "Qty": ["2", "5", "7", "5"], "tags": [["a", "b"], [], ["c"], ["a"]]})
 MINUTE = "INTERVAL 1 MINUTE"
