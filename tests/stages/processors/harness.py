@@ -121,3 +121,11 @@ def with_store(trial):
 
 def sql(query):
     return {"type": "sql", "config": {"query": query}}
+
+
+def windows(*fields, size="1m", **options):
+    named = [{"name": f"f{index}", "expr": expr} for index, expr in enumerate(fields or ["count(*)"])]
+    return {
+        "type": "aggregate",
+        "config": {"window": {"type": "Tumbling", "size": size}, "fields": named, **options},
+    }

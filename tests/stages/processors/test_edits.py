@@ -5,8 +5,7 @@ import re
 import pytest
 
 from tests.analysis.impact.builders import compute, convert, mask, rename, stage, where
-from tests.stages.processors.harness import SCRIPTS, STOP, Trial, sql, timed
-from tests.stages.processors.test_time import windows
+from tests.stages.processors.harness import SCRIPTS, STOP, Trial, sql, timed, windows
 
 SECRET = "ann@example.com"
 HASH, DROP = mask("k"), stage("select", drop=["k"])

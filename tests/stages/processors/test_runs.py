@@ -13,8 +13,7 @@ from headrace.analysis.rules.state import check_open_state
 from headrace.engines.standard import event_time
 from headrace.sql import times
 from tests.analysis import builders
-from tests.stages.processors.harness import NOON, SCRIPTS, STOP, Trial, at, sql, timed
-from tests.stages.processors.test_time import windows
+from tests.stages.processors.harness import NOON, SCRIPTS, STOP, Trial, at, sql, timed, windows
 
 HOURLY = {"schedule": {"cron": "@hourly"}}
 STRICT = {"eventTime": {"field": "t"}}

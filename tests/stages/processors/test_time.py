@@ -17,16 +17,8 @@ from headrace.plugin.batch import numbered
 from headrace.plugin.config import EventTime
 from headrace.stages.processors.execution import spool
 from tests.analysis import builders
-from tests.stages.processors.harness import SCRIPTS, STOP, Trial, at, sql, timed
+from tests.stages.processors.harness import SCRIPTS, STOP, Trial, at, sql, timed, windows
 from tests.support.waiting import eventually
-
-
-def windows(*fields, size="1m", **options):
-    named = [{"name": f"f{index}", "expr": expr} for index, expr in enumerate(fields or ["count(*)"])]
-    return {
-        "type": "aggregate",
-        "config": {"window": {"type": "Tumbling", "size": size}, "fields": named, **options},
-    }
 
 
 @contextmanager
