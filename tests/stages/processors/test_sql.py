@@ -3,26 +3,16 @@ import pyarrow as pa
 import pytest
 
 from headrace import sql as confined
-from headrace.analysis.validate import validate_pipeline
 from headrace.plugin.tables import table_of
 from headrace.sql.queries.plans import plan_of
-from tests.analysis.builders import pipeline, sink, source, stage
 from tests.stages.processors.harness import STOP, Trial, at, sql, timed
+from tests.stages.processors.queries import errors_of
 from tests.support.engine import CAPTURED, transform
 from tests.support.stages import changes
 
 ORDERS = pa.table({"id": [1, 2, 3, 4], "Qty": ["2", "5", "7", "5"], "tags": [["a", "b"], [], ["c"], ["a"]]})
 MINUTE = "INTERVAL 1 MINUTE"
 BETWEEN = f"b._hr_time BETWEEN a._hr_time AND a._hr_time + {MINUTE}"
-
-
-def errors_of(query, *inputs, follow=False):
-    inputs = inputs or ("a",)
-    origins = [source(name, follow=follow, eventTime={"field": "t"}) for name in inputs]
-    issues = validate_pipeline(
-        pipeline(*origins, stage("q", "sql", *inputs, config={"query": query}), sink("q"))
-    )
-    return [each.message for each in issues if each.severity == "Error"]
 
 
 @pytest.mark.parametrize(

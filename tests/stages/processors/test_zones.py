@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from tests.stages.processors.harness import SCRIPTS, STOP, Trial, sql
-from tests.stages.processors.test_sql import errors_of
+from tests.stages.processors.queries import errors_of
 
 STEP = timedelta(minutes=15)
 # The clock is set forward and back at night, at midnight, back across midnight, and by half an hour.
