@@ -15,7 +15,7 @@ from headrace.engines.checkpoint.state_archive import StateArchive
 from headrace.operations.target import Where, open_target
 from headrace.stages.storage.disk import Disk
 from tests.reconcile.folder import Folder, manifest
-from tests.stages.files.test_s3 import (
+from tests.support.s3 import (
     KEYS,
     server,  # noqa: F401
 )

@@ -2,6 +2,7 @@ import pytest
 
 from headrace.stages.connectors.files.read import text_file
 from tests.stages.files.harness import Lake
+from tests.support.s3 import server  # noqa: F401
 
 
 @pytest.fixture

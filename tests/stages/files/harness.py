@@ -1,12 +1,15 @@
 """Drives the file stages as the engine does, on a volume in a temporary folder."""
 
+import io
 import json
 import queue
+import random
 import threading
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from headrace.plugin.batch import without_metadata
 from headrace.plugin.context import Context, Mounts, OpenConnection, Writer
@@ -14,6 +17,8 @@ from headrace.plugin.origin import Position
 from headrace.stages.connectors.files.config import FilesRead, FilesWrite
 from headrace.stages.storage.volume import Volume
 from tests.support.waiting import eventually
+
+ROWS = 200_000
 
 
 @dataclass
@@ -137,3 +142,12 @@ class Lake:
 
 def lines(*numbers):
     return "".join(f'{{"n": {number}}}\n' for number in numbers)
+
+
+def large_parquet(middle):
+    """Over 1 MiB, and only its middle depends on the argument."""
+    numbers = random.Random(1).sample(range(10, 10**9), ROWS)
+    numbers[0], numbers[ROWS // 2] = 0, middle
+    buffer = io.BytesIO()
+    pq.write_table(pa.table({"n": numbers}), buffer, compression="none", use_dictionary=False)
+    return buffer.getvalue()

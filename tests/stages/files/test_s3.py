@@ -2,17 +2,14 @@
 
 import gzip
 import io
-import json
 import threading
 import uuid
-from contextlib import ExitStack
 
 import boto3
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from botocore.client import BaseClient
-from botocore.exceptions import BotoCoreError, ClientError
 
 from headrace.api.connection import SecretKeyRef
 from headrace.api.errors import StageError
@@ -21,41 +18,10 @@ from headrace.plugin.origin import Position
 from headrace.stages.storage.opening import open_storage
 from headrace.stages.storage.s3.client import Client
 from headrace.stages.storage.s3.config import S3
-from tests.stages.files.harness import Lake, lines
-from tests.stages.files.test_what_is_new import ROWS, large_parquet
-from tests.support.servers import Package, free_port, program, serving
-from tests.support.waiting import eventually
+from tests.stages.files.harness import ROWS, Lake, large_parquet, lines
+from tests.support.s3 import KEYS
 
 pytestmark = pytest.mark.server("seaweedfs")
-SEAWEEDFS = Package(binary="weed", conda="seaweedfs")
-KEYS = {"accessKeyId": "tester", "secretAccessKey": "canary-secret"}
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    folder, port = tmp_path_factory.mktemp("s3"), free_port()
-    credentials = [{"accessKey": KEYS["accessKeyId"], "secretKey": KEYS["secretAccessKey"]}]
-    identity = {"name": "tester", "credentials": credentials, "actions": ["Admin", "Read", "Write", "List"]}
-    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-    ports = ["master.port", "volume.port", "filer.port"]
-    ports += [f"{name}.grpc" for name in [*ports, "s3.port"]]
-    command = [program(SEAWEEDFS), "server", "-s3", f"-s3.port={port}", f"-s3.config={folder}/s3.json"]
-    command += [f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"]
-    command += [
-        "-s3.port.iceberg=0",
-        "-volume.max=200",
-        "-master.volumeSizeLimitMB=16",
-        "-volume.minFreeSpace=0",
-    ]
-    command += ["-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock", "-master.raftHashicorp"]
-    command += [f"-{name}={free_port()}" for name in ports]
-    with ExitStack() as stack:
-        patch = stack.enter_context(pytest.MonkeyPatch.context())
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        stack.enter_context(serving(command, port, folder / "log", cwd=folder))
-        client = boto3.Session(*KEYS.values()).client("s3", endpoint_url=f"http://127.0.0.1:{port}")
-        eventually(lambda: answers(client))
-        yield client
 
 
 class Amazon:
@@ -93,13 +59,6 @@ def amazon(monkeypatch):
     threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
     yield Amazon(f"http://127.0.0.1:{server.port}")
     server.shutdown()
-
-
-def answers(client):
-    try:
-        return client.list_buckets()
-    except (BotoCoreError, ClientError):
-        return None
 
 
 def lake_on(root, bucket, endpoint, **options):

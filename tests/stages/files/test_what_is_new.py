@@ -1,25 +1,19 @@
 """No delivery is skipped because it looks like an earlier one, and none is read twice for being away."""
 
 import gzip
-import io
 import json
 import os
-import random
 import shutil
 import zlib
 from dataclasses import replace
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from headrace.plugin.origin import Position
 from headrace.stages.connectors.files.read import source, tracker
 from headrace.stages.connectors.files.read.rotation import is_rotated_name
 from headrace.stages.storage import disk
-from tests.stages.files.harness import lines
-
-ROWS = 200_000
+from tests.stages.files.harness import ROWS, large_parquet, lines
 
 
 def deliver(lake, name, content, *, in_place=False):
@@ -27,15 +21,6 @@ def deliver(lake, name, content, *, in_place=False):
     path = lake.put(name if in_place else ".incoming", content)
     os.utime(path, (1e9, 1e9))
     return path.rename(lake.root / name)
-
-
-def large_parquet(middle):
-    """Over 1 MiB, and only its middle depends on the argument."""
-    numbers = random.Random(1).sample(range(10, 10**9), ROWS)
-    numbers[0], numbers[ROWS // 2] = 0, middle
-    buffer = io.BytesIO()
-    pq.write_table(pa.table({"n": numbers}), buffer, compression="none", use_dictionary=False)
-    return buffer.getvalue()
 
 
 def numbers_in(read):
