@@ -3,8 +3,8 @@
 import pytest
 
 from tests.operations.verify.harness import findings, numbers
-from tests.stages.mysql import test_types as mysql_types
-from tests.stages.postgres import test_types as postgres_types
+from tests.stages.mysql import samples as mysql_types
+from tests.stages.postgres import samples as postgres_types
 
 pytestmark = pytest.mark.server("verify")
 

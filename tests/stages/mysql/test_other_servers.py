@@ -3,7 +3,7 @@
 import pymysql
 import pytest
 
-from tests.stages.mysql.test_types import ONLY, VALUES, insert
+from tests.stages.mysql.samples import ONLY, VALUES, insert
 from tests.support import postgres
 from tests.support.mysql import Database, mysql_server
 from tests.support.waiting import eventually

@@ -7,51 +7,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from tests.stages.postgres.samples import VALUES
 from tests.support.engine import TABLES, with_test_stages
 
 pytestmark = pytest.mark.server("postgres")
-
-VALUES = {
-    "boolean": ["true", "false"],
-    "smallint": ["-32768"],
-    "integer": ["2147483647", "0"],
-    "bigint": ["-9223372036854775808"],
-    "real": ["0.1", "NaN", "-Infinity", "3.4028235e38", "-0"],
-    "double precision": ["0.1", "5e-324", "Infinity", "1.7976931348623157e308", "123456789012.5"],
-    "numeric": ["1.10", "NaN", "9" * 300 + "." + "1" * 200, "-0.000000000000000000001"],
-    "numeric(38,20)": ["123.456", "0.001", "0", "NaN", "0.00000000000000000001"],
-    "numeric(60,2)": ["1" * 58 + ".25"],
-    "money": ["12.34"],
-    "text": ["\ufeffmark", "", "a\tb\nc\r\n", "\\N", "\\\\n\\", 'say "é😀", \b\f\v', "\\.", "NULL"],
-    "character varying(5)": ["ab "],
-    "character(4)": ["ab"],
-    "bytea": ["\\x00ff5c", "\\x"],
-    "uuid": ["a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"],
-    "json": ['{"b": 1,\n "a": 1.10, "a": "\\u0000"}', "null"],
-    "jsonb": ['{"n": 12345678901234567890.123456789}', '"NaN"', "[]"],
-    "date": ["2024-02-29", "infinity", "-infinity", "0044-03-15 BC", "12000-01-01", "0001-01-01"],
-    "timestamp without time zone": ["2024-01-01 10:30:33.614", "infinity", "294276-01-01", "0001-01-01 BC"],
-    "timestamp with time zone": [
-        "2024-03-31 02:30:00.000001+05:45",
-        "-infinity",
-        "9999-12-31 23:59:59.999999",
-    ],
-    "timestamp(3) with time zone": ["1890-01-01 00:00:00.5"],
-    "time without time zone": ["10:30:33.614", "24:00:00", "00:00"],
-    "time with time zone": ["10:00+05:30"],
-    "interval": ["1 year -2 days 03:04:05.678"],
-    "inet": ["10.0.0.1/8"],
-    "bit varying(8)": ["101"],
-    "int4range": ["[1,5)", "empty"],
-    "point": ["(1.5,2)"],
-    "integer[]": ["{1,NULL,3}", "{}", "{{1,2},{3,4}}", "[0:1]={7,8}"],
-    "text[]": ['{"a,b","","NULL",NULL,"q\\"\\\\","{x}"," "}'],
-    "numeric(5,2)[]": ["{1.5}", "{2,NaN}"],
-    "timestamp with time zone[]": ['{"2024-01-01 00:00+01",infinity}'],
-    "bytea[]": ['{"\\\\x00ff"}'],
-    "boolean[]": ["{t,f,NULL}"],
-    "jsonb[]": ['{"{\\"a\\": 1}"}'],
-}
 
 
 @pytest.mark.parametrize("method", ["FullTable", "Incremental, replicationKey: id", "LogBased"])
