@@ -15,7 +15,7 @@ from headrace.api.resource import GIT_SOURCE_LABEL, Key
 from headrace.backends.kube import api as kube_api
 from headrace.backends.kube import checkpoints
 from headrace.backends.kube.api import UnauthorizedError, connect
-from headrace.backends.kube.control import Control
+from headrace.backends.kube.operator import Control
 from headrace.backends.kube.pod import EngineImage, engine_pod
 from headrace.backends.kube.scope import Scope
 from headrace.backends.kube.store import KubeStore

@@ -8,9 +8,9 @@ import pytest
 
 from headrace.api.connection import ConnectionSpec
 from headrace.api.plan import Report
-from headrace.backends.handover import decode_launch, decode_report, encode_launch, encode_report
 from headrace.backends.kube.observations import observation_of
 from headrace.backends.kube.pod import LAUNCH_ANNOTATION, EngineImage, engine_pod
+from headrace.backends.launches import decode_launch, decode_report, encode_launch, encode_report
 from headrace.control.ports import RefusedError
 from tests.backends.builders import job, order
 
@@ -164,7 +164,7 @@ def test_structlog_loads_without_rich_which_can_still_be_had():
 
 
 def test_an_engine_imports_no_kubernetes_client():
-    modules = "headrace.backends.kube.checkpoints, headrace.backends.handover, headrace.engines.standard.run"
+    modules = "headrace.backends.kube.checkpoints, headrace.backends.launches, headrace.engines.standard.run"
     code = f"import sys, {modules}; from headrace.cli.main import build_app; build_app(); print(*sys.modules)"
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from headrace.reconcile.job.service import service_name
+from headrace.reconcile.job.launch import service_name
 from tests.backends.builders import job, pipeline, until
 from tests.backends.test_operator import Operator
 from tests.support.waiting import eventually

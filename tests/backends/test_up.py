@@ -20,7 +20,7 @@ import yaml
 from headrace.api.resource import Key
 from headrace.backends.embedded.database import Database
 from headrace.cli.command import run_on
-from headrace.operations.target import Where
+from headrace.operations.client import Where
 from tests.backends.builders import job, manifest, pipeline, ready
 from tests.support import ROOT
 from tests.support.waiting import eventually

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from headrace.api.checkpoint import Sample
 from headrace.api.job import Job, Records
-from headrace.engines.checkpoint.checkpointer import extended
+from headrace.engines.checkpoint.checkpointer import extended_history
 from tests.reconcile.world import World
 
 _KINDS = ("DataSLA", "Topology", "Job", "Pipeline", "Connection")
@@ -72,7 +72,7 @@ class Estate(World):
             totals = old.totals + Records.of(records, records - errors, errors)
             state = checkpoint.spec.state.but(
                 totals=totals,
-                history=extended(old.history, Sample(time=self.now, totals=totals)),
+                history=extended_history(old.history, Sample(time=self.now, totals=totals)),
                 delivered_at=self.now if records > errors else old.delivered_at,
             )
             self.write(checkpoint, state=state)

@@ -14,9 +14,8 @@ from headrace.api.connection import ConnectionSpec
 from headrace.api.errors import StageError
 from headrace.api.resource import Key
 from headrace.cli.status import print_status
-from headrace.control.alerts.hosts import AllowedHosts
-from headrace.control.alerts.metrics import SlaMetrics
-from headrace.control.alerts.webhook import post
+from headrace.control.alerts.webhook import AllowedHosts, post
+from headrace.control.monitoring.resources import SlaMetrics
 from headrace.stages.connectors.http.config import Http
 from headrace.stages.connectors.http.endpoint import open_endpoint
 from tests.control.alerting import SECRET_PATH, SLA, TEXT, Operator

@@ -26,7 +26,7 @@ from headrace.cli.help import SECTIONS, with_command_first
 from headrace.cli.main import build_app
 from headrace.cli.status import watch_status
 from headrace.control.ports import StoreError
-from headrace.operations.target import NamespaceClient
+from headrace.operations.client import NamespaceClient
 from headrace.stages.connectors.files.read.origin import FilesOrigin
 from headrace.stages.registry import CONNECTION_TYPES, STAGE_TYPES
 from tests.backends.builders import job, pipeline, until

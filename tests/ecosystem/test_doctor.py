@@ -8,8 +8,8 @@ from pydantic import Field
 
 from headrace.api.job import Job
 from headrace.backends.kube.api import connect
-from headrace.operations.doctor import installation
-from headrace.operations.doctor.rights import OPERATOR_RULES, rights_in
+from headrace.operations import doctor as checks
+from headrace.operations.doctor import OPERATOR_RULES, rights_in
 from tests.reconcile.folder import headrace, manifest
 from tests.support.chart import install as install
 from tests.support.chart import may
@@ -117,11 +117,11 @@ async def test_crds_older_than_the_command_are_found(kube, monkeypatch):
 
         priority: int = Field(default=0, description="A new field.")
 
-    monkeypatch.setattr(installation, "KINDS", {"Job": Newer})
+    monkeypatch.setattr(checks, "KINDS", {"Job": Newer})
     async with connect(kube.cluster.kubeconfig) as api:
-        assert "they lack Job.priority;" in (await installation.check_crds(api)).message
+        assert "they lack Job.priority;" in (await checks.check_crds(api)).message
         monkeypatch.setattr(Newer, "plural", "chores")
-        assert (await installation.check_crds(api)).message == "missing: Job; install the chart"
+        assert (await checks.check_crds(api)).message == "missing: Job; install the chart"
 
 
 def test_without_a_cluster(tmp_path):

@@ -14,10 +14,10 @@ import yaml
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
-from headrace.backends.kube.scraping import with_metrics_port
+from headrace.backends.kube.pod import with_metrics_port
 from headrace.control.loop.cache import Cache
 from headrace.control.loop.entries import Stored
-from headrace.control.monitoring.jobs import JobMetrics
+from headrace.control.monitoring.resources import JobMetrics
 from headrace.control.monitoring.serving import serving_metrics
 from headrace.engines.standard.run import run_engine
 from headrace.engines.standard.stats import EngineStats

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import pytest
 
 from headrace.api.resource import Key
-from headrace.operations.target import Where, open_target
+from headrace.operations.client import Where, open_client
 from tests.gitops.builders import connection, job, pipeline
 from tests.support.site import condition, numbers, resource
 from tests.support.waiting import eventually
@@ -59,7 +59,7 @@ def test_it_runs_a_commit_once_and_wipes_only_when_confirmed(local, tmp_path):
 @pytest.mark.parametrize("pushed", [{}, {"b.yaml": "a: ["}], ids=["same head", "refused head"])
 def test_what_was_edited_by_hand_while_it_was_down_is_reverted(local, tmp_path, pushed):
     async def edit_by_hand():
-        async with open_target(Where(tmp_path)) as target:
+        async with open_client(Where(tmp_path)) as target:
             await target.store.patch(Key("Job", "default", "copy"), {"spec": {"state": "Running"}})
             await target.store.delete(Key("Connection", "default", "a"), uid)
 

@@ -10,8 +10,8 @@ import yaml
 from headrace.api.gitsource import GitSource
 from headrace.api.pipeline import PipelineSpec
 from headrace.control.loop.controller import Controller, Settings
-from headrace.control.screening.pipelines import ScreenedPipelines
-from headrace.control.screening.screen import Budget, Screen
+from headrace.control.preflight.pipelines import PreflightedPipelines
+from headrace.control.preflight.pool import Budget, PreflightPool
 from headrace.gitops.git import Bounds
 from headrace.gitops.remote import Remote, fetch
 from headrace.reconcile.kinds import RECONCILERS
@@ -41,43 +41,43 @@ def spec_of(where):
 
 
 @pytest.fixture(scope="module")
-def screen():
-    with closing(Screen(SMALL)) as opened:
+def pool():
+    with closing(PreflightPool(SMALL)) as opened:
         yield opened
 
 
 def test_sql_that_is_slow_to_bind_is_ended_at_the_time_limit():
-    with closing(Screen(Budget(cpu_seconds=0.3, memory_bytes=2 << 30))) as screen:
-        assert "more than 0.3 s of CPU" in screen.objection(spec_of(DOUBLING)).message
+    with closing(PreflightPool(Budget(cpu_seconds=0.3, memory_bytes=2 << 30))) as pool:
+        assert "more than 0.3 s of CPU" in pool.objection(spec_of(DOUBLING)).message
 
 
 def test_a_process_that_is_killed_from_outside_condemns_no_pipeline():
-    with closing(Screen()) as screen:
-        assert screen.objection(spec_of("round(price * quantity, 2) > 1")) is None
-        assert not screen._all
-        assert screen.objection(spec_of("repeat('a', 1) = name")) is None
-        (process,) = screen._idle
+    with closing(PreflightPool()) as pool:
+        assert pool.objection(spec_of("round(price * quantity, 2) > 1")) is None
+        assert not pool._all
+        assert pool.objection(spec_of("repeat('a', 1) = name")) is None
+        (process,) = pool._idle
         process.kill()
         with pytest.raises(ChildProcessError):
-            screen.objection(spec_of("repeat('a', 2) = name"))
-        assert screen.objection(spec_of("repeat('a', 2) = name")) is None
+            pool.objection(spec_of("repeat('a', 2) = name"))
+        assert pool.objection(spec_of("repeat('a', 2) = name")) is None
 
 
-def test_a_commit_with_such_a_pipeline_is_refused_at_its_file(screen, tmp_path):
+def test_a_commit_with_such_a_pipeline_is_refused_at_its_file(pool, tmp_path):
     repository = Repository.create(tmp_path / "local.git")
     repository.push({"bad.yaml": yaml.safe_dump(filtering("bad", DOUBLING))})
     source = GitSource.model_validate(manifest("GitSource", "git", {"url": str(repository.bare)}, "default"))
-    (problem,) = fetch(Remote(source, None, is_trusted=True), Bounds(), None, screen.objection).problems
+    (problem,) = fetch(Remote(source, None, is_trusted=True), Bounds(), None, pool.objection).problems
     assert (problem.file, problem.code) == ("bad.yaml", "TooCostly")
 
 
-async def test_others_are_published_while_one_is_being_analysed(screen, embedded, background):  # noqa: F811
+async def test_others_are_published_while_one_is_being_analysed(pool, embedded, background):  # noqa: F811
     class Slow:
         def objection(self, spec):
             if "nullif" in spec.model_dump_json():
                 begun.set()
                 assert may_end.wait(60)
-            return screen.objection(spec)
+            return pool.objection(spec)
 
     def stored(name):
         return next(
@@ -85,7 +85,7 @@ async def test_others_are_published_while_one_is_being_analysed(screen, embedded
         )
 
     begun, may_end = threading.Event(), threading.Event()
-    pipelines = ScreenedPipelines(Slow(), lambda key: loop.queue.add(key))
+    pipelines = PreflightedPipelines(Slow(), lambda key: loop.queue.add(key))
     reconcilers = {**RECONCILERS, "Pipeline": pipelines.reconcile}
     loop = Controller(embedded.store, embedded.launcher, reconcilers, Settings(workers=1))
     background(loop.run())

@@ -12,7 +12,7 @@ from headrace.api.checkpoint import CheckpointSpec, Stamped
 from headrace.api.resource import Key
 from headrace.engines.checkpoint.payload import pack, unpack
 from headrace.engines.checkpoint.state_archive import StateArchive
-from headrace.operations.target import Where, open_target
+from headrace.operations.client import Where, open_client
 from headrace.stages.storage.disk import Disk
 from tests.reconcile.folder import Folder, manifest
 from tests.support.s3 import (
@@ -156,7 +156,7 @@ def test_rerun_reset_and_offsets(folder, tmp_path_factory):
 def test_offsets_that_lie_in_the_state_store(folder):
     async def outgrow():
         """As an engine stores it, beside the keys of a large `dedupe`."""
-        async with open_target(Where(folder.path)) as target:
+        async with open_client(Where(folder.path)) as target:
             body = await target.store.get(Key("Checkpoint", "default", "copy-0"))
             spec = CheckpointSpec.model_validate(body["spec"])
             keys = Stamped(epoch=spec.epoch, value=random.Random(0).randbytes(400_000).hex())

@@ -14,7 +14,7 @@ from unittest.mock import patch
 import pyarrow.parquet as pq
 import yaml
 
-from headrace.backends.handover import decode_launch, encode_launch
+from headrace.backends.launches import decode_launch, encode_launch
 from headrace.engines.checkpoint import payload
 from headrace.engines.standard.run import run_engine
 from headrace.stages import registry

@@ -71,7 +71,7 @@ def test_the_operator_shows_each_token_only_what_it_may_read(kube, operator, bro
             page.get_by_label("Token").fill(token)
             page.keyboard.press("Enter")
             expect(then).to_be_visible()
-        expect(page.locator(".standing")).to_contain_text("Stopped")
+        expect(page.locator(".status-line")).to_contain_text("Stopped")
         kube.kubectl("delete", "serviceaccount", "all")
         expect(page.get_by_role("alert")).to_contain_text("refused that token")
         expect(page.locator(".node")).to_have_count(0)

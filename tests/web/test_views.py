@@ -5,13 +5,12 @@ from datetime import timedelta
 import pytest
 
 from headrace.api.job import Job
-from headrace.web.snapshots import read_snapshot
-from headrace.web.views.commits import commit_url
-from headrace.web.views.flows import chart
+from headrace.web.snapshot import read_snapshot
 from headrace.web.views.job import job_view
 from headrace.web.views.overview import overview
+from headrace.web.views.rates import chart
 from headrace.web.views.system import system_view
-from headrace.web.views.versions import pipeline_view, topology_view
+from headrace.web.views.versions import commit_url, pipeline_view, topology_view
 from tests.control.estate import copying
 from tests.web.estates import LAKE, Shop, cleaning, counts
 from tests.web.pages import MemoryStore

@@ -11,7 +11,7 @@ from headrace.cli.completion import names_of
 from headrace.cli.options import ContextOption, KubeconfigOption, NamespaceOption, OutputOption, StateOption
 from headrace.cli.output import Table, finish
 from headrace.operations.answer import Answer
-from headrace.operations.target import NamespaceClient, Where, open_target
+from headrace.operations.client import NamespaceClient, Where, open_client
 
 JobArgument = Annotated[
     str, typer.Argument(metavar="JOB", help="The Job's name.", autocompletion=names_of("Job"))
@@ -25,13 +25,13 @@ _WHERE = {
 T = TypeVar("T")
 
 
-def on_target(command: Callable[..., Awaitable[Answer | None]]) -> Callable[..., None]:
-    """Makes a typer command of `async def (target, ...)`. One that returns an Answer also gets `-o`."""
+def with_client(command: Callable[..., Awaitable[Answer | None]]) -> Callable[..., None]:
+    """Makes a typer command of `async def (client, ...)`. One that returns an Answer also gets `-o`."""
 
     @wraps(command)
     def run(output: str = "text", **options: Any) -> None:
         where = Where(**{name: options.pop(name) for name in _WHERE})
-        if answer := run_on(where, lambda target: command(target, **options)):
+        if answer := run_on(where, lambda client: command(client, **options)):
             finish(answer, output)
 
     signature = inspect.signature(command)
@@ -53,8 +53,8 @@ def run_on(where: Where, command: Callable[[NamespaceClient], Awaitable[T]]) -> 
         raise typer.BadParameter("--state is in place of a cluster: leave out --context and --kubeconfig")
 
     async def run() -> T:
-        async with open_target(where) as target:
-            return await command(target)
+        async with open_client(where) as client:
+            return await command(client)
 
     return run_or_exit(run())
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import typer
 
-from headrace.operations.target import Where, open_target
+from headrace.operations.client import Where, open_client
 
 _PATIENCE_SECONDS = 3
 
@@ -31,8 +31,8 @@ def names_of(kind: str) -> Callable[[typer.Context, str], list[str]]:
 
 
 async def _names(where: Where, kind: str) -> list[str]:
-    async with open_target(where) as target:
-        return sorted(body["metadata"]["name"] for body in await target.store.list(kind, target.namespace))
+    async with open_client(where) as client:
+        return sorted(body["metadata"]["name"] for body in await client.store.list(kind, client.namespace))
 
 
 def type_names(incomplete: str) -> list[str]:

@@ -5,7 +5,7 @@ import typer
 from headrace.cli.command import run_or_exit
 from headrace.cli.options import ContextOption, KubeconfigOption, NamespaceOption, OutputOption
 from headrace.cli.output import Table, finish
-from headrace.operations.target import Where
+from headrace.operations.client import Where
 
 
 def register(app: typer.Typer) -> None:

@@ -24,7 +24,9 @@ def engine(
     secrets: Annotated[Path, typer.Option(help="Holds NAME/KEY for each Secret key.")],
     state: Annotated[Path | None, typer.Option(help="A state folder, in place of the cluster.")] = None,
     log: Annotated[Path | None, typer.Option(help="The file that its output goes to, to rotate.")] = None,
-    lifeline: Annotated[int | None, typer.Option(help="A pipe whose closing ends this process.")] = None,
+    parent_pipe: Annotated[
+        int | None, typer.Option("--lifeline", help="A pipe whose closing ends this process.")
+    ] = None,
 ) -> None:
     """Run one instance of a Job."""
     # Before the slow imports: a request to drain may come at any moment.
@@ -33,13 +35,13 @@ def engine(
     reuse_batch_memory()
     import_structlog_alone()
 
-    from headrace.backends.embedded.lifeline import die_with_parent
     from headrace.backends.embedded.log_file import keep_short
-    from headrace.backends.handover import encode_report
+    from headrace.backends.embedded.parent_death import die_with_parent
+    from headrace.backends.launches import encode_report
     from headrace.cli.logs import configure_logging
 
-    if lifeline is not None:
-        die_with_parent(lifeline, secrets)
+    if parent_pipe is not None:
+        die_with_parent(parent_pipe, secrets)
     if log:
         keep_short(log)
     configure_logging(as_json=state is None)

@@ -11,7 +11,7 @@ import typer
 from headrace.api.wording import printable
 from headrace.cli.command import run_on
 from headrace.cli.options import ContextOption, KubeconfigOption, NamespaceOption, StateOption
-from headrace.operations.target import Where
+from headrace.operations.client import Where
 
 if TYPE_CHECKING:
     from headrace.operations.graph import Found
@@ -53,7 +53,7 @@ def graph(
     if paths:
         found = in_files(paths, namespace, topology)
     else:
-        found = run_on(where, lambda target: in_store(target, topology, version))
+        found = run_on(where, lambda client: in_store(client, topology, version))
     typer.echo(_drawn(found, output))
     for issue in found.issues if output != "json" else ():
         typer.echo(f"note: {printable(issue.message)}", err=True)

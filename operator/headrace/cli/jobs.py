@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from headrace.api.wording import printable
-from headrace.cli.command import JobArgument, on_target
+from headrace.cli.command import JobArgument, with_client
 from headrace.cli.output import Reading, Table, note, progress_bar
 from headrace.operations.answer import Answer
-from headrace.operations.target import NamespaceClient
+from headrace.operations.client import NamespaceClient
 
 if TYPE_CHECKING:
     from headrace.api.model import Json
@@ -22,25 +22,25 @@ _DAY = ["%Y-%m-%d"]
 
 def register(app: typer.Typer) -> None:
     for command in (start, stop, hold, release, rerun, reset, errors, logs, tail, backfill, replay):
-        app.command()(on_target(command))
+        app.command()(with_client(command))
 
 
-async def start(target: NamespaceClient, job: JobArgument) -> Answer:
+async def start(client: NamespaceClient, job: JobArgument) -> Answer:
     """Let a stopped Job go on from its checkpoint."""
     from headrace.operations.edits import edit_job
 
-    return await edit_job(target, job, {"state": "Running"}, "is to run")
+    return await edit_job(client, job, {"state": "Running"}, "is to run")
 
 
-async def stop(target: NamespaceClient, job: JobArgument) -> Answer:
+async def stop(client: NamespaceClient, job: JobArgument) -> Answer:
     """Drain a Job and keep it stopped."""
     from headrace.operations.edits import edit_job
 
-    return await edit_job(target, job, {"state": "Stopped"}, "is to drain and stop")
+    return await edit_job(client, job, {"state": "Stopped"}, "is to drain and stop")
 
 
 async def hold(
-    target: NamespaceClient,
+    client: NamespaceClient,
     job: JobArgument,
     reason: Annotated[str, typer.Option(help="Why, for the Job's status.", show_default=False)] = "true",
 ) -> Answer:
@@ -49,25 +49,25 @@ async def hold(
 
     if reason.lower() == "false":
         raise typer.BadParameter("a hold of 'false' holds nothing; to end one, use `headrace release`")
-    return await set_hold(target, job, reason)
+    return await set_hold(client, job, reason)
 
 
-async def release(target: NamespaceClient, job: JobArgument) -> Answer:
+async def release(client: NamespaceClient, job: JobArgument) -> Answer:
     """End a hold."""
     from headrace.operations.edits import set_hold
 
-    return await set_hold(target, job, None)
+    return await set_hold(client, job, None)
 
 
-async def rerun(target: NamespaceClient, job: JobArgument) -> Answer:
+async def rerun(client: NamespaceClient, job: JobArgument) -> Answer:
     """Start a new run, which reads what is new since the checkpoint."""
     from headrace.operations.edits import edit_job, new_token
 
-    return await edit_job(target, job, {"runToken": new_token()}, "is to run again")
+    return await edit_job(client, job, {"runToken": new_token()}, "is to run again")
 
 
 async def reset(
-    target: NamespaceClient,
+    client: NamespaceClient,
     job: JobArgument,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask, even in a terminal.")] = False,
     table: Annotated[
@@ -80,17 +80,17 @@ async def reset(
     if table:
         token = new_token()
         edit = {"resetTables": dict.fromkeys(table, token), "runToken": token}
-        return await edit_job(target, job, edit, f"is to sync {', '.join(table)} anew")
+        return await edit_job(client, job, edit, f"is to sync {', '.join(table)} anew")
     if not yes and sys.stdin.isatty():
         typer.confirm(f"Make '{job}' read and write all of its input again?", abort=True, err=True)
-    return await edit_job(target, job, {"resetToken": new_token()}, "is to start over")
+    return await edit_job(client, job, {"resetToken": new_token()}, "is to start over")
 
 
-async def errors(target: NamespaceClient, job: JobArgument) -> Answer:
+async def errors(client: NamespaceClient, job: JobArgument) -> Answer:
     """Show what has gone wrong in a Job: failed engines and runs, and refused records by stage."""
     from headrace.operations.job_errors import read_errors
 
-    return _errors_table(await read_errors(target, job))
+    return _errors_table(await read_errors(client, job))
 
 
 def _errors_table(found: dict[str, "Json"]) -> Table:
@@ -128,7 +128,7 @@ def _error_lines(found: dict[str, "Json"]) -> Iterator[str]:
 
 
 async def logs(
-    target: NamespaceClient,
+    client: NamespaceClient,
     job: JobArgument,
     follow: Annotated[
         bool, typer.Option("--follow", "-f", help="Go on, across restarts, until the Job rests.")
@@ -141,7 +141,7 @@ async def logs(
 
     if follow and previous:
         raise typer.BadParameter("an earlier engine has ended, so --previous cannot go with --follow")
-    reader = LogReader(target, job, instance, _print_log_line)
+    reader = LogReader(client, job, instance, _print_log_line)
     await (reader.follow() if follow else reader.read(previous=previous))
 
 
@@ -151,7 +151,7 @@ def _print_log_line(line: "LogLine") -> None:
 
 
 async def tail(
-    target: NamespaceClient,
+    client: NamespaceClient,
     job: JobArgument,
     lane: Annotated[str, typer.Argument(metavar="STAGE", help="A stage, or a lane such as typed.errors.")],
     where: Annotated[
@@ -162,11 +162,11 @@ async def tail(
     """Print a sample of what passes a running Job's stage, as JSON lines, without what masks cover."""
     from headrace.operations.logs import sample_lane
 
-    await sample_lane(target, job, lane, where, limit, lambda record: typer.echo(printable(record)))
+    await sample_lane(client, job, lane, where, limit, lambda record: typer.echo(printable(record)))
 
 
 async def backfill(
-    target: NamespaceClient,
+    client: NamespaceClient,
     job: JobArgument,
     first: Annotated[datetime, typer.Option("--from", formats=_DAY, help="The first date.")],
     last: Annotated[datetime, typer.Option("--to", formats=_DAY, help="The last date, included.")],
@@ -179,7 +179,7 @@ async def backfill(
 
     if first > last:
         raise typer.BadParameter("--from is after --to")
-    jobs = await plan_backfill(target, job, first.date(), last.date())
+    jobs = await plan_backfill(client, job, first.date(), last.date())
     ended: list[Result] = []
 
     def on_result(result: Result) -> None:
@@ -189,7 +189,7 @@ async def backfill(
     with progress_bar(
         "backfill", lambda: Reading(len(ended) / len(jobs), f"{len(ended)} of {len(jobs)} runs")
     ):
-        results = await run_backfill(target, jobs, parallel, new_token() if again else None, note, on_result)
+        results = await run_backfill(client, jobs, parallel, new_token() if again else None, note, on_result)
     return Table(
         results,
         is_done=all(each["result"] in ("Succeeded", "Skipped") for each in results),
@@ -199,7 +199,7 @@ async def backfill(
 
 
 async def replay(
-    target: NamespaceClient,
+    client: NamespaceClient,
     job: JobArgument,
     stage: Annotated[str, typer.Option(help="The stage that refused the records.")],
     since: Annotated[str | None, typer.Option(help="A date or time in UTC, or an age such as 12h.")] = None,
@@ -208,4 +208,4 @@ async def replay(
     """Feed stored error records back in at their stage, through the Job's present pipeline version."""
     from headrace.operations.replay import Window, run_replay
 
-    return await run_replay(target, job, Window.parse(stage, since, until, datetime.now(UTC)), note)
+    return await run_replay(client, job, Window.parse(stage, since, until, datetime.now(UTC)), note)

@@ -26,7 +26,7 @@ def label_logs(**labels: object) -> None:
 
 
 def configure_logging(*, as_json: bool, level: str = "INFO") -> None:
-    """Sends our own logs and those of libraries through one renderer. The environment has the last word."""
+    """One renderer for our logs and those of libraries. The environment overrides both arguments."""
     as_json = {"json": True, "text": False}.get(os.environ.get("HEADRACE_LOG_FORMAT", ""), as_json)
     shared: list[structlog.typing.Processor] = [
         structlog.contextvars.merge_contextvars,

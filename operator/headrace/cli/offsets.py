@@ -7,10 +7,10 @@ from typing import Annotated
 import typer
 
 from headrace.api.wording import shorten
-from headrace.cli.command import JobArgument, on_target
+from headrace.cli.command import JobArgument, with_client
 from headrace.cli.output import Table
 from headrace.operations.answer import Answer
-from headrace.operations.target import NamespaceClient
+from headrace.operations.client import NamespaceClient
 
 StateStoreOption = Annotated[
     Path | None,
@@ -25,17 +25,17 @@ StateStoreOption = Annotated[
 
 def register(app: typer.Typer) -> None:
     group = typer.Typer(no_args_is_help=True, help="Show, export or import how far a Job has read.")
-    group.command("show")(on_target(show))
-    group.command("export")(on_target(export))
-    group.command("import")(on_target(import_))
+    group.command("show")(with_client(show))
+    group.command("export")(with_client(export))
+    group.command("import")(with_client(import_))
     app.add_typer(group, name="offsets")
 
 
-async def show(target: NamespaceClient, job: JobArgument, stored: StateStoreOption = None) -> Answer:
+async def show(client: NamespaceClient, job: JobArgument, stored: StateStoreOption = None) -> Answer:
     """List the offset in each split of each origin."""
-    from headrace.cli.operate.offsets import read_offsets
+    from headrace.operations.offsets import read_offsets
 
-    offsets = await read_offsets(target, job, stored)
+    offsets = await read_offsets(client, job, stored)
     rows = [
         (stage, origin.source, split or "-", shorten(json.dumps(value, ensure_ascii=False), 120))
         for stage, origin in offsets.origins.items()
@@ -45,16 +45,16 @@ async def show(target: NamespaceClient, job: JobArgument, stored: StateStoreOpti
     return Table(offsets.dump(), text, headings=("ORIGIN", "SOURCE", "SPLIT", "OFFSET"), rows=rows)
 
 
-async def export(target: NamespaceClient, job: JobArgument, stored: StateStoreOption = None) -> Answer:
+async def export(client: NamespaceClient, job: JobArgument, stored: StateStoreOption = None) -> Answer:
     """Print the offsets as JSON, for `import`."""
-    from headrace.cli.operate.offsets import read_offsets
+    from headrace.operations.offsets import read_offsets
 
-    offsets = (await read_offsets(target, job, stored)).dump()
+    offsets = (await read_offsets(client, job, stored)).dump()
     return Answer(offsets, json.dumps(offsets, indent=2))
 
 
 async def import_(
-    target: NamespaceClient,
+    client: NamespaceClient,
     job: JobArgument,
     file: Annotated[
         typer.FileBinaryRead, typer.Argument(help="What `export` printed, or - for standard input.")
@@ -62,6 +62,6 @@ async def import_(
     stored: StateStoreOption = None,
 ) -> Answer:
     """Replace all offsets of a Job that is stopped or held."""
-    from headrace.cli.operate.offsets import import_offsets, parse_offsets
+    from headrace.operations.offsets import import_offsets, parse_offsets
 
-    return await import_offsets(target, job, parse_offsets(getattr(file, "name", "-"), file.read()), stored)
+    return await import_offsets(client, job, parse_offsets(getattr(file, "name", "-"), file.read()), stored)

@@ -12,7 +12,7 @@ from headrace.cli.options import (
     NamespaceOption,
     StateOption,
 )
-from headrace.operations.target import Where
+from headrace.operations.client import Where
 
 
 def register(app: typer.Typer) -> None:
@@ -55,7 +55,7 @@ def plan(
     if base is None:
         where = Where(state, namespace, context=context, kubeconfig=kubeconfig)
         title = f"the state in {state}" if state else "the cluster"
-        report = run_on(where, lambda target: plan_against_store(request, target, title))
+        report = run_on(where, lambda client: plan_against_store(request, client, title))
     else:
         report = plan_against_files(request, base, namespace or "default")
     typer.echo(FORMATS[output](report))

@@ -1,4 +1,4 @@
-"""`headrace status`: one table of everything, printed once or kept up to date."""
+"""`headrace status`: one table of list_all, printed once or kept up to date."""
 
 import json
 import shutil
@@ -19,7 +19,7 @@ from headrace.cli.options import (
     StateOption,
 )
 from headrace.cli.output import print_table, table_lines
-from headrace.operations.target import NamespaceClient, Where
+from headrace.operations.client import NamespaceClient, Where
 
 if TYPE_CHECKING:
     from headrace.control.ports import Body
@@ -44,14 +44,14 @@ def status(
 ) -> None:
     """Show how every resource stands, in a cluster or in the state of `headrace up`."""
     from headrace.backends.embedded.state import find_state, is_up
-    from headrace.control.summary import everything
+    from headrace.control.health import list_all
 
     where = Where(state, namespace, all_namespaces, context, kubeconfig)
     if watch:
         with suppress(KeyboardInterrupt):
-            run_on(where, lambda target: watch_status(target, output, 0.5 if state else 2))
+            run_on(where, lambda client: watch_status(client, output, 0.5 if state else 2))
         return
-    print_status(run_on(where, lambda target: everything(target.store, target.scope)), output, all_namespaces)
+    print_status(run_on(where, lambda client: list_all(client.store, client.scope)), output, all_namespaces)
     if state and output == "text" and not is_up(find_state(state)):
         typer.echo("`headrace up` is not running: this is how it left things.", err=True)
 
@@ -73,23 +73,23 @@ def print_status(resources: Sequence["Body"], output: str, with_namespace: bool 
 
 
 def _row(body: "Body") -> list[str]:
+    from headrace.control.health import health_of, phase_of
     from headrace.control.ports import key_of
-    from headrace.control.summary import standing
 
-    key, stands, status = key_of(body), standing(body), body.get("status", {})
+    key, health, status = key_of(body), health_of(body), body.get("status", {})
     counts = [status.get("records", {}).get(name, "") for name in ("in", "out", "errors")]
     cells = [
         key.namespace,
         key.kind,
         key.name,
-        stands.verdict,
-        status.get("state" if key.kind == "DataSLA" else "phase", ""),
+        health.verdict,
+        phase_of(body),
         status.get("version", ""),
     ]
-    return [*map(str, cells), *map(str, counts), stands.message]
+    return [*map(str, cells), *map(str, counts), health.message]
 
 
-async def watch_status(target: NamespaceClient, output: str, interval: float) -> None:
+async def watch_status(client: NamespaceClient, output: str, interval: float) -> None:
     """Until cancelled. A terminal is drawn anew; anything else gets only what has changed."""
     from headrace.operations.status import watch_resources
 
@@ -99,8 +99,8 @@ async def watch_status(target: NamespaceClient, output: str, interval: float) ->
     show: Callable[[NamespaceClient, Bodies | None, Bodies], None]
     show = _print_events if output == "json" else _draw if sys.stdout.isatty() else _print_changes
     before = None
-    async for now in watch_resources(target, interval, warn):
-        show(target, before, now)
+    async for now in watch_resources(client, interval, warn):
+        show(client, before, now)
         before = now
 
 
@@ -112,24 +112,24 @@ def _print_events(_: NamespaceClient, before: "Bodies | None", now: "Bodies") ->
             typer.echo(json.dumps({"type": change, "object": body}))
 
 
-def _print_changes(target: NamespaceClient, before: "Bodies | None", now: "Bodies") -> None:
+def _print_changes(client: NamespaceClient, before: "Bodies | None", now: "Bodies") -> None:
     old = {key: _row(body) for key, body in (before or {}).items()}
     rows = {key: [*row[:3], "Deleted", *[""] * (len(row) - 4)] for key, row in old.items()}
     rows |= {key: _row(body) for key, body in now.items()}
-    heading, *lines = _table(target, list(rows.values()))
+    heading, *lines = _table(client, list(rows.values()))
     changed = [line for key, line in zip(rows, lines, strict=True) if rows[key] != old.get(key)]
     for line in [heading, *changed] if before is None else changed:
         typer.echo(line)
 
 
-def _draw(target: NamespaceClient, _: "Bodies | None", now: "Bodies") -> None:
+def _draw(client: NamespaceClient, _: "Bodies | None", now: "Bodies") -> None:
     columns, height = shutil.get_terminal_size()
-    lines = _table(target, sorted(map(_row, now.values()), key=lambda row: row[0]))
+    lines = _table(client, sorted(map(_row, now.values()), key=lambda row: row[0]))
     if len(lines) >= height:
         lines[height - 2 :] = [f"... and {len(lines) - height + 2} more"]
     typer.echo(_HOME + "".join(f"{_CLEAR_LINE}{line[:columns]}\n" for line in lines) + _CLEAR_BELOW, nl=False)
 
 
-def _table(target: NamespaceClient, rows: list[list[str]]) -> list[str]:
-    first = 1 if target.scope else 0
+def _table(client: NamespaceClient, rows: list[list[str]]) -> list[str]:
+    first = 1 if client.scope else 0
     return table_lines(_HEADINGS[first:], [row[first:] for row in rows])

@@ -6,7 +6,7 @@ import typer
 
 from headrace.cli.command import run_on
 from headrace.cli.options import ContextOption, KubeconfigOption, NamespaceOption, PortOption, StateOption
-from headrace.operations.target import NamespaceClient, Where
+from headrace.operations.client import NamespaceClient, Where
 
 
 def register(app: typer.Typer) -> None:
@@ -27,15 +27,15 @@ def ui(
     import webbrowser
 
     from headrace.web.serving import serve_locally
-    from headrace.web.snapshots import read_snapshot
+    from headrace.web.snapshot import read_snapshot
 
-    async def serve(target: NamespaceClient) -> None:
+    async def serve(client: NamespaceClient) -> None:
         # A cluster that cannot be read is better told here than in the browser.
-        await read_snapshot(target.store, target.namespace)
+        await read_snapshot(client.store, client.namespace)
         ended = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, ended.set)
-        async with serve_locally(target.store, port, target.scope) as url:
+        async with serve_locally(client.store, port, client.scope) as url:
             typer.echo(url)
             typer.echo("Serving the page; Ctrl-C ends.", err=True)
             if browser:

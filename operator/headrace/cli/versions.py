@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from headrace.api.wording import printable, timestamp
-from headrace.cli.command import on_target
+from headrace.cli.command import with_client
 from headrace.cli.completion import names_of
 from headrace.cli.output import Table
 from headrace.operations.answer import Answer
-from headrace.operations.target import NamespaceClient
+from headrace.operations.client import NamespaceClient
 
 if TYPE_CHECKING:
     from headrace.api.job import Job
@@ -24,14 +24,14 @@ NameArgument = Annotated[
 
 def register(app: typer.Typer) -> None:
     for command in (history, diff, rollback):
-        app.command()(on_target(command))
+        app.command()(with_client(command))
 
 
-async def history(target: NamespaceClient, name: NameArgument) -> Answer:
+async def history(client: NamespaceClient, name: NameArgument) -> Answer:
     """List a Pipeline's versions, or a Job's runs."""
     from headrace.operations.versions import read_history
 
-    found = await read_history(target, name)
+    found = await read_history(client, name)
     return _versions(found) if isinstance(found, list) else _runs(found)
 
 
@@ -71,7 +71,7 @@ def _cell(value: object) -> object:
 
 
 async def diff(
-    target: NamespaceClient,
+    client: NamespaceClient,
     pipeline: Annotated[str, typer.Argument(help="The Pipeline's name.", autocompletion=_PIPELINES)],
     before: Annotated[str | None, typer.Argument(metavar="[FROM]", help="A version or digest.")] = None,
     after: Annotated[str | None, typer.Argument(metavar="[TO]", help="By default, the spec.")] = None,
@@ -80,18 +80,18 @@ async def diff(
     from headrace.analysis.diff import SIGNS, describe_difference
     from headrace.operations.versions import compare_versions
 
-    old, new, differences = await compare_versions(target, pipeline, before, after)
+    old, new, differences = await compare_versions(client, pipeline, before, after)
     lines = [printable(f"{SIGNS[each.change]} {describe_difference(each)}") for each in differences]
     data = {"from": old, "to": new, "diff": [each.dump() for each in differences]}
     return Answer(data, "\n".join([f"From {old} to {new}:", *(lines or ["no difference"])]))
 
 
 async def rollback(
-    target: NamespaceClient,
+    client: NamespaceClient,
     name: NameArgument,
     to: Annotated[str | None, typer.Option(help="A version or digest. By default, the one before.")] = None,
 ) -> Answer:
     """Publish an earlier version of a Pipeline again, or pin one Job to it."""
     from headrace.operations.versions import roll_back
 
-    return await roll_back(target, name, to)
+    return await roll_back(client, name, to)

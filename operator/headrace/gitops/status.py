@@ -26,7 +26,7 @@ class Progress:
 
 
 def report(observed: ObservedSource, decision: Decision, progress: Progress, now: datetime) -> Outcome:
-    """`observation` is as the changes have left it."""
+    """`observed` is as the changes have left it."""
     source, before = observed.source, observed.source.status
     status = _with_fetched(before, decision)
     if decision.in_force:

@@ -21,9 +21,9 @@ from headrace.api.job import Backfill, Job, PipelineRef, Schedule
 from headrace.api.pipeline import PipelineSpec
 from headrace.api.resource import BACKFILL_LABEL
 from headrace.operations.answer import CommandError
+from headrace.operations.client import NamespaceClient
 from headrace.operations.lookup import checkpoints_of, find, require
 from headrace.operations.one_off import Notify, await_verdict, create, delete, one_off, wanted_pipeline
-from headrace.operations.target import NamespaceClient
 from headrace.reconcile.checkpoints import JobCheckpoints
 
 # How one date went. Its `result` is Succeeded, Skipped, Failed or NotRun.
@@ -33,10 +33,10 @@ _MAX_RUNS = 10_000
 _SECOND = timedelta(seconds=1)
 
 
-async def plan_backfill(target: NamespaceClient, name: str, first: date, last: date) -> list[Job]:
-    job = await require(target, Job, name)
-    version, pipeline = await wanted_pipeline(target, job)
-    await _require_fit(target, job, pipeline)
+async def plan_backfill(client: NamespaceClient, name: str, first: date, last: date) -> list[Job]:
+    job = await require(client, Job, name)
+    version, pipeline = await wanted_pipeline(client, job)
+    await _require_fit(client, job, pipeline)
     if last > datetime.now(_zone(job.spec.schedule)).date():
         raise CommandError(f"{last} is in the future")
     every_tick = "${run.scheduledTime}" in pipeline.model_dump_json()
@@ -50,9 +50,9 @@ async def plan_backfill(target: NamespaceClient, name: str, first: date, last: d
     return jobs
 
 
-async def _require_fit(target: NamespaceClient, job: Job, pipeline: PipelineSpec) -> None:
+async def _require_fit(client: NamespaceClient, job: Job, pipeline: PipelineSpec) -> None:
     names = connection_names(job, pipeline)
-    connections = {name: (await require(target, Connection, name)).spec for name in names}
+    connections = {name: (await require(client, Connection, name)).spec for name in names}
     try:
         plan = compile_plan(job, pipeline, None, connections, SOME_RUN)
     except InvalidError as error:
@@ -110,7 +110,7 @@ def _job_for(job: Job, version: int, moment: Backfill, *, with_time: bool) -> Jo
 
 
 async def run_backfill(
-    target: NamespaceClient,
+    client: NamespaceClient,
     jobs: list[Job],
     parallel: int,
     reset_token: str | None,
@@ -126,7 +126,7 @@ async def run_backfill(
             if any(result["result"] == "Failed" for result in results.values()):
                 return
             results[job.name] = await _run(
-                target, job.but(spec=job.spec.but(reset_token=reset_token)), notify
+                client, job.but(spec=job.spec.but(reset_token=reset_token)), notify
             )
             on_result(results[job.name])
 
@@ -134,24 +134,24 @@ async def run_backfill(
     return list(results.values())
 
 
-async def _run(target: NamespaceClient, job: Job, notify: Notify) -> Result:
-    current = await find(target, Job, job.name)
+async def _run(client: NamespaceClient, job: Job, notify: Notify) -> Result:
+    current = await find(client, Job, job.name)
     if current and current.metadata.labels.get(BACKFILL_LABEL) != job.metadata.labels[BACKFILL_LABEL]:
         return _result(job, "Failed", message="a Job of that name exists, and is no backfill")
     if current and (current.spec != job.spec or current.status.is_true("Stalled")):
         # Its successor takes the run over, with its retries unspent.
-        await delete(target, current)
+        await delete(client, current)
         current = None
     if current is None:
-        checkpoints = await checkpoints_of(target, job.name)
+        checkpoints = await checkpoints_of(client, job.name)
         if checkpoints.run_succeeded and job.spec.reset_token is None:
             return _result(job, "Skipped", checkpoints, "backfilled before")
-        await create(target, job)
-    ended = await await_verdict(target, Job, job.name, notify)
-    checkpoints, ready = await checkpoints_of(target, job.name), ended.status.condition("Ready")
+        await create(client, job)
+    ended = await await_verdict(client, Job, job.name, notify)
+    checkpoints, ready = await checkpoints_of(client, job.name), ended.status.condition("Ready")
     if ready and ready.reason != "Succeeded":
         return _result(job, "Failed", checkpoints, ready.message)
-    await delete(target, ended)
+    await delete(client, ended)
     return _result(job, "Succeeded", checkpoints)
 
 

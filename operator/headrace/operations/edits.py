@@ -1,4 +1,4 @@
-"""Edits a resource, unless something would undo the edit. Then it prints the edit to commit."""
+"""Edits a resource, unless something would undo the edit. Then it answers with the edit to commit."""
 
 import json
 from datetime import UTC, datetime
@@ -11,32 +11,32 @@ from headrace.api.resource import GIT_SOURCE_LABEL, HOLD_ANNOTATION
 from headrace.control.ports import Body, key_of
 from headrace.gitops.trackers import foreign_owner
 from headrace.operations.answer import Answer
+from headrace.operations.client import NamespaceClient
 from headrace.operations.lookup import checkpoints_of, parsed, require_body
-from headrace.operations.target import NamespaceClient
 from headrace.reconcile.stops import is_held
 
 
-async def edit_job(target: NamespaceClient, name: str, spec: Body, effect: str) -> Answer:
-    body = await require_body(target, "Job", name)
+async def edit_job(client: NamespaceClient, name: str, spec: Body, effect: str) -> Answer:
+    body = await require_body(client, "Job", name)
     if spec == {"state": body["spec"].get("state", "Running")}:
         answer = applied_edit(body, {}, f"already has state: {spec['state']}")
     elif owner := git_owner(body) or ("resetToken" in spec and _reset_token_owner(body)):
         return edit_to_commit(body, owner, spec)
     else:
-        body = await target.store.patch(key_of(body), {"spec": spec})
+        body = await client.store.patch(key_of(body), {"spec": spec})
         answer = applied_edit(body, spec, effect)
     if spec.get("state") != "Stopped" and (brake := _brake(parsed(Job, body))):
         # Only an engine can reach the source, so what a reset drops there waits for the next one.
-        specs = (await checkpoints_of(target, name)).specs if "resetToken" in spec else []
+        specs = (await checkpoints_of(client, name)).specs if "resetToken" in spec else []
         left = "".join(f"\nUntil then, {text}" for each in specs for text in each.state.left_behind)
         return Answer(answer.data, f"{answer.text}, but {brake}{left}")
     return answer
 
 
-async def set_hold(target: NamespaceClient, name: str, reason: str | None) -> Answer:
-    body = await require_body(target, "Job", name)
+async def set_hold(client: NamespaceClient, name: str, reason: str | None) -> Answer:
+    body = await require_body(client, "Job", name)
     patch = {"metadata": {"annotations": {HOLD_ANNOTATION: reason}}}
-    await target.store.patch(key_of(body), patch)
+    await client.store.patch(key_of(body), patch)
     effect = "is released" if reason is None else "is held until `headrace release`"
     return Answer(_data(body, patch, applied=True), f"the Job '{name}' {effect}")
 

@@ -9,7 +9,7 @@ from secrets import token_hex
 
 from headrace.api.plan import METRICS_VARIABLE, TAIL_PORT, Launch, Plan, Report
 from headrace.backends.embedded.engines import EngineFiles
-from headrace.backends.handover import decode_launch
+from headrace.backends.launches import decode_launch
 from headrace.control.monitoring.serving import serving_metrics
 from headrace.engines.checkpoint.store import CheckpointStore, UnavailableError
 from headrace.engines.standard.run import run_engine

@@ -16,8 +16,8 @@ from headrace.api.sla import DataSLA
 from headrace.api.topology import Topology
 from headrace.control.ports import Body
 from headrace.operations.answer import Answer, CommandError
-from headrace.operations.catalog import Snapshot, read_namespace, topology_named
-from headrace.operations.target import NamespaceClient
+from headrace.operations.client import NamespaceClient
+from headrace.operations.namespace import ResourceIndex, read_namespace, topology_named
 from headrace.operations.yaml_text import as_yaml
 from headrace.reconcile.revisions import pinned_or_latest, pipeline_revisions
 from headrace.reconcile.topology.survey import jobs_of
@@ -36,12 +36,12 @@ _LOCAL = (GROUP, "kubectl.kubernetes.io", "toolkit.fluxcd.io", "argocd.argoproj.
 _Name = tuple[str, str]
 
 
-async def export_topologies(target: NamespaceClient, names: Sequence[str], out: Path) -> Answer:
-    snapshot, bodies = await read_namespace(target)
-    topologies = [topology_named(snapshot, name) for name in names] or snapshot.all(Topology)
+async def export_topologies(client: NamespaceClient, names: Sequence[str], out: Path) -> Answer:
+    index, bodies = await read_namespace(client)
+    topologies = [topology_named(index, name) for name in names] or index.all(Topology)
     if not topologies:
-        raise CommandError(f"there is no Topology in the namespace '{target.namespace}'")
-    bundle = _Bundle(snapshot, bodies)
+        raise CommandError(f"there is no Topology in the namespace '{client.namespace}'")
+    bundle = _Bundle(index, bodies)
     bundle.gather(topologies)
     documents: dict[str, list[Body]] = {}
     for (kind, _), manifest in sorted(bundle.manifests.items()):
@@ -55,27 +55,27 @@ async def export_topologies(target: NamespaceClient, names: Sequence[str], out: 
 
 
 class _Bundle:
-    def __init__(self, snapshot: Snapshot, bodies: Mapping[_Name, Body]) -> None:
-        self._snapshot = snapshot
+    def __init__(self, index: ResourceIndex, bodies: Mapping[_Name, Body]) -> None:
+        self._index = index
         self._bodies = bodies
         self.manifests: dict[_Name, Body] = {}
 
     def gather(self, topologies: Sequence[Topology]) -> None:
-        waiting = [job.name for each in topologies for job in jobs_of(each.spec, self._snapshot)]
+        waiting = [job.name for each in topologies for job in jobs_of(each.spec, self._index)]
         for topology in topologies:
             self._add("Topology", topology.name)
             waiting += topology.spec.jobs or []
         while waiting:
             if ("Job", name := waiting.pop()) not in self.manifests:
                 waiting += self._add_job(name).spec.after
-        for sla in self._snapshot.all(DataSLA):
+        for sla in self._index.all(DataSLA):
             if all(reference in self.manifests for reference in sla.references()):
                 self._add("DataSLA", sla.name)
                 for recipient in sla.spec.notify:
                     self._add_connection(recipient.connection)
 
     def needs(self) -> Iterator[str]:
-        for connection in self._snapshot.all(Connection):
+        for connection in self._index.all(Connection):
             if ("Connection", connection.name) in self.manifests:
                 spec = connection.spec
                 yield from (
@@ -90,11 +90,11 @@ class _Bundle:
         return self.manifests.setdefault((kind, name), portable(self._bodies[kind, name]))
 
     def _add_job(self, name: str) -> Job:
-        manifest, job = self._add("Job", name), self._snapshot.get(Job, name)
+        manifest, job = self._add("Job", name), self._index.get(Job, name)
         if job is None:
             raise CommandError(f"the Job '{name}' is not valid")
         pipeline, pin = job.spec.pipeline.name, job.spec.pipeline.version
-        history = pipeline_revisions(self._snapshot, pipeline)
+        history = pipeline_revisions(self._index, pipeline)
         revision = pinned_or_latest(history, pin)
         if revision is None or revision.spec.pipeline is None:
             raise CommandError(f"the Job '{name}' needs a version of '{pipeline}' that is not published")
@@ -113,7 +113,7 @@ class _Bundle:
     def _add_pipeline(self, latest: Revision) -> None:
         """As it is published: a draft or a broken edit would run nothing over there."""
         name, content = latest.spec.name, latest.spec.pipeline
-        manifest, present = self._add("Pipeline", name), self._snapshot.get(Pipeline, name)
+        manifest, present = self._add("Pipeline", name), self._index.get(Pipeline, name)
         if content and (
             not present or present.spec.draft or pipeline_digest(present.spec) != latest.spec.digest
         ):
@@ -121,7 +121,7 @@ class _Bundle:
 
     def _add_connection(self, name: str) -> None:
         self._add("Connection", name)
-        connection = self._snapshot.get(Connection, name)
+        connection = self._index.get(Connection, name)
         if connection is None or resolve_connection(connection.spec).issues:
             raise CommandError(
                 f"the Connection '{name}' is not valid, and so could hold a secret in plain text"

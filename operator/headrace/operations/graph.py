@@ -9,14 +9,14 @@ from headrace.analysis.manifests import load_manifests
 from headrace.api.job import Job
 from headrace.api.topology import TopologyGraph, TopologyIssue
 from headrace.operations.answer import CommandError, ManifestError
-from headrace.operations.catalog import (
+from headrace.operations.client import NamespaceClient
+from headrace.operations.namespace import (
     as_if_applied,
     read_namespace,
     topology_named,
     version_named,
     whole_namespace,
 )
-from headrace.operations.target import NamespaceClient
 from headrace.reconcile.topology.survey import survey
 
 
@@ -39,10 +39,8 @@ def in_files(paths: Sequence[Path], namespace: str | None, topology: str | None)
         )
     chosen = namespace or namespaces[0]
     resources = (*manifests.resources, *manifests.revisions)
-    snapshot, remarks = as_if_applied([each for each in resources if each.metadata.namespace == chosen])
-    found = survey(
-        topology_named(snapshot, topology).spec if topology else whole_namespace(snapshot), snapshot
-    )
+    index, remarks = as_if_applied([each for each in resources if each.metadata.namespace == chosen])
+    found = survey(topology_named(index, topology).spec if topology else whole_namespace(index), index)
     notes = [
         *(
             TopologyIssue(code="JobNotFound", job=job, message=f"there is no Job '{job}'")
@@ -53,14 +51,14 @@ def in_files(paths: Sequence[Path], namespace: str | None, topology: str | None)
     return Found(found.flow.graph(), [*notes, *found.issues()])
 
 
-async def in_store(target: NamespaceClient, topology: str | None, version: str | None) -> Found:
-    snapshot, _ = await read_namespace(target)
+async def in_store(client: NamespaceClient, topology: str | None, version: str | None) -> Found:
+    index, _ = await read_namespace(client)
     if topology is None:
-        found = survey(whole_namespace(snapshot), snapshot)
+        found = survey(whole_namespace(index), index)
         return Found(found.flow.graph(), found.issues())
     if version is not None:
-        return Found(version_named(snapshot, topology, version).spec.topology or TopologyGraph())
-    status = topology_named(snapshot, topology).status
+        return Found(version_named(index, topology, version).spec.topology or TopologyGraph())
+    status = topology_named(index, topology).status
     if not status.conditions:
         raise CommandError(f"the Topology '{topology}' has no status yet; is the operator running?")
     return Found(TopologyGraph(nodes=status.nodes, edges=status.edges), status.issues)

@@ -7,14 +7,14 @@ from headrace.api.checkpoint import CheckpointSpec
 from headrace.api.connection import Connection
 from headrace.api.job import Job, Records
 from headrace.api.model import Json
+from headrace.operations.client import NamespaceClient
 from headrace.operations.lookup import checkpoints_of, parsed, require, revisions_of
-from headrace.operations.target import NamespaceClient
 from headrace.reconcile.revisions import find_revision
 
 
-async def read_errors(target: NamespaceClient, name: str) -> dict[str, Json]:
-    job = await require(target, Job, name)
-    specs = (await checkpoints_of(target, name)).specs
+async def read_errors(client: NamespaceClient, name: str) -> dict[str, Json]:
+    job = await require(client, Job, name)
+    specs = (await checkpoints_of(client, name)).specs
     status, stall, ready = job.status, job.status.condition("Stalled"), job.status.condition("Ready")
     refusals = (spec.state.last_error for spec in specs if spec.state.last_error)
     last = max(refusals, key=lambda each: each.time, default=None)
@@ -28,7 +28,7 @@ async def read_errors(target: NamespaceClient, name: str) -> dict[str, Json]:
         "warnings": status.warnings,
         "refused": sum(spec.state.totals.errors for spec in specs),
         "lastError": last.dump() if last else None,
-        "storedIn": await _stored_in(target, job),
+        "storedIn": await _stored_in(client, job),
         "stages": [
             {"stage": stage, **each.dump()} for stage, each in _by_stage(specs).items() if each.errors
         ],
@@ -43,11 +43,11 @@ def _by_stage(specs: Sequence[CheckpointSpec]) -> dict[str, Records]:
     return counts
 
 
-async def _stored_in(target: NamespaceClient, job: Job) -> list[str]:
-    revision = find_revision(await revisions_of(target, job.spec.pipeline.name), job.status.version or 0)
+async def _stored_in(client: NamespaceClient, job: Job) -> list[str]:
+    revision = find_revision(await revisions_of(client, job.spec.pipeline.name), job.status.version or 0)
     if revision is None or revision.spec.pipeline is None:
         return []
-    bodies = await target.store.list("Connection", target.namespace)
+    bodies = await client.store.list("Connection", client.namespace)
     connections = {each.name: each.spec for each in (parsed(Connection, body) for body in bodies)}
     accesses = footprint(job, revision.spec.pipeline, connections).accesses
     return sorted({each.dataset.id for each in accesses if each.errors_only})

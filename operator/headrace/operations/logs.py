@@ -12,8 +12,8 @@ from headrace.api.job import Job
 from headrace.api.plan import TailRequest
 from headrace.control.ports import NotFoundError
 from headrace.operations.answer import CommandError
+from headrace.operations.client import NamespaceClient
 from headrace.operations.lookup import find, require
-from headrace.operations.target import NamespaceClient
 from headrace.reconcile.view import Engine
 
 _POLL_SECONDS = 0.5
@@ -30,13 +30,13 @@ class LogLine(NamedTuple):
 
 @dataclass(frozen=True)
 class LogReader:
-    target: NamespaceClient
+    client: NamespaceClient
     job: str
     instance: int | None
     on_line: Callable[[LogLine], None]
 
     async def read(self, *, previous: bool) -> None:
-        job = await require(self.target, Job, self.job)
+        job = await require(self.client, Job, self.job)
         skipped = int(previous)
         engines = [each[skipped] for each in await self._by_instance() if len(each) > skipped]
         if not engines:
@@ -50,7 +50,7 @@ class LogReader:
             await self._copy(engine, follow=False, mixed=len(engines) > 1)
 
     async def follow(self) -> None:
-        job: Job | None = await require(self.target, Job, self.job)
+        job: Job | None = await require(self.client, Job, self.job)
         seen = {engine.name for each in await self._by_instance() for engine in each[1:]}
         copies: list[asyncio.Task[None]] = []
         while job:
@@ -62,13 +62,13 @@ class LogReader:
             if _is_at_rest(job):
                 break
             await asyncio.sleep(_POLL_SECONDS)
-            job = await find(self.target, Job, self.job)
+            job = await find(self.client, Job, self.job)
         await asyncio.gather(*copies)
 
     async def _by_instance(self) -> list[list[Engine]]:
         """For each instance, the engines that have a log, newest first."""
         groups: dict[int, list[Engine]] = {}
-        engines = await self.target.logs.engines(self.target.namespace, self.job)
+        engines = await self.client.logs.engines(self.client.namespace, self.job)
         for engine in sorted(engines, key=lambda each: (each.instance, -each.epoch)):
             if engine.state != "Starting" and self.instance in (None, engine.instance):
                 groups.setdefault(engine.instance, []).append(engine)
@@ -77,7 +77,7 @@ class LogReader:
     async def _copy(self, engine: Engine, *, follow: bool, mixed: bool) -> None:
         instance = engine.instance if mixed else None
         try:
-            async for line in self.target.logs.read(self.target.namespace, engine.name, follow=follow):
+            async for line in self.client.logs.read(self.client.namespace, engine.name, follow=follow):
                 self.on_line(LogLine(instance, line))
         except NotFoundError:
             self.on_line(LogLine(instance, f"the log of {engine.name} is gone", is_notice=True))
@@ -90,7 +90,7 @@ def _is_at_rest(job: Job) -> bool:
 
 
 async def sample_lane(
-    target: NamespaceClient,
+    client: NamespaceClient,
     name: str,
     lane: str,
     where: str | None,
@@ -98,15 +98,15 @@ async def sample_lane(
     on_record: Callable[[str], None],
 ) -> None:
     """Each record comes as the engine's own JSON text, so that no number loses a digit."""
-    job = await require(target, Job, name)
-    engines = [each for each in await target.logs.engines(target.namespace, name) if each.state == "Running"]
+    job = await require(client, Job, name)
+    engines = [each for each in await client.logs.engines(client.namespace, name) if each.state == "Running"]
     if not engines:
         raise CommandError(f"the Job '{name}' has no running engine: its phase is {job.status.phase}")
     request, enough, count = TailRequest(lane=parse_lane(lane), where=where), asyncio.Event(), 0
 
     async def copy(engine: str) -> None:
         nonlocal count
-        async with aclosing(target.logs.tail(target.namespace, engine, request)) as lines:
+        async with aclosing(client.logs.tail(client.namespace, engine, request)) as lines:
             async for line in lines:
                 if not line.startswith(_RECORD) and (error := json.loads(line).get("error")):
                     raise CommandError(error)

@@ -10,28 +10,28 @@ from headrace.api.revision import Revision
 from headrace.api.suggest import did_you_mean
 from headrace.control.ports import Body, key_of
 from headrace.operations.answer import CommandError
-from headrace.operations.target import NamespaceClient
+from headrace.operations.client import NamespaceClient
 from headrace.reconcile.checkpoints import JobCheckpoints
 from headrace.reconcile.revisions import oldest_first
 
 R = TypeVar("R", bound=Resource)
 
 
-async def require_body(target: NamespaceClient, kind: str, name: str) -> Body:
+async def require_body(client: NamespaceClient, kind: str, name: str) -> Body:
     # Listed, not fetched by name: what was typed may be no name at all, and the others make the hint.
-    bodies = {key_of(body).name: body for body in await target.store.list(kind, target.namespace)}
+    bodies = {key_of(body).name: body for body in await client.store.list(kind, client.namespace)}
     if name not in bodies:
         hint = did_you_mean(name, bodies)
-        raise CommandError(f"there is no {kind} '{name}' in the namespace '{target.namespace}'{hint}")
+        raise CommandError(f"there is no {kind} '{name}' in the namespace '{client.namespace}'{hint}")
     return bodies[name]
 
 
-async def require(target: NamespaceClient, kind: type[R], name: str) -> R:
-    return parsed(kind, await require_body(target, kind.__name__, name))
+async def require(client: NamespaceClient, kind: type[R], name: str) -> R:
+    return parsed(kind, await require_body(client, kind.__name__, name))
 
 
-async def find(target: NamespaceClient, kind: type[R], name: str) -> R | None:
-    body = await target.store.get(Key(kind.__name__, target.namespace, name))
+async def find(client: NamespaceClient, kind: type[R], name: str) -> R | None:
+    body = await client.store.get(Key(kind.__name__, client.namespace, name))
     return parsed(kind, body) if body else None
 
 
@@ -49,13 +49,13 @@ def cause(error: ValidationError) -> str:
     return ": ".join(filter(None, (".".join(map(str, first["loc"])), first["msg"])))
 
 
-async def revisions_of(target: NamespaceClient, pipeline: str) -> list[Revision]:
-    bodies = await target.store.list("Revision", target.namespace)
+async def revisions_of(client: NamespaceClient, pipeline: str) -> list[Revision]:
+    bodies = await client.store.list("Revision", client.namespace)
     own = (parsed(Revision, body) for body in bodies if body["spec"]["name"] == pipeline)
     return oldest_first(own, "Pipeline", pipeline)
 
 
-async def checkpoints_of(target: NamespaceClient, job: str) -> JobCheckpoints:
-    bodies = await target.store.list("Checkpoint", target.namespace)
+async def checkpoints_of(client: NamespaceClient, job: str) -> JobCheckpoints:
+    bodies = await client.store.list("Checkpoint", client.namespace)
     own = (parsed(Checkpoint, body) for body in bodies if body["spec"]["job"] == job)
-    return JobCheckpoints.of(own, await target.logs.engines(target.namespace, job))
+    return JobCheckpoints.of(own, await client.logs.engines(client.namespace, job))

@@ -9,9 +9,10 @@ from headrace.api.job import Job
 from headrace.api.model import digest
 from headrace.api.pipeline import Pipeline, PipelineSpec
 from headrace.api.resource import Metadata, Resource
+from headrace.control.health import health_of
 from headrace.operations.answer import CommandError
+from headrace.operations.client import NamespaceClient
 from headrace.operations.lookup import find, revisions_of
-from headrace.operations.target import NamespaceClient
 from headrace.reconcile.job.breaking import BREAKING_CHANGE
 from headrace.reconcile.revisions import pinned_or_latest
 
@@ -23,11 +24,11 @@ _POLL_SECONDS = 0.25
 _OPERATOR_PATIENCE_SECONDS = 30
 
 
-async def wanted_pipeline(target: NamespaceClient, job: Job) -> tuple[int, PipelineSpec]:
+async def wanted_pipeline(client: NamespaceClient, job: Job) -> tuple[int, PipelineSpec]:
     if (ready := job.status.condition("Ready")) and ready.reason == BREAKING_CHANGE:
         # A copy of the Job has no past to be compared with, so nothing would hold it back.
         raise CommandError(f"the Job '{job.name}' has a breaking change to settle first: {ready.message}")
-    history = await revisions_of(target, job.spec.pipeline.name)
+    history = await revisions_of(client, job.spec.pipeline.name)
     revision = pinned_or_latest(history, job.spec.pipeline.version)
     if revision is None or revision.spec.pipeline is None:
         raise CommandError(f"the Job '{job.name}' has no published pipeline version to run")
@@ -54,20 +55,20 @@ def one_off(job: Job, suffix: str, label: str) -> Job:
     )
 
 
-async def create(target: NamespaceClient, resource: Resource) -> None:
-    await target.store.create(resource.model_dump(mode="json", exclude={"status"}, exclude_none=True))
+async def create(client: NamespaceClient, resource: Resource) -> None:
+    await client.store.create(resource.model_dump(mode="json", exclude={"status"}, exclude_none=True))
 
 
-async def delete(target: NamespaceClient, resource: Resource) -> None:
-    await target.store.delete(resource.key, resource.metadata.uid or "")
+async def delete(client: NamespaceClient, resource: Resource) -> None:
+    await client.store.delete(resource.key, resource.metadata.uid or "")
 
 
-async def await_verdict(target: NamespaceClient, kind: type[R], name: str, notify: Notify) -> R:
+async def await_verdict(client: NamespaceClient, kind: type[R], name: str, notify: Notify) -> R:
     """The resource, once it is Ready or Stalled. Meanwhile `notify` is told what it waits for."""
     began, told = time.monotonic(), None
-    while resource := await find(target, kind, name):
+    while resource := await find(client, kind, name):
         ready = resource.status.condition("Ready")
-        if resource.status.is_true("Ready") or resource.status.is_true("Stalled"):
+        if health_of(resource.dump()).verdict in ("Ready", "Stalled"):
             return resource
         if ready is None and time.monotonic() - began > _OPERATOR_PATIENCE_SECONDS:
             raise CommandError(

@@ -29,7 +29,7 @@ from headrace.gitops.fields import TRACKING_ANNOTATIONS
 from headrace.gitops.git import GitError
 from headrace.gitops.local import manifests_at
 from headrace.operations.answer import CommandError
-from headrace.operations.target import NamespaceClient
+from headrace.operations.client import NamespaceClient
 
 # What commands and autoscalers set on a Job. It outlasts an apply that has never stated it.
 _OPERATED = ("state", "instances", "runToken", "resetToken")
@@ -80,9 +80,9 @@ class _Sides:
     is_live: bool = False
 
 
-async def plan_against_store(request: Request, target: NamespaceClient, title: str) -> Report:
+async def plan_against_store(request: Request, client: NamespaceClient, title: str) -> Report:
     """`title` is what the report calls the store."""
-    return _compare(request, await _with_live(request, target, title))
+    return _compare(request, await _with_live(request, client, title))
 
 
 def plan_against_files(request: Request, base: str, namespace: str) -> Report:
@@ -104,10 +104,10 @@ def _compare(request: Request, sides: _Sides) -> Report:
     return Report(sides.base, problems, previews)
 
 
-async def _with_live(request: Request, target: NamespaceClient, base: str) -> _Sides:
-    manifests = load_manifests(request.paths, target.namespace)
+async def _with_live(request: Request, client: NamespaceClient, base: str) -> _Sides:
+    manifests = load_manifests(request.paths, client.namespace)
     given = {each.key: each.body for each in manifests.entries if each.sound}
-    stored = await _read_all(target.store, sorted({key.namespace for key in given}))
+    stored = await _read_all(client.store, sorted({key.namespace for key in given}))
     bodies = (_applied(stored[key], body) if key in stored else body for key, body in given.items())
     if request.prune:
         prunable = {

@@ -17,9 +17,9 @@ from headrace.api.model import Duration, digest, seconds
 from headrace.api.pipeline import Pipeline
 from headrace.api.resource import REPLAY_LABEL
 from headrace.operations.answer import Answer, CommandError, UsageError
+from headrace.operations.client import NamespaceClient
 from headrace.operations.lookup import checkpoints_of, find, parsed, require, revisions_of
 from headrace.operations.one_off import Notify, await_verdict, create, delete, one_off, wanted_pipeline
-from headrace.operations.target import NamespaceClient
 from headrace.stages.connectors.replay.config import describe_window, read_window
 
 _TAG_LENGTH = 8
@@ -66,12 +66,12 @@ def _moment(text: str | None, now: datetime) -> datetime | None:
     return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
-async def run_replay(target: NamespaceClient, name: str, window: Window, notify: Notify) -> Answer:
-    original = await require(target, Job, name)
+async def run_replay(client: NamespaceClient, name: str, window: Window, notify: Notify) -> Answer:
+    original = await require(client, Job, name)
     tag = digest(describe_window(window.stage, window.since, window.until))[-_TAG_LENGTH:]
     job = one_off(original, f"-replay-{tag}", REPLAY_LABEL)
     job = job.but(spec=job.spec.but(pipeline=PipelineRef(name=job.name), instances=1))
-    others = await _other_replays(target, job.name)
+    others = await _other_replays(client, job.name)
     for earlier in filter(window.overlaps, others.values()):
         raise CommandError(
             f"some of these errors were replayed before, with {earlier.options()}. Give exactly that to "
@@ -81,23 +81,23 @@ async def run_replay(target: NamespaceClient, name: str, window: Window, notify:
     jobs = [name, *(each for each, earlier in others.items() if earlier.stage != window.stage)]
     bounds = {key: at.isoformat() for key, at in (("since", window.since), ("until", window.until)) if at}
     selection = {"stage": window.stage, "jobs": jobs, "retries": job.name, **bounds}
-    _, wanted = await wanted_pipeline(target, original)
-    revisions = await revisions_of(target, original.spec.pipeline.name)
+    _, wanted = await wanted_pipeline(client, original)
+    revisions = await revisions_of(client, original.spec.pipeline.name)
     history = {each.spec.version: each.spec.pipeline for each in revisions if each.spec.pipeline}
     try:
         spec = replay_pipeline(wanted, job.spec.parameters, selection, history)
     except CannotReplayError as error:
         raise CommandError(str(error)) from None
-    await _run(target, Pipeline(metadata=job.metadata, spec=spec), job, notify)
-    records = (await checkpoints_of(target, job.name)).run_records
+    await _run(client, Pipeline(metadata=job.metadata, spec=spec), job, notify)
+    records = (await checkpoints_of(client, job.name)).run_records
     text = f"Replayed {records.in_} error records at '{window.stage}': "
     text += f"{records.out} written, {records.errors} failed again."
     return Answer({"job": job.name, "stage": window.stage, **records.dump()}, text)
 
 
-async def _other_replays(target: NamespaceClient, own: str) -> dict[str, Window]:
+async def _other_replays(client: NamespaceClient, own: str) -> dict[str, Window]:
     specs = [
-        parsed(Checkpoint, body).spec for body in await target.store.list("Checkpoint", target.namespace)
+        parsed(Checkpoint, body).spec for body in await client.store.list("Checkpoint", client.namespace)
     ]
     return {
         spec.job: Window(*read_window(spec.state.sources[ORIGIN].value))
@@ -106,15 +106,15 @@ async def _other_replays(target: NamespaceClient, own: str) -> dict[str, Window]
     }
 
 
-async def _run(target: NamespaceClient, pipeline: Pipeline, job: Job, notify: Notify) -> None:
-    await _remove(target, job)
+async def _run(client: NamespaceClient, pipeline: Pipeline, job: Job, notify: Notify) -> None:
+    await _remove(client, job)
     try:
-        await create(target, pipeline)
-        _require_ready(await await_verdict(target, Pipeline, job.name, notify))
-        await create(target, job)
-        _require_ready(await await_verdict(target, Job, job.name, notify))
+        await create(client, pipeline)
+        _require_ready(await await_verdict(client, Pipeline, job.name, notify))
+        await create(client, job)
+        _require_ready(await await_verdict(client, Job, job.name, notify))
     finally:
-        await _remove(target, job)
+        await _remove(client, job)
 
 
 def _require_ready(resource: Job | Pipeline) -> None:
@@ -122,11 +122,11 @@ def _require_ready(resource: Job | Pipeline) -> None:
         raise CommandError(ready.message)
 
 
-async def _remove(target: NamespaceClient, job: Job) -> None:
-    for found in (await find(target, Job, job.name), await find(target, Pipeline, job.name)):
+async def _remove(client: NamespaceClient, job: Job) -> None:
+    for found in (await find(client, Job, job.name), await find(client, Pipeline, job.name)):
         if found and found.metadata.labels.get(REPLAY_LABEL) != job.metadata.labels[REPLAY_LABEL]:
             raise CommandError(f"a {found.kind} named '{found.name}' exists, and is no replay")
         if found:
-            await delete(target, found)
-    for revision in await revisions_of(target, job.name):
-        await delete(target, revision)
+            await delete(client, found)
+    for revision in await revisions_of(client, job.name):
+        await delete(client, revision)

@@ -5,22 +5,22 @@ from collections.abc import AsyncIterator, Callable
 
 from headrace.api.kinds import USER_KINDS
 from headrace.api.resource import Key
+from headrace.control.health import list_all
 from headrace.control.ports import Body, RefusedError, StoreError, key_of
-from headrace.control.summary import everything
-from headrace.operations.target import NamespaceClient
+from headrace.operations.client import NamespaceClient
 
 Bodies = dict[Key, Body]
 
 
 async def watch_resources(
-    target: NamespaceClient, interval: float, on_outage: Callable[[str], None]
+    client: NamespaceClient, interval: float, on_outage: Callable[[str], None]
 ) -> AsyncIterator[Bodies]:
     """All of them: at first, after each change, and after an outage. Only the first look must succeed."""
     before: Bodies | None = None
     outage = ""
     while True:
         try:
-            now = {key_of(body): body for body in await everything(target.store, target.scope, USER_KINDS)}
+            now = {key_of(body): body for body in await list_all(client.store, client.scope, USER_KINDS)}
         except StoreError as error:
             if before is None or isinstance(error, RefusedError):
                 raise

@@ -9,9 +9,9 @@ from headrace.api.resource import MESSAGE_ANNOTATION
 from headrace.api.revision import Revision
 from headrace.control.ports import key_of
 from headrace.operations.answer import Answer, CommandError
+from headrace.operations.client import NamespaceClient
 from headrace.operations.edits import applied_edit, edit_to_commit, git_owner
 from headrace.operations.lookup import find, parsed, require, require_body, revisions_of
-from headrace.operations.target import NamespaceClient
 from headrace.reconcile.revisions import find_revision
 
 
@@ -28,29 +28,29 @@ class Comparison(NamedTuple):
     differences: list[Difference]
 
 
-async def read_history(target: NamespaceClient, name: str) -> Job | list[Version]:
+async def read_history(client: NamespaceClient, name: str) -> Job | list[Version]:
     """A Pipeline's versions, oldest first. For a Job's name it is the Job, whose status lists its runs."""
-    kind, name = await _resolve(target, name)
+    kind, name = await _resolve(client, name)
     if kind == "Job":
-        return await require(target, Job, name)
-    history = await _published(target, name)
+        return await require(client, Job, name)
+    history = await _published(client, name)
     users: dict[int | None, list[str]] = {}
-    for body in await target.store.list("Job", target.namespace):
+    for body in await client.store.list("Job", client.namespace):
         if body["spec"]["pipeline"]["name"] == name:
             users.setdefault(body.get("status", {}).get("version"), []).append(key_of(body).name)
     return [Version(each, users.get(each.spec.version, [])) for each in history]
 
 
 async def compare_versions(
-    target: NamespaceClient, name: str, before: str | None, after: str | None
+    client: NamespaceClient, name: str, before: str | None, after: str | None
 ) -> Comparison:
     name = name.removeprefix("pipeline/")
-    history = await revisions_of(target, name)
+    history = await revisions_of(client, name)
     if after is not None:
         newer = _version(history, after, name)
         new_title, new = f"version {newer.spec.version}", _content(newer)
     else:
-        new_title, new = "the spec", (await require(target, Pipeline, name)).spec
+        new_title, new = "the spec", (await require(client, Pipeline, name)).spec
         if history and history[-1].spec.digest == pipeline_digest(new):
             new_title = f"version {history[-1].spec.version}"
             history = history if before else history[:-1]
@@ -59,14 +59,14 @@ async def compare_versions(
     return Comparison(old_title, new_title, diff_pipelines(_content(older) if older else None, new))
 
 
-async def roll_back(target: NamespaceClient, name: str, to: str | None) -> Answer:
-    kind, name = await _resolve(target, name)
-    return await (_pin_job if kind == "Job" else _publish_again)(target, name, to)
+async def roll_back(client: NamespaceClient, name: str, to: str | None) -> Answer:
+    kind, name = await _resolve(client, name)
+    return await (_pin_job if kind == "Job" else _publish_again)(client, name, to)
 
 
-async def _publish_again(target: NamespaceClient, name: str, to: str | None) -> Answer:
-    body = await require_body(target, "Pipeline", name)
-    current, history = parsed(Pipeline, body).spec, await _published(target, name)
+async def _publish_again(client: NamespaceClient, name: str, to: str | None) -> Answer:
+    body = await require_body(client, "Pipeline", name)
+    current, history = parsed(Pipeline, body).spec, await _published(client, name)
     # After an edit that was never published, the version before it is the latest one.
     others = [each for each in history if each.spec.digest != pipeline_digest(current)]
     revision = _version(history, to, name) if to else _latest_of(others, name)
@@ -75,17 +75,17 @@ async def _publish_again(target: NamespaceClient, name: str, to: str | None) -> 
     if owner := git_owner(body):
         return edit_to_commit(body, owner, spec, f"Revert to version {version}, whose whole spec is")
     annotations = body["metadata"].get("annotations", {}) | {MESSAGE_ANNOTATION: f"Back to version {version}"}
-    await target.store.replace(
+    await client.store.replace(
         body | {"spec": spec, "metadata": body["metadata"] | {"annotations": annotations}}
     )
     return applied_edit(body, spec, f"has the content of version {version} again; mend its manifest too")
 
 
-async def _pin_job(target: NamespaceClient, name: str, to: str | None) -> Answer:
-    body = await require_body(target, "Job", name)
+async def _pin_job(client: NamespaceClient, name: str, to: str | None) -> Answer:
+    body = await require_body(client, "Job", name)
     job = parsed(Job, body)
     pipeline = job.spec.pipeline.name
-    history = await _published(target, pipeline)
+    history = await _published(client, pipeline)
     earlier = [
         each for each in history if each.spec.version < (job.status.version or history[-1].spec.version)
     ]
@@ -94,23 +94,23 @@ async def _pin_job(target: NamespaceClient, name: str, to: str | None) -> Answer
         # A number means something only in this namespace, and git may serve others.
         return edit_to_commit(body, owner, {"pipeline": {"name": pipeline, "version": revision.digest}})
     spec = {"pipeline": {"version": revision.version}}
-    await target.store.patch(job.key, {"spec": spec})
+    await client.store.patch(job.key, {"spec": spec})
     return applied_edit(body, spec, f"is pinned to version {revision.version}")
 
 
-async def _resolve(target: NamespaceClient, name: str) -> tuple[str, str]:
+async def _resolve(client: NamespaceClient, name: str) -> tuple[str, str]:
     """A bare name is a Pipeline's, unless only a Job has it."""
     kind, slash, rest = name.partition("/")
     if slash and kind.lower() in ("job", "hjob", "pipeline", "hpipe"):
         return "Job" if kind.lower().endswith("job") else "Pipeline", rest
-    jobs = {key_of(body).name for body in await target.store.list("Job", target.namespace)}
-    return "Job" if name in jobs and await find(target, Pipeline, name) is None else "Pipeline", name
+    jobs = {key_of(body).name for body in await client.store.list("Job", client.namespace)}
+    return "Job" if name in jobs and await find(client, Pipeline, name) is None else "Pipeline", name
 
 
-async def _published(target: NamespaceClient, name: str) -> list[Revision]:
-    if history := await revisions_of(target, name):
+async def _published(client: NamespaceClient, name: str) -> list[Revision]:
+    if history := await revisions_of(client, name):
         return history
-    await require_body(target, "Pipeline", name)
+    await require_body(client, "Pipeline", name)
     raise CommandError(f"the Pipeline '{name}' has no published version")
 
 

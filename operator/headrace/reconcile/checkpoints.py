@@ -57,9 +57,9 @@ class JobCheckpoints:
         if not self.by_instance:
             return None
         # A restored Checkpoint outranks those that a rebuilt cluster made up, whatever their epochs.
-        eldest = min(self.specs, key=lambda spec: (spec.state.sequence == 0, spec.run.started_at))
-        kin = (spec for spec in self.specs if spec.id == eldest.id)
-        return Terms.of(max(kin, key=lambda spec: (spec.run.first_epoch, spec.reset.epoch, spec.epoch)))
+        oldest = min(self.specs, key=lambda spec: (spec.state.sequence == 0, spec.run.started_at))
+        same_id = (spec for spec in self.specs if spec.id == oldest.id)
+        return Terms.of(max(same_id, key=lambda spec: (spec.run.first_epoch, spec.reset.epoch, spec.epoch)))
 
     @cached_property
     def unfinished(self) -> list[int]:

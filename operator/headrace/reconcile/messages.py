@@ -1,7 +1,8 @@
-"""Wording that several reconcilers share."""
+"""Wording that several reconcilers share, and the commands and the page with them."""
 
 from collections.abc import Sequence
 
+from headrace.api.job import Failure
 from headrace.api.pipeline import Issue
 from headrace.api.resource import Status
 from headrace.api.wording import first_of
@@ -24,3 +25,8 @@ def stall_events(before: Status, verdict: Verdict) -> list[Event]:
     if isinstance(verdict, Stalled) and not is_told:
         return [Event(verdict.reason, verdict.message, warning=True)]
     return []
+
+
+def describe_failure(failure: Failure) -> str:
+    cause = failure.message or failure.reason
+    return f"stage '{failure.stage}': {cause}" if failure.stage else cause

@@ -32,7 +32,7 @@ class Engine:
     # Since when it has been asked to stop.
     stopping_since: datetime | None = None
     ended_at: datetime | None = None
-    # Its own last word, unless it was killed.
+    # How it says that it ended. One that was killed has no report.
     report: Report | None = None
     # What the back end knows, such as OutOfMemory, Killed, ImagePull or Unschedulable.
     reason: str | None = None

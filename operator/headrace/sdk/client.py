@@ -15,13 +15,14 @@ from headrace.api.resource import Resource, Status
 from headrace.api.revision import RevisionSpec
 from headrace.api.sla import DataSLA
 from headrace.api.topology import Topology
+from headrace.control.health import health_of
 from headrace.control.ports import StoreError, key_of
 from headrace.operations.answer import Answer, CommandError
-from headrace.operations.catalog import read_namespace, versions_of
+from headrace.operations.client import NamespaceClient, Where, open_client
 from headrace.operations.edits import edit_job, new_token, set_hold
 from headrace.operations.export import export_topologies
 from headrace.operations.lookup import parsed, require, require_body, revisions_of
-from headrace.operations.target import NamespaceClient, Where, open_target
+from headrace.operations.namespace import read_namespace, versions_of
 from headrace.operations.topologies import acknowledge, delete_topology, fix_topology, update_jobs
 from headrace.sdk.errors import SdkError
 from headrace.sdk.manifests import R, read_manifests
@@ -46,19 +47,19 @@ class Client:
         self._where = Where(state_path, namespace, context=context, kubeconfig=config_path)
 
     def list(self, kind: type[R], labels: dict[str, str] | None = None) -> builtins.list[R]:
-        async def read(target: NamespaceClient) -> builtins.list[R]:
-            return [parsed(kind, body) for body in await target.store.list(kind.__name__, target.namespace)]
+        async def read(client: NamespaceClient) -> builtins.list[R]:
+            return [parsed(kind, body) for body in await client.store.list(kind.__name__, client.namespace)]
 
         found = (each for each in self._do(read) if (labels or {}).items() <= each.metadata.labels.items())
         return sorted(found, key=lambda each: each.name)
 
     def get(self, kind: type[R], name: str) -> R:
-        return self._do(lambda target: require(target, kind, name))
+        return self._do(lambda client: require(client, kind, name))
 
     def versions(self, resource: Pipeline | Topology) -> builtins.list[RevisionSpec]:
         """Oldest first."""
         if isinstance(resource, Pipeline):
-            return [each.spec for each in self._do(lambda target: revisions_of(target, resource.name))]
+            return [each.spec for each in self._do(lambda client: revisions_of(client, resource.name))]
         return [each.spec for each in versions_of(self._do(read_namespace)[0], resource.name)]
 
     def data_slas(self, resource: Job | Topology) -> builtins.list[DataSLA]:
@@ -66,14 +67,14 @@ class Client:
 
     def publish(self, *resources: Resource, message: str | None = None) -> None:
         """Creates or updates them. The operator then makes the versions: see `wait`."""
-        self._do(lambda target: publish(target, resources, message))
+        self._do(lambda client: publish(client, resources, message))
 
     def wait(self, resource: R, until: Callable[[R], object] | None = None, *, timeout: float = 120) -> R:
         """The resource once its status describes its spec and is Ready, or fulfils `until`."""
 
-        async def poll(target: NamespaceClient) -> R:
+        async def poll(client: NamespaceClient) -> R:
             deadline = time.monotonic() + timeout
-            while not _has_arrived(found := await require(target, type(resource), resource.name), until):
+            while not _has_arrived(found := await require(client, type(resource), resource.name), until):
                 if time.monotonic() > deadline:
                     why = _explanation(found, "Ready") or "it has no status yet; is the operator running?"
                     raise SdkError(f"waited {timeout:g} s for the {found.kind} '{found.name}': {why}")
@@ -96,35 +97,35 @@ class Client:
         self._set(slas, {"enabled": False})
 
     def rerun(self, job: Job) -> None:
-        self._ask(lambda target: edit_job(target, job.name, {"runToken": new_token()}, ""))
+        self._ask(lambda client: edit_job(client, job.name, {"runToken": new_token()}, ""))
 
     def reset(self, job: Job) -> None:
         """Forgets its offsets, so that it reads and writes everything again."""
-        self._ask(lambda target: edit_job(target, job.name, {"resetToken": new_token()}, ""))
+        self._ask(lambda client: edit_job(client, job.name, {"resetToken": new_token()}, ""))
 
     def hold(self, job: Job, reason: str = "true") -> None:
         """Stops it at once, even if it comes from git."""
-        self._ask(lambda target: set_hold(target, job.name, reason))
+        self._ask(lambda client: set_hold(client, job.name, reason))
 
     def release(self, job: Job) -> None:
-        self._ask(lambda target: set_hold(target, job.name, None))
+        self._ask(lambda client: set_hold(client, job.name, None))
 
     def acknowledge(self, sla: DataSLA) -> None:
-        self._ask(lambda target: acknowledge(target, sla.name))
+        self._ask(lambda client: acknowledge(client, sla.name))
 
     def update_jobs(self, topology: Topology) -> builtins.list[str]:
         """Moves its pinned Jobs to the latest versions, and returns their names."""
-        return [each["name"] for each in self._ask(lambda target: update_jobs(target, topology.name))]
+        return [each["name"] for each in self._ask(lambda client: update_jobs(client, topology.name))]
 
     def fix(self, topology: Topology) -> builtins.list[str]:
         """Publishes the repair that waits because autoFix is false, and returns what it repairs."""
-        answer = self._ask(lambda target: fix_topology(target, topology.name))
+        answer = self._ask(lambda client: fix_topology(client, topology.name))
         return [each["message"] for each in answer["fixed"]]
 
     def export_topologies(self, path: str | Path, *topologies: Topology) -> builtins.list[str]:
         """These or all, to a new folder or .zip. Returns the Secrets and claims that the other side needs."""
         names = [each.name for each in topologies]
-        return list(self._ask(lambda target: export_topologies(target, names, Path(path)))["needs"])
+        return list(self._ask(lambda client: export_topologies(client, names, Path(path)))["needs"])
 
     def import_topologies(self, path: str | Path, *, message: str | None = None) -> builtins.list[Topology]:
         """Publishes all that an export holds."""
@@ -134,27 +135,27 @@ class Client:
     def delete(self, *resources: Resource) -> None:
         """A Topology goes with its versions. A Pipeline's versions and a Job's offsets stay."""
 
-        async def delete(target: NamespaceClient) -> None:
+        async def delete(client: NamespaceClient) -> None:
             for resource in resources:
                 if isinstance(resource, Topology):
-                    await delete_topology(target, resource.name, None)
+                    await delete_topology(client, resource.name, None)
                     continue
-                refuse_if_from_git(body := await require_body(target, resource.kind, resource.name))
-                await target.store.delete(key_of(body), body["metadata"]["uid"])
+                refuse_if_from_git(body := await require_body(client, resource.kind, resource.name))
+                await client.store.delete(key_of(body), body["metadata"]["uid"])
 
         self._do(delete)
 
     def delete_version(self, topology: Topology, version: int | str) -> None:
-        self._ask(lambda target: delete_topology(target, topology.name, str(version)))
+        self._ask(lambda client: delete_topology(client, topology.name, str(version)))
 
     def _set(self, resources: Sequence[Resource], spec: dict[str, Json]) -> None:
-        async def patch(target: NamespaceClient) -> None:
-            bodies = [await require_body(target, each.kind, each.name) for each in resources]
+        async def patch(client: NamespaceClient) -> None:
+            bodies = [await require_body(client, each.kind, each.name) for each in resources]
             edited = [each for each in bodies if not spec.items() <= each["spec"].items()]
             for body in edited:
                 refuse_if_from_git(body)
             for body in edited:
-                await target.store.patch(key_of(body), {"spec": spec})
+                await client.store.patch(key_of(body), {"spec": spec})
 
         self._do(patch)
 
@@ -166,8 +167,8 @@ class Client:
 
     def _do(self, operation: Callable[[NamespaceClient], Awaitable[T]]) -> T:
         async def run() -> T:
-            async with open_target(self._where) as target:
-                return await operation(target)
+            async with open_client(self._where) as client:
+                return await operation(client)
 
         try:
             if not _in_event_loop():
@@ -190,14 +191,14 @@ def _has_arrived(resource: R, until: Callable[[R], object] | None) -> bool:
     status: Status = getattr(resource, "status", Status())
     if status.observed_generation != resource.metadata.generation:
         return False
-    if until(resource) if until else status.is_true("Ready"):
-        return True
     # A caller's own condition may be waiting for the very stall to clear.
-    if until is None and status.is_true("Stalled"):
+    if until:
+        return bool(until(resource))
+    if (health := health_of(resource.dump())).verdict == "Stalled":
         raise SdkError(
             f"the {resource.kind} '{resource.name}' is stalled: {_explanation(resource, 'Stalled')}"
         )
-    return False
+    return health.is_ready
 
 
 def _explanation(resource: Resource, type_: str) -> str | None:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from headrace.api.resource import MESSAGE_ANNOTATION, Resource
 from headrace.control.ports import Body, ConflictError, key_of
 from headrace.operations.answer import CommandError
+from headrace.operations.client import NamespaceClient
 from headrace.operations.edits import git_owner
 from headrace.operations.export import portable
-from headrace.operations.target import NamespaceClient
 from headrace.sdk.manifests import manifest_of
 
 # Commands set these. A manifest that is silent on them must neither start nor reset anything.
@@ -17,14 +17,14 @@ _ORDER = ("Revision", "Connection", "Pipeline", "Job", "Topology", "DataSLA", "G
 _ATTEMPTS = 10
 
 
-async def publish(target: NamespaceClient, resources: Sequence[Resource], message: str | None) -> None:
-    manifests = [_placed(each, target.namespace, message) for each in resources]
+async def publish(client: NamespaceClient, resources: Sequence[Resource], message: str | None) -> None:
+    manifests = [_placed(each, client.namespace, message) for each in resources]
     for manifest in manifests:
-        _check_writable(manifest, await target.store.get(key_of(manifest)))
+        _check_writable(manifest, await client.store.get(key_of(manifest)))
     for manifest in sorted(manifests, key=lambda each: _ORDER.index(each["kind"])):
         for attempts_left in reversed(range(_ATTEMPTS)):
             try:
-                await _store(target, manifest)
+                await _store(client, manifest)
                 break
             except ConflictError:
                 if not attempts_left:
@@ -56,12 +56,12 @@ def _check_writable(manifest: Body, current: Body | None) -> None:
         raise CommandError(f"the Pipeline '{spec['name']}' has another version {spec['version']} here")
 
 
-async def _store(target: NamespaceClient, manifest: Body) -> None:
-    current = await target.store.get(key_of(manifest))
+async def _store(client: NamespaceClient, manifest: Body) -> None:
+    current = await client.store.get(key_of(manifest))
     if current is None:
-        await target.store.create(manifest)
+        await client.store.create(manifest)
     elif current["kind"] != "Revision":
-        await target.store.replace(_merged(current, manifest))
+        await client.store.replace(_merged(current, manifest))
 
 
 def _merged(current: Body, manifest: Body) -> Body:

@@ -1,5 +1,6 @@
 """The read-only web page.
 
-A `Door` says who is asking and gives a Store that reads with their rights. A `Scene` is what that Store holds
-of one namespace, and each module of `views` is a pure function from a Scene to JSON. `static` draws it.
+An `Authenticator` says who is asking and gives a Store that reads with their rights. A `NamespaceSnapshot` is
+what that Store holds of one namespace, and each view is a pure function from a snapshot to JSON. The scripts
+in `static` draw it.
 """

@@ -13,8 +13,7 @@ from headrace.backends.kube.api import UnauthorizedError
 from headrace.control.ports import RefusedError, StoreError, key_of
 from headrace.operations.answer import CommandError
 from headrace.web.authentication import Authenticator, TokenAuthenticator, Visitor
-from headrace.web.snapshot import NamespaceSnapshot
-from headrace.web.snapshots import SnapshotCache
+from headrace.web.snapshot import NamespaceSnapshot, SnapshotCache
 from headrace.web.views.job import job_view
 from headrace.web.views.overview import overview
 from headrace.web.views.system import system_view

@@ -10,7 +10,7 @@ from pathlib import Path
 import yaml
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from headrace.cli.operate.offsets import _with_offsets, parse_offsets
+from headrace.operations.offsets import _with_offsets, parse_offsets
 from tests.reconcile.folder import headrace
 from tests.support.engine import Rig
 

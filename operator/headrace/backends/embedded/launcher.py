@@ -19,10 +19,11 @@ from headrace.backends.embedded.database import Database
 from headrace.backends.embedded.engines import EngineFiles, observation_of, spec_of
 from headrace.backends.embedded.secrets import Secrets, new_private_path, remove_secrets, write_secrets
 from headrace.backends.embedded.store import POLL_SECONDS, follow
-from headrace.backends.handover import decode_report, encode_launch
 from headrace.backends.launches import (
     DRAIN_SECONDS,
     KILL_SIGNALS,
+    decode_report,
+    encode_launch,
     engine_name,
     identity_of,
     needed_claims,
@@ -66,7 +67,7 @@ class ProcessLauncher:
         self._environment: Mapping[str, str] = os.environ
         self._children: dict[Key, _Child] = {}
         # Nothing is ever written to it. The kernel closes our end however we die, and each child sees that.
-        self._lifeline = os.pipe()
+        self._parent_pipe = os.pipe()
         for row in database.all(ENGINE):
             if observation_of(row).engine.state != "Ended":
                 remove_secrets(Path(row[_SECRETS_AT]))
@@ -87,7 +88,7 @@ class ProcessLauncher:
         for child in self._children.values():
             child.release()
         self._reap()
-        for end in self._lifeline:
+        for end in self._parent_pipe:
             os.close(end)
 
     async def list(self, namespace: str | None = None) -> Sequence[EngineObservation]:
@@ -167,7 +168,7 @@ class ProcessLauncher:
             "secrets": secrets_at,
             "log": files.log,
             "state": self._state_dir,
-            "lifeline": self._lifeline[0],
+            "lifeline": self._parent_pipe[0],
         }
         with files.log.open("ab") as log:
             return subprocess.Popen(
@@ -177,7 +178,7 @@ class ProcessLauncher:
                 stderr=log,
                 cwd=self._workdir,
                 env={**self._environment, "TMPDIR": str(files.scratch)},
-                pass_fds=[self._lifeline[0]],
+                pass_fds=[self._parent_pipe[0]],
                 # Ctrl-C reaches only `up`, which then drains in order.
                 start_new_session=True,
             )

@@ -1,11 +1,16 @@
-"""`headrace up`: the control loop and the reconcilers, on a folder and a state, with no cluster."""
+"""`headrace up`: the control loop and the reconcilers, on a folder and a state, with no cluster.
+
+It follows the folder until a signal comes or, with `--once`, until nothing is left to wait for. Then it
+drains the engines through the Job reconciler itself, so the statuses that it leaves are true. It prints
+nothing: problems go to a callback, and the resources are returned.
+"""
 
 import asyncio
 import signal
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, closing, nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 
@@ -13,22 +18,23 @@ import structlog
 
 from headrace.analysis.manifests import Problem
 from headrace.api.gitsource import GitSource
-from headrace.api.job import Job
+from headrace.api.job import Job, Records
+from headrace.api.model import seconds
+from headrace.api.plan import Plan
 from headrace.api.resource import Resource
 from headrace.backends.embedded.database import Database
 from headrace.backends.embedded.folder import Folder
 from headrace.backends.embedded.launcher import ProcessLauncher
 from headrace.backends.embedded.repository import Repository
-from headrace.backends.embedded.settling import Settling
 from headrace.backends.embedded.state import exclusively
 from headrace.backends.embedded.store import POLL_SECONDS, SqliteStore
 from headrace.backends.launches import DRAIN_SECONDS
 from headrace.control.git.host import Host
 from headrace.control.git.sources import GitSources
+from headrace.control.health import health_of, list_all
 from headrace.control.loop.controller import Controller, Settings
 from headrace.control.loop.entries import Stored
 from headrace.control.ports import Body, Store
-from headrace.control.summary import everything, standing
 from headrace.gitops.snapshot import Snapshot
 from headrace.reconcile.conditions import Ready, Stalled, conclude
 from headrace.reconcile.job import reconcile_job
@@ -39,6 +45,10 @@ from headrace.reconcile.view import View
 log = structlog.get_logger(__name__)
 # A pass that has failed this often in a row is not waited for.
 _HOPELESS = 5
+# A continuous Job would be retried for ever. It gets as many tries as a finite one.
+_RETRIES = 3
+_QUIET_MARGIN_SECONDS = 2.0
+_LONGEST_FOLLOW_SECONDS = 60.0
 
 
 @dataclass(frozen=True)
@@ -77,7 +87,7 @@ async def run_up(options: Options) -> Ending:
             return Ending(None, succeeded=False)
         async with options.page(store) if options.page else nullcontext():
             succeeded = await _Session(folder).run(once=options.once)
-        return Ending(await everything(store), succeeded)
+        return Ending(await list_all(store), succeeded)
 
 
 class _Session:
@@ -112,7 +122,7 @@ class _Session:
         return True
 
     async def _settle(self) -> bool:
-        settling = Settling()
+        settling = _Settling()
 
         def is_settled() -> bool:
             jobs = [each for each in self._resources() if isinstance(each, Job)]
@@ -122,12 +132,12 @@ class _Session:
         await self._at_rest(
             lambda: self._sources.idle and all(each.is_idle for each in senders) and is_settled()
         )
-        standings = [
-            standing(body)
-            for body in await everything(self._folder.store)
+        healths = [
+            health_of(body)
+            for body in await list_all(self._folder.store)
             if body["kind"] in (*RECONCILERS, "GitSource")
         ]
-        return self._folder.is_valid and all(each.is_ready for each in standings)
+        return self._folder.is_valid and all(each.is_ready for each in healths)
 
     async def _drain(self) -> bool:
         if self._launcher.running:
@@ -186,3 +196,42 @@ async def _until_done_or_signal(task: asyncio.Task[bool]) -> None:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
             asyncio.get_running_loop().add_signal_handler(number, task.cancel)
     await asyncio.wait([task])
+
+
+@dataclass
+class _Settling:
+    """A finite run is awaited, with its retries. A continuous one, until it seems to have caught up."""
+
+    _records: list[Records] = field(default_factory=list)
+    _quiet_since: float | None = None
+    _following_since: float | None = None
+
+    def is_settled(self, jobs: Sequence[Job], running: Sequence[Plan], now: float) -> bool:
+        if any(map(_awaits_retry, jobs)) or not all(plan.continuous for plan in running):
+            self._quiet_since = self._following_since = None
+            return False
+        if not running:
+            return True
+        records = [job.status.records for job in jobs]
+        if (
+            self._quiet_since is None
+            or records != self._records
+            or any(_reason(j) == "Starting" for j in jobs)
+        ):
+            self._records, self._quiet_since = records, now
+        if self._following_since is None:
+            self._following_since = now
+        # Counts move only at a checkpoint, so a shorter silence would prove nothing.
+        quiet = max(seconds(plan.checkpoint_interval) for plan in running) + _QUIET_MARGIN_SECONDS
+        return now - self._quiet_since >= quiet or now - self._following_since >= _LONGEST_FOLLOW_SECONDS
+
+
+def _awaits_retry(job: Job) -> bool:
+    failures = job.status.failures
+    exhausted = job.spec.retry.limit is None and any(each.count > _RETRIES for each in failures)
+    return _reason(job) == "BackOff" and not exhausted
+
+
+def _reason(job: Job) -> str | None:
+    ready = job.status.condition("Ready")
+    return ready.reason if ready else None

@@ -32,14 +32,14 @@ def lease_path(namespace: str, name: str | None) -> str:
     return path_of(_API_VERSION, "leases", namespace, name)
 
 
-class Tenure:
+class LeaseTimer:
     """Times how long a Lease has been seen unchanged, or seen missing."""
 
     def __init__(self) -> None:
         self._version: str | None = None
         self._since = time.monotonic()
 
-    def has_run_out(self, lease: Body | None) -> bool:
+    def has_expired(self, lease: Body | None) -> bool:
         if (version := lease["metadata"]["resourceVersion"] if lease else "") != self._version:
             self._version, self._since = version, time.monotonic()
         duration: int = lease["spec"].get("leaseDurationSeconds", 0) if lease else _LEASE_SECONDS
@@ -57,12 +57,12 @@ class Election:
     _renewed_at: float = 0.0
 
     async def win(self) -> None:
-        tenure = Tenure()
+        timer = LeaseTimer()
         while True:
             try:
                 lease = await self._read()
                 holder = lease and lease["spec"].get("holderIdentity")
-                if not holder or holder == self.identity or tenure.has_run_out(lease):
+                if not holder or holder == self.identity or timer.has_expired(lease):
                     return await self._claim(lease)
             except ConflictError:
                 log.debug("another replica was quicker")

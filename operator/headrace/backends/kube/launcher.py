@@ -4,23 +4,39 @@ import base64
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from contextlib import suppress
 
+import aiohttp
+
 from headrace.api.checkpoint import checkpoint_name
 from headrace.api.job import ENGINE_CONTAINER
 from headrace.api.plan import TAIL_PORT, TailRequest
 from headrace.api.resource import JOB_LABEL, Key
-from headrace.backends.kube.access import engine_access
 from headrace.backends.kube.api import Api, path_of
-from headrace.backends.kube.forward import exchange
+from headrace.backends.kube.job_objects import engine_access, engine_service
 from headrace.backends.kube.observations import observation_of
-from headrace.backends.kube.pod import ENGINE_SELECTOR, EngineImage, account_name, engine_pod
+from headrace.backends.kube.pod import (
+    ENGINE_SELECTOR,
+    EngineImage,
+    account_name,
+    engine_pod,
+    with_metrics_port,
+)
 from headrace.backends.kube.policy import EnginePolicy, account_of
-from headrace.backends.kube.scraping import with_metrics_port
-from headrace.backends.kube.service import engine_service
 from headrace.backends.kube.store import resource_path
-from headrace.control.ports import Body, ConflictError, EngineObservation, NotFoundError, RefusedError
-from headrace.reconcile.job.service import service_for, service_name
+from headrace.control.ports import (
+    Body,
+    ConflictError,
+    EngineObservation,
+    NotFoundError,
+    RefusedError,
+    StoreError,
+)
+from headrace.reconcile.job.launch import service_for, service_name
 from headrace.reconcile.outcome import StartEngine
 from headrace.reconcile.view import Engine
+
+# Each frame starts with its channel, and each channel starts with the port's number.
+_DATA, _ERROR = b"\x00", b"\x01"
+_PORT_BYTES = 2
 
 
 class PodLauncher:
@@ -124,9 +140,31 @@ class PodLogs:
         return self._api.lines(f"{path}/log", container=ENGINE_CONTAINER, follow=str(follow).lower())
 
     def tail(self, namespace: str, engine: str, request: TailRequest) -> AsyncGenerator[str, None]:
-        return exchange(self._api, namespace, engine, TAIL_PORT, request.model_dump_json().encode() + b"\n")
+        return _exchange(self._api, namespace, engine, TAIL_PORT, request.model_dump_json().encode() + b"\n")
 
 
 async def _observations(api: Api, namespace: str | None, selector: str) -> list[EngineObservation]:
     pods = api.items(path_of("v1", "pods", namespace), labelSelector=selector)
     return [observation async for pod in pods if (observation := observation_of(pod))]
+
+
+async def _exchange(
+    api: Api, namespace: str, pod: str, port: int, request: bytes
+) -> AsyncGenerator[str, None]:
+    """Sends to the pod's loopback as `kubectl port-forward` does, and yields the answer's lines."""
+    path = f"{path_of('v1', 'pods', namespace, pod)}/portforward?ports={port}"
+    async with api.websocket(path, "v4.channel.k8s.io") as socket:
+        await socket.send_bytes(_DATA + request)
+        begun: set[bytes] = set()
+        rest = b""
+        async for frame in socket:
+            if frame.type != aiohttp.WSMsgType.BINARY:
+                continue
+            channel, content = frame.data[:1], frame.data[1:]
+            content = content if channel in begun else content[_PORT_BYTES:]
+            begun.add(channel)
+            if channel == _ERROR and content:
+                raise StoreError(f"cannot reach the engine {pod}; it may be starting or ending")
+            *lines, rest = (rest + content).split(b"\n")
+            for line in lines:
+                yield line.decode()

@@ -5,9 +5,8 @@ from dataclasses import fields, replace
 from datetime import datetime, timedelta
 
 from headrace.api.job import ENGINE_CONTAINER
-from headrace.backends.handover import decode_report
 from headrace.backends.kube.pod import IDENTITY_ANNOTATION, LOST_AFTER_SECONDS
-from headrace.backends.launches import DRAIN_SECONDS, KILL_SIGNALS
+from headrace.backends.launches import DRAIN_SECONDS, KILL_SIGNALS, decode_report
 from headrace.control.ports import Body, EngineObservation
 from headrace.reconcile.view import Engine
 

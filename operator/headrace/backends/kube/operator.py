@@ -1,18 +1,21 @@
-"""The operator's life: wait for the Lease, run the control loop while holding it, hand it on."""
+"""The operator's life: wait for the Lease, run the control loop while holding it, hand it on.
+
+Every replica serves the probes, the push webhook and the page. Only the leader reconciles, and it releases
+the Lease only after its last worker has stopped, so that two replicas never write at the same time.
+"""
 
 import asyncio
 import secrets
 import signal
 import socket
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, nullcontext
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, nullcontext
+from dataclasses import dataclass, replace
 
 import structlog
-from prometheus_client import Gauge
+from prometheus_client import REGISTRY, Gauge
 
 from headrace.backends.kube.api import Api, connect
-from headrace.backends.kube.control import Control
 from headrace.backends.kube.election import Election, LeadershipLostError
 from headrace.backends.kube.launcher import PodLauncher
 from headrace.backends.kube.pod import EngineImage
@@ -21,12 +24,52 @@ from headrace.backends.kube.probes import serve, serve_probes
 from headrace.backends.kube.scope import Scope
 from headrace.backends.kube.shard import Shard
 from headrace.backends.kube.store import KubeStore
+from headrace.control.git.host import Host
+from headrace.control.git.sources import GitSources
 from headrace.control.git.webhook import webhook_application
-from headrace.control.loop.controller import Settings
+from headrace.control.loop.controller import Controller, Settings
+from headrace.control.monitoring.resources import JobMetrics, SlaMetrics
 from headrace.control.ports import StoreError
+from headrace.control.preflight.pipelines import PreflightedPipelines
+from headrace.control.preflight.pool import PreflightPool
+from headrace.reconcile.kinds import RECONCILERS
 
 log = structlog.get_logger(__name__)
 _LEADER = Gauge("headrace_leader", "1 while this replica leads.")
+
+
+@dataclass
+class Control:
+    """What a leader runs: the control loop for a set of namespaces, and all that hangs on it."""
+
+    api: Api
+    image: EngineImage
+    policy: EnginePolicy | None
+    settings: Settings
+    # While it serves.
+    controller: Controller | None = None
+
+    async def serve(self, namespaces: Sequence[str]) -> None:
+        """These, or all, until cancelled."""
+        launcher, pool = PodLauncher(self.api, self.image, namespaces, self.policy), PreflightPool()
+        pipelines = PreflightedPipelines(pool, lambda key: controller.queue.add(key))
+        controller: Controller = Controller(
+            KubeStore(self.api, namespaces, lean=True),
+            launcher,
+            {**RECONCILERS, "Pipeline": pipelines.reconcile},
+            replace(self.settings, namespaces=namespaces),
+        )
+        sources = GitSources(controller, Host(launcher.read_secret, objection=pool.objection))
+        self.controller = controller
+        try:
+            async with aclosing(pipelines), AsyncExitStack() as undo, asyncio.TaskGroup() as tasks:
+                for collector in (SlaMetrics(controller.cache), JobMetrics(controller.cache)):
+                    REGISTRY.register(collector)
+                    undo.callback(REGISTRY.unregister, collector)
+                tasks.create_task(controller.run())
+                tasks.create_task(sources.run())
+        finally:
+            self.controller = None
 
 
 @dataclass(frozen=True)

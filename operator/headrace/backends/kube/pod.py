@@ -1,15 +1,24 @@
-"""The pod for an engine, in three layers: defaults, the Job's podTemplate, and what may not be changed."""
+"""The pod for an engine, in three layers: defaults, the Job's podTemplate, and what may not be changed.
+
+The podTemplate is merged much as `kubectl patch` would. What it may ask for is up to `policy`.
+"""
 
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from headrace.api.job import ENGINE_CONTAINER, Job, Port
-from headrace.api.plan import EXPOSED_VARIABLE, Plan
+from headrace.api.model import Json
+from headrace.api.plan import EXPOSED_VARIABLE, METRICS_VARIABLE, Plan
 from headrace.api.resource import API_VERSION, GROUP, JOB_LABEL
-from headrace.backends.handover import encode_launch
-from headrace.backends.kube.template import merge
-from headrace.backends.launches import DRAIN_SECONDS, engine_name, identity_of, needed_claims, needed_secrets
+from headrace.backends.launches import (
+    DRAIN_SECONDS,
+    encode_launch,
+    engine_name,
+    identity_of,
+    needed_claims,
+    needed_secrets,
+)
 from headrace.control.ports import Body, RefusedError
 from headrace.reconcile.outcome import StartEngine
 
@@ -22,6 +31,16 @@ _HOME = "/headrace"
 _REPORT = "/dev/termination-log"
 _USER = 65532
 _REQUESTS = {"cpu": "100m", "memory": "256Mi"}
+# For each list that is merged, the field that identifies an item. Any other list is replaced.
+_IDENTIFIED_BY = {
+    "containers": "name",
+    "env": "name",
+    "imagePullSecrets": "name",
+    "tolerations": "key",
+    "volumeMounts": "mountPath",
+    "volumes": "name",
+}
+METRICS_PORT = {"name": "engine-metrics", "containerPort": 17118}
 
 
 @dataclass(frozen=True)
@@ -50,9 +69,9 @@ def engine_pod(order: StartEngine, image: EngineImage) -> Body:
     template = order.job.spec.pod_template or {}
     if unknown := sorted(template.keys() - {"metadata", "spec"}):
         raise RefusedError(f"podTemplate has only metadata and spec, not {', '.join(unknown)}")
-    custom = merge(_defaults(order, image), template)
+    custom = _merge(_defaults(order, image), template)
     metadata = {field: custom.get("metadata", {}).get(field, {}) for field in ("labels", "annotations")}
-    pod: Body = merge({"metadata": metadata, "spec": custom.get("spec", {})}, _fixed(order))
+    pod: Body = _merge({"metadata": metadata, "spec": custom.get("spec", {})}, _fixed(order))
     _request_resources(
         next(each for each in pod["spec"]["containers"] if each.get("name") == ENGINE_CONTAINER)
     )
@@ -81,7 +100,7 @@ def _defaults(order: StartEngine, image: EngineImage) -> Body:
             "annotations": {"kubectl.kubernetes.io/default-container": ENGINE_CONTAINER},
         },
         "spec": {
-            "containers": [merge(container, _listening(order.launch.plan.ports))],
+            "containers": [_merge(container, _listening(order.launch.plan.ports))],
             "serviceAccountName": account_name(order.job.name),
             "enableServiceLinks": False,
             # As process 1, an engine would ignore a SIGTERM that came before it had set its handler.
@@ -195,3 +214,49 @@ def _request_resources(container: Body) -> None:
     resources = container.get("resources", {})
     defaults = {name: amount for name, amount in _REQUESTS.items() if name not in resources.get("limits", {})}
     container["resources"] = {**resources, "requests": {**defaults, **resources.get("requests", {})}}
+
+
+def _merge(base: Json, patch: Json, path: str = "podTemplate") -> Json:
+    """Maps are merged, and null removes a field."""
+    if isinstance(base, dict | list) and not isinstance(patch, type(base)):
+        raise RefusedError(f"{path} must be a {'map' if isinstance(base, dict) else 'list'}")
+    if isinstance(base, dict):
+        merged = {
+            **base,
+            **{k: _merge(base.get(k), v, f"{path}.{k}") for k, v in patch.items() if v is not None},
+        }
+        return {k: v for k, v in merged.items() if patch.get(k, v) is not None}
+    if isinstance(base, list) and (field := path.rpartition(".")[2]) in _IDENTIFIED_BY:
+        return _merge_items(base, patch, _IDENTIFIED_BY[field], path)
+    return patch
+
+
+def _merge_items(base: list[Json], patch: list[Json], by: str, path: str) -> list[Json]:
+    if not all(isinstance(item, dict) for item in patch):
+        raise RefusedError(f"each item of {path} must be a map")
+    merged = []
+    for item in base:
+        matches = [each for each in patch if each.get(by) == item.get(by)]
+        # Half of one volume or variable and half of another would be neither, so only containers are blended.
+        if matches and path.endswith(".containers"):
+            matches[0] = _merge(item, matches[0], f"{path}[{item[by]}]")
+        merged += matches or [item]
+    known = [item.get(by) for item in base]
+    return merged + [each for each in patch if each.get(by) not in known]
+
+
+def with_metrics_port(pod: Body) -> Body:
+    """For the chart's PodMonitor. Not if the podTemplate sets the variable itself, or hostNetwork."""
+    spec = pod["spec"]
+    containers = [
+        _scraped(each) if each.get("name") == ENGINE_CONTAINER else each for each in spec["containers"]
+    ]
+    return pod if spec.get("hostNetwork") else {**pod, "spec": {**spec, "containers": containers}}
+
+
+def _scraped(container: Body) -> Body:
+    env, ports = container.get("env", []), container.get("ports", [])
+    if not isinstance(ports, list) or any(each.get("name") == METRICS_VARIABLE for each in env):
+        return container
+    variable = {"name": METRICS_VARIABLE, "value": f":{METRICS_PORT['containerPort']}"}
+    return {**container, "env": [*env, variable], "ports": [*ports, METRICS_PORT]}

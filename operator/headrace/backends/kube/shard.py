@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 import structlog
 
 from headrace.api.resource import DEFAULT_SHARD, GROUP, SHARD_LABEL, shard_of
-from headrace.backends.kube.election import Election, Tenure, lease_path
+from headrace.backends.kube.election import Election, LeaseTimer, lease_path
 from headrace.control.ports import Body, ConflictError, StoreError
 
 log = structlog.get_logger(__name__)
@@ -32,7 +32,7 @@ class Shard:
         self._poll_seconds = poll_seconds
         # With those where the answer was lost, so that no claim can be forgotten.
         self._claimed: set[str] = set()
-        self._tenures: dict[str, Tenure] = defaultdict(Tenure)
+        self._timers: dict[str, LeaseTimer] = defaultdict(LeaseTimer)
         self.in_touch = False
 
     async def run(self, serve: Callable[[Sequence[str]], Coroutine[None, None, None]]) -> None:
@@ -76,7 +76,7 @@ class Shard:
         claim = await self._api.get(lease_path(name, CLAIM))
         if claim and await self._is_in_force(name, claim):
             return False
-        self._tenures.pop(name, None)
+        self._timers.pop(name, None)
         if claim is None and "deletionTimestamp" in namespace:
             # Nothing can be created there, neither a claim nor a pod, but a GitSource has yet to be let go.
             return True
@@ -100,7 +100,7 @@ class Shard:
         # A leader creates its Lease again if that is deleted, so a missing one has to run out like any other.
         if lease and lease["spec"].get("holderIdentity") != holder:
             return False
-        return not self._tenures[namespace].has_run_out(lease)
+        return not self._timers[namespace].has_expired(lease)
 
     async def _release(self, namespace: str) -> bool:
         path = lease_path(namespace, CLAIM)

@@ -1,1 +1,1 @@
-"""Tells the world how DataSLAs stand: webhooks for each change, and Prometheus metrics."""
+"""Tells each DataSLA's recipients when it is breached, and when that is over."""

@@ -2,6 +2,10 @@
 
 It wraps the SLA's reconciler. A pass starts the attempts that are due, and the end of one asks for another
 pass, which notes the result. Counts and back-off are in the status, and so outlast the operator.
+
+A deleted SLA has no status to keep an alert in, and a finalizer would hold up the deletion of a namespace
+whose operator is gone. So who has heard of a breach and not of its end is also kept in memory, and gets a
+withdrawal when the SLA goes or no longer lists them.
 """
 
 import asyncio
@@ -16,13 +20,11 @@ from headrace.analysis.connections import resolve_connection
 from headrace.api.backoff import backoff
 from headrace.api.connection import Connection
 from headrace.api.errors import StageError
-from headrace.api.model import Json
+from headrace.api.model import Json, digest
 from headrace.api.resource import Key
 from headrace.api.sla import Alert, DataSLA, DataSLAStatus, Recipient
-from headrace.control.alerts.hosts import AllowedHosts
 from headrace.control.alerts.payloads import payload, with_classic_labels
-from headrace.control.alerts.unresolved_alerts import UnresolvedAlert, unresolved_alerts_of
-from headrace.control.alerts.webhook import post
+from headrace.control.alerts.webhook import AllowedHosts, post
 from headrace.control.ports import Launcher, StoreError
 from headrace.reconcile.outcome import Outcome
 from headrace.reconcile.sla import reconcile_sla
@@ -34,11 +36,57 @@ from headrace.stages.connectors.http.endpoint import Endpoint, open_endpoint
 log = structlog.get_logger(__name__)
 # `is_idle` waits for this many attempts at an alert, and no more.
 _AWAITED_ATTEMPTS = 3
-# At an alert that no status keeps.
-_LAST_WORD_ATTEMPTS = 5
+# A withdrawal has no status to count its attempts in, so they end here.
+_WITHDRAWAL_ATTEMPTS = 5
 REPEAT_EVERY = timedelta(seconds=30)
 # As Prometheus does.
 _REPEAT_END_FOR = timedelta(minutes=15)
+
+
+@dataclass(frozen=True)
+class UnresolvedAlert:
+    """A recipient that has heard of a breach, and has yet to hear of its end."""
+
+    sla: DataSLA
+    breach: Alert
+    recipient: Recipient
+    # As last seen, since it is often deleted together with the SLA.
+    connection: Connection | None
+
+    def is_kept_by(self, sla: DataSLA) -> bool:
+        """Whether that SLA's own status will tell this recipient."""
+        is_listed = any(_identity(each) == _identity(self.recipient) for each in sla.spec.notify)
+        return is_listed and sla.metadata.uid == self.sla.metadata.uid
+
+    def resolution(self, why: str, now: datetime) -> Alert:
+        id_ = digest([self.breach.id, "withdrawn"])[-20:]
+        return self.breach.but(id=id_, state="Inactive", time=now, summary=why, value=None, impact=[])
+
+
+def _identity(recipient: Recipient) -> tuple[str, dict[str, str] | None]:
+    """To Alertmanager, other labels make another alert."""
+    return recipient.connection, recipient.labels if recipient.format == "Alertmanager" else None
+
+
+def _unresolved_alerts_of(
+    sla: DataSLA, view: View, before: list[UnresolvedAlert]
+) -> Iterator[UnresolvedAlert]:
+    last_seen = {each.recipient.connection: each.connection for each in before}
+    for recipient in sla.spec.notify:
+        if breach := _open_breach(sla, recipient.connection):
+            connection = view.get(Connection, recipient.connection) or last_seen.get(recipient.connection)
+            yield UnresolvedAlert(sla, breach, recipient, connection)
+
+
+def _open_breach(sla: DataSLA, connection: str) -> Alert | None:
+    """One that is still pending may have arrived all the same."""
+    for alert in reversed(sla.status.alerts):
+        states = {each.state for each in alert.deliveries if each.connection == connection}
+        if alert.state == "Breached" and states - {"Failed"}:
+            return alert
+        if "Delivered" in states:
+            break
+    return None
 
 
 @dataclass(frozen=True)
@@ -54,8 +102,8 @@ class AlertSender:
         self._wake = wake
         # An attempt stays until the stored status shows it, so a failed write cannot repeat it.
         self._attempts: dict[Key, dict[Attempt, asyncio.Task[Receipt]]] = {}
-        self._unresolved_alerts: dict[Key, list[UnresolvedAlert]] = {}
-        self._last_words: dict[asyncio.Task[Receipt], tuple[Key, str]] = {}
+        self._unresolved: dict[Key, list[UnresolvedAlert]] = {}
+        self._withdrawals: dict[asyncio.Task[Receipt], tuple[Key, str]] = {}
         # The latest to each recipient, by its Connection.
         self._posts: dict[Key, dict[str, _Post]] = {}
         self._busy_until = datetime.now(UTC)
@@ -73,9 +121,9 @@ class AlertSender:
                 task.cancel()
 
     def reconcile(self, sla: DataSLA, view: View, now: datetime) -> Outcome:
-        unresolved_alerts = self._unresolved_alerts.pop(sla.key, [])
-        for unresolved_alert in (each for each in unresolved_alerts if not each.is_kept_by(sla)):
-            self._withdraw(unresolved_alert, "the DataSLA no longer notifies this recipient")
+        before = self._unresolved.pop(sla.key, [])
+        for unresolved in (each for each in before if not each.is_kept_by(sla)):
+            self._withdraw(unresolved, "the DataSLA no longer notifies this recipient")
         attempts = self._start_due(sla, view, now)
         receipts = {
             attempt: task.result()
@@ -84,31 +132,31 @@ class AlertSender:
         }
         status, events = with_receipts(sla.status, receipts, now)
         outcome = reconcile_sla(sla.but(status=status), view, now)
-        if owed := list(unresolved_alerts_of(sla.but(status=outcome.status), view, unresolved_alerts)):
-            self._unresolved_alerts[sla.key] = owed
+        if after := list(_unresolved_alerts_of(sla.but(status=outcome.status), view, before)):
+            self._unresolved[sla.key] = after
         alarms = [outcome.wake_at, *self._repeat_due(sla, outcome, view, now)]
         wake_at = min(filter(None, alarms), default=None)
         return replace(outcome, events=[*events, *outcome.events], wake_at=wake_at)
 
     def forget(self, key: Key) -> None:
         """For a DataSLA that has been deleted."""
-        for unresolved_alert in self._unresolved_alerts.pop(key, []):
-            self._withdraw(unresolved_alert, "the DataSLA was deleted")
+        for unresolved in self._unresolved.pop(key, []):
+            self._withdraw(unresolved, "the DataSLA was deleted")
         self._attempts.pop(key, None)
         self._posts.pop(key, None)
 
     def _tasks(self) -> list[asyncio.Task[Receipt]]:
         attempts = (task for attempts in self._attempts.values() for task in attempts.values())
         posts = (each.task for posts in self._posts.values() for each in posts.values())
-        return [*attempts, *posts, *self._last_words]
+        return [*attempts, *posts, *self._withdrawals]
 
-    def _withdraw(self, unresolved_alert: UnresolvedAlert, why: str) -> None:
-        key, name = unresolved_alert.sla.key, unresolved_alert.recipient.connection
-        task = asyncio.create_task(self._say_last_word(unresolved_alert, why, self._under_way(key, name)))
+    def _withdraw(self, unresolved: UnresolvedAlert, why: str) -> None:
+        key, name = unresolved.sla.key, unresolved.recipient.connection
+        task = asyncio.create_task(self._send_withdrawal(unresolved, why, self._under_way(key, name)))
         self._posts.get(key, {}).pop(name, None)
-        self._last_words[task] = (key, name)
-        task.add_done_callback(self._last_words.pop)
-        if unresolved_alert.recipient.format == "Alertmanager":
+        self._withdrawals[task] = (key, name)
+        task.add_done_callback(self._withdrawals.pop)
+        if unresolved.recipient.format == "Alertmanager":
             task.add_done_callback(lambda _: self._repeat_soon(key))
 
     def _repeat_soon(self, key: Key) -> None:
@@ -118,23 +166,19 @@ class AlertSender:
             posts[name] = replace(last, repeat_at=datetime.now(UTC))
             last.task.add_done_callback(lambda _: self._wake(key))
 
-    async def _say_last_word(
-        self, unresolved_alert: UnresolvedAlert, why: str, under_way: list[asyncio.Task[Receipt]]
+    async def _send_withdrawal(
+        self, unresolved: UnresolvedAlert, why: str, under_way: list[asyncio.Task[Receipt]]
     ) -> Receipt:
-        alert = unresolved_alert.settlement(why, datetime.now(UTC))
-        for failures in range(_LAST_WORD_ATTEMPTS):
+        alert = unresolved.resolution(why, datetime.now(UTC))
+        for failures in range(_WITHDRAWAL_ATTEMPTS):
             await asyncio.sleep(backoff(failures, 1, 8))
             receipt = await self._tell(
-                unresolved_alert.sla,
-                alert,
-                unresolved_alert.recipient,
-                unresolved_alert.connection,
-                under_way,
+                unresolved.sla, alert, unresolved.recipient, unresolved.connection, under_way
             )
             if receipt.error is None or not receipt.retryable:
                 break
         if receipt.error:
-            about = {**unresolved_alert.sla.key._asdict(), "recipient": unresolved_alert.recipient.connection}
+            about = {**unresolved.sla.key._asdict(), "recipient": unresolved.recipient.connection}
             log.warning("could not tell of the end of a breach", error=receipt.error, **about)
         return receipt
 
@@ -178,9 +222,9 @@ class AlertSender:
 
     def _under_way(self, key: Key, name: str) -> list[asyncio.Task[Receipt]]:
         """What a post must not overtake, such as the end of an earlier SLA of this name."""
-        last_words = [task for task, to in self._last_words.items() if to == (key, name)]
+        withdrawals = [task for task, to in self._withdrawals.items() if to == (key, name)]
         last = self._posts.get(key, {}).get(name)
-        return [*last_words, last.task] if last else last_words
+        return [*withdrawals, last.task] if last else withdrawals
 
     async def _tell(
         self,

@@ -1,15 +1,24 @@
-"""One attempt to post an alert. Its URL may be a secret, so no error's own text is passed on."""
+"""One attempt to post an alert, to a host that the operator may call.
+
+Whoever can write a Connection chooses the URL, but the request leaves from the operator's network. So the
+host must be allowed, no address may be link-local, and no redirect is followed. The URL may be a secret, so
+no error's own text is passed on.
+"""
 
 import asyncio
 import socket
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from ipaddress import ip_address
 
 import aiohttp
+from aiohttp import ThreadedResolver
 from aiohttp.abc import AbstractResolver, ResolveResult
 from yarl import URL
 
 from headrace import __version__
 from headrace.api.model import Json
-from headrace.control.alerts.hosts import AllowedHosts, GuardedResolver, LinkLocalError
 from headrace.reconcile.sla.outbox import Receipt
 from headrace.stages.connectors.http.client import cause_of
 from headrace.stages.connectors.http.endpoint import Endpoint
@@ -18,6 +27,42 @@ _NOT_ALLOWED = "the operator may not call its host; see allowedHosts in the char
 _NOT_FOUND = "its host name is not known"
 # The recipient objects to this very alert, which would block those behind it.
 _FINAL_STATUSES = (400, 413, 422)
+
+
+class LinkLocalError(OSError):
+    """A name led to an address at which clouds hand out their credentials."""
+
+
+@dataclass(frozen=True)
+class AllowedHosts:
+    # Each is a host or HOST:PORT, in which * stands for anything. None at all allows every host.
+    patterns: Sequence[str] = ()
+
+    def allow(self, url: URL) -> bool:
+        host = (url.raw_host or "").rstrip(".")
+        spellings = (host, f"{host}:{url.port}")
+        is_listed = any(fnmatchcase(each, pattern.lower()) for pattern in self.patterns for each in spellings)
+        return (is_listed or not self.patterns) and not is_link_local(host)
+
+
+def is_link_local(host: str) -> bool:
+    try:
+        address = ip_address(host)
+    except ValueError:
+        return False
+    return (getattr(address, "ipv4_mapped", None) or address).is_link_local
+
+
+class GuardedResolver(ThreadedResolver):
+    """Checks the very addresses that are then connected to, so a name cannot change in between."""
+
+    async def resolve(
+        self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
+    ) -> list[ResolveResult]:
+        found = await super().resolve(host, port, family)
+        if any(is_link_local(each["host"]) for each in found):
+            raise LinkLocalError
+        return found
 
 
 class _OneAddress(AbstractResolver):

@@ -1,4 +1,8 @@
-"""The rounds of one GitSource: observe, decide, note the inventory, make the changes, report."""
+"""The rounds of one GitSource: observe, decide, note the inventory, make the changes, report.
+
+The inventory is stored before any change, so an object that a dying round creates is never forgotten. Applies
+come before removals, and the first that fails ends the round, so nothing is pruned for a half-applied commit.
+"""
 
 import asyncio
 from collections.abc import Sequence
@@ -36,7 +40,7 @@ class Follower:
         """The sources of a namespace take turns, so that no two claim one object."""
         self._stored = stored
         self._writer = controller.writer
-        self._postponement = controller.postponement
+        self._barrier = controller.barrier
         self._host = host
         self._turn = turn
         self._fetcher: Fetcher | None = None
@@ -122,7 +126,7 @@ class Follower:
         await self._writer.write_status(
             self._stored, observed.source.status.but(inventory=decision.inventory)
         )
-        with self._postponement.of_jobs_in(self._stored.key.namespace):
+        with self._barrier.closed_in(self._stored.key.namespace):
             progress = await self._make(decision.applies, decision.removals)
         # The status is about the spec that was decided on, whatever has been edited since.
         noted = observed.source.but(status=observed.source.status.but(inventory=decision.inventory))

@@ -1,24 +1,55 @@
-"""Takes a git host's notice of a push.
+"""Takes a git host's notice of a push, in GitHub's form or in GitLab's.
 
 Any replica can answer, since all it does is annotate the GitSource: the leader sees that, and fetches.
 """
 
+import hmac
+import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import structlog
 from aiohttp import web
 
-from headrace.api.gitsource import FETCH_ANNOTATION, GitSource
+from headrace.api.gitsource import FETCH_ANNOTATION, GitRef, GitSource
 from headrace.api.resource import Key
 from headrace.control.git.host import ReadSecret
 from headrace.control.ports import RefusedError, Store, StoreError
-from headrace.gitops.push import Notice
 
+# Anyone can send a payload, so little of it is held before the signature is known.
+_MAX_KEPT = 2**18
 log = structlog.get_logger(__name__)
 # What GitHub sends at most.
 _MAX_PAYLOAD = 25 * 2**20
 _NAME = "[a-z0-9][-a-z0-9.]*"
+
+
+class Notice:
+    def __init__(self, headers: Mapping[str, str], token: bytes) -> None:
+        self._headers = headers
+        self._token = token
+        self._signature = hmac.new(token, digestmod="sha256")
+        self._start = b""
+
+    def feed(self, chunk: bytes) -> None:
+        self._signature.update(chunk)
+        self._start += chunk[: _MAX_KEPT - len(self._start)]
+
+    def is_authentic(self) -> bool:
+        if given := self._headers.get("X-Hub-Signature-256"):
+            expected = f"sha256={self._signature.hexdigest()}".encode()
+        else:
+            given, expected = self._headers.get("X-Gitlab-Token", ""), self._token
+        return bool(self._token) and hmac.compare_digest(given.encode(errors="surrogateescape"), expected)
+
+    def concerns(self, ref: GitRef) -> bool:
+        """True unless it is clearly about another ref. The payload is never a source of anything else."""
+        try:
+            pushed = json.loads(self._start)["ref"]
+        except (ValueError, KeyError, TypeError, RecursionError):
+            return True
+        return ref.full_name in ("HEAD", pushed) or not str(pushed).startswith("refs/")
 
 
 def webhook_application(store: Store, read_secret: ReadSecret) -> web.Application:

@@ -1,4 +1,9 @@
-"""Joins a back end, the cache, the queue and a fixed set of workers."""
+"""Joins a back end, the cache, the queue and a fixed set of workers.
+
+Watches and periodic full lists feed the cache. A change there queues the resource itself, and each one whose
+last pass read it. A worker takes a key and runs one pass. Since a pass decides from the present state and not
+from the event, a missed or repeated event costs only time.
+"""
 
 import asyncio
 import time
@@ -13,14 +18,14 @@ from headrace.api.checkpoint import checkpoint_name
 from headrace.api.job import Job
 from headrace.api.kinds import KINDS
 from headrace.api.resource import Key
-from headrace.control.alerts.hosts import AllowedHosts
 from headrace.control.alerts.sender import AlertSender
+from headrace.control.alerts.webhook import AllowedHosts
 from headrace.control.lineage.reporter import Reporter
 from headrace.control.loop import metrics
+from headrace.control.loop.barrier import CommitBarrier
 from headrace.control.loop.cache import Cache
 from headrace.control.loop.entries import Entry, Stored
 from headrace.control.loop.passes import Passes, Reconciler
-from headrace.control.loop.postponement import Postponement
 from headrace.control.loop.queue import WorkQueue
 from headrace.control.loop.writer import Writer
 from headrace.control.ports import ENGINE, ConflictError, EngineObservation, Launcher, Store, StoreError
@@ -55,7 +60,7 @@ class Controller:
         self.cache = Cache(self._changed, self.queue.add)
         self.listed = asyncio.Event()
         self.writer = Writer(store, launcher, self.cache)
-        self.postponement = Postponement(self.queue.add)
+        self.barrier = CommitBarrier(self.queue.add)
         # Each hears of every entry that comes, changes or goes.
         self.listeners: list[Callable[[Entry], None]] = []
         self._store = store
@@ -152,7 +157,7 @@ class Controller:
     async def _work(self) -> None:
         while True:
             key = await self.queue.take()
-            if self.postponement.takes(self.cache.get(key)):
+            if self.barrier.holds_back(self.cache.get(key)):
                 self.queue.done(key)
                 continue
             with (
@@ -171,13 +176,13 @@ class Controller:
         if key.kind in _WIDE_KINDS and spent > _CHEAP_SECONDS:
             rest = min((spent - _CHEAP_SECONDS) * _REST_FACTOR, _LONGEST_REST_SECONDS)
             asyncio.get_running_loop().call_later(rest, self.queue.done, key, wake_at)
-        elif self._is_held_back(key):
+        elif self._is_breaking(key):
             rest = min(spent * _REST_FACTOR, _LONGEST_HELD_REST_SECONDS)
             asyncio.get_running_loop().call_later(rest, self.queue.done, key, wake_at)
         else:
             self.queue.done(key, wake_at)
 
-    def _is_held_back(self, key: Key) -> bool:
+    def _is_breaking(self, key: Key) -> bool:
         """Such a Job reads all others too, until what it would break is mended."""
         entry = self.cache.get(key)
         job = entry.parsed if isinstance(entry, Stored) else None

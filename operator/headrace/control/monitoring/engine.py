@@ -10,7 +10,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from headrace.api.plan import Launch
-from headrace.control.monitoring.labels import INSTANCE, JOB_LABELS
+from headrace.control.monitoring import INSTANCE, JOB_LABELS
 from headrace.engines.standard.stats import EngineStats
 
 _LABELS = [*JOB_LABELS, INSTANCE]

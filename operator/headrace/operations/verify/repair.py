@@ -15,8 +15,8 @@ from headrace.backends.embedded.database import Database
 from headrace.backends.embedded.foreground import Request, UnmaskingError, run_in_foreground
 from headrace.backends.embedded.state import exclusively, is_up
 from headrace.control.ports import StoreError
+from headrace.operations.client import Where, open_client
 from headrace.operations.edits import edit_job, new_token
-from headrace.operations.target import Where, open_target
 from headrace.operations.verify.job import (
     appending_again,
     keeping_deleted_rows,
@@ -89,7 +89,7 @@ def _ask_operator(request: Request, folder: Path, tables: Sequence[str], wait: f
     tokens = dict.fromkeys(tables, token)
 
     async def edit() -> str | None:
-        async with open_target(Where(folder, job.metadata.namespace)) as target:
+        async with open_client(Where(folder, job.metadata.namespace)) as target:
             answer = await edit_job(target, job.name, {"resetTables": tokens, "runToken": token}, "is edited")
             return None if answer.is_done else answer.text
 

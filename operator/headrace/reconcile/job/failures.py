@@ -40,7 +40,7 @@ class Attempt:
         return digest([self.job.metadata.generation, self.target.restart_hash])[-12:]
 
     def track(self, checkpoint: CheckpointSpec, engine: Engine | None) -> Failure | None:
-        """The instance's standing failure, given the engine that holds its grant."""
+        """The instance's current failure, given the engine that holds its grant."""
         identity = (checkpoint.instance, checkpoint.run.id)
         known = next((f for f in self.job.status.failures if (f.instance, f.run_id) == identity), None)
         if known and known.epoch == checkpoint.epoch:
@@ -81,11 +81,6 @@ class Attempt:
             external=_is_external(engine, count) or None,
             retry_at=failed_at + wait if report.retryable and count <= limit else None,
         )
-
-
-def describe(failure: Failure) -> str:
-    cause = failure.message or failure.reason
-    return f"stage '{failure.stage}': {cause}" if failure.stage else cause
 
 
 def _is_external(engine: Engine, count: int) -> bool:

@@ -1,4 +1,7 @@
-"""All that one pass knows about a Job, gathered before anything is decided."""
+"""All that one pass knows about a Job, gathered before anything is decided.
+
+The steps and the status read this one value, so they cannot disagree about what was there.
+"""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -30,14 +33,14 @@ class ObservedJob:
         return [engine for engine in self.engines if engine.state in ("Starting", "Running")]
 
     @property
-    def standing_failures(self) -> list[Failure]:
+    def current_failures(self) -> list[Failure]:
         """Those that no change of spec or version has answered."""
         attempt = self.target and Attempt(self.job, self.target, self.now).id
         return [failure for failure in self.failures if failure.attempt == attempt]
 
     @property
     def fatal_failure(self) -> Failure | None:
-        return next((failure for failure in self.standing_failures if failure.retry_at is None), None)
+        return next((failure for failure in self.current_failures if failure.retry_at is None), None)
 
 
 def observe(job: Job, view: View, now: datetime) -> ObservedJob:

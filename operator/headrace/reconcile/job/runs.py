@@ -1,4 +1,8 @@
-"""Decides whether a new run is due, and draws up its terms."""
+"""Decides whether a new run is due, and draws up its terms.
+
+A run exists once its terms are in the Checkpoints. The terms also record the triggers that it consumed, so no
+crash can start a run without consuming its trigger, or the other way round.
+"""
 
 from dataclasses import replace
 from datetime import datetime
@@ -11,58 +15,60 @@ from headrace.reconcile.checkpoints import JobCheckpoints, Terms
 from headrace.reconcile.job.observe import ObservedJob
 
 
-def due_trigger(s: ObservedJob) -> str | None:
+def due_trigger(observed: ObservedJob) -> str | None:
     """What starts a run now, if anything does."""
     # While the Job is held to its last good version, a request is kept for the version that it meant.
-    requested = None if s.obstacle else _requested(s)
-    return requested or _recurring(s)
+    requested = None if observed.obstacle else _requested(observed)
+    return requested or _recurring(observed)
 
 
-def _requested(s: ObservedJob) -> str | None:
-    terms, spec = s.checkpoints.terms, s.job.spec
-    is_first = terms is None or (terms.job_uid != s.job.metadata.uid and s.checkpoints.run_succeeded)
-    if s.triggers.reset:
+def _requested(observed: ObservedJob) -> str | None:
+    terms, spec = observed.checkpoints.terms, observed.job.spec
+    is_first = terms is None or (
+        terms.job_uid != observed.job.metadata.uid and observed.checkpoints.run_succeeded
+    )
+    if observed.triggers.reset:
         return "ResetToken"
     # A run that will end by itself is allowed to.
-    may_not_end = bool(s.failures) or (s.target is not None and s.target.plan.continuous)
-    if s.triggers.token and (_is_between_runs(s) or may_not_end):
+    may_not_end = bool(observed.failures) or (observed.target is not None and observed.target.plan.continuous)
+    if observed.triggers.token and (_is_between_runs(observed) or may_not_end):
         return "RunToken"
     return "Created" if is_first and not spec.schedule and not spec.after else None
 
 
-def _recurring(s: ObservedJob) -> str | None:
-    schedule = s.job.spec.schedule
-    if s.triggers.awaited:
+def _recurring(observed: ObservedJob) -> str | None:
+    schedule = observed.job.spec.schedule
+    if observed.triggers.awaited:
         return None
     if schedule is None:
-        return "After" if s.job.spec.after and _is_between_runs(s) else None
-    may_start = _is_between_runs(s) or schedule.concurrency_policy == "Replace"
-    return "Schedule" if s.triggers.tick and may_start else None
+        return "After" if observed.job.spec.after and _is_between_runs(observed) else None
+    may_start = _is_between_runs(observed) or schedule.concurrency_policy == "Replace"
+    return "Schedule" if observed.triggers.tick and may_start else None
 
 
-def _is_between_runs(s: ObservedJob) -> bool:
-    return not s.checkpoints.unfinished or s.fatal_failure is not None
+def _is_between_runs(observed: ObservedJob) -> bool:
+    return not observed.checkpoints.unfinished or observed.fatal_failure is not None
 
 
-def terms_of_new_run(s: ObservedJob, trigger: str) -> Terms:
-    spec, epoch = s.job.spec, s.checkpoints.next_epoch
-    before = s.checkpoints.terms or _blank_terms(s.job, epoch, s.now)
-    tick = s.triggers.tick if trigger == "Schedule" else None
+def terms_of_new_run(observed: ObservedJob, trigger: str) -> Terms:
+    spec, epoch = observed.job.spec, observed.checkpoints.next_epoch
+    before = observed.checkpoints.terms or _blank_terms(observed.job, epoch, observed.now)
+    tick = observed.triggers.tick if trigger == "Schedule" else None
     # A run by hand leaves the tick, and the successes that the tick needs, to the scheduled run.
-    after = before.run.after | (s.triggers.successes if tick or spec.schedule is None else {})
-    token = spec.run_token if s.triggers.token and not s.obstacle else before.run.token
-    run = _run(s.job, trigger, epoch, s.now, tick).but(
+    after = before.run.after | (observed.triggers.successes if tick or spec.schedule is None else {})
+    token = spec.run_token if observed.triggers.token and not observed.obstacle else before.run.token
+    run = _run(observed.job, trigger, epoch, observed.now, tick).but(
         token=token,
         spent_tokens=spend(before.run.token if token != before.run.token else None, before.run.spent_tokens),
         after={name: consumed for name, consumed in after.items() if name in spec.after},
         tick=tick or before.run.tick,
-        previous_success=s.checkpoints.latest_success,
+        previous_success=observed.checkpoints.latest_success,
     )
     reset = before.reset
     if trigger == "ResetToken":
         spent = spend(reset.token if reset.token != spec.reset_token else None, reset.spent_tokens)
         reset = Reset(token=spec.reset_token, spent_tokens=spent, epoch=epoch)
-    return Terms(before.id, s.job.metadata.uid, spec.instances, run, reset)
+    return Terms(before.id, observed.job.metadata.uid, spec.instances, run, reset)
 
 
 def terms_for_import(job: Job, checkpoints: JobCheckpoints, now: datetime) -> Terms:

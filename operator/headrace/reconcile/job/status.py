@@ -1,112 +1,146 @@
-"""The one place that writes a Job's status."""
+"""Reports a pass: the one place that writes a Job's status, and the Events that go with it.
+
+The status is worked out anew from what was observed, so a lost write mends itself. Each Event tells of a
+change that the pass makes, or of a difference between two statuses, so a settled Job has none.
+"""
+
+from collections.abc import Iterator
 
 from headrace.api.job import JobStatus, Phase, RunSummary, ServiceStatus
 from headrace.api.resource import JOB_LABEL
 from headrace.api.wording import shorten, timestamp
 from headrace.reconcile.conditions import conclude
 from headrace.reconcile.job.breaking import accepted_after
-from headrace.reconcile.job.decision import Decision
-from headrace.reconcile.job.events import RESUMED
-from headrace.reconcile.job.failures import describe
+from headrace.reconcile.job.launch import service_for
 from headrace.reconcile.job.observe import ObservedJob
-from headrace.reconcile.job.probation import rollout_status
-from headrace.reconcile.job.service import service_for
+from headrace.reconcile.job.rollout import rollout_status
+from headrace.reconcile.job.steps import Decision
 from headrace.reconcile.job.triggers import ignored_tokens, initial_tokens
-from headrace.reconcile.outcome import StartEngine
+from headrace.reconcile.messages import describe_failure
+from headrace.reconcile.outcome import Event, StartEngine
 
 _RUNS_KEPT = 10
 _RUNS_WARNED = 3
 _WARNINGS_KEPT = 20
+# Told in other words below, or too brief to be worth telling.
+_QUIET = {"Starting", "Running", "Succeeded", "BackOff", "PipelinePending", "ConnectionPending", "RolledBack"}
+_RESUMED = "it resumed from the offsets that an earlier Job of this name stored"
+ROUTINE = {
+    "NewRun",
+    "Draining",
+    "Upgrading",
+    "Rescaling",
+    "Resuming",
+    "Stopping",
+    "Holding",
+    "WaitingForJobs",
+}
 
 
-def job_status(s: ObservedJob, decision: Decision) -> JobStatus:
-    version, restart_hash = _what_ran(s, decision)
+def job_status(observed: ObservedJob, decision: Decision) -> JobStatus:
+    version, restart_hash = _what_ran(observed, decision)
     warnings = dict.fromkeys(
-        shorten(text, 500) for spec in s.checkpoints.specs for text in spec.state.warnings
+        shorten(text, 500) for spec in observed.checkpoints.specs for text in spec.state.warnings
     )
-    status = s.job.status.but(
+    status = observed.job.status.but(
         phase=decision.phase,
         version=version,
         restart_hash=restart_hash,
-        accepted=accepted_after(s.job, s.target.digest) if s.target else s.job.status.accepted,
-        accepted_parameters=s.job.spec.parameters if s.target else s.job.status.accepted_parameters,
-        rollout=rollout_status(s, decision.phase),
-        records=s.checkpoints.totals,
-        guarantee=s.target.plan.guarantee if s.target else s.job.status.guarantee,
-        instances=len(s.live),
-        selector=f"{JOB_LABEL}={s.job.name}",
-        service=_service(s, restart_hash),
-        runs=_runs(s, decision, version),
-        failures=s.failures,
-        warnings=[*_resumption(s), *ignored_tokens(s.job, s.checkpoints.terms), *warnings][:_WARNINGS_KEPT],
-        drained=_drained(s, decision),
-        schedule=s.schedule,
-        initial_tokens=None if s.checkpoints.terms else initial_tokens(s.job),
+        accepted=accepted_after(observed.job, observed.target.digest)
+        if observed.target
+        else observed.job.status.accepted,
+        accepted_parameters=observed.job.spec.parameters
+        if observed.target
+        else observed.job.status.accepted_parameters,
+        rollout=rollout_status(observed, decision.phase),
+        records=observed.checkpoints.totals,
+        guarantee=observed.target.plan.guarantee if observed.target else observed.job.status.guarantee,
+        instances=len(observed.live),
+        selector=f"{JOB_LABEL}={observed.job.name}",
+        service=_service(observed, restart_hash),
+        runs=_runs(observed, decision, version),
+        failures=observed.failures,
+        warnings=[
+            *_resumption(observed),
+            *ignored_tokens(observed.job, observed.checkpoints.terms),
+            *warnings,
+        ][:_WARNINGS_KEPT],
+        drained=_drained(observed, decision),
+        schedule=observed.schedule,
+        initial_tokens=None if observed.checkpoints.terms else initial_tokens(observed.job),
     )
-    return conclude(s.job, status, decision.verdict, s.now)
+    return conclude(observed.job, status, decision.verdict, observed.now)
 
 
-def _resumption(s: ObservedJob) -> list[str]:
+def _resumption(observed: ObservedJob) -> list[str]:
     """Says that the Job took over an earlier one's offsets, for its first runs or until it starts over."""
-    terms = s.checkpoints.terms
-    if terms is None or len(s.job.status.runs) > _RUNS_WARNED:
+    terms = observed.checkpoints.terms
+    if terms is None or len(observed.job.status.runs) > _RUNS_WARNED:
         return []
     floor = terms.reset.epoch
-    stored = [spec.state for spec in s.checkpoints.specs if spec.state.sources and spec.state.epoch >= floor]
-    if terms.job_uid == s.job.metadata.uid:
-        told = [each for each in s.job.status.warnings if each.startswith(RESUMED)]
+    stored = [
+        spec.state for spec in observed.checkpoints.specs if spec.state.sources and spec.state.epoch >= floor
+    ]
+    if terms.job_uid == observed.job.metadata.uid:
+        told = [each for each in observed.job.status.warnings if each.startswith(_RESUMED)]
         return told if terms.run.trigger != "ResetToken" else []
     times = [state.time for state in stored if state.time]
     advice = "What that read is not read again, unless you change resetToken"
-    return [f"{RESUMED} at {timestamp(max(times))}. {advice}"] if times else []
+    return [f"{_RESUMED} at {timestamp(max(times))}. {advice}"] if times else []
 
 
-def _what_ran(s: ObservedJob, decision: Decision) -> tuple[int | None, str | None]:
-    status = s.job.status
-    own = [engine for engine in s.engines if engine.job_uid == s.job.metadata.uid]
+def _what_ran(observed: ObservedJob, decision: Decision) -> tuple[int | None, str | None]:
+    status = observed.job.status
+    own = [engine for engine in observed.engines if engine.job_uid == observed.job.metadata.uid]
     starts = any(isinstance(change, StartEngine) for change in decision.changes)
     # A version that differs only in words runs without a restart.
-    if s.target and (starts or any(engine.restart_hash == s.target.restart_hash for engine in s.live)):
-        return s.target.version, s.target.restart_hash
+    if observed.target and (
+        starts or any(engine.restart_hash == observed.target.restart_hash for engine in observed.live)
+    ):
+        return observed.target.version, observed.target.restart_hash
     if own and own[0].restart_hash != status.restart_hash:
         return own[0].version, own[0].restart_hash
     return status.version, status.restart_hash
 
 
-def _service(s: ObservedJob, restart_hash: str | None) -> ServiceStatus | None:
+def _service(observed: ObservedJob, restart_hash: str | None) -> ServiceStatus | None:
     """The Service changes when an engine starts, so it follows what ran and not what is to run."""
-    has_started = s.target and s.target.restart_hash == restart_hash
-    return service_for(s.target.plan) if s.target and has_started else s.job.status.service
+    has_started = observed.target and observed.target.restart_hash == restart_hash
+    return (
+        service_for(observed.target.plan) if observed.target and has_started else observed.job.status.service
+    )
 
 
-def _runs(s: ObservedJob, decision: Decision, version: int | None) -> list[RunSummary]:
-    known = s.job.status.runs
-    if s.checkpoints.terms is None:
+def _runs(observed: ObservedJob, decision: Decision, version: int | None) -> list[RunSummary]:
+    known = observed.job.status.runs
+    if observed.checkpoints.terms is None:
         return known
-    run = s.checkpoints.terms.run
+    run = observed.checkpoints.terms.run
     before = next((each for each in known if each.id == run.id), None)
     # A later start is that of the stand-in which a rebuilt cluster made before this run was restored.
     earlier = [each for each in known if each.id != run.id and each.started_at <= run.started_at]
-    current = before if before and before.phase == "Succeeded" else _summary(s, decision, version, before)
+    current = (
+        before if before and before.phase == "Succeeded" else _summary(observed, decision, version, before)
+    )
     return [current, *(_closed(each, current, run.previous_success) for each in earlier)][:_RUNS_KEPT]
 
 
 def _summary(
-    s: ObservedJob, decision: Decision, version: int | None, before: RunSummary | None
+    observed: ObservedJob, decision: Decision, version: int | None, before: RunSummary | None
 ) -> RunSummary:
-    assert s.checkpoints.terms
-    run = s.checkpoints.terms.run
-    states = [spec.state for spec in s.checkpoints.specs if spec.state.run_id == run.id]
+    assert observed.checkpoints.terms
+    run = observed.checkpoints.terms.run
+    states = [spec.state for spec in observed.checkpoints.specs if spec.state.run_id == run.id]
     phase: Phase = decision.phase
-    finished_at, message = None, describe(s.failures[0]) if s.failures else None
-    if s.checkpoints.run_succeeded:
-        phase, finished_at = "Succeeded", max(state.time or s.now for state in states)
-    elif fatal := next((failure for failure in s.failures if failure.retry_at is None), None):
-        phase, message = "Failed", describe(fatal)
-        finished_at = (before and before.finished_at) or s.now
+    finished_at, message = None, describe_failure(observed.failures[0]) if observed.failures else None
+    if observed.checkpoints.run_succeeded:
+        phase, finished_at = "Succeeded", max(state.time or observed.now for state in states)
+    elif fatal := next((failure for failure in observed.failures if failure.retry_at is None), None):
+        phase, message = "Failed", describe_failure(fatal)
+        finished_at = (before and before.finished_at) or observed.now
     resumes, resumed_at = (before.resumes, before.resumed_at) if before else (None, None)
     if before and before.phase == "Failed" and before.finished_at and phase != "Failed":
-        resumes, resumed_at = (resumes or 0) + 1, s.now.replace(microsecond=0)
+        resumes, resumed_at = (resumes or 0) + 1, observed.now.replace(microsecond=0)
     return RunSummary(
         id=run.id,
         trigger=run.trigger,
@@ -114,7 +148,7 @@ def _summary(
         version=version,
         started_at=run.started_at,
         finished_at=finished_at and finished_at.replace(microsecond=0),
-        records=s.checkpoints.run_records,
+        records=observed.checkpoints.run_records,
         message=message,
         resumes=resumes,
         resumed_at=resumed_at,
@@ -131,14 +165,85 @@ def _closed(run: RunSummary, successor: RunSummary, latest_success: str | None) 
     return run.but(phase="Stopped", finished_at=successor.started_at, message=message)
 
 
-def _drained(s: ObservedJob, decision: Decision) -> bool | None:
+def _drained(observed: ObservedJob, decision: Decision) -> bool | None:
     """Remembered from pass to pass, since a deleted pod is seen only briefly after its end."""
     if decision.verdict.reason == "Holding":
         return False
     if decision.verdict.reason not in ("Stopping", "Stopped", "Held"):
         return None
-    ended = [engine for engine in s.engines if engine.state == "Ended" and s.checkpoints.holds_grant(engine)]
+    ended = [
+        engine
+        for engine in observed.engines
+        if engine.state == "Ended" and observed.checkpoints.holds_grant(engine)
+    ]
     outcomes = {engine.report.outcome if engine.report else None for engine in ended}
-    if s.job.status.drained is False or outcomes - {"Drained", "Succeeded"}:
+    if observed.job.status.drained is False or outcomes - {"Drained", "Succeeded"}:
         return False
-    return True if outcomes else s.job.status.drained
+    return True if outcomes else observed.job.status.drained
+
+
+def job_events(before: JobStatus, after: JobStatus, decision: Decision) -> list[Event]:
+    return [
+        *_run_ends(before, after),
+        *_failures(before, after),
+        *_rollout(before, after),
+        *_verdict(before, after),
+        *_starts(decision),
+        *(
+            Event("ResumedFromOffsets" if text.startswith(_RESUMED) else "EngineWarning", text, warning=True)
+            for text in after.warnings
+            if text not in before.warnings
+        ),
+    ]
+
+
+def _run_ends(before: JobStatus, after: JobStatus) -> Iterator[Event]:
+    told = {run.id for run in before.runs if run.phase == "Succeeded"}
+    for run in after.runs:
+        if run.phase == "Succeeded" and run.id not in told:
+            counts = f"{run.records.in_} in, {run.records.out} out, {run.records.errors} errors"
+            yield Event("Succeeded", f"run {run.id} succeeded: {counts}")
+
+
+def _failures(before: JobStatus, after: JobStatus) -> Iterator[Event]:
+    told = {failure.epoch for failure in before.failures}
+    for failure in after.failures:
+        # One that is not retried stalls the Job, which is told as the verdict.
+        if failure.epoch not in told and failure.retry_at:
+            message = (
+                f"instance {failure.instance} failed ({failure.count} in a row): {describe_failure(failure)}"
+            )
+            yield Event("BackOff", message, warning=True)
+
+
+def _rollout(before: JobStatus, after: JobStatus) -> Iterator[Event]:
+    was, now = before.rollout, after.rollout
+    if now is None or (was and (was.version, was.state) == (now.version, now.state)):
+        return
+    failed = f"version {now.version} {now.cause}"
+    if now.state == "RolledBack":
+        yield Event("RolledBack", f"going back to version {now.last_good}, because {failed}", warning=True)
+    elif now.state == "Failed":
+        yield Event("ProbationFailed", failed, warning=True)
+    elif now.state == "Passed" and now.since:
+        yield Event("ProbationPassed", f"version {now.version} has passed its probation")
+
+
+def _verdict(before: JobStatus, after: JobStatus) -> Iterator[Event]:
+    was, now = before.condition("Ready"), after.condition("Ready")
+    if (
+        now is None
+        or now.reason in _QUIET
+        or (was and (was.reason, was.message) == (now.reason, now.message))
+    ):
+        return
+    drained = {True: "; it drained", False: "; it did not drain", None: ""}[after.drained]
+    message = now.message + (drained if after.phase == "Stopped" else "")
+    yield Event(now.reason, message, warning=now.status != "True" and now.reason not in ROUTINE)
+
+
+def _starts(decision: Decision) -> Iterator[Event]:
+    launches = [change.launch for change in decision.changes if isinstance(change, StartEngine)]
+    if launches:
+        instances = ", ".join(str(launch.instance) for launch in launches)
+        yield Event("Started", f"started version {launches[0].plan.version} on instance {instances}")

@@ -1,26 +1,34 @@
-"""Chooses what a Job's engines should run, and says what stands in the way of what the spec asks."""
+"""Chooses what a Job's engines should run, and says what stands in the way of what the spec asks.
 
-from collections.abc import Callable, Iterable
+The version that the spec asks for must compile, pass each of `_GATES`, and break no other Job. If it does
+not, the answer is an obstacle, which becomes the Job's condition. The Job then stays on exactly what it last
+ran, or has no target at all. It never moves to a third version that nobody asked for, except that a rollback
+takes it to the last good one, which must pass the gates too.
+"""
+
+import hashlib
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 
-from headrace.analysis.compile import compile_plan, restart_hash
+from headrace.analysis.compile import compile_plan, connection_names, restart_hash
 from headrace.analysis.impact import refusal
 from headrace.analysis.issues import InvalidError
 from headrace.analysis.parameters import SOME_RUN
-from headrace.api.checkpoint import FORMAT_VERSION
+from headrace.api.checkpoint import FORMAT_VERSION, Run
 from headrace.api.connection import Connection, ConnectionSpec
 from headrace.api.job import Job
+from headrace.api.model import Model, digest
 from headrace.api.orphans import find_orphans
 from headrace.api.pipeline import Pipeline, PipelineSpec
 from headrace.api.plan import Plan
 from headrace.api.revision import Revision
+from headrace.api.rollout import RolloutStatus
 from headrace.edits.history import History, with_supposed_delivery
 from headrace.reconcile.checkpoints import JobCheckpoints
 from headrace.reconcile.conditions import Stalled, Waiting
 from headrace.reconcile.job.breaking import breaking_change, leaks, leaks_on_checkpoints
-from headrace.reconcile.job.compiled import Compiler
-from headrace.reconcile.job.rollback import cannot_roll_back, rollback_from, rolled_back
 from headrace.reconcile.job.triggers import after_cycle, wants_reset
 from headrace.reconcile.messages import first_error
 from headrace.reconcile.revisions import find_revision, is_genuine, pipeline_revisions
@@ -55,10 +63,10 @@ def choose_target(
         _admit(job, good, view, checkpoints) if good else Stalled("VersionNotFound", "its Revision is gone")
     )
     if good and (findings := leaks(job, good, view)):
-        return None, cannot_roll_back(rollout, refusal(findings))
+        return None, _cannot_roll_back(rollout, refusal(findings))
     if isinstance(found, TargetVersion):
-        return found, obstacle or rolled_back(rollout)
-    return None, cannot_roll_back(rollout, found.message)
+        return found, obstacle or _rolled_back(rollout)
+    return None, _cannot_roll_back(rollout, found.message)
 
 
 def _nearest_to_spec(
@@ -111,7 +119,7 @@ def _admit(job: Job, revision: Revision, view: View, checkpoints: JobCheckpoints
     version, pipeline = revision.spec.version, revision.spec.pipeline
     if pipeline is None or not is_genuine(revision.spec):
         return Stalled("Invalid", f"the Revision '{revision.name}' does not hold what its digest names")
-    compiler = Compiler(job, pipeline, version)
+    compiler = _Compiler(job, pipeline, version)
     connections = _connections(compiler.connection_names(), view)
     if not isinstance(connections, dict):
         return connections
@@ -204,3 +212,76 @@ _GATES: tuple[Callable[[Job, TargetVersion, View, JobCheckpoints], Obstacle | No
     _orphaned_offsets,
     _unfit_edit,
 )
+
+
+def attempt_of(job: Job) -> str:
+    """To stop, start or scale a Job mends nothing, so it earns a failed version no second try."""
+    return digest(job.spec.but(state="Running", instances=1).dump())[-12:]
+
+
+def rollback_from(job: Job, version: int) -> RolloutStatus | None:
+    rollout = job.status.rollout
+    if rollout and (rollout.state, rollout.version, rollout.attempt) == (
+        "RolledBack",
+        version,
+        attempt_of(job),
+    ):
+        return rollout
+    return None
+
+
+def _rolled_back(rollout: RolloutStatus) -> Stalled:
+    return Stalled(
+        "RolledBack",
+        f"it is back on version {rollout.last_good} until the Pipeline or the Job changes, "
+        f"because version {rollout.version} {rollout.cause}",
+    )
+
+
+def _cannot_roll_back(rollout: RolloutStatus, why: str) -> Stalled:
+    return Stalled(
+        "CannotRollBack",
+        f"version {rollout.version} {rollout.cause}. It cannot go back to version {rollout.last_good}: {why}",
+    )
+
+
+@dataclass(slots=True)
+class _Compiled:
+    connection_names: tuple[str, ...] | None = None
+    # Of the latest plan: what else it was compiled from, its text, and its restart hash.
+    latest: tuple[bytes, str, str] | None = None
+
+
+@lru_cache(maxsize=16384)
+def _cached(_: bytes) -> _Compiled:
+    return _Compiled()
+
+
+class _Compiler:
+    """Compiles one Job with one pipeline version, and caches the answer across passes.
+
+    Each checkpoint asks for a pass, and the answer seldom changes. Only a hash of the question and the text
+    of the answer are kept: a tenth of the analysis behind them.
+    """
+
+    def __init__(self, job: Job, pipeline: PipelineSpec, version: int) -> None:
+        self._job, self._pipeline, self._version = job, pipeline, version
+        self._cached = _cached(_hash(repr((job.key, version)), job.spec, pipeline))
+
+    def connection_names(self) -> tuple[str, ...]:
+        if self._cached.connection_names is None:
+            self._cached.connection_names = tuple(sorted(connection_names(self._job, self._pipeline)))
+        return self._cached.connection_names
+
+    def compile(self, connections: Mapping[str, ConnectionSpec], run: Run) -> tuple[Plan, str]:
+        """The plan and the restart hash. Raises InvalidError."""
+        given = _hash(repr([*connections]), *connections.values(), run)
+        if not (latest := self._cached.latest) or latest[0] != given:
+            plan = compile_plan(self._job, self._pipeline, self._version, connections, run)
+            restarts_on = restart_hash(self._job, self._pipeline, connections)
+            latest = self._cached.latest = (given, plan.model_dump_json(), restarts_on)
+        return Plan.model_validate_json(latest[1]), latest[2]
+
+
+def _hash(text: str, *models: Model) -> bytes:
+    return hashlib.sha256("".join([text, *(each.model_dump_json() for each in models)]).encode()).digest()

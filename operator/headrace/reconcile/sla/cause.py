@@ -7,11 +7,10 @@ from headrace.analysis.discovery import Flow, job_id, job_names
 from headrace.api.job import Job
 from headrace.api.sla import DataSLA, DataSLASpec, DataSLAStatus
 from headrace.api.wording import shorten, timestamp
-from headrace.reconcile.job.events import ROUTINE
-from headrace.reconcile.job.failures import describe
-from headrace.reconcile.sla.judgement import evidence_of
+from headrace.reconcile.job.status import ROUTINE
+from headrace.reconcile.messages import describe_failure
+from headrace.reconcile.sla.judgement import Scope, evidence_of
 from headrace.reconcile.sla.measures import measure
-from headrace.reconcile.sla.scope import Scope
 from headrace.reconcile.stops import why_stopped
 from headrace.reconcile.view import View
 
@@ -52,7 +51,7 @@ def _furthest(start: str, flow: Flow, view: View, trouble: Callable[[Job], str |
 def _fault(job: Job) -> str | None:
     status, ready = job.status, job.status.condition("Ready")
     if status.failures:
-        return describe(status.failures[0])
+        return describe_failure(status.failures[0])
     # One that is kept from a new version works on with its last good one.
     if status.phase in ("Running", "Succeeded", "Stopped") or ready is None or ready.status == "True":
         return None

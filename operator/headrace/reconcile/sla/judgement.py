@@ -1,16 +1,19 @@
-"""Compares the measures with the bound, and decides which value is worth a write."""
+"""Finds the Jobs that an SLA measures, compares them with its bound, and decides what is worth a write."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from headrace.analysis.discovery import Flow
 from headrace.api.job import Job
 from headrace.api.model import seconds
 from headrace.api.sla import DataSLA, DataSLASpec, DataSLAStatus, Pause, SlaState
+from headrace.api.topology import Topology
 from headrace.reconcile.checkpoints import JobCheckpoints
+from headrace.reconcile.conditions import Stalled, Verdict, Waiting
 from headrace.reconcile.sla.measures import Evidence, Reading, measure
-from headrace.reconcile.sla.scope import Scope
 from headrace.reconcile.stops import why_stopped
+from headrace.reconcile.topology.survey import WHOLE_NAMESPACE, jobs_of, survey
 from headrace.reconcile.view import View
 
 _RATES = ("ThroughputRate", "ErrorRate")
@@ -20,6 +23,32 @@ _LONGEST_SECONDS = 1e9
 _BETWEEN_VALUES = timedelta(seconds=10)
 # The share of the bound by which time alone must move a value before it is rewritten.
 _NOTICEABLE = 0.1
+
+
+@dataclass(frozen=True)
+class Scope:
+    jobs: list[Job]
+    topology: Topology | None = None
+    problem: Verdict | None = None
+
+    def flow(self, view: View) -> Flow:
+        """As it is now, which a Topology that waits for a fix does not show. Only a breach pays for it."""
+        return survey(self.topology.spec if self.topology else WHOLE_NAMESPACE, view).flow
+
+
+def scope_of(spec: DataSLASpec, view: View) -> Scope:
+    topology = view.get(Topology, spec.topology) if spec.topology else None
+    absent = Waiting("TopologyNotFound", f"there is no Topology '{spec.topology}'")
+    if spec.job is None:
+        return Scope(jobs_of(topology.spec, view), topology) if topology else Scope([], problem=absent)
+    job = view.get(Job, spec.job)
+    if job is None:
+        return Scope([], problem=Waiting("JobNotFound", f"there is no Job '{spec.job}'"))
+    # The Job is measured whatever is wrong with the Topology: a slip there must not silence an alert.
+    if topology and not topology.spec.includes(job):
+        outside = f"the Job '{job.name}' is not in the Topology '{topology.name}'"
+        return Scope([job], problem=Stalled("JobNotInTopology", outside))
+    return Scope([job], topology, absent if spec.topology and not topology else None)
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""What the page shows, as pure functions from a Scene to JSON."""
+"""What the page shows, as pure functions from a snapshot to JSON."""

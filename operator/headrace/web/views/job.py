@@ -8,15 +8,14 @@ from headrace.api.model import Json
 from headrace.api.pipeline import PipelineSpec
 from headrace.reconcile.revisions import find_revision, pipeline_revisions
 from headrace.web.snapshot import NamespaceSnapshot
-from headrace.web.views.changes import changes_of, revision_in_force
-from headrace.web.views.flows import chart, latest_state, stage_counts
-from headrace.web.views.health import health_of
+from headrace.web.views.rates import chart, latest_state, stage_counts
+from headrace.web.views.versions import changes_of, revision_in_force
 
 
 def job_view(snapshot: NamespaceSnapshot, name: str, window: str = "") -> Json:
     job = snapshot.require(Job, name)
     status, checkpoints = job.status, snapshot.checkpoints(job)
-    history = pipeline_revisions(snapshot.catalog, job.spec.pipeline.name)
+    history = pipeline_revisions(snapshot.index, job.spec.pipeline.name)
     revision = find_revision(history, status.version or "") or revision_in_force(snapshot, job)
     pipeline = revision and revision.spec.pipeline
     errors = [each.state.last_error for each in checkpoints if each.state.last_error]
@@ -25,7 +24,7 @@ def job_view(snapshot: NamespaceSnapshot, name: str, window: str = "") -> Json:
     counted = latest_state(checkpoints).run_id
     return {
         "name": name,
-        **health_of(snapshot, job),
+        **snapshot.job_health(job),
         "spec": job.spec.model_dump(
             mode="json",
             include={"pipeline", "parameters", "instances", "schedule", "after"},

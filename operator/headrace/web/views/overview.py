@@ -14,18 +14,16 @@ from headrace.api.sla import DataSLA
 from headrace.api.topology import Edge, Node, Topology
 from headrace.reconcile.sla.measures import Evidence, measure
 from headrace.web.snapshot import NamespaceSnapshot
-from headrace.web.views.changes import changes_of
-from headrace.web.views.commits import commit_url
-from headrace.web.views.flows import latest_state, stage_counts
-from headrace.web.views.health import health_of
+from headrace.web.views.rates import latest_state, stage_counts
+from headrace.web.views.versions import changes_of, commit_url
 
 
 def overview(snapshot: NamespaceSnapshot, topology: str = "") -> Json:
-    flow, catalog = snapshot.structure(topology).survey.flow, snapshot.catalog
+    flow, index = snapshot.structure(topology).survey.flow, snapshot.index
     jobs = [snapshot.require(Job, name) for name in job_names(each.id for each in flow.nodes)]
     counts = {job.name: stage_counts(job, snapshot.checkpoints(job), snapshot.now) for job in jobs}
     shown = {each.id for each in flow.nodes}
-    slas = [each for each in catalog.all(DataSLA) if not topology or _concerns(each, topology, shown)]
+    slas = [each for each in index.all(DataSLA) if not topology or _concerns(each, topology, shown)]
     causes = {each.status.cause for each in slas if each.status.cause}
     traffic = _Traffic(flow, counts)
     return {
@@ -43,11 +41,11 @@ def overview(snapshot: NamespaceSnapshot, topology: str = "") -> Json:
         "changes": {
             job_id(name): changes_of(snapshot, job)
             for name in job_names(causes)
-            if (job := catalog.get(Job, name))
+            if (job := index.get(Job, name))
         },
-        "pipelines": [_versioned(snapshot, each) for each in catalog.all(Pipeline)],
-        "topologies": [_versioned(snapshot, each) for each in catalog.all(Topology)],
-        "sources": [_source(snapshot, each) for each in catalog.all(GitSource)],
+        "pipelines": [_versioned(snapshot, each) for each in index.all(Pipeline)],
+        "topologies": [_versioned(snapshot, each) for each in index.all(Topology)],
+        "sources": [_source(snapshot, each) for each in index.all(GitSource)],
     }
 
 
@@ -60,7 +58,7 @@ def _node(snapshot: NamespaceSnapshot, node: Node) -> Json:
     )
     return {
         **node.dump(),
-        **health_of(snapshot, job),
+        **snapshot.job_health(job),
         "version": job.status.version or node.version,
         "errors": _errors_of_the_run(snapshot, job),
         "delivered": delivered and delivered.isoformat(),
@@ -111,7 +109,7 @@ def _sla(snapshot: NamespaceSnapshot, sla: DataSLA, flow: Flow) -> Json:
         "spec": sla.spec.dump(),
         **sla.status.model_dump(mode="json", exclude={"conditions", "impact"}),
         "value": _value(snapshot, sla),
-        "message": snapshot.standing(sla).message,
+        "message": snapshot.health(sla).message,
         "node": measured and job_id(measured),
         # Of the graph that is shown. The status has only the first hundred.
         "impact": flow.downstream(sla.status.cause) if sla.status.cause else [],
@@ -120,7 +118,7 @@ def _sla(snapshot: NamespaceSnapshot, sla: DataSLA, flow: Flow) -> Json:
 
 def _value(snapshot: NamespaceSnapshot, sla: DataSLA) -> float | None:
     """The status is rewritten only now and then, and meanwhile the data grows older."""
-    job = snapshot.catalog.get(Job, sla.status.job or "")
+    job = snapshot.index.get(Job, sla.status.job or "")
     if (
         sla.spec.metric != "Freshness"
         or sla.status.value is None
@@ -132,7 +130,7 @@ def _value(snapshot: NamespaceSnapshot, sla: DataSLA) -> float | None:
 
 
 def _versioned(snapshot: NamespaceSnapshot, resource: Pipeline | Topology) -> Json:
-    return {"name": resource.name, "version": resource.status.version, **vars(snapshot.standing(resource))}
+    return {"name": resource.name, "version": resource.status.version, **vars(snapshot.health(resource))}
 
 
 def _source(snapshot: NamespaceSnapshot, source: GitSource) -> Json:
@@ -140,7 +138,7 @@ def _source(snapshot: NamespaceSnapshot, source: GitSource) -> Json:
     commits = {"applied": status.applied_commit, "attempted": status.attempted_commit}
     return {
         "name": source.name,
-        **vars(snapshot.standing(source)),
+        **vars(snapshot.health(source)),
         **spec.model_dump(
             mode="json", include={"url", "ref", "paths", "interval", "suspend"}, exclude_none=True
         ),

@@ -7,7 +7,7 @@ import { jobId, linkTo } from "../route.js";
 import { Breaches } from "./breach.js";
 import { Changes } from "./changes.js";
 import { RateChart, Windows } from "./chart.js";
-import { Facts, JobLink, Section, Standing, Time } from "./parts.js";
+import { Facts, JobLink, Section, StatusLine, Time } from "./parts.js";
 import { SlaRow } from "./sla.js";
 
 const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
@@ -27,7 +27,7 @@ function Totals({ records }) {
   </div>`;
 }
 
-/** The latest failed run, and the latest refused record. A present failure is in the standing already. */
+/** The latest failed run, and the latest refused record. A present failure is in the status line already. */
 function LastErrors({ job: { lastError, status }, now }) {
   const run = status.failures.length ? null : status.runs.find(({ phase }) => phase === "Failed");
   const note = (tone, title, time, message, event) => html`<div class="note ${tone}">
@@ -109,7 +109,7 @@ export function JobPanel({ data: job, model, route }) {
   const changes =
     job.changes.version && html`<${Section} title="Last change"><${Changes} changes=${job.changes} now=${now} /><//>`;
   const isSuspect = causes.length > 0 || toneOf(job.health) === "bad";
-  return html`<${Standing} state=${job.health} message=${job.status.failures.length ? "" : job.message} />
+  return html`<${StatusLine} state=${job.health} message=${job.status.failures.length ? "" : job.message} />
     ${job.status.warnings.map((warning) => html`<p class="note warn">${warning}</p>`)}
     <${Breaches} slas=${suffers} model=${model} />
     ${isSuspect && html`<${LastErrors} job=${job} now=${now} />${changes}`}

@@ -26,8 +26,8 @@ export function Facts({ rows }) {
   return html`<dl class="facts">${given.map(([name, value]) => html`<dt>${name}</dt><dd>${value}</dd>`)}</dl>`;
 }
 
-export function Standing({ state, message }) {
-  return html`<p class="standing"><${Badge} state=${state} /><span>${sentence(message)}</span></p>`;
+export function StatusLine({ state, message }) {
+  return html`<p class="status-line"><${Badge} state=${state} /><span>${sentence(message)}</span></p>`;
 }
 
 export function Row({ href, icon, state, name, children }) {

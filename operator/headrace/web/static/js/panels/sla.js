@@ -2,7 +2,7 @@ import { bound, measure, plural } from "../format.js";
 import { html } from "../html.js";
 import { linkTo } from "../route.js";
 import { Breaches } from "./breach.js";
-import { Badge, Facts, Few, JobLink, NodeRow, Row, Section, Standing, Time } from "./parts.js";
+import { Badge, Facts, Few, JobLink, NodeRow, Row, Section, StatusLine, Time } from "./parts.js";
 
 const reading = ({ spec, value, state }) => (value === null ? state : measure(spec.metric, value));
 
@@ -37,7 +37,7 @@ export function SlaPanel({ data: sla, model }) {
   return html`${
     sla.state === "Breached"
       ? html`<${Breaches} slas=${[sla]} model=${model} />`
-      : html`<${Standing} state=${sla.state ?? "Pending"} message=${sla.message} />`
+      : html`<${StatusLine} state=${sla.state ?? "Pending"} message=${sla.message} />`
   }
     ${
       impact.length > 0 &&

@@ -1,6 +1,6 @@
 import { html } from "../html.js";
 import { Hash } from "./changes.js";
-import { Facts, Section, Standing, Time } from "./parts.js";
+import { Facts, Section, StatusLine, Time } from "./parts.js";
 
 export function SourcePanel({ data: source, model }) {
   const { applied, attempted, problems, reverted } = source;
@@ -22,7 +22,7 @@ export function SourcePanel({ data: source, model }) {
     <span class="grow">${kind} ${name}: ${fields.join(", ") || "deleted"}</span>
     <span class="muted"><${Time} time=${time} now=${model.now} /></span>
   </div>`;
-  return html`<${Standing} state=${source.verdict} message=${source.message} />
+  return html`<${StatusLine} state=${source.verdict} message=${source.message} />
     <${Facts} rows=${rows} />
     ${
       problems.length > 0 &&

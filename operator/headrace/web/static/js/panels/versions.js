@@ -2,7 +2,7 @@
 import { html } from "../html.js";
 import { address, go, jobId, linkTo, linkWith } from "../route.js";
 import { Diff, Version } from "./changes.js";
-import { Facts, Few, Issues, Row, Section, Standing } from "./parts.js";
+import { Facts, Few, Issues, Row, Section, StatusLine } from "./parts.js";
 
 function History({ versions, now }) {
   const title = ({ version }) => html`<strong>Version ${version}</strong>`;
@@ -28,12 +28,12 @@ function Comparison({ versions: [latest, ...earlier], comparison, against = "" }
 }
 
 export function PipelinePanel({ data: pipeline, model, route }) {
-  const { standing, versions, unpublished } = pipeline;
+  const { health, versions, unpublished } = pipeline;
   const jobs = pipeline.jobs.map(({ name, version }) => {
     const state = model.byId.get(jobId(name))?.health;
     return html`<${Row} href=${linkTo("job", name)} state=${state} name=${name}>${version && `v${version}`}<//>`;
   });
-  return html`<${Standing} state=${standing.verdict} message=${standing.message} />
+  return html`<${StatusLine} state=${health.verdict} message=${health.message} />
     <${Issues} issues=${pipeline.issues} />
     <${Facts} rows=${[
       ["Does", pipeline.description],
@@ -45,9 +45,9 @@ export function PipelinePanel({ data: pipeline, model, route }) {
     <${History} versions=${versions} now=${model.now} />`;
 }
 
-export function TopologyPanel({ data: { name, state, standing, issues, versions }, model, route }) {
+export function TopologyPanel({ data: { name, state, health, issues, versions }, model, route }) {
   const only = address({ namespace: route.namespace, topology: name, kind: "topology", name });
-  return html`<${Standing} state=${standing.verdict} message=${standing.message} />
+  return html`<${StatusLine} state=${health.verdict} message=${health.message} />
     <${Issues} issues=${issues} />
     <${Facts} rows=${[
       ["State", state],

@@ -1,4 +1,8 @@
-"""One namespace as a command sees it, from files or from a store, for the operator's own discovery."""
+"""One namespace as a command sees it, from files or from a store.
+
+A `ResourceIndex` answers the same questions as a reconciler's view, so commands and the page draw their
+graphs with the operator's own discovery.
+"""
 
 from collections.abc import Iterable
 
@@ -13,7 +17,7 @@ from headrace.api.topology import Topology, TopologySpec
 from headrace.control.loop.entries import Stored
 from headrace.control.ports import Body
 from headrace.operations.answer import CommandError
-from headrace.operations.target import NamespaceClient
+from headrace.operations.client import NamespaceClient
 from headrace.reconcile.revisions import find_revision, oldest_first, pipeline_revisions
 from headrace.reconcile.topology.survey import WHOLE_NAMESPACE
 from headrace.reconcile.view import R
@@ -21,7 +25,7 @@ from headrace.reconcile.view import R
 _KINDS = [kind for kind in KINDS if kind not in ("Checkpoint", "GitSource")]
 
 
-class Snapshot:
+class ResourceIndex:
     def __init__(self, resources: Iterable[Resource]) -> None:
         self._by_kind: dict[str, dict[str, Resource]] = {}
         self._by_label: dict[tuple[str, str], list[Resource]] = {}
@@ -41,23 +45,23 @@ class Snapshot:
         return [each for each in self._by_label.get((label, value), ()) if isinstance(each, kind)]
 
 
-async def read_namespace(target: NamespaceClient) -> tuple[Snapshot, dict[tuple[str, str], Body]]:
+async def read_namespace(client: NamespaceClient) -> tuple[ResourceIndex, dict[tuple[str, str], Body]]:
     """The resources, and each as it is stored, by kind and name."""
-    stored = [Stored(body) for kind in _KINDS for body in await target.store.list(kind, target.namespace)]
+    stored = [Stored(body) for kind in _KINDS for body in await client.store.list(kind, client.namespace)]
     resources = (each.parsed for each in stored if not isinstance(each.parsed, str))
-    return Snapshot(resources), {(each.key.kind, each.key.name): each.body for each in stored}
+    return ResourceIndex(resources), {(each.key.kind, each.key.name): each.body for each in stored}
 
 
-def topology_named(snapshot: Snapshot, name: str) -> Topology:
-    if topology := snapshot.get(Topology, name):
+def topology_named(index: ResourceIndex, name: str) -> Topology:
+    if topology := index.get(Topology, name):
         return topology
-    hint = did_you_mean(name, [each.name for each in snapshot.all(Topology)])
+    hint = did_you_mean(name, [each.name for each in index.all(Topology)])
     raise CommandError(f"there is no Topology '{name}'{hint}")
 
 
-def whole_namespace(snapshot: Snapshot) -> TopologySpec:
+def whole_namespace(index: ResourceIndex) -> TopologySpec:
     """All Jobs, with all that any Topology declares. They are kept apart only if every Topology says so."""
-    specs = [each.spec for each in snapshot.all(Topology)]
+    specs = [each.spec for each in index.all(Topology)]
     return WHOLE_NAMESPACE.but(
         systems=[system for spec in specs for system in spec.systems],
         edges=[edge for spec in specs for edge in spec.edges],
@@ -65,22 +69,22 @@ def whole_namespace(snapshot: Snapshot) -> TopologySpec:
     )
 
 
-def versions_of(snapshot: Snapshot, name: str) -> list[Revision]:
-    return oldest_first(snapshot.labelled(Revision, TOPOLOGY_LABEL, name), "Topology", name)
+def versions_of(index: ResourceIndex, name: str) -> list[Revision]:
+    return oldest_first(index.labelled(Revision, TOPOLOGY_LABEL, name), "Topology", name)
 
 
-def version_named(snapshot: Snapshot, name: str, version: str) -> Revision:
-    history = versions_of(snapshot, name)
+def version_named(index: ResourceIndex, name: str, version: str) -> Revision:
+    history = versions_of(index, name)
     if found := find_revision(history, version):
         return found
     kept = ", ".join(str(each.spec.version) for each in history) or "none"
     raise CommandError(f"the Topology '{name}' has no version {version}; it has: {kept}")
 
 
-def as_if_applied(resources: list[Resource]) -> tuple[Snapshot, list[str]]:
+def as_if_applied(resources: list[Resource]) -> tuple[ResourceIndex, list[str]]:
     """Files have no history, so each Pipeline stands in for the versions of it that they do not hold."""
-    files = Snapshot(resources)
-    stand_ins = Snapshot(_revision_of(each) for each in files.all(Pipeline))
+    files = ResourceIndex(resources)
+    stand_ins = ResourceIndex(_revision_of(each) for each in files.all(Pipeline))
     jobs, revisions, remarks = [], stand_ins.all(Revision), []
     for job in files.all(Job):
         name, pin = job.spec.pipeline.name, job.spec.pipeline.version
@@ -96,7 +100,7 @@ def as_if_applied(resources: list[Resource]) -> tuple[Snapshot, list[str]]:
             pin = own[0].spec.digest
         jobs.append(job.but(spec=job.spec.but(pipeline=job.spec.pipeline.but(version=pin))))
     others = (each for each in resources if not isinstance(each, Job | Revision))
-    return Snapshot([*others, *jobs, *{each.name: each for each in revisions}.values()]), remarks
+    return ResourceIndex([*others, *jobs, *{each.name: each for each in revisions}.values()]), remarks
 
 
 def _revision_of(pipeline: Pipeline) -> Revision:

@@ -1,4 +1,4 @@
-"""Asks the rehearsal processes whether a spec stays within its budget."""
+"""Asks a pool of worker processes whether a spec stays within its budget."""
 
 import hashlib
 import re
@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from headrace.analysis.issues import issue
 from headrace.api.pipeline import Issue, PipelineSpec
-from headrace.control.screening import rehearsal
+from headrace.control.preflight import worker
 
 TOO_COSTLY = "TooCostly"
 # One that is busy with a bad spec leaves the other to the rest.
@@ -40,7 +40,7 @@ def is_plain(spec: bytes) -> bool:
     return all(text.count(b"(") + text.count(b"[") <= _PLAIN_BRACKETS for text in _TEXT.findall(spec))
 
 
-class Screen:
+class PreflightPool:
     """For any thread but the event loop's."""
 
     def __init__(self, budget: Budget | None = None) -> None:
@@ -59,10 +59,10 @@ class Screen:
         with suppress(KeyError):
             return self._verdicts[key]
         with self._turns:
-            cost = self._rehearse(text)
+            cost = self._measure(text)
         if isinstance(cost, float) and cost > _NOTICEABLE_SECONDS:
             # Fills this process's caches from this thread, so that the passes find the work done.
-            rehearsal.analyse(spec)
+            worker.analyse(spec)
         if len(self._verdicts) > _MOST_REMEMBERED:
             self._verdicts.clear()
         verdict = self._verdicts[key] = cost if isinstance(cost, Issue) else None
@@ -72,7 +72,7 @@ class Screen:
         for process in list(self._all):
             self._end(process)
 
-    def _rehearse(self, text: bytes) -> float | Issue:
+    def _measure(self, text: bytes) -> float | Issue:
         process = self._take()
         assert process.stdin
         assert process.stdout
@@ -100,7 +100,7 @@ class Screen:
             timer.cancel()
             return process
         limits = map(str, (self._budget.cpu_seconds, self._budget.memory_bytes))
-        command = [sys.executable, "-P", "-m", rehearsal.__name__, *limits]
+        command = [sys.executable, "-P", "-m", worker.__name__, *limits]
         # Its own session, so that Ctrl-C reaches only the operator. It ends when its input does.
         process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
@@ -120,7 +120,7 @@ class Screen:
     def _explain(self, status: int) -> Issue:
         cost = {
             -signal.SIGPROF: f"takes more than {self._budget.cpu_seconds:g} s of CPU",
-            rehearsal.OUT_OF_MEMORY: f"takes more than {self._budget.memory_bytes >> 20} MiB of memory",
+            worker.OUT_OF_MEMORY: f"takes more than {self._budget.memory_bytes >> 20} MiB of memory",
             -signal.SIGSEGV: "overflows the stack",
         }.get(status)
         if cost is None:

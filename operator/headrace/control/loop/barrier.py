@@ -12,13 +12,13 @@ from headrace.control.loop.entries import Entry, Stored
 from headrace.reconcile.stops import is_held
 
 
-class Postponement:
+class CommitBarrier:
     def __init__(self, wake: Callable[[Key], None]) -> None:
         self._wake = wake
         self._waiting: dict[str, set[Key]] = {}
 
     @contextmanager
-    def of_jobs_in(self, namespace: str) -> Iterator[None]:
+    def closed_in(self, namespace: str) -> Iterator[None]:
         """For one writer in a namespace at a time."""
         self._waiting[namespace] = set()
         try:
@@ -27,8 +27,8 @@ class Postponement:
             for key in sorted(self._waiting.pop(namespace)):
                 self._wake(key)
 
-    def takes(self, entry: Entry | None) -> bool:
-        """Whether the pass over this entry is to wait. The emergency brake never does."""
+    def holds_back(self, entry: Entry | None) -> bool:
+        """Whether the pass over this entry is to wait. A hold never does, since it is the emergency brake."""
         if not isinstance(entry, Stored) or entry.key.namespace not in self._waiting:
             return False
         if not isinstance(entry.parsed, Job) or is_held(entry.parsed):

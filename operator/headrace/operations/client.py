@@ -1,4 +1,7 @@
-"""Where an operation acts: the state folder of `headrace up`, or a cluster."""
+"""Where an operation acts: the state folder of `headrace up`, or a cluster.
+
+Every command's options import this, so each back end is imported only when it is opened.
+"""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
@@ -30,9 +33,9 @@ class NamespaceClient:
 
 
 @asynccontextmanager
-async def open_target(where: Where) -> AsyncIterator[NamespaceClient]:
-    async with _open_state(where, where.state) if where.state else _open_cluster(where) as target:
-        yield target
+async def open_client(where: Where) -> AsyncIterator[NamespaceClient]:
+    async with _open_state(where, where.state) if where.state else _open_cluster(where) as client:
+        yield client
 
 
 @asynccontextmanager

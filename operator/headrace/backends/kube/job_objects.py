@@ -1,8 +1,13 @@
-"""The ServiceAccount, Role and RoleBinding with which a Job's engines reach its Checkpoints and no others."""
+"""What a Job's engines need in a cluster besides their pods.
+
+A ServiceAccount, Role and RoleBinding let them reach the Job's Checkpoints and no others. If they listen, a
+Service leads senders to them, and keeps its address while they come and go.
+"""
 
 from headrace.api.checkpoint import Checkpoint, checkpoint_name
+from headrace.api.job import Job, ServiceStatus
 from headrace.api.resource import API_VERSION, GROUP, JOB_LABEL
-from headrace.backends.kube.pod import account_name
+from headrace.backends.kube.pod import account_name, owned_by
 from headrace.control.ports import Body
 from headrace.reconcile.outcome import StartEngine
 
@@ -41,4 +46,19 @@ def engine_access(order: StartEngine, first_checkpoint: Body, pod_account: str) 
             "roleRef": {"apiGroup": _RBAC, "kind": "Role", "name": name},
             "subjects": [{"kind": "ServiceAccount", "name": pod_account, "namespace": namespace}],
         },
+    }
+
+
+def engine_service(job: Job, service: ServiceStatus) -> Body:
+    ports = [{"name": f"{each.protocol.lower()}-{each.port}", **each.dump()} for each in service.ports]
+    return {
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": {
+            "name": service.name,
+            "namespace": job.metadata.namespace,
+            "labels": {JOB_LABEL: job.name, "app.kubernetes.io/managed-by": "headrace"},
+            "ownerReferences": [owned_by(job)],
+        },
+        "spec": {"selector": {JOB_LABEL: job.name}, "ports": ports},
     }

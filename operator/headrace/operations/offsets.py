@@ -16,8 +16,8 @@ from headrace.engines.checkpoint.offsets import newest
 from headrace.engines.checkpoint.payload import pack, unpack
 from headrace.engines.checkpoint.state_archive import StateArchive
 from headrace.operations.answer import Answer, CommandError
+from headrace.operations.client import NamespaceClient
 from headrace.operations.lookup import cause, checkpoints_of, require
-from headrace.operations.target import NamespaceClient
 from headrace.reconcile.checkpoints import JobCheckpoints
 from headrace.reconcile.job.runs import terms_for_import
 from headrace.reconcile.job.triggers import wants_reset
@@ -38,11 +38,11 @@ class Offsets(Model, extra="forbid"):
     origins: dict[str, OriginOffsets]
 
 
-async def read_offsets(target: NamespaceClient, name: str, stored: Path | None) -> Offsets:
+async def read_offsets(client: NamespaceClient, name: str, stored: Path | None) -> Offsets:
     """`stored` is the Job's folder of its stateStore, or a copy: a command can mount no volume."""
-    checkpoints = await checkpoints_of(target, name)
+    checkpoints = await checkpoints_of(client, name)
     if checkpoints.terms is None:
-        await require(target, Job, name)
+        await require(client, Job, name)
     floor = checkpoints.terms.reset.epoch if checkpoints.terms else 0
     stamped = [
         entry for spec in checkpoints.specs for entry in spec.state.sources.items() if entry[1].epoch >= floor
@@ -72,10 +72,10 @@ def parse_offsets(file: str, content: bytes) -> Offsets:
         raise CommandError(f"{file} is not UTF-8 or UTF-16 text") from None
 
 
-async def import_offsets(target: NamespaceClient, name: str, offsets: Offsets, stored: Path | None) -> Answer:
+async def import_offsets(client: NamespaceClient, name: str, offsets: Offsets, stored: Path | None) -> Answer:
     """The offsets go into the first Checkpoint with a reset, which voids those in all the others."""
-    job, checkpoints = await require(target, Job, name), await checkpoints_of(target, name)
-    await _require_rest(target, job, checkpoints)
+    job, checkpoints = await require(client, Job, name), await checkpoints_of(client, name)
+    await _require_rest(client, job, checkpoints)
     epoch = checkpoints.next_epoch
     change = checkpoints.put(job, terms_for_import(job, checkpoints, datetime.now(UTC)), 0, epoch)
     body = change.resource.dump()
@@ -83,17 +83,17 @@ async def import_offsets(target: NamespaceClient, name: str, offsets: Offsets, s
     # Output that is staged and checkpointed must still be published.
     pending = _payload(spec, stored).pending if spec.state.has_pending else []
     body["spec"] = _with_offsets(spec, offsets, pending, epoch).dump()
-    await (target.store.create if isinstance(change, Create) else target.store.replace)(body)
+    await (client.store.create if isinstance(change, Create) else client.store.replace)(body)
     count = sum(len(origin.splits) for origin in offsets.origins.values())
     when = "its next run" if checkpoints.run_succeeded else "it"
     text = f"imported {count} offsets into the Job '{name}'; {when} will go on from them"
     return Answer({"job": name, "origins": list(offsets.origins), "offsets": count}, text)
 
 
-async def _require_rest(target: NamespaceClient, job: Job, checkpoints: JobCheckpoints) -> None:
+async def _require_rest(client: NamespaceClient, job: Job, checkpoints: JobCheckpoints) -> None:
     if job.spec.state != "Stopped" and job.spec.instances and not is_held(job):
         raise CommandError(f"the Job '{job.name}' must not run meanwhile: `headrace stop` or `hold` it first")
-    if any(engine.state != "Ended" for engine in await target.logs.engines(target.namespace, job.name)):
+    if any(engine.state != "Ended" for engine in await client.logs.engines(client.namespace, job.name)):
         raise CommandError(f"an engine of the Job '{job.name}' has not ended yet: try again when it has")
     if checkpoints.terms and wants_reset(job, checkpoints.terms):
         raise CommandError(f"the Job '{job.name}' has a new resetToken, which would forget them: remove it")

@@ -1,0 +1,59 @@
+"""How a resource stands, for `status`, the page, the metrics, the SDK and every command that waits.
+
+It goes by kstatus: the Ready and Stalled conditions count only if they describe the latest edit. It reads
+plain dicts, so a resource that does not parse has a health too.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from headrace.api.job import Job
+from headrace.api.kinds import KINDS
+from headrace.control.ports import Body, Store
+from headrace.reconcile.messages import describe_failure
+
+
+@dataclass(frozen=True)
+class Health:
+    # Stored means that no reconciler has seen it yet.
+    verdict: Literal["Ready", "Waiting", "Stalled", "Stored"]
+    message: str = ""
+
+    @property
+    def is_ready(self) -> bool:
+        return self.verdict == "Ready"
+
+
+def health_of(body: Body) -> Health:
+    status = body.get("status", {})
+    conditions = {each["type"]: each for each in status.get("conditions", [])}
+    if "Ready" not in conditions:
+        return Health("Stored")
+    if status.get("observedGeneration") != body["metadata"]["generation"]:
+        return Health("Waiting", "the latest edit has not been reconciled")
+    message = conditions["Ready"].get("message", "")
+    if conditions.get("Stalled", {}).get("status") == "True":
+        return Health("Stalled", message)
+    return Health("Ready" if conditions["Ready"]["status"] == "True" else "Waiting", message)
+
+
+def phase_of(body: Body) -> str:
+    """The kind's own word for what it is doing, if it has one."""
+    return str(body.get("status", {}).get("state" if body["kind"] == "DataSLA" else "phase", ""))
+
+
+def job_summary(job: Job, health: Health) -> tuple[str, str]:
+    """A Job's health and phase as one word, with its message. A failure outranks a stall."""
+    status = job.status
+    if status.failures:
+        return "Failed" if status.phase == "Failed" else "Retrying", describe_failure(status.failures[0])
+    is_stalled = health.verdict == "Stalled" and status.phase != "Failed"
+    return "Stalled" if is_stalled else status.phase, health.message
+
+
+async def list_all(store: Store, namespace: str | None = None, kinds: Iterable[str] = KINDS) -> list[Body]:
+    bodies = [body for kind in kinds for body in await store.list(kind, namespace)]
+    for body in bodies:
+        body["metadata"].pop("managedFields", None)
+    return bodies

@@ -1,4 +1,0 @@
-"""Prometheus keeps the labels `job` and `instance` for its targets, so ours have other names."""
-
-JOB_LABELS = ["namespace", "hjob"]
-INSTANCE = "hjob_instance"
