@@ -13,7 +13,7 @@ from headrace.api.job import Job
 from headrace.api.pipeline import PipelineSpec
 from headrace.engines.standard.run import run_engine
 from headrace.plugin.tables import OP, TableInfo
-from headrace.stages.database.source import labelled
+from headrace.stages.database.read.source import labelled
 from tests.support.engine import TABLES, Rig, with_test_stages
 
 COUNT = {"type": "aggregate", "config": {"fields": [{"name": "id", "expr": "count(*)"}]}}

@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from headrace.stages.connectors.mysql.read import transactions
-from headrace.stages.database import incremental
+from headrace.stages.connectors.mysql.read import snapshot
+from headrace.stages.database.read import incremental
 from tests.stages.mysql.harness import numbers
 from tests.support.waiting import eventually
 
@@ -92,7 +92,7 @@ def test_a_row_that_leaves_where_leaves_the_replica(pair):
 
 def test_a_row_that_appears_far_below_the_bookmark_of_a_replica_is_delivered(pair, monkeypatch):
     monkeypatch.setattr(incremental, "_ROWS_IN_DOUBT", 10)
-    monkeypatch.setattr(transactions, "running_statements", lambda _: {incremental.UNSEEN})
+    monkeypatch.setattr(snapshot, "running_statements", lambda _: {incremental.UNSEEN})
     pair.source.run(add(100))
     pair.source.run("DELETE FROM t WHERE id = 50")
     pair.wire(table("id")).run()

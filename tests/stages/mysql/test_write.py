@@ -9,7 +9,7 @@ import pytest
 
 from headrace.plugin.tables import TableInfo
 from headrace.stages.connectors.mysql.write.destination import MySqlDestination
-from headrace.stages.database.source import labelled
+from headrace.stages.database.read.source import labelled
 from tests.support.chaos import Engine
 from tests.support.exact_values import CASES, table_and_records
 from tests.support.victim import Trap

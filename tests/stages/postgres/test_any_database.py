@@ -8,7 +8,7 @@ import pytest
 from headrace.engines.standard.run import run_engine
 from headrace.stages.connectors.mysql.read.source import Source
 from headrace.stages.connectors.postgres.read.table import Rows
-from headrace.stages.database import giving_way
+from headrace.stages.database.read import ddl_watch
 
 pytestmark = pytest.mark.server("postgres")
 
@@ -31,7 +31,7 @@ def test_a_copy_that_is_held_up_gives_way_to_ddl(pair, monkeypatch, method):
             may_go_on.wait()
             yield batch
 
-    monkeypatch.setattr(giving_way, "_LOOK_SECONDS", 0.05)
+    monkeypatch.setattr(ddl_watch, "_LOOK_SECONDS", 0.05)
     monkeypatch.setattr(reader, fetch, held_up)
     pair.source.run("CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'a')")
     rig = pair.wire({"method": method, "tables": [{"name": "t"}]}).rig

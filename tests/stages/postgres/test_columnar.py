@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from headrace.api.errors import StageError
 from headrace.plugin.tables import TableInfo
 from headrace.stages.connectors.postgres.read import changes
-from headrace.stages.connectors.postgres.read.columnar import Cells, is_plain
-from headrace.stages.database.changelog import Demand, Marker
+from headrace.stages.connectors.postgres.read.changes import Cells, is_plain
+from headrace.stages.database.read.changelog import Demand, Marker
 from tests.stages.postgres.harness import LOGGED
 
 NAMES = ["skipped", "id", "note", "other"]

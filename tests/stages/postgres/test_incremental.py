@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from headrace.stages.database import copying, incremental, spans
-from headrace.stages.database.waiting import waiting_rows
+from headrace.stages.database.read import copying, incremental, window
+from headrace.stages.database.read.pending_rows import pending_rows
 from tests.support import postgres as support
 from tests.support.servers import free_port, serving
 from tests.support.waiting import eventually
@@ -130,7 +130,7 @@ def test_a_standby_cannot_see_a_transaction_and_still_delivers_its_rows(pair, po
 @pytest.mark.parametrize("upserts", [True, False])
 def test_a_row_that_appears_far_below_the_bookmark_of_a_blind_source_is_noticed(pair, monkeypatch, upserts):
     monkeypatch.setattr(incremental, "_ROWS_IN_DOUBT", 10)
-    monkeypatch.setattr(spans, "_MOST", 4)
+    monkeypatch.setattr(window, "_MOST_SPANS", 4)
     pair.source.run(f"{add(500)}; CREATE MATERIALIZED VIEW m AS SELECT * FROM t")
     pair.wire(table(name="m", keys=["id"]), write="table: t" if upserts else _APPEND).run()
     with pair.source.connect() as slow, slow.transaction():
@@ -183,7 +183,7 @@ def test_a_row_that_comes_to_match_where_without_changing_is_delivered_once(pair
     ],
 )
 def test_only_a_where_that_can_let_old_rows_in_holds_the_window_open(where, waits):
-    assert bool(waiting_rows(f"({where})", "at", "postgres")) == waits
+    assert bool(pending_rows(f"({where})", "at", "postgres")) == waits
 
 
 @pytest.mark.parametrize("name", ["t", "seen"])

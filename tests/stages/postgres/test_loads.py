@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pytest
 
-from headrace.stages.database.writers import Writers
+from headrace.stages.database.write.writer_table import WriterTable
 from tests.analysis.impact.builders import compute, stage
 from tests.support.writers import another_job, reset_table
 
@@ -127,7 +127,7 @@ def test_a_soft_delete_marks_a_row_that_leaves_where(pair):
 def test_of_two_jobs_that_claim_a_new_table_at_once_at_most_one_writes(
     pair, monkeypatch, method, meets_after
 ):
-    barrier, add = threading.Barrier(2, timeout=20), Writers.add
+    barrier, add = threading.Barrier(2, timeout=20), WriterTable.add
 
     def together(writers, target, claim, *rest):
         for is_after in (False, True):
@@ -141,7 +141,7 @@ def test_of_two_jobs_that_claim_a_new_table_at_once_at_most_one_writes(
     for job, where in zip(jobs, ("id < 3", "id >= 3"), strict=True):
         job.wire(read(method, where=where)).rig.arrange(new_run=True)
     with monkeypatch.context() as patch, ThreadPoolExecutor(2) as threads:
-        patch.setattr(Writers, "add", together)
+        patch.setattr(WriterTable, "add", together)
         reports = list(threads.map(lambda job: job.rig.engine(), jobs))
     assert not barrier.broken
     assert "TablesCollide" in [each.reason for each in reports]

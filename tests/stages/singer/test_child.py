@@ -9,7 +9,7 @@ import pytest
 import yaml
 from structlog.testing import capture_logs
 
-from headrace.stages.connectors.singer.settings import Redactor
+from headrace.stages.connectors.singer.process import Redactor
 from tests.stages.singer.harness import PUPPET, calls, record, schema, script, tap
 from tests.support.engine import captured
 from tests.support.waiting import eventually

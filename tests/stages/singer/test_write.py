@@ -2,7 +2,7 @@ import pyarrow as pa
 import pytest
 
 from headrace.plugin.tables import TableInfo
-from headrace.stages.database.source import labelled
+from headrace.stages.database.read.source import labelled
 from tests.stages.singer.harness import lines_of, target
 from tests.support.engine import captured
 

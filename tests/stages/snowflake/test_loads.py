@@ -3,7 +3,7 @@
 import pytest
 
 from headrace.stages.connectors.snowflake.session import Session
-from headrace.stages.database import incremental
+from headrace.stages.database.read import incremental
 from tests.stages.snowflake.warehouse import batch, more
 
 pytestmark = pytest.mark.server("fakesnow")

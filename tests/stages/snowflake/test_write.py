@@ -8,7 +8,7 @@ from snowflake.connector.cursor import SnowflakeCursor
 
 from headrace.api.errors import StageError
 from headrace.stages.connectors.snowflake.catalog import SnowflakeCatalog
-from headrace.stages.connectors.snowflake.names import quote
+from headrace.stages.connectors.snowflake.quoting import quote
 from headrace.stages.connectors.snowflake.session import Session
 from headrace.stages.connectors.snowflake.write import loading
 from headrace.stages.connectors.snowflake.write.commit_table import CommitTable

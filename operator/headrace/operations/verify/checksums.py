@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from headrace.stages.database.comparing import AnyHashing, ColumnType, HashedColumn, Kind
-from headrace.stages.database.source import TableSource
+from headrace.stages.database.read.source import TableSource
 
 _RANGES = 4096
 # With more, one scan is cheaper than as many look-ups in an index.

@@ -23,7 +23,7 @@ from headrace.sql import expressions, relational
 from headrace.sql.flow import ColumnFlow, fields_in
 from headrace.sql.metadata import COMMITTED_AT, METADATA_FIELDS, POSITION, TABLE
 from headrace.stages.database.comparing import CannotJudgeError
-from headrace.stages.database.source import labelled
+from headrace.stages.database.read.source import labelled
 from headrace.stages.processors.execution.opening import open_processor
 from headrace.stages.registry import config_of
 

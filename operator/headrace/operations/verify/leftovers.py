@@ -6,9 +6,9 @@ from headrace.operations.verify.replicas import Replica
 from headrace.plugin.hiding import hidden_by
 from headrace.sql.fields import find_field
 from headrace.stages.database.comparing import CannotJudgeError
-from headrace.stages.database.drift import unversioned
-from headrace.stages.database.rows import DELETED_AT
-from headrace.stages.database.source import TableSource
+from headrace.stages.database.read.source import TableSource
+from headrace.stages.database.write.rows import DELETED_AT
+from headrace.stages.database.write.target import unversioned
 from headrace.stages.registry import config_of
 
 

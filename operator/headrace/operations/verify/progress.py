@@ -15,8 +15,8 @@ from headrace.engines.checkpoint.offsets import newest
 from headrace.engines.checkpoint.payload import unpack
 from headrace.engines.checkpoint.store import load_all
 from headrace.operations.verify.replicas import Replica
-from headrace.stages.database.bookmark import Bookmark
 from headrace.stages.database.comparing import LogReading
+from headrace.stages.database.read.bookmark import Bookmark
 
 _SPARE_SECONDS = 3
 _LONGEST_REST = timedelta(days=32)

@@ -27,7 +27,7 @@ from headrace.sql import expressions
 from headrace.sql.expressions import Node
 from headrace.sql.metadata import TABLE
 from headrace.stages.database.comparing import AnyHashing, ColumnType, Kind
-from headrace.stages.database.source import TableSource
+from headrace.stages.database.read.source import TableSource
 
 _BITS = {"TINYINT": 8, "SMALLINT": 16, "INTEGER": 32, "BIGINT": 64}
 _MOMENTS = ("DATE", "TIMESTAMP", "TIMESTAMP WITH TIME ZONE")

@@ -17,7 +17,7 @@ from headrace.operations.verify.replicas import Replica
 from headrace.operations.verify.results import Keys, TableResult
 from headrace.operations.verify.suspects import Difference, Group, Suspects
 from headrace.stages.database.comparing import CannotJudgeError
-from headrace.stages.database.source import TableSource
+from headrace.stages.database.read.source import TableSource
 
 _MOST_KEYS = 100
 _PAUSE_SECONDS = 0.5

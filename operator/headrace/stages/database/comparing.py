@@ -13,8 +13,8 @@ from headrace.api.model import Json
 from headrace.plugin.batch import Batch
 from headrace.plugin.context import Context
 from headrace.sql.metadata import METADATA_FIELDS
+from headrace.stages.database.read.source import TableSource
 from headrace.stages.database.read_options import DatabaseRead, SourceTable
-from headrace.stages.database.source import TableSource
 from headrace.stages.database.write_options import Placement
 
 # Padded: text whose last spaces do not count. Other: only its database knows how its values are spelt.

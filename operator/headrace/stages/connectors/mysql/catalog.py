@@ -9,7 +9,7 @@ from pymysql.constants import FIELD_TYPE, FLAG
 from headrace.stages.connectors.mysql.columns import Column
 from headrace.stages.connectors.mysql.quoting import literal, quote
 from headrace.stages.connectors.mysql.session import Session
-from headrace.stages.database.views import Definition, Input, view_inputs
+from headrace.stages.database.read.views import Definition, Input, view_inputs
 
 OWN_PREFIX = "_hr_"
 SYSTEM_SCHEMAS = ("information_schema", "mysql", "performance_schema", "sys")

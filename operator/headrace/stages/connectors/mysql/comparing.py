@@ -14,11 +14,10 @@ from headrace.stages.connectors.mysql.binlog.position import log_end, order
 from headrace.stages.connectors.mysql.catalog import Listed, Relation, describe
 from headrace.stages.connectors.mysql.columns import INTEGER_BYTES, TEXTS, Column
 from headrace.stages.connectors.mysql.quoting import literal, quote
-from headrace.stages.connectors.mysql.read.choice import Chosen, choose
 from headrace.stages.connectors.mysql.read.progress import Progress
 from headrace.stages.connectors.mysql.read.replica import SPLIT
 from headrace.stages.connectors.mysql.read.snapshot import begin_snapshot
-from headrace.stages.connectors.mysql.read.source import Source
+from headrace.stages.connectors.mysql.read.source import Chosen, Source, choose
 from headrace.stages.connectors.mysql.session import Session
 from headrace.stages.connectors.mysql.write.tables import find
 from headrace.stages.database.comparing import (
@@ -32,8 +31,8 @@ from headrace.stages.database.comparing import (
     kind_of,
     whole_table,
 )
+from headrace.stages.database.read.source import TableSource
 from headrace.stages.database.read_options import DatabaseRead, SourceTable
-from headrace.stages.database.source import TableSource
 from headrace.stages.database.write_options import Placement
 
 _KINDS: dict[str, Kind] = {"decimal": "Number", "char": "Padded"}
@@ -174,10 +173,10 @@ class ComparedMySql(HashingDatabase[Session]):
 
 def _listed(columns: Sequence[HashedColumn]) -> str:
     nulls = " + ".join(f"({each.sql} <=> NULL) * {2**place}" for place, each in enumerate(columns))
-    return ", ".join([nulls, *map(_spelt, columns)])
+    return ", ".join([nulls, *map(_as_text, columns)])
 
 
-def _spelt(column: HashedColumn) -> str:
+def _as_text(column: HashedColumn) -> str:
     name, type_ = column.sql, column.type
     if type_.is_integer and "unsigned" not in type_.name:
         # Only an unsigned one can be filled with zeros.

@@ -99,9 +99,9 @@ class MySqlExecute(DatabaseExecute):
 
     def open(self, context: Context) -> Destination:
         _require_driver()
-        from headrace.stages.connectors.mysql.execute import Executor
+        from headrace.stages.connectors.mysql.execute import MySqlExecutor
 
-        return Executor(self, context)
+        return MySqlExecutor(self, context)
 
 
 def _require_driver() -> None:

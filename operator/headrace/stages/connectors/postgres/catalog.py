@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from headrace.api.errors import StageError
 from headrace.stages.connectors.postgres.config import STAGING_SCHEMA
-from headrace.stages.connectors.postgres.names import quote
+from headrace.stages.connectors.postgres.quoting import quote
 from headrace.stages.connectors.postgres.session import Session
-from headrace.stages.database.views import Definition, Input, view_inputs
+from headrace.stages.database.read.views import Definition, Input, view_inputs
 
 _RELATIONS = r"""
     SELECT c.oid, n.nspname, c.relname, c.relkind, c.relispartition, c.reltuples::bigint,
@@ -138,7 +138,7 @@ class Table:
     # Whether it has checks, triggers, foreign keys, policies or partitions.
     has_rules: bool
     # Whether tables inherit from it. Their rows are its rows too, but its indexes do not cover them.
-    has_heirs: bool
+    has_children: bool
     hides_rows: bool
 
     @property
@@ -186,7 +186,7 @@ class PostgresCatalog:
             for numbers, *rest in self._session.rows(_INDEXES, relation.oid)
         )
         table = Table(relation, {column.name: column for column in columns}, indexes, *facts[0])
-        if table.has_heirs or any(column.generated for column in columns):
+        if table.has_children or any(column.generated for column in columns):
             for name, inputs in self._session.rows(_MADE_OF, relation.oid):
                 if name in table.columns:
                     table.columns[name] = table.columns[name]._replace(made_of=tuple(inputs))

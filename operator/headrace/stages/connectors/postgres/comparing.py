@@ -13,14 +13,13 @@ from headrace.plugin.batch import Batch
 from headrace.plugin.context import Context
 from headrace.stages.connectors.postgres.catalog import Relation
 from headrace.stages.connectors.postgres.config import DEFAULT_SCHEMA
-from headrace.stages.connectors.postgres.failures import explaining
-from headrace.stages.connectors.postgres.names import literal, new_slot_name, quote
-from headrace.stages.connectors.postgres.read.copy_out import copy_out
+from headrace.stages.connectors.postgres.quoting import literal, quote
 from headrace.stages.connectors.postgres.read.log import SPLIT
 from headrace.stages.connectors.postgres.read.table import Reader
-from headrace.stages.connectors.postgres.session import Session
-from headrace.stages.connectors.postgres.slots import LogEnd, list_slots
-from headrace.stages.connectors.postgres.write.values import TextEncoder
+from headrace.stages.connectors.postgres.read.values import copy_out
+from headrace.stages.connectors.postgres.session import Session, explaining
+from headrace.stages.connectors.postgres.slots import LogEnd, list_slots, new_slot_name
+from headrace.stages.connectors.postgres.write.encoding import PostgresEncoder
 from headrace.stages.database.comparing import (
     ColumnType,
     HashedColumn,
@@ -32,9 +31,9 @@ from headrace.stages.database.comparing import (
     kind_of,
     whole_table,
 )
+from headrace.stages.database.read.selection import announce, select_tables
+from headrace.stages.database.read.source import TableSource
 from headrace.stages.database.read_options import DatabaseRead, SourceTable
-from headrace.stages.database.selection import announce, select_tables
-from headrace.stages.database.source import TableSource
 from headrace.stages.database.write_options import Placement
 
 # One scan takes one core of the server, as a copy does.
@@ -157,7 +156,7 @@ class ComparedPostgres(HashingDatabase[_ReadingSession]):
         )
         with explaining(f"read values as {type_.name}"):
             session = self._session
-            rows = session.rows(query, TextEncoder(session.currency).text(values, type_.name).to_pylist())
+            rows = session.rows(query, PostgresEncoder(session.currency).text(values, type_.name).to_pylist())
         return pa.array([text for (text,) in rows], pa.string())
 
     def one_of(self, column: str, type_: ColumnType, texts: Sequence[str]) -> str | None:
@@ -280,10 +279,10 @@ def _output(value: str) -> str:
 
 def _listed(columns: Sequence[HashedColumn]) -> str:
     nulls = " + ".join(f"num_nulls({each.sql}) * {2**place}" for place, each in enumerate(columns))
-    return f"concat_ws(',', {nulls}, {', '.join(map(_spelt, columns))})"
+    return f"concat_ws(',', {nulls}, {', '.join(map(_as_text, columns))})"
 
 
-def _spelt(column: HashedColumn) -> str:
+def _as_text(column: HashedColumn) -> str:
     name, type_ = column.sql, column.type
     forms = {"Boolean": f"{name}::int", "Float": f"{name}::float8", "Bytes": f"encode({name}, 'hex')"}
     is_instant = type_.kind == "Moment" and "with time zone" in type_.name

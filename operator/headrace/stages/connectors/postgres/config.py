@@ -108,7 +108,7 @@ class PostgresRead(DatabaseRead):
 
     def problems(self, context: Context) -> Iterable[StageError]:
         require_psycopg()
-        from headrace.stages.connectors.postgres.read.check import problems_of
+        from headrace.stages.connectors.postgres.read.origin import problems_of
 
         return problems_of(self, context)
 

@@ -1,44 +1,29 @@
 """`postgres.execute`: a user's statements, for each record or after a run."""
 
-from collections.abc import Sequence
+from itertools import repeat
 
 import psycopg
+import pyarrow as pa
 
 from headrace.api.errors import StageError
-from headrace.api.suggest import did_you_mean
-from headrace.plugin.batch import Batch, Rejected
 from headrace.plugin.context import Context
-from headrace.plugin.destination import Destination
-from headrace.sql.fields import find_field
 from headrace.sql.text_columns import is_number
 from headrace.stages.connectors.postgres.config import PostgresExecute
-from headrace.stages.connectors.postgres.failures import blames_the_row, discreet_cause, explaining
-from headrace.stages.connectors.postgres.names import literal
-from headrace.stages.connectors.postgres.session import Session
+from headrace.stages.connectors.postgres.quoting import literal
+from headrace.stages.connectors.postgres.session import Session, blames_the_row, discreet_cause, explaining
+from headrace.stages.connectors.postgres.write.encoding import PostgresEncoder
 from headrace.stages.connectors.postgres.write.types import type_for
-from headrace.stages.connectors.postgres.write.values import TextEncoder
-from headrace.stages.database.refusals import as_rejected
-from headrace.stages.database.statements import bound, fields_bound
+from headrace.stages.database.execute import Executor
+from headrace.stages.database.statements import bound
 
 
-class PostgresExecutor(Destination):
+class PostgresExecutor(Executor[tuple[str | None, str]]):
     def __init__(self, config: PostgresExecute, context: Context) -> None:
-        self._config = config
-        self._parameters = context.parameters
+        super().__init__(config, context)
         self._session = Session.of(context, config.connection)
-        self._encoder = TextEncoder(self._session.currency)
+        self._encoder = PostgresEncoder(self._session.currency)
         with explaining("set up the session"):
             self._session.keep_time_limits()
-
-    def write(self, batch: Batch) -> Sequence[Rejected]:
-        if self._config.when == "AfterRun":
-            return ()
-        columns = {name: self._texts(batch, name) for name in fields_bound(self._config.sql)}
-        reasons = {}
-        for row in range(batch.num_rows):
-            if reason := self._run_for({name: (texts[row], cast) for name, (texts, cast) in columns.items()}):
-                reasons[row] = reason
-        return as_rejected(batch, reasons)
 
     def after_run(self) -> None:
         with explaining("run the statement"):
@@ -47,14 +32,11 @@ class PostgresExecutor(Destination):
     def close(self) -> None:
         self._session.close()
 
-    def _texts(self, batch: Batch, name: str) -> tuple[list[str | None], str]:
-        """A field's values, and the cast that keeps a number a number."""
-        if (field := find_field(name, batch.column_names)) is None:
-            message = f"the records have no field '{name}'{did_you_mean(name, batch.column_names)}"
-            raise StageError(message, reason="FieldNotFound")
-        column = batch[field].combine_chunks()
+    def _values(self, column: pa.Array) -> list[tuple[str | None, str]]:
+        """Each text, with the cast that keeps a number a number."""
         type_ = type_for(column.type) or "text"
-        return self._encoder.text(column, type_).to_pylist(), f"::{type_}" if is_number(column.type) else ""
+        cast = f"::{type_}" if is_number(column.type) else ""
+        return list(zip(self._encoder.text(column, type_).to_pylist(), repeat(cast)))
 
     def _run_for(self, values: dict[str, tuple[str | None, str]]) -> str | None:
         if any("\0" in (text or "") for text, _ in values.values()):

@@ -40,7 +40,7 @@ class Currency(NamedTuple):
         scale = int(found[1] or CENTS)
         return ("money" if scale == self.scale else f"numeric({DIGITS},{scale})") + (found[2] or "")
 
-    def spelt(self, texts: pa.Array) -> pa.Array:
+    def as_input(self, texts: pa.Array) -> pa.Array:
         """For a session to read. It passes over separators of thousands, so that 12,50 would be 1250."""
         is_unclear = pc.match_substring_regex(texts, r",(\d{0,2}(\D|$)|\d{4})|\..*[.,]")
         if self.scale != CENTS:

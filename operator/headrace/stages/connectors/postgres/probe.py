@@ -8,9 +8,8 @@ from headrace.api.suggest import did_you_mean
 from headrace.plugin.context import OpenConnection
 from headrace.plugin.probe import Check, Found, FoundColumn
 from headrace.stages.connectors.postgres.catalog import PostgresCatalog, Table
-from headrace.stages.connectors.postgres.failures import explaining
 from headrace.stages.connectors.postgres.read.logged_table import LoggedTable
-from headrace.stages.connectors.postgres.session import Session
+from headrace.stages.connectors.postgres.session import Session, explaining
 from headrace.stages.connectors.postgres.slots import Slot, drop_slot, list_slots, own_names
 from headrace.stages.database.read_options import SourceTable, matches
 

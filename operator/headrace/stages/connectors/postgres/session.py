@@ -1,8 +1,14 @@
-"""One connection to PostgreSQL, set up so that values have one spelling and come back exactly."""
+"""One connection to PostgreSQL, and its errors in words that quote no row.
 
+Each session is set up so that a value has one text, whatever the server's settings, and comes back exactly.
+The server's own messages can quote a row, so most are replaced by their kind and their column.
+"""
+
+import re
 import select
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +19,8 @@ from headrace.api.errors import StageError
 from headrace.api.model import seconds
 from headrace.plugin.context import Context, OpenConnection
 from headrace.stages.connectors.postgres.config import Postgres
-from headrace.stages.connectors.postgres.failures import cause, explaining
 from headrace.stages.connectors.postgres.money import CENTS, Currency
-from headrace.stages.database.segment import short_hash
+from headrace.stages.database.write.segment import short_hash
 from headrace.stages.tls import implied_tls_advice, system_authorities
 
 _OLDEST_VERSION = 130000
@@ -42,6 +47,11 @@ _EVICT = r"""
     WHERE usename = session_user AND name[1] = %s AND name[4]::bigint < %s
       AND (name[2]::int = %s OR name[3]::int <> %s)
 """
+
+# SQLSTATE classes whose messages speak only of connections, objects, rights and resources.
+_QUOTES_NO_ROW = ("08", "0A", "25", "28", "2B", "3D", "3F", "40", "42", "53", "55", "57", "58")
+# Data errors, broken constraints, values beyond a limit, and what a trigger raises.
+_BLAMES_THE_ROW = ("22", "23", "54", "P0")
 
 
 class Session:
@@ -183,3 +193,41 @@ def _options(config: Postgres, connection: OpenConnection, folder: Path) -> dict
         "keepalives_interval": 10,
         "keepalives_count": 6,
     }
+
+
+def blames_the_row(error: psycopg.Error) -> bool:
+    return (error.sqlstate or "").startswith(_BLAMES_THE_ROW)
+
+
+def cause(error: psycopg.Error, columns: Iterable[str] = ()) -> str:
+    if error.sqlstate is None:
+        return " ".join(str(error).partition("\n")[0].split())
+    if "max_locks_per_transaction" in (error.diag.message_hint or ""):
+        return "the server has no room for a lock on each table. Raise its max_locks_per_transaction"
+    if error.sqlstate.startswith(_QUOTES_NO_ROW):
+        return f"{error.diag.message_primary} (SQLSTATE {error.sqlstate})"
+    return discreet_cause(error, columns)
+
+
+def discreet_cause(error: psycopg.Error, columns: Iterable[str] = ()) -> str:
+    """Only the kind of error, and the column or constraint."""
+    diag = error.diag
+    kind = re.sub(r"(?<!^)(?=[A-Z])", " ", type(error).__name__).lower()
+    copying = re.search(r"^COPY \w+, line \d+, column (.*)", diag.context or "", re.MULTILINE)
+    named = (name for name in columns if copying and copying[1].startswith(f"{name}: "))
+    if column := diag.column_name or next(named, None):
+        kind += f" in the column '{column}'"
+    elif diag.constraint_name:
+        kind += f" of '{diag.constraint_name}'"
+    return f"{kind} (SQLSTATE {error.sqlstate})"
+
+
+@contextmanager
+def explaining(action: str) -> Iterator[None]:
+    """Whatever the database refuses, its owner may mend, so trying again can always help."""
+    try:
+        yield
+    except psycopg.Error as error:
+        raise StageError(
+            f"cannot {action}: {cause(error)}", reason="DatabaseFailed", retryable=True
+        ) from None

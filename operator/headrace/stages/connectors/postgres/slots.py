@@ -1,12 +1,15 @@
 """The replication slots that Jobs keep, each with the publication of the same name."""
 
+import re
 import time
 from dataclasses import dataclass
 
 from headrace.api.errors import StageError
 from headrace.api.model import Model
-from headrace.stages.connectors.postgres.names import OWN_PREFIX, quote
+from headrace.plugin.context import Context
+from headrace.stages.connectors.postgres.quoting import quote
 from headrace.stages.connectors.postgres.session import Session
+from headrace.stages.database.write.segment import short_hash
 
 _PATIENCE = 15
 _SLOTS = """
@@ -14,6 +17,8 @@ _SLOTS = """
            (pg_current_wal_lsn() - restart_lsn)::bigint
     FROM pg_replication_slots WHERE database = current_database() AND starts_with(slot_name, %s) ORDER BY 1
 """
+
+OWN_PREFIX = "headrace_"
 
 
 class Slot(Model):
@@ -91,3 +96,14 @@ def drop_slot(session: Session, name: str, patience: float = _PATIENCE) -> None:
     if released(session, name, patience):
         session.rows("SELECT pg_drop_replication_slot(%s)", name)
     session.run(f"DROP PUBLICATION IF EXISTS {quote(name)}")
+
+
+def slot_mark(context: Context) -> str:
+    """What every slot of this Job's checkpoint and this stage has in its name, and no other slot."""
+    return short_hash(context.writer.checkpoint_id, context.stage)
+
+
+def new_slot_name(context: Context) -> str:
+    """The epoch keeps a replaced engine from ever making, or dropping, its successor's slot."""
+    job = re.sub(r"[^a-z0-9]", "_", context.job.lower())[:28]
+    return f"{OWN_PREFIX}{job}_{slot_mark(context)}_{context.writer.epoch}"

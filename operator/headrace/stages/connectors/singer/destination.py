@@ -22,10 +22,10 @@ from headrace.plugin.destination import Destination
 from headrace.plugin.tables import DELETE, OP, TableInfo, table_of
 from headrace.sql.fields import find_field
 from headrace.sql.text_columns import Renderer, arrays, content, joined
-from headrace.stages.connectors.singer.child import Child
 from headrace.stages.connectors.singer.config import SingerWrite
+from headrace.stages.connectors.singer.process import ChildProcess
 from headrace.stages.connectors.singer.schemas import schema_of
-from headrace.stages.database.rows import DELETED_AT, between_truncates
+from headrace.stages.database.write.rows import DELETED_AT, between_truncates
 
 
 @dataclass
@@ -43,7 +43,7 @@ class TargetDestination(Destination):
         self._config = config
         self._context = context
         self._renderer = Renderer()
-        self._target: Child | None = None
+        self._target: ChildProcess | None = None
         self._streams: dict[str, _Stream] = {}
 
     def write(self, batch: Batch) -> Sequence[Rejected]:
@@ -141,7 +141,7 @@ class TargetDestination(Destination):
         self._feed(json.dumps(message).encode() + b"\n")
 
     def _feed(self, data: bytes | memoryview) -> None:
-        self._target = self._target or Child(self._config, self._context, {}, fed=True)
+        self._target = self._target or ChildProcess(self._config, self._context, {}, fed=True)
         self._target.feed(data)
 
 

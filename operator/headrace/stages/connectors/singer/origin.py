@@ -9,11 +9,10 @@ from headrace.api.model import Json, seconds
 from headrace.plugin.context import Context
 from headrace.plugin.origin import Emission, Origin, Position
 from headrace.stages.connectors.singer import catalog
-from headrace.stages.connectors.singer.bookmarks import Bookmarks
 from headrace.stages.connectors.singer.catalog import Choice
-from headrace.stages.connectors.singer.child import Child
 from headrace.stages.connectors.singer.config import SingerRead
-from headrace.stages.connectors.singer.sync import SPLIT, Sync
+from headrace.stages.connectors.singer.process import ChildProcess
+from headrace.stages.connectors.singer.sync import SPLIT, Bookmarks, Sync
 from headrace.stages.timing import StoppedError
 
 _LINGER_SECONDS = 0.5
@@ -51,7 +50,7 @@ class TapOrigin(Origin):
         choices, files = self._choose()
         if start.state:
             files["state"] = start.state
-        with closing(Child(self._config, self._context, files)) as tap:
+        with closing(ChildProcess(self._config, self._context, files)) as tap:
             sync = Sync(self._config, self._context, choices, start, tap.redacted)
             due = None
             for line in self._lines(tap):
@@ -70,7 +69,7 @@ class TapOrigin(Origin):
         if self._config.catalog == "None":
             named = (stream.name for stream in self._config.streams if not stream.is_pattern)
             return [Choice.unlisted(name, self._config) for name in named], {}
-        with closing(Child(self._config, self._context, {}, "--discover")) as tap:
+        with closing(ChildProcess(self._config, self._context, {}, "--discover")) as tap:
             found = _as_catalog(b"".join(self._output(tap)))
             if found is None:
                 what = "printed no catalog for --discover (if it has none, set catalog: None)"
@@ -78,7 +77,7 @@ class TapOrigin(Origin):
         choices = catalog.select(found["streams"], self._config)
         return choices, {self._config.catalog.lower(): json.dumps(found)}
 
-    def _lines(self, tap: Child) -> Iterator[bytes | None]:
+    def _lines(self, tap: ChildProcess) -> Iterator[bytes | None]:
         """None stands for a quiet moment. The half line of a tap that crashed is not among them."""
         partial = bytearray()
         for chunk in self._output(tap):
@@ -92,7 +91,7 @@ class TapOrigin(Origin):
             yield None
         yield bytes(partial)
 
-    def _output(self, tap: Child) -> Iterator[bytes]:
+    def _output(self, tap: ChildProcess) -> Iterator[bytes]:
         for chunk in tap.output():
             if not chunk and self._context.stopping.is_set():
                 raise StoppedError

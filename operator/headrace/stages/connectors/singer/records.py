@@ -1,6 +1,10 @@
-"""Makes typed batches of one stream's RECORD messages."""
+"""Makes typed batches of one stream's RECORD messages.
 
-from collections.abc import Mapping, Sequence
+Types come from the stream's schema, and `flattenDepth` makes fields of its objects' members. A field that the
+schema lacks gets its type from its first value. A value that its type cannot hold exactly is an error record.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import duckdb
@@ -15,10 +19,9 @@ from headrace.plugin.tables import DELETE, UPDATE, TableInfo
 from headrace.sql import casts
 from headrace.sql.expressions import canonical_type
 from headrace.stages.connectors.singer.config import Stream
-from headrace.stages.connectors.singer.flattening import Flattening
 from headrace.stages.connectors.singer.schemas import type_of
-from headrace.stages.database.rows import DELETED_AT
-from headrace.stages.database.source import labelled
+from headrace.stages.database.read.source import labelled
+from headrace.stages.database.write.rows import DELETED_AT
 from headrace.stages.formats.fields import distinct_names
 from headrace.stages.formats.json.values import as_text, json_text
 from headrace.stages.formats.kinds import BIGINT, DOUBLE, JSON, VARCHAR, Number, settle
@@ -26,6 +29,8 @@ from headrace.stages.formats.kinds import BIGINT, DOUBLE, JSON, VARCHAR, Number,
 Record = dict[str, Any]
 _NOT_FINITE = "('NaN', 'Infinity', '-Infinity')"
 _MOST_INFERRED = 1000
+
+_SEPARATOR = "__"
 
 
 class Misfit(NamedTuple):
@@ -79,10 +84,10 @@ class Layout:
         if self._deletes:
             records = [self._as_change(record) for record in records]
         flat, broken = self._flattening.apply(records)
-        strangers = {*filter(self._entry.reads, sent), *self._flattening.strangers(records)} - self._known
-        self._settle(flat, strangers)
+        unknown = {*filter(self._entry.reads, sent), *self._flattening.unknown_members(records)} - self._known
+        self._settle(flat, unknown)
         batch, misfits = self._typed(flat, connection)
-        if strangers:
+        if unknown:
             # A field may have come under a new name, which a mask of the old one must hear of.
             given = set[str]().union(*flat)
             batch = with_absent(batch, [name for field, name in self._columns.items() if field not in given])
@@ -99,11 +104,11 @@ class Layout:
             batch = batch.filter([row not in left_out for row in range(len(records))])
         return batch, [Misfit(*each) for each in sorted(misfits.items())]
 
-    def _settle(self, records: Sequence[Record], strangers: set[str]) -> None:
+    def _settle(self, records: Sequence[Record], unknown: set[str]) -> None:
         """A field's first value settles its type, so that where a batch ends changes nothing."""
-        for record in records if strangers else ():
+        for record in records if unknown else ():
             for field, value in record.items():
-                if field in strangers and value is not None and self.inferred.get(field, BIGINT) == BIGINT:
+                if field in unknown and value is not None and self.inferred.get(field, BIGINT) == BIGINT:
                     kind = settle(self.inferred.get(field), [value])
                     self.inferred[field] = kind if isinstance(kind, str) else JSON
         if len(self.inferred) > _MOST_INFERRED:
@@ -111,7 +116,7 @@ class Layout:
                 f"'{self._name}' has over {_MOST_INFERRED} fields that its schema lacks; list some in columns"
             )
             raise StageError(message, reason="ProtocolError")
-        self._types = self._flattening.types | self.inferred or dict.fromkeys(sorted(strangers), VARCHAR)
+        self._types = self._flattening.types | self.inferred or dict.fromkeys(sorted(unknown), VARCHAR)
         if not self._types:
             message = f"the stream '{self._name}' has no field to read; name some in columnTypes"
             raise StageError(message, reason="ColumnNotFound")
@@ -167,3 +172,62 @@ def _cast(column: str, type_: str) -> str:
     if type_ == DOUBLE:
         value = f"CASE WHEN {name} IN {_NOT_FINITE} THEN TRY_CAST({name} AS DOUBLE) ELSE {value} END"
     return f"{value} AS {name}"
+
+
+class Flattening:
+    def __init__(
+        self, stream: str, schemas: Mapping[str, Json], depth: int, types: Mapping[str, str]
+    ) -> None:
+        """`schemas` has those of the fields in `types` that may be taken apart."""
+        self.types: dict[str, str] = {}
+        self._stream = stream
+        # The members of each object that is taken apart. Outer ones come first.
+        self._members: dict[str, list[str]] = {}
+        for field, type_ in types.items():
+            self._add(field, schemas.get(field), type_, depth)
+
+    def _add(self, name: str, schema: Json, type_: str, depth: int) -> None:
+        if name in self.types or name in self._members:
+            message = f"flattenDepth would give '{self._stream}' two fields named '{name}'"
+            raise StageError(message, reason="FieldExists")
+        members = schema.get("properties") if depth and isinstance(schema, dict) else None
+        if not (members and isinstance(members, dict)):
+            self.types[name] = type_
+            return
+        self._members[name] = list(members)
+        for member, inner in members.items():
+            self._add(name + _SEPARATOR + member, inner, type_of(inner), depth - 1)
+
+    def apply(self, records: Sequence[dict[str, Any]]) -> tuple[Sequence[dict[str, Any]], dict[int, str]]:
+        """The flat records, and what is wrong with those that have something else in an object's place."""
+        if not self._members:
+            return records, {}
+        flat, broken = [dict(each) for each in records], {}
+        for row, record in enumerate(flat):
+            for name, value in self._open(record):
+                if not isinstance(value, dict):
+                    broken[row] = f"'{name}' is no object; give it the type JSON in columnTypes"
+        return flat, broken
+
+    def opened(self) -> set[str]:
+        return set(self._members)
+
+    def unknown_members(self, records: Sequence[dict[str, Any]]) -> set[str]:
+        """Members that were sent, but that the schema lacks."""
+        return {
+            name + _SEPARATOR + member
+            for record in (records if self._members else ())
+            for name, value in self._open(dict(record))
+            if isinstance(value, dict)
+            for member in value.keys() - self._members[name]
+        }
+
+    def _open(self, record: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+        """Adds the members to the record, and yields each object that is not null."""
+        for name, members in self._members.items():
+            if (value := record.get(name)) is not None:
+                if isinstance(value, dict):
+                    for member, inner in value.items():
+                        field = name + _SEPARATOR + member
+                        record[field] = inner if member in members else record.get(field, inner)
+                yield name, value

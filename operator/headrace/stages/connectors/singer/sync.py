@@ -1,21 +1,23 @@
-"""Turns the messages of one run of a tap into emissions. It knows nothing of processes.
+"""Turns the messages of one run of a tap into emissions and bookmarks. It knows nothing of processes.
 
-A STATE is handed over only together with, or after, every record that came before it.
+A STATE is handed over only together with, or after, every record that came before it. No checkpoint falls
+inside a load, since a load removes every row that it lacks.
 """
 
+import json
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 from headrace import sql
 from headrace.api.errors import StageError
+from headrace.api.model import Json, Model
 from headrace.plugin.batch import Unparsed
 from headrace.plugin.context import Context
 from headrace.plugin.events import Event
 from headrace.plugin.origin import Emission, Position
-from headrace.stages.connectors.singer.bookmarks import Bookmarks
-from headrace.stages.connectors.singer.catalog import Choice
+from headrace.stages.connectors.singer.catalog import FULL_TABLE, Choice
 from headrace.stages.connectors.singer.config import SingerRead
 from headrace.stages.connectors.singer.records import Layout, Record
 from headrace.stages.formats.decoder import MALFORMED, MISFIT
@@ -23,6 +25,54 @@ from headrace.stages.formats.json import values as json_values
 
 SPLIT = "tap"
 _MOST_BYTES = 4 << 20
+
+
+class Bookmarks(Model):
+    # The last STATE, as text: the API server would round its long numbers and reorder its keys.
+    state: str | None = None
+    # Each stream's last version.
+    versions: dict[str, str] = {}
+    # The token with which each stream was last reset.
+    resyncs: dict[str, str] = {}
+    # Each stream's fields that its schema lacks, with the types that their values have settled.
+    inferred: dict[str, list[tuple[str, str]]] = {}
+
+    @classmethod
+    def initial(cls, state: Json) -> Self:
+        return cls(state=json.dumps(state) if state else None)
+
+    def streams(self) -> set[str]:
+        marks = self._parsed().get("bookmarks")
+        return set(marks) if isinstance(marks, dict) else set()
+
+    def after_resets(self, tokens: Mapping[str, str]) -> Self:
+        """Without the bookmarks of the streams that the Job has asked to have synced anew."""
+        due = [name for name, token in tokens.items() if self.resyncs.get(name) != token]
+        state = self._parsed()
+        kept = self.but(
+            resyncs=dict(tokens), inferred={k: v for k, v in self.inferred.items() if k not in due}
+        )
+        if due and isinstance(marks := state.get("bookmarks"), dict):
+            state["bookmarks"] = {name: mark for name, mark in marks.items() if name not in due}
+            return kept.but(state=json_values.json_text(state))
+        return kept
+
+    def starts_load(self, stream: Choice, version: str, *, announced: bool) -> bool:
+        """Whether all of the stream follows. In doubt no, since a load removes every row that it lacks.
+
+        A version that the tap was started with continues an earlier sync. One that is new to us may
+        belong to an incremental stream that another runner began.
+        """
+        marks = self._parsed().get("bookmarks")
+        mark = marks.get(stream.name) if isinstance(marks, dict) else None
+        last = self.versions.get(stream.name)
+        if version == last or (isinstance(mark, dict) and version == mark.get("version")):
+            return False
+        return stream.method == FULL_TABLE or (announced and last is not None)
+
+    def _parsed(self) -> dict[str, Json]:
+        state = json_values.parse((self.state or "{}").encode())
+        return state if isinstance(state, dict) else {}
 
 
 @dataclass

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
-from headrace.stages.connectors.snowflake.names import literal, quote
+from headrace.stages.connectors.snowflake.quoting import literal, quote
 from headrace.stages.connectors.snowflake.session import Session
 from headrace.stages.database.read_options import matches
 

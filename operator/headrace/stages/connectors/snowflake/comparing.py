@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from headrace.plugin.context import Context
 from headrace.plugin.tables import TableInfo
 from headrace.stages.connectors.snowflake.catalog import SnowflakeCatalog
-from headrace.stages.connectors.snowflake.names import folded, literal
-from headrace.stages.connectors.snowflake.rows import Rows
+from headrace.stages.connectors.snowflake.origin import Rows
+from headrace.stages.connectors.snowflake.quoting import folded, literal
 from headrace.stages.connectors.snowflake.session import Session
 from headrace.stages.database.comparing import ComparedDatabase, whole_table
-from headrace.stages.database.source import TableSource
+from headrace.stages.database.read.source import TableSource
 from headrace.stages.database.write_options import Placement
 
 

@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 from headrace.api.model import ObjectName
 from headrace.plugin.config import Options
 from headrace.plugin.drivers import require_driver
-from headrace.stages.connectors.snowflake.names import folded, parts_of
+from headrace.stages.connectors.snowflake.quoting import folded, parts_of
 from headrace.stages.database.options import DatabaseConnection, Name
 from headrace.stages.database.read_options import DatabaseRead
 from headrace.stages.database.write_options import DatabaseWrite

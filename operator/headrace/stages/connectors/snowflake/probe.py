@@ -6,7 +6,7 @@ from contextlib import closing
 from headrace.plugin.context import OpenConnection
 from headrace.plugin.probe import Check, Found, FoundColumn
 from headrace.stages.connectors.snowflake.catalog import SnowflakeCatalog
-from headrace.stages.connectors.snowflake.names import folded
+from headrace.stages.connectors.snowflake.quoting import folded
 from headrace.stages.connectors.snowflake.session import Session
 from headrace.stages.database.read_options import matches
 

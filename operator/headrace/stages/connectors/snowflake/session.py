@@ -17,7 +17,7 @@ from headrace.api.errors import StageError
 from headrace.api.model import seconds
 from headrace.plugin.context import OpenConnection
 from headrace.stages.connectors.snowflake.config import Snowflake
-from headrace.stages.connectors.snowflake.names import folded
+from headrace.stages.connectors.snowflake.quoting import folded
 
 # Its log quotes statements and signed URLs.
 logging.getLogger("snowflake").setLevel(logging.CRITICAL + 1)

@@ -50,7 +50,7 @@ class Task:
 
 
 @dataclass(frozen=True)
-class _Sighting:
+class _Observation:
     key: int
     identity: int | None
     since: float
@@ -62,7 +62,7 @@ class Tracker:
         self._offsets = offsets
         self._writer = writer
         self._follow = follow
-        self._sightings: dict[StoredFile, _Sighting] = {}
+        self._observed: dict[StoredFile, _Observation] = {}
         self._verdicts: dict[tuple[Entry, StoredFile], Entry | None] = {}
         # By path, a compressed file and its original as they were compared, and whether it is a copy.
         self._packed: dict[str, tuple[StoredFile, StoredFile, bool]] = {}
@@ -88,7 +88,7 @@ class Tracker:
         # Thousands of files may begin alike, so the key alone does not narrow them down.
         by_mark: defaultdict[tuple[int, object], list[tuple[int, StoredFile]]] = defaultdict(list)
         for number, (file, key) in enumerate(own.items() if displaced else ()):
-            for mark in (self._sightings[file].identity, file.version, *rotation.marks_as_new(file.path)):
+            for mark in (self._observed[file].identity, file.version, *rotation.marks_as_new(file.path)):
                 by_mark[key, mark].append((number, file))
         lost = []
         for entry in displaced:
@@ -109,13 +109,13 @@ class Tracker:
         ]
         # A volume that shows no file at all may not be mounted yet.
         if selected:
-            occupants = {file.path: self._sightings[file].identity for file in keys}
+            occupants = {file.path: self._observed[file].identity for file in keys}
             occupants |= {path: task.entry.identity for path, task in placed.items() if task.entry}
             self._remember(occupants, len(placed) + len(new))
         begun = [task for task in placed.values() if task.entry and not task.entry.has_all_of(task.file)]
         if self._follow:
             new = self._without_copies(new, [*placed.values(), *new])
-        self._sightings = {file: self._sightings[file] for file in keys}
+        self._observed = {file: self._observed[file] for file in keys}
         self._verdicts = {
             pair: found for pair, found in self._verdicts.items() if listed.get(pair[1].path) == pair[1]
         }
@@ -211,7 +211,7 @@ class Tracker:
             is_copy = self._may_have_rotated(entry, present) and rotation.is_rotated_copy(
                 entry.path, file.path, has_successor=has_successor
             )
-            is_same = self._sightings[file].identity == entry.identity or entry.version == file.version
+            is_same = self._observed[file].identity == entry.identity or entry.version == file.version
             if (is_copy or is_same) and (found := self._found(entry, file)):
                 return found
             copies += [file] * is_copy
@@ -236,13 +236,13 @@ class Tracker:
         by_mark = {each.identity or each.version: each for each in (*gone, *lost)} if unclaimed else {}
         own, left = set(lost), set(lost)
         for file in unclaimed if self._source.storage.files_can_grow else ():
-            sighting = self._sightings[file]
-            entry = by_mark.get(sighting.identity or 0) or by_mark.get(file.version)
+            observed = self._observed[file]
+            entry = by_mark.get(observed.identity or 0) or by_mark.get(file.version)
             if not entry or entry.path == file.path or self._source.can_rotate(file.path):
                 continue
-            if not self._writer.owns(bucket_of(sighting.key)):
+            if not self._writer.owns(bucket_of(observed.key)):
                 left -= set() if file.path in taken else {entry}
-            elif file.path in listed and (found := self._found(entry._replace(key=sighting.key), file)):
+            elif file.path in listed and (found := self._found(entry._replace(key=observed.key), file)):
                 self._offsets.swap(entry if entry in own else None, found)
                 placed[file.path] = self._settle(found, found, file, listed)
                 own.discard(entry)
@@ -296,7 +296,7 @@ class Tracker:
 
         def may_be_copy(task: Task) -> bool:
             path = task.file.path
-            if time.monotonic() - self._sightings[task.file].since > COPY_SECONDS:
+            if time.monotonic() - self._observed[task.file].since > COPY_SECONDS:
                 return False
             related = (other for mark in rotation.marks_as_new(path) for other in by_mark[task.key, mark])
             shorter = (other for other in related if len(other) < len(path))
@@ -306,7 +306,7 @@ class Tracker:
 
     def _key(self, file: StoredFile) -> int | None:
         """None for a file that is empty or gone."""
-        if file.size and file not in self._sightings:
+        if file.size and file not in self._observed:
             key, identity = path_key(file.path), None
             try:
                 if self._source.storage.files_can_grow:
@@ -314,8 +314,8 @@ class Tracker:
                         identity = opened.identity
             except (FileNotFoundError, RewrittenError):
                 return None
-            self._sightings[file] = _Sighting(key, identity, time.monotonic())
-        return self._sightings[file].key if file.size else None
+            self._observed[file] = _Observation(key, identity, time.monotonic())
+        return self._observed[file].key if file.size else None
 
     def _found(self, entry: Entry, file: StoredFile) -> Entry | None:
         if not entry.is_proved:

@@ -1,21 +1,30 @@
-"""Holds each request open until a checkpoint covers its records. Whoever gets no 200 must send again."""
+"""Takes records by POST: who may post and how often, and when a request is answered.
+
+Each request is held open until a checkpoint covers its records, so a 200 means that the destinations have
+them. Whoever gets no 200 must send again.
+"""
 
 import asyncio
+import base64
+import hmac
 import logging
+import math
 import re
 import socket
 import time
 from collections import deque
 from collections.abc import Generator
+from contextlib import suppress
 
 from aiohttp import web
 
+from headrace.api.errors import StageError
 from headrace.api.model import seconds
-from headrace.plugin.context import Context
+from headrace.plugin.context import Context, OpenConnection
 from headrace.plugin.origin import Emission, Position
 from headrace.stages.connectors.http import documents
 from headrace.stages.connectors.http.listen.config import HttpListen
-from headrace.stages.connectors.http.listen.gate import Gate, RefusedError, try_later
+from headrace.stages.connectors.listening.config import Listener
 from headrace.stages.connectors.listening.sockets import bound_socket, peer_name, serving_tls
 from headrace.stages.formats.json import values as json_values
 from headrace.stages.messages.background import Background, Inbox
@@ -35,7 +44,7 @@ class ListenOrigin(MessageOrigin):
         super().__init__(config, context)
         self._config = config
         connection = context.connections[config.connection] if config.connection else None
-        self._gate = Gate(config, connection)
+        self._admission = Admission(config, connection)
         self._tls = serving_tls(connection)
         self._inbox = Inbox(context.writer)
         # The number of each open request's last record, and what is told whether that is safe.
@@ -79,7 +88,7 @@ class ListenOrigin(MessageOrigin):
     async def _handle(self, request: web.BaseRequest) -> web.Response:
         limit = seconds(self._config.timeout)
         try:
-            self._gate.admit(request)
+            self._admission.admit(request)
             bodies = self._split(await asyncio.wait_for(self._read(request), limit), request.charset)
             if bodies and not await asyncio.wait_for(self._enqueue(request, bodies), limit):
                 raise try_later(503, "the pipeline stopped before it had the records")
@@ -146,3 +155,64 @@ class ListenOrigin(MessageOrigin):
         outcome = asyncio.get_running_loop().create_future()
         self._waiting.append((self._inbox.count, outcome))
         return outcome
+
+
+class RefusedError(Exception):
+    def __init__(self, status: int, message: str, headers: dict[str, str] | None = None) -> None:
+        self.response = web.json_response({"error": message}, status=status, headers=headers)
+
+
+def try_later(status: int, message: str, wait: float = 1) -> RefusedError:
+    return RefusedError(status, message, {"Retry-After": str(math.ceil(wait))})
+
+
+class Admission:
+    def __init__(self, config: HttpListen, connection: OpenConnection | None) -> None:
+        self._config = config
+        self._keeper = connection if connection and "token" in connection.secrets else None
+        by_certificate = (
+            connection and isinstance(connection.config, Listener) and connection.config.client_ca_certificate
+        )
+        if bool(self._keeper or by_certificate) == config.anonymous:
+            message = (
+                "set anonymous: true if, and only if, the Connection has no token or clientCaCertificate"
+            )
+            raise StageError(message, reason="ConnectionInvalid")
+        if self._keeper and not self._tokens():
+            raise StageError("the secret token is empty", reason="SecretInvalid", retryable=True)
+        self._burst = self._credit = max(1.0, config.max_requests_per_second)
+        self._counted_at = time.monotonic()
+
+    def admit(self, request: web.BaseRequest) -> None:
+        """The token comes before the rate, so that strangers cannot use up the senders' share."""
+        if self._keeper and not self._is_known(request.headers.get("Authorization", "")):
+            raise RefusedError(401, "send the token as Authorization: Bearer", {"WWW-Authenticate": "Bearer"})
+        if request.path.rstrip("/") != self._config.path.rstrip("/"):
+            raise RefusedError(404, "nothing listens at this path")
+        if request.method not in ("POST", "PUT"):
+            raise RefusedError(405, "use POST", {"Allow": "POST, PUT"})
+        rate, now = self._config.max_requests_per_second, time.monotonic()
+        self._credit, self._counted_at = min(self._burst, self._credit + (now - self._counted_at) * rate), now
+        if self._credit < 1:
+            raise try_later(429, "too many requests", (1 - self._credit) / rate)
+        self._credit -= 1
+
+    def _is_known(self, authorization: str) -> bool:
+        scheme, _, text = authorization.partition(" ")
+        given = text.strip().encode(errors="replace") if scheme.lower() == "bearer" else b""
+        if scheme.lower() == "basic":
+            with suppress(ValueError):
+                given = base64.b64decode(text).partition(b":")[2]
+        try:
+            return any(hmac.compare_digest(given, token) for token in self._tokens())
+        except StageError:
+            raise try_later(503, "the token cannot be checked now") from None
+
+    def _tokens(self) -> list[bytes]:
+        """One on each line, so that the old and the new can both hold during a rotation."""
+        assert self._keeper
+        return [
+            each.strip().encode()
+            for each in (self._keeper.secret("token") or "").splitlines()
+            if each.strip()
+        ]

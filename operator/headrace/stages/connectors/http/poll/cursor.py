@@ -79,7 +79,7 @@ class Bookmark:
         """Whether the record is not one that the last poll has delivered."""
         is_new = mark not in self._repeats
         if value is not None:
-            if self._cursor.format and not isinstance(_meaning(value, self._cursor.format), datetime):
+            if self._cursor.format and not isinstance(_comparable(value, self._cursor.format), datetime):
                 raise PollError(f"a value at '{self._cursor.path}' does not have the cursor.format")
             if is_new and self._is_out_of_order(value):
                 raise PollError(
@@ -145,7 +145,7 @@ class Bookmark:
         return any(isinstance(each, str) and self.precedes(self.since or "", each) for each in values)
 
     def precedes(self, value: str, other: str) -> bool:
-        first, second = _meaning(value, self._cursor.format), _meaning(other, self._cursor.format)
+        first, second = _comparable(value, self._cursor.format), _comparable(other, self._cursor.format)
         if type(first) is not type(second) or (type(first) is tuple and first[0] != second[0]):
             return value < other
         return bool(first < second)
@@ -170,29 +170,29 @@ class Bookmark:
 
     def _is_misdated(self, value: str, after: str | None) -> bool:
         """As the cursor, it would keep away all that changes until then."""
-        meaning = _meaning(value, self._cursor.format)
-        if not isinstance(meaning, Decimal):
-            return isinstance(meaning, datetime) and meaning > self._horizon
+        comparable = _comparable(value, self._cursor.format)
+        if not isinstance(comparable, Decimal):
+            return isinstance(comparable, datetime) and comparable > self._horizon
         path, unit = self._cursor.path, self._unit
         if _NAME_OF_COUNTER.search(path):
             return False
         if _NAME_OF_TIME.search(path):
             unit = unit or (
-                None if _DAY_AND_HOUR.fullmatch(value) else _EPOCH_UNITS.get(meaning.adjusted() + 1)
+                None if _DAY_AND_HOUR.fullmatch(value) else _EPOCH_UNITS.get(comparable.adjusted() + 1)
             )
         elif after is None or not self._is_far_behind(after, value):
             # A counter gets there by small steps.
             return False
-        return unit is not None and meaning > self._horizon.timestamp() * unit
+        return unit is not None and comparable > self._horizon.timestamp() * unit
 
     def _unit_of(self, value: str | None) -> int | None:
-        number = value and _meaning(value, self._cursor.format)
+        number = value and _comparable(value, self._cursor.format)
         if not isinstance(number, Decimal) or not (unit := _EPOCH_UNITS.get(number.adjusted() + 1)):
             return None
         return unit if number <= self._horizon.timestamp() * unit else None
 
     def _is_far_behind(self, value: str, cursor: str) -> bool:
-        first, last = _meaning(value, self._cursor.format), _meaning(cursor, self._cursor.format)
+        first, last = _comparable(value, self._cursor.format), _comparable(cursor, self._cursor.format)
         if isinstance(first, datetime) and isinstance(last, datetime):
             return last - first > _SLACK
         if isinstance(first, Decimal) and isinstance(last, Decimal):
@@ -213,7 +213,7 @@ class Bookmark:
 
     def _is_text(self, value: str) -> bool:
         """Then its order is a guess."""
-        return not isinstance(_meaning(value, self._cursor.format), Decimal | datetime)
+        return not isinstance(_comparable(value, self._cursor.format), Decimal | datetime)
 
     def _follows_service(self, value: str) -> bool:
         return self._cursor.ordered and self._is_text(value)
@@ -224,7 +224,7 @@ class Bookmark:
 
 
 @lru_cache(maxsize=64, typed=True)
-def _meaning(value: str, format_: str | None) -> Any:
+def _comparable(value: str, format_: str | None) -> Any:
     """Numbers, times and counters such as INV-9 compare by what they mean, whatever their length or zone."""
     if format_:
         with suppress(ValueError):
@@ -241,7 +241,7 @@ def _meaning(value: str, format_: str | None) -> Any:
 
 def _just_after(value: str, format_: str | None) -> str | None:
     """Written as the service writes it. None for text, whose order is a guess."""
-    if not format_ and isinstance(number := _meaning(value, None), Decimal):
+    if not format_ and isinstance(number := _comparable(value, None), Decimal):
         return type(value)(number + 1)
     for each in [format_] if format_ else _TIME_FORMATS:
         # Digits of a second and the zone stay as they are.

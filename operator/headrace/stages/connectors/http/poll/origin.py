@@ -21,13 +21,13 @@ from headrace.stages.connectors.http.poll.paging import (
     PAST_THE_END,
     Array,
     Page,
-    Turn,
-    first_turn,
+    PageRef,
+    first_page,
     flag_of_more,
     identities,
     is_flagged_last,
     may_be_last,
-    next_turn,
+    next_page,
     omits_empty_list,
     other_leads,
     repeats,
@@ -97,7 +97,7 @@ class PollOrigin(MessageOrigin):
         """An answer that is cut off inside one cursor value looks like that of an idle service."""
         if (later := bookmark.value_past_tie()) is None:
             return
-        request = replace(self._request(first_turn(self._config.paging), later, None), is_probe=True)
+        request = replace(self._request(first_page(self._config.paging), later, None), is_probe=True)
         answer = self._background.run(self._client.call(request), self._context.stopping)
         with suppress(ValueError):
             # What is newer may also have come just now, so the poll's own request is made once more.
@@ -161,17 +161,17 @@ class PollOrigin(MessageOrigin):
     def _pages(self, since: str | None) -> Iterator[tuple[Page, bool]]:
         """Each page, and whether it or the next is asked for by its position."""
         paging, records_path = self._config.paging, self._config.records_path
-        turn, answer, last, asked = first_turn(paging), None, None, set[Turn]()
+        ref, answer, last, asked = first_page(paging), None, None, set[PageRef]()
         sizes: list[int] = []
         for number in count(1):
-            asked.add(turn)
-            answer = self._call(turn, since, answer)
+            asked.add(ref)
+            answer = self._call(ref, since, answer)
             if answer.status >= 300:
                 self._require_past_end(answer, last, sizes)
                 return
             try:
                 page = self._page(answer, last)
-                following = next_turn(paging, turn, page, records_path)
+                following = next_page(paging, ref, page, records_path)
             except ValueError as error:
                 raise self._client.failure(f"page {number} is {error}", retryable=True) from None
             if last and repeats(paging, page, last):
@@ -180,18 +180,18 @@ class PollOrigin(MessageOrigin):
                     return
                 raise self._client.failure(f"page {number} repeats the one before; check paging")
             # A scroll hands back its token with each page, and moves on whether or not the answer arrives.
-            is_scroll = following == turn
+            is_scroll = following == ref
             if is_scroll and answer.is_retry and (page.records or number > 2):
                 cause = f"page {number} had to be asked for again, and its token may have moved on meanwhile"
                 raise self._client.failure(cause, retryable=True)
             self._require_none_missed(page, answer, since, sizes, is_last=following is None)
-            yield page, (following or turn).is_positional(paging)
+            yield page, (following or ref).is_positional(paging)
             # A feed says that it is caught up by handing back the token that it was given.
             if following is None or (following in asked and not page.records):
                 return
             if following in asked and not is_scroll:
                 raise self._client.failure(f"page {number} leads back to an earlier one; check paging")
-            turn, last = following, page
+            ref, last = following, page
             sizes.append(len(page.records))
 
     def _require_none_missed(
@@ -242,7 +242,7 @@ class PollOrigin(MessageOrigin):
         paging = self._config.paging
         if self._knows_first_page or not (paging and paging.type == "Page" and paging.start is None):
             return
-        request = replace(self._request(Turn(value=Number(0)), since, None), is_probe=True)
+        request = replace(self._request(PageRef(value=Number(0)), since, None), is_probe=True)
         answer = self._background.run(self._client.call(request), self._context.stopping)
         with suppress(ValueError):
             records = self._page(answer, None).records if answer.status < 300 else []
@@ -261,10 +261,10 @@ class PollOrigin(MessageOrigin):
             raise self._client.failure(
                 f"{sign} says that there are more pages; set paging, whose type FirstPage leaves them unread"
             )
-        for option, turn in other_leads(self._config.paging, page):
-            if turn.url and not self._client.may_follow(answer, turn.url):
+        for option, ref in other_leads(self._config.paging, page):
+            if ref.url and not self._client.may_follow(answer, ref.url):
                 continue
-            other = self._call(turn, since, answer)
+            other = self._call(ref, since, answer)
             with suppress(ValueError):
                 records = self._page(other, page).records if other.status < 300 else []
                 known = identities(self._config.paging, page.records)
@@ -274,8 +274,8 @@ class PollOrigin(MessageOrigin):
                         retryable=True,
                     )
 
-    def _call(self, turn: Turn, since: str | None, last: Answer | None) -> Answer:
-        request = self._request(turn, since, last)
+    def _call(self, ref: PageRef, since: str | None, last: Answer | None) -> Answer:
+        request = self._request(ref, since, last)
         return self._background.run(self._client.call(request), self._context.stopping)
 
     def _page(self, answer: Answer, last: Page | None) -> Page:
@@ -303,9 +303,9 @@ class PollOrigin(MessageOrigin):
             records = []
         return Page(document, records, answer.next_link, answer.headers)
 
-    def _request(self, turn: Turn, since: str | None, last: Answer | None) -> Request:
+    def _request(self, ref: PageRef, since: str | None, last: Answer | None) -> Request:
         config, url = self._config, self._client.url()
-        pairs = ((config.cursor, since), (config.paging, turn.value))
+        pairs = ((config.cursor, since), (config.paging, ref.value))
         added = {
             each.parameter: value for each, value in pairs if each and each.parameter and value is not None
         }
@@ -317,8 +317,8 @@ class PollOrigin(MessageOrigin):
             body = json_values.as_bytes(document)
         else:
             url = url.update_query({name: str(value) for name, value in added.items()})
-        if turn.url and last:
-            url = self._client.follow(last, turn.url, "the next page")
+        if ref.url and last:
+            url = self._client.follow(last, ref.url, "the next page")
         return Request(config.method, url, body, limit=size_in_bytes(config.max_response_size))
 
 

@@ -54,7 +54,7 @@ class Page:
 
 
 @dataclass(frozen=True)
-class Turn:
+class PageRef:
     """A page is asked for by a URL that the last one gave, or by the value of the paging parameter."""
 
     url: str | None = None
@@ -67,13 +67,13 @@ class Turn:
         return bool(_POSITION.search(self.url or "")) or (self.value or "").isdecimal()
 
 
-def first_turn(paging: Paging | None) -> Turn:
+def first_page(paging: Paging | None) -> PageRef:
     if paging is None or paging.type not in ("Page", "Offset"):
-        return Turn()
-    return Turn(value=Number(int(paging.type == "Page") if paging.start is None else paging.start))
+        return PageRef()
+    return PageRef(value=Number(int(paging.type == "Page") if paging.start is None else paging.start))
 
 
-def next_turn(paging: Paging | None, turn: Turn, page: Page, records_path: str | None) -> Turn | None:
+def next_page(paging: Paging | None, ref: PageRef, page: Page, records_path: str | None) -> PageRef | None:
     """A page that is merely short ends nothing, as servers cap sizes without saying so."""
     if paging is None or paging.type == "FirstPage":
         return None
@@ -82,12 +82,12 @@ def next_turn(paging: Paging | None, turn: Turn, page: Page, records_path: str |
         return None
     if paging.type == "Page" and not page.records:
         # A service that filters after it has cut the pages may leave one empty.
-        number = int(turn.value or 0)
+        number = int(ref.value or 0)
         if has_more or (
             has_more is None and _has_pages_after(page, records_path, number + (paging.start == 0))
         ):
-            return Turn(value=Number(number + 1))
-    if (following := _turn_after(paging, turn, page)) is None and has_more is True:
+            return PageRef(value=Number(number + 1))
+    if (following := _page_after(paging, ref, page)) is None and has_more is True:
         lack = "no Link header" if paging.type == "Link" else "no records"
         lack = f"nothing at paging.path '{paging.path}'" if paging.type in ("NextUrl", "Token") else lack
         raise ValueError(f"JSON that says at paging.morePath that there is more, but has {lack}")
@@ -190,21 +190,21 @@ def _counts_more(name: str, value: Any, pages: int, records: int) -> bool | None
     return int(value) > records if _TOTAL.fullmatch(name) else None
 
 
-def _turn_after(paging: Paging, turn: Turn, page: Page) -> Turn | None:
+def _page_after(paging: Paging, ref: PageRef, page: Page) -> PageRef | None:
     if paging.type == "Link":
-        return Turn(url=page.next_link) if page.next_link else None
+        return PageRef(url=page.next_link) if page.next_link else None
     if paging.type in ("NextUrl", "Token"):
         found = _text(find_or_none(page.document, paging.path or ""))
         if found is None:
             return None
-        return Turn(url=found) if paging.type == "NextUrl" else Turn(value=found)
+        return PageRef(url=found) if paging.type == "NextUrl" else PageRef(value=found)
     if not page.records:
         return None
     if paging.type == "LastRecord":
         if (last := _text(find_or_none(page.records[-1], paging.path or ""))) is None:
             raise ValueError(f"a page whose last record lacks '{paging.path}'")
-        return Turn(value=last)
-    return Turn(value=Number(int(turn.value or 0) + (1 if paging.type == "Page" else len(page.records))))
+        return PageRef(value=last)
+    return PageRef(value=Number(int(ref.value or 0) + (1 if paging.type == "Page" else len(page.records))))
 
 
 def identities(paging: Paging | None, records: list[Any]) -> list[Any]:
@@ -218,7 +218,7 @@ def repeats(paging: Paging | None, page: Page, last: Page) -> bool:
     return bool(page.records) and identities(paging, page.records) == identities(paging, last.records)
 
 
-def other_leads(paging: Paging | None, page: Page) -> list[tuple[str, Turn]]:
+def other_leads(paging: Paging | None, page: Page) -> list[tuple[str, PageRef]]:
     """What may lead on from a page that lacks paging.path, each with the option that would follow it.
 
     Many services leave the token out of the last page, so only trying these tells that from a misspelling.
@@ -228,16 +228,16 @@ def other_leads(paging: Paging | None, page: Page) -> list[tuple[str, Turn]]:
     values = dict(_scalars(page.document))
     if paging.path in values or _stated_more(paging, page) is False:
         return []
-    leads = [("paging.type: Link", Turn(url=page.next_link))] if page.next_link else []
+    leads = [("paging.type: Link", PageRef(url=page.next_link))] if page.next_link else []
     for path in sorted(values, key=lambda each: "next" not in each.lower()):
         value, name = values[path], path.rpartition(".")[2]
         is_likely = _LEADS_ON.search(path) or did_you_mean(paging.path or "", [path], likeness=SLIP)
         if not (isinstance(value, str) and value and is_likely) or _LEADS_BACK.search(name):
             continue
         if value.startswith(("http://", "https://", "/", "?")):
-            leads.append((f"paging: {{type: NextUrl, path: {path}}}", Turn(url=value)))
+            leads.append((f"paging: {{type: NextUrl, path: {path}}}", PageRef(url=value)))
         elif paging.parameter:
-            leads.append((f"paging.path: {path}", Turn(value=value)))
+            leads.append((f"paging.path: {path}", PageRef(value=value)))
     return leads[:_MOST_LEADS]
 
 

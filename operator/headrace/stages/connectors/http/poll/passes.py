@@ -6,18 +6,22 @@ are read again: if all but the last are as they were, neither has happened. If n
 whole pass finds nothing that the earlier ones missed.
 """
 
+import sqlite3
+import weakref
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from headrace.stages.connectors.http.documents import find_or_none
 from headrace.stages.connectors.http.poll.config import HttpPoll
 from headrace.stages.connectors.http.poll.cursor import Bookmark, PollError, mark_of
-from headrace.stages.connectors.http.poll.marks import Marks
 from headrace.stages.connectors.http.poll.paging import Page
 from headrace.stages.formats.json import values as json_values
 
 _FEWEST_PASSES = 3
 _MOST_PASSES = 6
 _ADVICE = "name what identifies a record in paging.idPath, or if pages cannot shift, set paging.stable"
+
+_MEMORY_KIB = 8192
 
 
 class _Record(NamedTuple):
@@ -33,10 +37,10 @@ class Passes:
         self._config = config
         self._bookmark = bookmark
         self.number = 1
-        self._marks = Marks()
-        self._versions = Marks()
+        self._marks = _DigestSet()
+        self._versions = _DigestSet()
         # Those that were met when the cursor's values had moved on, so that a change would give a new one.
-        self._final = Marks()
+        self._final = _DigestSet()
         # A digest of each page of this pass, and of the one before.
         self._pages: list[str] = []
         self._earlier: list[str] = []
@@ -115,3 +119,27 @@ class Passes:
         identity = find_or_none(record, paging.id_path) if paging else None
         version = None if identity is None else mark_of(json_values.as_bytes([identity, value]))
         return _Record(body, value, mark_of(body), version)
+
+
+class _DigestSet:
+    @cached_property
+    def _database(self) -> sqlite3.Connection:
+        # Without a name, SQLite makes the file only when its cache is full, and removes it itself.
+        database = sqlite3.connect("", check_same_thread=False)
+        weakref.finalize(self, database.close)
+        database.executescript(
+            f"PRAGMA journal_mode = OFF; PRAGMA cache_size = -{_MEMORY_KIB};"
+            "CREATE TABLE marks (mark INTEGER PRIMARY KEY)"
+        )
+        return database
+
+    def __contains__(self, mark: str) -> bool:
+        return bool(self._database.execute("SELECT 1 FROM marks WHERE mark = ?", _row(mark)).fetchone())
+
+    def update(self, marks: list[str]) -> None:
+        self._database.executemany("INSERT OR IGNORE INTO marks VALUES (?)", map(_row, marks))
+
+
+def _row(mark: str) -> tuple[int]:
+    """A mark is 64 bits in hex."""
+    return (int(mark, 16) - 2**63,)

@@ -1,27 +1,50 @@
-"""Turns the log's events into batches of changes, and notes which tables the log alone cannot keep true."""
+"""Turns the log's events into batches of changes, and notes which tables the log alone cannot keep true.
+
+A table's changes are gathered for as long as its columns stay the same, and a position is given only between
+transactions. The log lacks the rows of DDL and of a write that is logged as a statement. Such a write may
+also reach a table through views, triggers and routines. Each table that it may have changed is copied again.
+"""
+
+from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import pyarrow as pa
 
 from headrace.plugin.batch import Batch
 from headrace.plugin.context import Context
+from headrace.plugin.tables import DELETE, INSERT, TRUNCATE, UPDATE
 from headrace.stages.connectors.mysql.binlog.charsets import Charsets
 from headrace.stages.connectors.mysql.binlog.events import Beginning, Boundary, Gap, Rows, Statement
 from headrace.stages.connectors.mysql.binlog.position import LogPosition
 from headrace.stages.connectors.mysql.binlog.statements import Effect, Parsed, parse_statement
 from headrace.stages.connectors.mysql.binlog.stream import Stream
-from headrace.stages.connectors.mysql.binlog.table_map import TableMap, parse_columns
-from headrace.stages.connectors.mysql.catalog import describe
+from headrace.stages.connectors.mysql.binlog.table_map import Logged, TableMap, parse_columns
+from headrace.stages.connectors.mysql.binlog.values import decode_rows
+from headrace.stages.connectors.mysql.catalog import SYSTEM_SCHEMAS, Described, Relation, describe
 from headrace.stages.connectors.mysql.read.cascades import CascadeWatch, Cause
-from headrace.stages.connectors.mysql.read.changes import Changes, Followed
-from headrace.stages.connectors.mysql.read.indirect import Definition, definitions, set_off_by
 from headrace.stages.connectors.mysql.read.progress import TableProgress
-from headrace.stages.connectors.mysql.read.source import LARGEST_BATCH_BYTES
+from headrace.stages.connectors.mysql.read.source import LARGEST_BATCH_BYTES, table_info
+from headrace.stages.connectors.mysql.read.values import typed_batch
 from headrace.stages.connectors.mysql.session import Session
-from headrace.stages.database.changelog import Mark, Marker, up_to_key
+from headrace.stages.database.read.changelog import Mark, Marker, up_to_key
+from headrace.stages.database.read.source import labelled
+from headrace.stages.database.read_options import SourceTable
 
 _LONGEST_SILENCE_SECONDS = 0.5
+
+# Columns that the server makes for its own indexes.
+_HIDDEN = ("DB_ROW_HASH_", "!hidden!")
+
+_DEFINITIONS = """
+    SELECT TABLE_SCHEMA, TABLE_NAME, VIEW_DEFINITION FROM information_schema.VIEWS
+    UNION ALL SELECT ROUTINE_SCHEMA, ROUTINE_NAME, ROUTINE_DEFINITION FROM information_schema.ROUTINES
+    UNION ALL SELECT EVENT_OBJECT_SCHEMA, EVENT_OBJECT_TABLE, ACTION_STATEMENT
+    FROM information_schema.TRIGGERS
+"""
 
 
 @dataclass(frozen=True)
@@ -43,7 +66,7 @@ class Follower:
         self._followed: dict[str, Followed] = {}
         self._cascades = CascadeWatch(self._charsets, {}, is_logged=False)
         # Fetched when a write is first logged as a statement, and again after DDL.
-        self._definitions: list[Definition] | None = None
+        self._stored: list[StoredSql] | None = None
         self._open: dict[str, Changes] = {}
         self._ready: list[Batch] = []
         self._rows = self._bytes = 0
@@ -152,10 +175,10 @@ class Follower:
                 self._repair(list(self._in_transaction), "has logged changes that were rolled back")
             case _:
                 if statement.verb in ("CREATE", "DROP", "RENAME", "ALTER"):
-                    self.saw_ddl, self._definitions = True, None
+                    self.saw_ddl, self._stored = True, None
                 self._note_effects(statement, uses_temporary=event.uses_temporary)
                 if statement.is_write:
-                    self._note_indirect(statement)
+                    self._note_stored_sql(statement)
 
     def _note_effects(self, statement: Parsed, *, uses_temporary: bool = False) -> None:
         self._note_cascades(self._cascades.after_statement(statement))
@@ -168,10 +191,10 @@ class Follower:
             for effect in sorted(effects, key=lambda each: each != "DropColumn"):
                 self._apply(name, effect, statement.verb)
 
-    def _note_indirect(self, statement: Parsed) -> None:
-        if self._definitions is None:
-            self._definitions = definitions(self._session)
-        for body in set_off_by(statement, self._definitions):
+    def _note_stored_sql(self, statement: Parsed) -> None:
+        if self._stored is None:
+            self._stored = _stored_sql(self._session)
+        for body in _run_by(statement, self._stored):
             if body:
                 self._note_effects(body)
             else:
@@ -205,3 +228,120 @@ class Follower:
         for name in names:
             self._context.warn(f"{name} {what}, so it is copied again")
             self._tables[name] = self._tables[name].after("Reload")
+
+
+@dataclass(frozen=True)
+class Followed:
+    relation: Relation
+    entry: SourceTable
+    keys: tuple[str, ...]
+    # The record that empties it, with the columns that it has now.
+    truncation: Batch = field(compare=False)
+
+    def reads(self, column: str, known: Collection[str]) -> bool:
+        """A column that has come and gone unseen may have been an excluded one under another name."""
+        if self.entry.exclude_columns and column not in (*known, *self.keys, *self.entry.columns):
+            return False
+        is_wanted = column in self.entry.columns or not (self.entry.columns or column.startswith(_HIDDEN))
+        return is_wanted and column not in self.entry.exclude_columns
+
+
+class Changes:
+    def __init__(
+        self,
+        followed: Followed,
+        table: TableMap,
+        logged: Sequence[Logged],
+        marker: Marker,
+        *,
+        now: Described,
+        copied: Sequence[str],
+    ) -> None:
+        known = {*copied, *(each.name for each in now.columns)}
+        self._marker = marker
+        self._marks: list[Mark] = []
+        self._followed = followed
+        self._definition = table.definition
+        self._decoders = [each.decode for each in logged]
+        self._read = {
+            index: each.column for index, each in enumerate(logged) if followed.reads(each.column.name, known)
+        }
+        self._keys = [index for index, column in self._read.items() if column.name in followed.keys]
+        self._info = table_info(table.name, followed.entry, now, list(self._read.values()), followed.keys)
+        self._rows: list[list[Any]] = []
+        self._ops: list[str] = []
+
+    def is_for(self, followed: Followed, table: TableMap) -> bool:
+        return table.definition == self._definition and (
+            followed is self._followed or followed == self._followed
+        )
+
+    def add(self, event: Rows, first: Mark) -> int:
+        """Returns how many changes that made. They are numbered from `first` on."""
+        before = len(self._ops)
+        for op, row in self._changes(event):
+            self._ops.append(op)
+            self._rows.append(row)
+        count, (place, number, moment) = len(self._ops) - before, first
+        if self._marker.demand.marks:
+            self._marks += ((place, number + each, moment) for each in range(count))
+        return count
+
+    def truncate(self, mark: Mark) -> None:
+        self._marks.append(mark)
+        self._ops.append(TRUNCATE)
+        self._rows.append([None] * len(self._decoders))
+
+    def take(self) -> list[Batch]:
+        if not self._ops:
+            return []
+        values = list(zip(*self._rows, strict=True))
+        arrays = [
+            pa.array(values[index], pa.uint64() if column.unsigned or column.kind == "bit" else None)
+            for index, column in self._read.items()
+        ]
+        batch = typed_batch(self._info.name, list(self._read.values()), arrays)
+        ops, marks, self._rows, self._ops, self._marks = self._ops, self._marks, [], [], []
+        return [self._marker.changes(labelled(batch, self._info, pa.array(ops)), marks)]
+
+    def _changes(self, event: Rows) -> Iterator[tuple[str, list[Any]]]:
+        images = decode_rows(event.data, self._decoders)
+        for row in images:
+            if event.op == INSERT:
+                yield INSERT, row
+                continue
+            after = next(images) if event.op == UPDATE else None
+            if after and all(row[key] == after[key] for key in self._keys):
+                yield UPDATE, after
+                continue
+            yield DELETE, [value if index in self._keys else None for index, value in enumerate(row)]
+            if after:
+                yield INSERT, after
+
+
+class StoredSql(NamedTuple):
+    # The view, the routine, or the table that has the trigger.
+    of: Relation
+    # As a write to all that it names. None if the user may not see it.
+    body: Parsed | None
+
+
+def _stored_sql(session: Session) -> list[StoredSql]:
+    return [
+        StoredSql(Relation(schema, name), parse_statement(f"UPDATE {text}", schema) if text else None)
+        for schema, name, text in session.run(_DEFINITIONS)
+        if schema not in SYSTEM_SCHEMAS
+    ]
+
+
+def _run_by(statement: Parsed, known: Sequence[StoredSql]) -> list[Parsed | None]:
+    """The bodies that it may run, also through one another."""
+    found: dict[int, Parsed | None] = {}
+    pending = [statement]
+    while pending:
+        names = pending.pop().names()
+        for at, (of, body) in enumerate(known):
+            if at not in found and (of.schema.upper(), of.table.upper()) in names:
+                found[at] = body
+                pending += [body] if body else []
+    return list(found.values())

@@ -8,12 +8,11 @@ from headrace.api.model import Json, seconds
 from headrace.plugin.context import Context
 from headrace.plugin.origin import Emission, Origin, Position
 from headrace.stages.connectors.mysql.config import MySqlRead
-from headrace.stages.connectors.mysql.read.choice import Chosen, choose
 from headrace.stages.connectors.mysql.read.replica import SPLIT, Replica
-from headrace.stages.connectors.mysql.read.snapshot import begin_snapshot, giving_way_to_ddl
-from headrace.stages.connectors.mysql.read.source import Source
+from headrace.stages.connectors.mysql.read.snapshot import begin_snapshot, watching_for_ddl
+from headrace.stages.connectors.mysql.read.source import Chosen, Source, choose
 from headrace.stages.connectors.mysql.session import Session
-from headrace.stages.database.copying import copy_table, is_due
+from headrace.stages.database.read.copying import copy_table, is_due
 
 _LOOK_AT_LOG_SECONDS = 0.1
 
@@ -50,7 +49,7 @@ class MySqlOrigin(Origin):
         source = Source(session, chosen.found, chosen.entry, self._context)
         begin_snapshot(session)
         connection = self._context.connections[session.name]
-        with giving_way_to_ddl(session, connection, source.info.name, [source.relation]):
+        with watching_for_ddl(session, connection, source.info.name, [source.relation]):
             yield from copy_table(source, chosen.entry, stored, self._config, self._context, self._outwaited)
             session.run("COMMIT")
 

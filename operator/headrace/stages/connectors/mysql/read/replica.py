@@ -28,19 +28,17 @@ from headrace.stages.connectors.mysql.catalog import Listed, Relation
 from headrace.stages.connectors.mysql.config import MySqlRead
 from headrace.stages.connectors.mysql.errors import ServerError
 from headrace.stages.connectors.mysql.read.cascades import Cause, causes_for, foreign_keys, logs_cascades
-from headrace.stages.connectors.mysql.read.changes import Followed
-from headrace.stages.connectors.mysql.read.choice import Chosen, choose
-from headrace.stages.connectors.mysql.read.follower import Follower
+from headrace.stages.connectors.mysql.read.follower import Followed, Follower
 from headrace.stages.connectors.mysql.read.progress import Progress, TableProgress
 from headrace.stages.connectors.mysql.read.snapshot import (
     begin_snapshot_in_log,
-    giving_way_to_ddl,
     snapshot_groups,
+    watching_for_ddl,
 )
-from headrace.stages.connectors.mysql.read.source import Source
+from headrace.stages.connectors.mysql.read.source import Chosen, Source, choose
 from headrace.stages.connectors.mysql.session import Session
-from headrace.stages.database.changelog import Demand, Marker, copies_at_once, has_integer_keys
-from headrace.stages.database.source import labelled, table_finished
+from headrace.stages.database.read.changelog import Demand, Marker, copies_at_once, has_integer_keys
+from headrace.stages.database.read.source import labelled, table_finished
 
 # No table has this name, since it has no dot.
 SPLIT = "binlog"
@@ -171,7 +169,7 @@ class Replica:
             for name in (each for each in names if each in self._tables):
                 locked.append(self._relation(name).sql)
                 try:
-                    with giving_way_to_ddl(viewer, self._connection, name, locked):
+                    with watching_for_ddl(viewer, self._connection, name, locked):
                         yield from self._copy(viewer, name, marked)
                 except ServerError as error:
                     if not error.is_table_changed:

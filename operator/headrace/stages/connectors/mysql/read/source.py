@@ -1,7 +1,8 @@
-"""The queries on one table, or on one query of the user's."""
+"""Finds the tables that a stage names, and runs the queries on one of them, or on one query of the user's."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from decimal import Decimal
 
 import pyarrow as pa
@@ -18,16 +19,24 @@ from headrace.stages.connectors.mysql.catalog import (
     describe,
     describe_query,
     inputs_of_view,
+    list_tables,
 )
 from headrace.stages.connectors.mysql.columns import BINARIES, DATES, DIALECT, INTEGER_BYTES, NUMBERS, Column
 from headrace.stages.connectors.mysql.quoting import listed, literal, quote
-from headrace.stages.connectors.mysql.read import transactions
+from headrace.stages.connectors.mysql.read import snapshot
 from headrace.stages.connectors.mysql.read.snapshot import begin_snapshot
 from headrace.stages.connectors.mysql.read.values import typed_batch
 from headrace.stages.connectors.mysql.session import Session
-from headrace.stages.database.read_options import SourceTable
-from headrace.stages.database.selection import select_columns, with_exclusions, with_generated, with_view
-from headrace.stages.database.source import FLAG, TableSource
+from headrace.stages.database.read.selection import (
+    announce,
+    select_columns,
+    select_tables,
+    with_exclusions,
+    with_generated,
+    with_view,
+)
+from headrace.stages.database.read.source import FLAG, TableSource, digests, redefined
+from headrace.stages.database.read_options import DatabaseRead, SourceTable
 from headrace.stages.database.statements import bound
 
 LARGEST_BATCH_BYTES = 8 * 2**20
@@ -35,6 +44,26 @@ LARGEST_BATCH_BYTES = 8 * 2**20
 _LABELLED = ("enum", "set")
 # In `storage`, where no column has this name.
 _TABLE = ""
+
+
+@dataclass(frozen=True)
+class Chosen:
+    entry: SourceTable
+    # None for a query.
+    found: Listed | None
+
+
+def choose(session: Session, config: DatabaseRead, context: Context) -> dict[str, Chosen]:
+    listed = list_tables(session)
+    tables = {name for name, each in listed.items() if each.fits_patterns}
+    entries = select_tables(config, session.config.qualified, tables, listed.keys() - tables)
+    entries = announce(
+        entries,
+        context,
+        lambda name: [each.name for each in describe(session, listed[name].relation).columns],
+        lambda name: bool(session.run(f"SELECT 1 FROM {listed[name].relation.sql} LIMIT 1")),
+    )
+    return {name: Chosen(entry, None if entry.query else listed[name]) for name, entry in entries.items()}
 
 
 def can_be_replication_key(column: Column) -> bool:
@@ -92,8 +121,8 @@ class Source(TableSource):
             self.info = with_view(self.info, inputs_of_view(session, found.relation))
         self._layout = digest(list(present))
         self.types = dict(self.info.types)
-        words = table.labels | {name: [each] for name, each in table.expressions.items()}
-        self._meanings = {name: each for name, each in words.items() if name in self.types}
+        terms = table.labels | {name: [each] for name, each in table.expressions.items()}
+        self._definitions = {name: each for name, each in terms.items() if name in self.types}
         self.key = quote(self._key.name) if self._key else ""
 
     def select(
@@ -155,9 +184,7 @@ class Source(TableSource):
         begin_snapshot(self._session)
 
     def storage(self) -> Json:
-        stored: dict[str, Json] = {
-            name: [len(words), digest(words)] for name, words in self._meanings.items()
-        }
+        stored: dict[str, Json] = {**digests(self._definitions)}
         return stored | ({_TABLE: [self._defined, self._layout]} if self._defined else {}) or None
 
     def is_altered_since(self, storage: Json) -> bool:
@@ -166,21 +193,17 @@ class Source(TableSource):
         return bool(defined != self._defined and layout == self._layout)
 
     def rewritten_since(self, storage: Json) -> list[str]:
-        """A new expression or a respelt label changes rows but not their keys. A further label does not."""
-        return [
-            name
-            for name, (count, earlier) in (storage or {}).items()
-            if name in self._meanings and digest(self._meanings[name][:count]) != earlier
-        ]
+        """A new expression or a renamed label changes rows but not their keys."""
+        return redefined(self._definitions, storage or {})
 
     def open_transactions(self) -> set[str]:
-        return transactions.running_statements(self._session)
+        return snapshot.running_statements(self._session)
 
     def lowest_uncommitted(self, condition: str) -> Batch | None:
         assert self._key
         # Among rows with one replication key, it tells one that is gone from one that has come.
         identity = [each for each in self._primary_key if each != self._key]
-        lowest = transactions.lowest_uncommitted(
+        lowest = snapshot.lowest_uncommitted(
             self._session, self._connection, f"{self.relation} WHERE {condition}", self._key, identity
         )
         return None if lowest is None else typed_batch(self.info.name, [self._key], [pa.array([lowest])])

@@ -1,5 +1,10 @@
-"""Applies a segment's rows to their table, in the session's open transaction."""
+"""Applies a segment's rows to their table, in the session's open transaction.
 
+A dry run takes the same steps in a transaction that is never committed. It cannot alter the table, since DDL
+would commit, so it leaves out the columns that the commit will add or change.
+"""
+
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -8,19 +13,17 @@ from pymysql.constants import ER
 from headrace.stages.connectors.mysql.errors import ServerError
 from headrace.stages.connectors.mysql.quoting import listed, literal, quote
 from headrace.stages.connectors.mysql.session import Session
-from headrace.stages.database.applying import Statements
-from headrace.stages.database.cascades import blocked_by_foreign_key
-from headrace.stages.database.drift import is_versioned
-from headrace.stages.database.latest import REMOVES, SEQUENCE, Staged
-from headrace.stages.database.refusals import refused_in
-from headrace.stages.database.segment import Segment
-from headrace.stages.database.target import Existing
+from headrace.stages.database.write.cascades import blocked_by_foreign_key
+from headrace.stages.database.write.refusals import can_dry_run, refused_in, without_ddl
+from headrace.stages.database.write.segment import REMOVES, SEQUENCE, Segment
+from headrace.stages.database.write.statements import StagedRows, Statements
+from headrace.stages.database.write.target import ExistingTable, is_versioned
 
 # A subquery with a limit is read before the statement changes anything, so it may read the target.
 _READ_FIRST = f"LIMIT {2**64 - 1}"
 
 
-class _Grouped(Staged):
+class _Grouped(StagedRows):
     def last(self, among: str = "TRUE") -> str:
         """A window would sort whole rows, and by only the start of a long key."""
         newest = (
@@ -36,7 +39,7 @@ class MySqlStatements(Statements):
     text = "BINARY"
     staged = _Grouped
 
-    def __init__(self, table: Existing | None = None) -> None:
+    def __init__(self, table: ExistingTable | None = None) -> None:
         self._table = table
 
     def quote(self, name: str) -> str:
@@ -48,7 +51,7 @@ class MySqlStatements(Statements):
     def append(self, segment: Segment, rows: str) -> str:
         return f"{super().append(segment, rows)} ORDER BY {SEQUENCE}"
 
-    def _delete(self, target: str, staged: Staged) -> str:
+    def _delete(self, target: str, staged: StagedRows) -> str:
         return (
             f"DELETE {target} FROM {staged.rows} s STRAIGHT_JOIN {target} ON {self._removes(staged, target)}"
         )
@@ -67,11 +70,11 @@ class MySqlStatements(Statements):
         match = " AND ".join(f"s.{key} <=> {target}.{key}" for key in map(quote, segment.keys))
         return f"DELETE {target} FROM ({gone}) s STRAIGHT_JOIN {target} ON {match}"
 
-    def _mark_deleted(self, target: str, staged: Staged, column: str) -> str:
+    def _mark_deleted(self, target: str, staged: StagedRows, column: str) -> str:
         joined = f"{staged.last()} s STRAIGHT_JOIN {target} t ON {self._removes(staged)}"
         return f"UPDATE {joined} SET t.{column} = {self.now}"
 
-    def _upsert(self, segment: Segment, staged: Staged, surviving: str) -> Iterator[str]:
+    def _upsert(self, segment: Segment, staged: StagedRows, surviving: str) -> Iterator[str]:
         target, key = segment.target, quote(segment.keys[0])
         # ON DUPLICATE KEY would also overwrite a row that matches in another unique index.
         is_plain = self._table and not self._table.may_refuse(segment.columns, segment.keys)
@@ -87,7 +90,7 @@ class MySqlStatements(Statements):
         yield f"{self._insert(segment)} SELECT {values} FROM {new}"
 
 
-def clear(session: Session, segment: Segment, table: Existing) -> None:
+def clear(session: Session, segment: Segment, table: ExistingTable) -> None:
     """A table that lacks a scope's column has no rows in that scope."""
     if segment.spares:
         # A column that was set aside just now has taken its values along.
@@ -96,7 +99,7 @@ def clear(session: Session, segment: Segment, table: Existing) -> None:
     _remove(session, segment, table)
 
 
-def _remove(session: Session, segment: Segment, table: Existing) -> None:
+def _remove(session: Session, segment: Segment, table: ExistingTable) -> None:
     if not segment.scope.keys() <= table.types.keys():
         return
     try:
@@ -108,7 +111,7 @@ def _remove(session: Session, segment: Segment, table: Existing) -> None:
         raise
 
 
-def clear_without_cascades(session: Session, load: Sequence[Segment], table: Existing) -> None:
+def clear_without_cascades(session: Session, load: Sequence[Segment], table: ExistingTable) -> None:
     """A user is not shown the foreign keys of tables that it has no right to, and these cascade all the same.
 
     So only the rows that the load lacks are deleted in earnest. The others are back before the commit.
@@ -124,16 +127,36 @@ def clear_without_cascades(session: Session, load: Sequence[Segment], table: Exi
         session.run(f"SET foreign_key_checks = {checks}")
 
 
-def apply(session: Session, segment: Segment, table: Existing, rows: range) -> Iterator[tuple[int, str]]:
+def apply(session: Session, segment: Segment, table: ExistingTable, rows: range) -> Iterator[tuple[int, str]]:
     """Each row that the table refuses. Changes that fail as one may yet succeed in their order."""
     return refused_in(rows, partial(_attempt, session, segment, table))
 
 
-def _attempt(session: Session, segment: Segment, table: Existing, rows: range) -> str | None:
-    staged = f"(SELECT * FROM {segment.staging} WHERE {SEQUENCE} BETWEEN {rows[0]} AND {rows[-1]})"
+def _attempt(session: Session, segment: Segment, table: ExistingTable, rows: range) -> str | None:
+    staged = segment.staged_among(rows)
     session.run("SAVEPOINT attempt")
     for statement in MySqlStatements(table).apply(segment, staged):
         if reason := session.refusal(statement):
             session.run("ROLLBACK TO attempt")
             return f"{segment.name} refuses the row: {reason}"
     return None
+
+
+class DryRun:
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        # By staging table. They can be deleted only once the transaction has let go of them.
+        self.refused: dict[str, list[int]] = defaultdict(list)
+        session.run("BEGIN")
+
+    def begin(self, segment: Segment, table: ExistingTable) -> None:
+        if segment.clears:
+            clear(self.session, without_ddl(segment, table), table)
+
+    def apply(self, segment: Segment, table: ExistingTable, rows: range) -> dict[int, str]:
+        tried = without_ddl(segment, table)
+        if not can_dry_run(tried, table):
+            return {}
+        reasons = dict(apply(self.session, tried, table, rows))
+        self.refused[segment.staging] += reasons
+        return reasons

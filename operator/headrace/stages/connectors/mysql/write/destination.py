@@ -10,15 +10,14 @@ from headrace.plugin.context import Context
 from headrace.stages.connectors.mysql.config import MySqlWrite
 from headrace.stages.connectors.mysql.errors import ServerError
 from headrace.stages.connectors.mysql.session import Session
+from headrace.stages.connectors.mysql.write.applying import DryRun
 from headrace.stages.connectors.mysql.write.dialect import MySqlDialect
 from headrace.stages.connectors.mysql.write.loading import Loader
 from headrace.stages.connectors.mysql.write.publishing import Publisher
 from headrace.stages.connectors.mysql.write.staging import Staging
-from headrace.stages.connectors.mysql.write.trial import Trial
 from headrace.stages.connectors.mysql.write.types import with_keys_fitted
-from headrace.stages.database.latest import SEQUENCE
-from headrace.stages.database.segment import Commit, Segment
-from headrace.stages.database.staged import StagedDestination
+from headrace.stages.database.write.destination import StagedDestination
+from headrace.stages.database.write.segment import SEQUENCE, Commit, Segment
 
 # Strict, whatever the server's own mode is, and a 0 stays a 0.
 _MODE = "STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION"
@@ -33,7 +32,7 @@ class MySqlDestination(StagedDestination):
         self._staging = Staging(self._session, context)
         self._loader = Loader(self._session)
         self._publisher = Publisher(self._session, self._staging, self._dialect, context)
-        self._trial: Trial | None = None
+        self._dry_run: DryRun | None = None
         super().__init__(config, context, self._dialect)
 
     def discard_abandoned(self) -> None:
@@ -46,21 +45,21 @@ class MySqlDestination(StagedDestination):
             segment = segment.but(columns=with_keys_fitted(segment.columns, segment.keys))
         return self._staging.create(segment)
 
-    def begin_trial(self, segment: Segment) -> None:
-        self._open_trial().begin(segment, self._dialect.seen[segment.target])
+    def begin_dry_run(self, segment: Segment) -> None:
+        self._open_dry_run().begin(segment, self._dialect.seen[segment.target])
 
     def load(self, segment: Segment, columns: Mapping[str, pa.Array]) -> dict[int, str]:
         return self._loader.load(segment, columns)
 
-    def try_out(self, segment: Segment, rows: range) -> dict[int, str]:
-        return self._open_trial().apply(segment, self._dialect.seen[segment.target], rows)
+    def dry_run(self, segment: Segment, rows: range) -> dict[int, str]:
+        return self._open_dry_run().apply(segment, self._dialect.seen[segment.target], rows)
 
-    def end_trial(self) -> None:
-        if trial := self._trial:
-            trial.session.run("ROLLBACK")
-            trial.session.close()
-            self._trial = None
-            for table, rows in trial.refused.items():
+    def end_dry_run(self) -> None:
+        if dry_run := self._dry_run:
+            dry_run.session.run("ROLLBACK")
+            dry_run.session.close()
+            self._dry_run = None
+            for table, rows in dry_run.refused.items():
                 for start in range(0, len(rows), 10_000):
                     some = ", ".join(map(str, rows[start : start + 10_000]))
                     self._session.run(f"DELETE FROM {table} WHERE {SEQUENCE} IN ({some})")
@@ -72,19 +71,19 @@ class MySqlDestination(StagedDestination):
         self._publisher.publish(Commit.model_validate(staged))
 
     def close(self) -> None:
-        if self._trial:
-            self._trial.session.close()
+        if self._dry_run:
+            self._dry_run.session.close()
         # If the connection is gone, the next engine drops them.
         with suppress(ServerError):
             self._session.run("ROLLBACK")
             self._staging.remove_unsealed()
         self._session.close()
 
-    def _open_trial(self) -> Trial:
-        if self._trial is None:
-            self._trial = Trial(self._connect())
-            self._staging.mark_trial(self._trial.session)
-        return self._trial
+    def _open_dry_run(self) -> DryRun:
+        if self._dry_run is None:
+            self._dry_run = DryRun(self._connect())
+            self._staging.mark_dry_run(self._dry_run.session)
+        return self._dry_run
 
     def _connect(self) -> Session:
         session = Session(self._connection)

@@ -14,7 +14,7 @@ from headrace.stages.connectors.mysql.session import Session
 from headrace.stages.connectors.mysql.write import tables, types
 from headrace.stages.connectors.mysql.write.applying import MySqlStatements
 from headrace.stages.connectors.mysql.write.staging import COMMITS, WRITERS
-from headrace.stages.database.target import Existing
+from headrace.stages.database.write.target import ExistingTable
 from headrace.stages.database.write_options import Placement
 
 
@@ -28,14 +28,14 @@ class MySqlDialect:
     def __init__(self, session: Session) -> None:
         self.default_schema = session.config.database
         # By quoted name: each table as the planner last saw it.
-        self.seen: dict[str, Existing] = {}
+        self.seen: dict[str, ExistingTable] = {}
         self._session = session
         self._accounts: set[str] = set()
         self._ignores_case = bool(session.value("SELECT @@lower_case_table_names"))
         # Those of all databases, read once for a checkpoint, since MariaDB opens every table to find them.
         self._cascades: Sequence[Sequence[str]] | None = None
 
-    def look_up(self, schema: str, placement: Placement) -> Existing | None:
+    def look_up(self, schema: str, placement: Placement) -> ExistingTable | None:
         session, relation = self._session, Relation(schema, placement.table)
         quoted, self._cascades = relation.sql, None
         if table := tables.find(session, relation):
@@ -54,7 +54,7 @@ class MySqlDialect:
     def rows(self, query: str) -> Sequence[Sequence[Any]]:
         return self._session.run(query)
 
-    def find(self, schema: str, table: str) -> Existing | None:
+    def find(self, schema: str, table: str) -> ExistingTable | None:
         relation = Relation(schema, table)
         if found := tables.find(self._session, relation):
             self.seen[relation.sql] = found

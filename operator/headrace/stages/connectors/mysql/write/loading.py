@@ -14,16 +14,15 @@ from headrace.sql.text_columns import content
 from headrace.stages.connectors.mysql.errors import ServerError
 from headrace.stages.connectors.mysql.quoting import listed, quote
 from headrace.stages.connectors.mysql.session import Session
-from headrace.stages.connectors.mysql.write.values import (
-    Spelt,
-    TextEncoder,
+from headrace.stages.connectors.mysql.write.encoding import (
+    EncodedColumn,
+    MySqlEncoder,
     as_lines,
     as_tuples,
     rounded_documents,
 )
-from headrace.stages.database.latest import SEQUENCE
-from headrace.stages.database.refusals import refused_in
-from headrace.stages.database.segment import Segment
+from headrace.stages.database.write.refusals import refused_in
+from headrace.stages.database.write.segment import SEQUENCE, Segment
 
 _STATEMENT_BYTES = 2**20
 
@@ -31,7 +30,7 @@ _STATEMENT_BYTES = 2**20
 class Loader:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._encoder = TextEncoder()
+        self._encoder = MySqlEncoder()
         self._may_load = bool(session.value("SELECT @@local_infile"))
         self._largest_packet = int(session.value("SELECT @@max_allowed_packet"))
 
@@ -59,25 +58,25 @@ class Loader:
             row: f"the column '{name}' (json) would round a number. To keep it, convert the field to VARCHAR"
             for name, column in columns.items()
             if segment.columns.get(name) == "json"
-            for row in rounded_documents(self._encoder.spell(column, "json").texts)
+            for row in rounded_documents(self._encoder.encode(column, "json").texts)
         }
 
     def _fill(self, segment: Segment, columns: Mapping[str, pa.Array]) -> dict[int, str]:
-        spelt = {
-            name: self._encoder.spell(column, segment.columns.get(name, "bigint"))
+        encoded = {
+            name: self._encoder.encode(column, segment.columns.get(name, "bigint"))
             for name, column in columns.items()
         }
         self._session.run("BEGIN")
-        if self._may_load and self._loads_cleanly(segment.staging, spelt):
+        if self._may_load and self._loads_cleanly(segment.staging, encoded):
             reasons = {}
         else:
             self._session.run("ROLLBACK")
             self._session.run("BEGIN")
-            reasons = dict(self._insert(segment, spelt))
+            reasons = dict(self._insert(segment, encoded))
         self._session.run("COMMIT")
         return reasons
 
-    def _loads_cleanly(self, table: str, columns: Mapping[str, Spelt]) -> bool:
+    def _loads_cleanly(self, table: str, columns: Mapping[str, EncodedColumn]) -> bool:
         places, settings = [], []
         for index, (name, column) in enumerate(columns.items()):
             places.append(f"@v{index}" if column.around else quote(name))
@@ -93,7 +92,7 @@ class Loader:
                 raise
             return False
 
-    def _insert(self, segment: Segment, columns: Mapping[str, Spelt]) -> Iterator[tuple[int, str]]:
+    def _insert(self, segment: Segment, columns: Mapping[str, EncodedColumn]) -> Iterator[tuple[int, str]]:
         head = f"INSERT INTO {segment.staging} ({listed(columns)}) VALUES ".encode()
         tuples = as_tuples(list(columns.values()))
 

@@ -18,11 +18,11 @@ from headrace.stages.connectors.mysql.write.applying import apply, clear, clear_
 from headrace.stages.connectors.mysql.write.dialect import MySqlDialect
 from headrace.stages.connectors.mysql.write.staging import Staging
 from headrace.stages.connectors.mysql.write.types import widest
-from headrace.stages.database.drift import plan_drift
-from headrace.stages.database.ownership import require_target
-from headrace.stages.database.reshaping import is_in_view, stale_columns
-from headrace.stages.database.segment import Commit, Segment, short_hash
-from headrace.stages.database.target import Existing
+from headrace.stages.database.write.columns import is_in_view, stale_columns
+from headrace.stages.database.write.ownership import require_target
+from headrace.stages.database.write.refusals import require_all_taken
+from headrace.stages.database.write.segment import Commit, Segment, short_hash
+from headrace.stages.database.write.target import ExistingTable, plan_drift
 
 _LOCK_WAIT_SECONDS = 600
 # An engine is never idle for this long while it holds a lock, unless it is frozen or its node is gone.
@@ -60,7 +60,9 @@ class Publisher:
                 self._drop_stale_columns(segment)
         self._staging.remove(commit)
 
-    def _apply(self, commit: Commit, group: Mapping[int, Segment], shaped: Mapping[str, Existing]) -> None:
+    def _apply(
+        self, commit: Commit, group: Mapping[int, Segment], shaped: Mapping[str, ExistingTable]
+    ) -> None:
         with self._session.transaction():
             for number, segment in group.items():
                 if segment.receipt:
@@ -69,13 +71,7 @@ class Publisher:
                     clear_without_cascades(self._session, load, shaped[segment.target])
                 elif segment.clears:
                     clear(self._session, segment, shaped[segment.target])
-                for _, reason in apply(self._session, segment, shaped[segment.target], range(segment.rows)):
-                    raise StageError(
-                        f"{reason}, although it took the row when that was staged. Mend the table, and the "
-                        "commit goes on",
-                        reason="CommitRefused",
-                        retryable=True,
-                    )
+                require_all_taken(apply(self._session, segment, shaped[segment.target], range(segment.rows)))
             self._staging.advance(commit, max(group))
 
     def _drop_stale_columns(self, segment: Segment) -> None:
@@ -90,12 +86,12 @@ class Publisher:
                 with suppress(ServerError):
                     self._session.run(f"ALTER TABLE {segment.target} DROP COLUMN {quote(column)}")
 
-    def _shape(self, segment: Segment) -> Existing:
+    def _shape(self, segment: Segment) -> ExistingTable:
         session, relation = self._session, Relation(segment.schema_name, segment.table)
         # Another instance or stage may be about to make the same change.
         with self._alone(segment.target):
             table = tables.find(session, relation)
-            if statement := tables.reshaping(session, segment, table):
+            if statement := tables.ddl_for(session, segment, table):
                 if table and segment.empties and _changes_key(table, segment):
                     # The rows that are about to go might not fit the new key.
                     clear(session, segment, table)
@@ -155,6 +151,6 @@ def _only_grows(before: Segment, after: Segment) -> bool:
     return before.keys == after.keys and all(each.action in ("Add", "Widen") for each in changes)
 
 
-def _changes_key(table: Existing, segment: Segment) -> bool:
+def _changes_key(table: ExistingTable, segment: Segment) -> bool:
     changes = table.drift(segment.columns, segment.keys, widest)
     return table.is_rekeyed_by(segment.keys) or any(each.action == "Convert" for each in changes)

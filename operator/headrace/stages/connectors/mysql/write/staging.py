@@ -3,16 +3,21 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from headrace.api.errors import StageError
 from headrace.plugin.context import Context
 from headrace.stages.connectors.mysql.catalog import OWN_PREFIX
 from headrace.stages.connectors.mysql.errors import ServerError
 from headrace.stages.connectors.mysql.quoting import literal, quote
 from headrace.stages.connectors.mysql.session import Session
 from headrace.stages.connectors.mysql.write.tables import definition, index_parts, table_options
-from headrace.stages.database.latest import REMOVES, SEQUENCE, absent_flag
-from headrace.stages.database.segment import Commit, Segment, is_abandoned, short_hash
-from headrace.stages.database.writers import WRITERS_COLUMNS
+from headrace.stages.database.write.segment import (
+    SEQUENCE,
+    Commit,
+    Segment,
+    is_abandoned,
+    short_hash,
+)
+from headrace.stages.database.write.staging import StagingArea, staged_rows_lost
+from headrace.stages.database.write.writer_table import WRITERS_COLUMNS
 
 COMMITS, WRITERS, _SEGMENTS = f"{OWN_PREFIX}commits", f"{OWN_PREFIX}writers", f"{OWN_PREFIX}segments"
 _OWN_TABLES = {
@@ -35,16 +40,10 @@ def _mark(session: str, table: str) -> str:
     return literal(f"headrace {session} {short_hash(table.rpartition('_')[0])}")
 
 
-def _row_of(commit: Commit) -> str:
-    owner = f"checkpoint_id = {literal(commit.checkpoint_id)} AND stage = {literal(commit.stage)}"
-    return f"{owner} AND instance = {commit.instance}"
-
-
-class Staging:
+class Staging(StagingArea):
     def __init__(self, session: Session, context: Context) -> None:
+        super().__init__(context, COMMITS, session.value, literal)
         self._session = session
-        self._writer = context.writer
-        self._next = Commit.empty(context)
         self._indexable: set[str] = set()
 
     def set_up(self) -> None:
@@ -54,8 +53,7 @@ class Staging:
             self._session.run(
                 f"CREATE TABLE IF NOT EXISTS {name} ({_OWN_TABLES[name]}) {table_options(self._session)}"
             )
-        latest = f"SELECT epoch FROM {COMMITS} WHERE {_row_of(self._next)}"
-        self._next.require_newer_than(self._session.value(latest))
+        self._require_newer_epoch()
         noted = [name for (name,) in self._session.run(f"SELECT staging FROM {_SEGMENTS}")]
         left = [
             name for name in {*tables, *noted} if is_abandoned(name.removeprefix(OWN_PREFIX), self._writer)
@@ -65,24 +63,19 @@ class Staging:
             if holder := self._session.value(f"SELECT IS_USED_LOCK({lock})"):
                 with suppress(ServerError):
                     self._session.run(f"KILL {holder}")
-        self._remove(left)
+        self._drop(name.removeprefix(OWN_PREFIX) for name in left)
         self._session.run(f"SELECT GET_LOCK({_mark('staging', _name(self._next, 0))}, 0)")
 
-    def has_committed(self) -> bool:
-        own = literal(self._next.checkpoint_id)
-        return bool(self._session.run(f"SELECT 1 FROM {COMMITS} WHERE checkpoint_id = {own} LIMIT 1"))
-
-    def mark_trial(self, trial: Session) -> None:
-        trial.run(f"SELECT GET_LOCK({_mark('trial', _name(self._next, 0))}, 60)")
+    def mark_dry_run(self, dry_run: Session) -> None:
+        """The lock has the name by which engines of release 0.1.0 hold it too."""
+        dry_run.run(f"SELECT GET_LOCK({_mark('dry_run', _name(self._next, 0))}, 60)")
 
     def create(self, segment: Segment) -> Segment:
-        self._next = self._next.but(last=self._next.last + 1)
-        table, names = quote(_name(self._next, self._next.last)), list(segment.columns)
+        table = quote(OWN_PREFIX + self._new_table())
         parts = [
             *(definition(name, type_, ()) for name, type_ in segment.columns.items()),
             f"{SEQUENCE} bigint PRIMARY KEY",
-            f"{REMOVES} boolean",
-            *(f"{absent_flag(names.index(name))} boolean" for name in segment.absent),
+            *(f"{flag} boolean" for flag in segment.flags),
         ]
         self._session.run(f"CREATE TABLE {table} ({', '.join(parts)}) {table_options(self._session)}")
         self._try_indexes(table, segment)
@@ -100,7 +93,7 @@ class Staging:
         # Fails if one has been dropped, while its rows can still be read again.
         for segment in segments:
             self._session.run(f"SELECT 1 FROM {segment.staging} LIMIT 0")
-        sealed, self._next = self._next, self._next.but(first=self._next.last + 1)
+        sealed = self._sealed()
         with self._session.transaction():
             for number, segment in zip(sealed.numbers, segments, strict=True):
                 row = f"{literal(_name(sealed, number))}, {literal(segment.model_dump_json())}"
@@ -109,29 +102,21 @@ class Staging:
 
     def pending(self, commit: Commit) -> dict[int, Segment]:
         """By number: those that are not yet published."""
-        done = self._session.run(f"SELECT epoch, sequence FROM {COMMITS} WHERE {_row_of(commit)}")
+        done = self._session.run(f"SELECT epoch, sequence FROM {COMMITS} WHERE {self._row_of(commit)}")
         numbers = (each for each in commit.numbers if not done or done[0] < (commit.epoch, each))
         return {number: self._segment(_name(commit, number)) for number in numbers}
 
     def advance(self, commit: Commit, number: int) -> None:
         """In the transaction that publishes the segments up to this one."""
-        row = [commit.checkpoint_id, commit.stage, commit.instance, commit.epoch, number]
-        self._session.run(f"REPLACE INTO {COMMITS} VALUES ({', '.join(map(literal, row))}, now())")
+        self._session.run(f"REPLACE INTO {COMMITS} VALUES ({self._row_values(commit, number)}, now())")
 
-    def remove(self, commit: Commit) -> None:
-        self._remove(_name(commit, number) for number in commit.numbers)
-
-    def remove_unsealed(self) -> None:
-        self.remove(self._next)
-
-    def _remove(self, tables: Iterable[str]) -> None:
-        if names := list(tables):
-            self._session.run(f"DROP TABLE IF EXISTS {', '.join(map(quote, names))}")
-            self._session.run(f"DELETE FROM {_SEGMENTS} WHERE staging IN ({', '.join(map(literal, names))})")
+    def _drop(self, names: Iterable[str]) -> None:
+        if tables := [OWN_PREFIX + name for name in names]:
+            self._session.run(f"DROP TABLE IF EXISTS {', '.join(map(quote, tables))}")
+            self._session.run(f"DELETE FROM {_SEGMENTS} WHERE staging IN ({', '.join(map(literal, tables))})")
 
     def _segment(self, name: str) -> Segment:
         note = self._session.value(f"SELECT segment FROM {_SEGMENTS} WHERE staging = {literal(name)}")
         if note is None or not self._session.run(f"SHOW TABLES LIKE '{name}'"):
-            message = f"rows that were checkpointed waited in the table {name}, and someone has dropped it"
-            raise StageError(f"{message}. To read them again, reset the Job", reason="StagedRowsLost")
+            raise staged_rows_lost(f"the table {name}")
         return Segment.model_validate_json(note)

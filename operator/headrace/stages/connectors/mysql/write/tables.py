@@ -9,9 +9,14 @@ from headrace.stages.connectors.mysql.columns import BLOBS, TEXTS, Column
 from headrace.stages.connectors.mysql.quoting import LONGEST_NAME, listed, quote
 from headrace.stages.connectors.mysql.session import Session
 from headrace.stages.connectors.mysql.write.types import inline_bytes, widest
-from headrace.stages.database.drift import sparing_whole_numbers, versioned_name
-from headrace.stages.database.segment import Segment
-from headrace.stages.database.target import OWN_COMMENT, Existing, own_comment
+from headrace.stages.database.write.segment import Segment
+from headrace.stages.database.write.target import (
+    OWN_COMMENT,
+    ExistingTable,
+    own_comment,
+    sparing_whole_numbers,
+    versioned_name,
+)
 
 # How much of a long value an index takes.
 _PREFIX = 191
@@ -38,7 +43,7 @@ def definition(name: str, type_: str, keys: Collection[str]) -> str:
     return f"{quote(name)} {type_} " + (f"NOT NULL{default}" if name in keys else "NULL")
 
 
-def find(session: Session, relation: Relation) -> Existing | None:
+def find(session: Session, relation: Relation) -> ExistingTable | None:
     rows = session.run(
         "SELECT TABLE_TYPE, TABLE_COMMENT, (SELECT TRANSACTIONS FROM information_schema.ENGINES e "
         "WHERE e.ENGINE = t.ENGINE), CREATE_OPTIONS "
@@ -63,7 +68,7 @@ def find(session: Session, relation: Relation) -> Existing | None:
     json_checks = session.is_mariadb * sum(each.kind == "json" for each in plain.values())
     row_id = _row_id(session, relation) if comment.startswith(OWN_COMMENT) else None
     columns = [each for each in columns if each[0] != row_id]
-    return Existing(
+    return ExistingTable(
         types={name: _type(session, plain[name], type_, collation) for name, type_, collation, *_ in columns},
         comment=comment,
         primary_key=() if row_id else described.primary_key,
@@ -75,7 +80,7 @@ def find(session: Session, relation: Relation) -> Existing | None:
     )
 
 
-def reshaping(session: Session, segment: Segment, table: Existing | None) -> str | None:
+def ddl_for(session: Session, segment: Segment, table: ExistingTable | None) -> str | None:
     """One statement, so that a table is never half changed."""
     keys = segment.keys
     if table is None:
@@ -96,7 +101,7 @@ def index_parts(columns: Sequence[str], types: Mapping[str, str]) -> str:
     return f"({', '.join(parts)})"
 
 
-def _alterations(session: Session, segment: Segment, table: Existing) -> Iterator[str]:
+def _alterations(session: Session, segment: Segment, table: ExistingTable) -> Iterator[str]:
     def has_row(column: str, test: str) -> bool:
         return bool(session.run(f"SELECT 1 FROM {segment.target} WHERE {quote(column)} {test} LIMIT 1"))
 

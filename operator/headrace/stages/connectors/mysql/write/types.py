@@ -10,7 +10,7 @@ from pyarrow import types
 from headrace.plugin.tables import TableInfo
 from headrace.sql.typed_text import numbers_in
 from headrace.stages.connectors.mysql.columns import BLOBS, DIALECT, INTEGER_BYTES, TEXTS, Column
-from headrace.stages.database.exactness import Limit
+from headrace.stages.database.write.precision import Limit
 
 _PLAIN = {
     pa.bool_(): "tinyint",

@@ -12,19 +12,17 @@ from headrace.plugin.tables import INSERT, TableInfo
 from headrace.stages.connectors.postgres.catalog import Relation, Table
 from headrace.stages.connectors.postgres.read.changes import Changes, truncation
 from headrace.stages.connectors.postgres.read.generated import Formula, Generated
-from headrace.stages.connectors.postgres.read.logged_table import LoggedTable
-from headrace.stages.connectors.postgres.read.look_up import LatestValues, PastValues
-from headrace.stages.connectors.postgres.read.lookahead import Transaction
-from headrace.stages.connectors.postgres.read.parts import Part, is_empty
-from headrace.stages.connectors.postgres.read.pgoutput import LoggedColumn
+from headrace.stages.connectors.postgres.read.logged_table import LoggedTable, Partition, is_empty
+from headrace.stages.connectors.postgres.read.pgoutput import LoggedColumn, Transaction
 from headrace.stages.connectors.postgres.read.replica import BY_PARTS, Replica, Resumption, Snapshot, numbered
-from headrace.stages.connectors.postgres.read.setup import outwait_writers
 from headrace.stages.connectors.postgres.read.table import DIALECT, Reader, Rows
+from headrace.stages.connectors.postgres.read.toast import LatestValues, PastValues
+from headrace.stages.connectors.postgres.read.transactions import wait_for_writers
 from headrace.stages.connectors.postgres.slots import lsn_number
-from headrace.stages.database.changelog import Marker, before_copy, copies_at_once, has_integer_keys
-from headrace.stages.database.copying import resumed
+from headrace.stages.database.read.changelog import Marker, before_copy, copies_at_once, has_integer_keys
+from headrace.stages.database.read.copying import resumed
+from headrace.stages.database.read.source import as_one, labelled, table_finished
 from headrace.stages.database.read_options import SourceTable
-from headrace.stages.database.source import as_one, labelled, table_finished
 
 _TAKEN = "SELECT pg_current_snapshot()::text, pg_current_wal_insert_lsn()::text"
 _NOW = "SELECT (extract(epoch FROM now()) * 1000000)::bigint"
@@ -125,7 +123,7 @@ class Followed:
             self.snapshot, self._is_handed_over = _snapshot(self.replica), False
         current = self.replica and self.replica.brought_up_to(logged.table, logged.info)
         if current and self._has_same_values(current) and self._has_same_rows(current):
-            self.replica = current.but(parts=self._parts(), meanings=logged.meanings.dump())
+            self.replica = current.but(parts=self._parts(), meanings=logged.definitions.dump())
         else:
             self.require_copy()
         return logged.info
@@ -141,14 +139,14 @@ class Followed:
             if each.oid != each.root
         }
 
-    def _entry_of(self, part: Part) -> object:
+    def _entry_of(self, part: Partition) -> object:
         return self.members.get(part.oid, "absent") if self.membership == BY_PARTS else ""
 
     def _has_same_values(self, replica: Replica) -> bool:
         """After DROP EXPRESSION, nothing can compute what the log left out of the changes before it."""
-        meanings, read = self.logged.meanings, dict(self.logged.info.types)
-        is_plain_now = any(name in read and name not in meanings.words for name in replica.meanings)
-        return not (is_plain_now or meanings.changed_since(replica.meanings))
+        definitions, read = self.logged.definitions, dict(self.logged.info.types)
+        is_plain_now = any(name in read and name not in definitions.terms for name in replica.meanings)
+        return not (is_plain_now or definitions.changed_since(replica.meanings))
 
     def _has_same_rows(self, replica: Replica) -> bool:
         """The log says nothing when a partition is truncated, attached, detached or dropped."""
@@ -159,7 +157,7 @@ class Followed:
         ]
         return replica.parts.items() <= self._parts().items() and all(map(self._is_logged_whole, new))
 
-    def _is_logged_whole(self, part: Part) -> bool:
+    def _is_logged_whole(self, part: Partition) -> bool:
         """Whether a new partition has had no rows but those that the log delivers."""
         if not part.has_rows:
             return True
@@ -176,9 +174,9 @@ class Followed:
 
     def _see_labels(self, texts: Batch) -> None:
         """A label may have been added, used and renamed since the last review."""
-        if self.replica and self.logged.meanings.lacks_label_in(texts):
+        if self.replica and self.logged.definitions.lacks_label_in(texts):
             self.review(self._examine())
-            if self.logged.meanings.lacks_label_in(texts):
+            if self.logged.definitions.lacks_label_in(texts):
                 self.require_copy()
 
     def roots(self) -> dict[int, int]:
@@ -194,7 +192,7 @@ class Followed:
         `read_ahead` gives the changes after that which the table `takes`.
         """
         reader, name = self.reader, self.relation.name
-        if not outwait_writers(reader.session, self.relation, reader.context):
+        if not wait_for_writers(reader.session, self.relation, reader.context):
             return
         with reader.snapshot(name, self.relation) as table:
             assert table is not None
@@ -254,7 +252,7 @@ class Followed:
             snapshot_lsn=taken[1],
             resync=self.resync,
             parts=self._parts(),
-            meanings=self.logged.meanings.dump(),
+            meanings=self.logged.definitions.dump(),
         )
 
     def copied_after(self, transaction: Transaction) -> list[str] | None:
@@ -342,7 +340,7 @@ class Followed:
     def _formulas(self, logged: Sequence[str]) -> dict[str, Formula]:
         """Of the generated columns that such changes lack, as far as they are what they were then."""
         known = self.known
-        if known is None or self.logged.meanings.changed_since(known.meanings):
+        if known is None or self.logged.definitions.changed_since(known.meanings):
             return {}
         return {
             name: each

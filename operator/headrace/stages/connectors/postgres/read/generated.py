@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.stages.connectors.postgres.catalog import Table
-from headrace.stages.connectors.postgres.names import literal, quote
-from headrace.stages.connectors.postgres.read.copy_out import copy_out
+from headrace.stages.connectors.postgres.quoting import literal, quote
+from headrace.stages.connectors.postgres.read.values import copy_out
 from headrace.stages.connectors.postgres.session import Session
 
 _FORMULAS = r"""

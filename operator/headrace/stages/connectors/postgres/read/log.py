@@ -1,5 +1,12 @@
-"""The method LogBased: one slot for all of a stage's tables, each copied first."""
+"""The method LogBased: one slot for all of a stage's tables, each copied first.
 
+The publication is made before the slot, since the log is read with the catalog as it was at the time. A table
+is published before its snapshot is taken, so each transaction is in the copy or in the log. The slot moves
+only to positions that a checkpoint holds, so a crash reads changes again and loses none. A slot that is gone,
+lost or ahead of the checkpoint stops the run.
+"""
+
+import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
@@ -7,21 +14,21 @@ from contextlib import closing, suppress
 from headrace.api.errors import StageError
 from headrace.api.model import Json
 from headrace.plugin.batch import Batch
+from headrace.plugin.context import Context
 from headrace.plugin.origin import Emission, Position
 from headrace.stages.connectors.postgres import slots
 from headrace.stages.connectors.postgres.catalog import Relation
 from headrace.stages.connectors.postgres.config import PostgresRead
-from headrace.stages.connectors.postgres.failures import explaining
-from headrace.stages.connectors.postgres.names import new_slot_name, quote
-from headrace.stages.connectors.postgres.read import setup
+from headrace.stages.connectors.postgres.quoting import quote
 from headrace.stages.connectors.postgres.read.followed import Followed, is_handed_over
 from headrace.stages.connectors.postgres.read.logged_table import LoggedTable
-from headrace.stages.connectors.postgres.read.publication import Publication
+from headrace.stages.connectors.postgres.read.publication import START_OVER, Publication
 from headrace.stages.connectors.postgres.read.stream import Stream
 from headrace.stages.connectors.postgres.read.table import Reader
-from headrace.stages.connectors.postgres.session import Session
-from headrace.stages.database.changelog import Demand, Marker
-from headrace.stages.database.copying import resumed
+from headrace.stages.connectors.postgres.session import Session, explaining
+from headrace.stages.connectors.postgres.slots import new_slot_name, slot_mark
+from headrace.stages.database.read.changelog import Demand, Marker
+from headrace.stages.database.read.copying import resumed
 from headrace.stages.database.read_options import SourceTable
 
 # The split of the log itself. No table has this name, since each has a schema.
@@ -30,6 +37,8 @@ SPLIT = "(log)"
 _ERA = "SELECT (system_identifier >> 32 & 4294967295) * 1000 + %s FROM pg_control_system()"
 _TIMELINE = "SELECT ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::bigint"
 _TAKES_ANY_STANDBY = "SELECT strpos(current_setting('synchronous_standby_names'), '*') > 0"
+
+_FIRST_WITH_FAILOVER = 170000
 
 
 def _own_slot(stored: Mapping[str, Json]) -> str | None:
@@ -226,17 +235,17 @@ class Log:
         name = stored.get("slot") if stored.get("publication") == self._config.publication else None
         if name:
             self._slot, self._lsn = name, slots.lsn_number(stored["lsn"])
-            setup.require_slot(session, name, self._lsn)
+            require_slot(session, name, self._lsn)
             if (timeline := stored.get("timeline", self._timeline)) != self._timeline:
                 with closing(self._replication_session()) as asked:
-                    setup.require_history(asked, self._timeline, timeline, self._seen_up_to())
-        setup.drop_earlier_slots(session, self._context, keep=name)
+                    require_history(asked, self._timeline, timeline, self._seen_up_to())
+        drop_earlier_slots(session, self._context, keep=name)
         if not name:
             self._slot = new_slot_name(self._context)
-            self._lsn = setup.create_slot(
+            self._lsn = create_slot(
                 session, self._slot, self._publication(self._slot), own=not self._config.publication
             )
-        if not self._context.ephemeral and setup.lacks_failover(session, self._name):
+        if not self._context.ephemeral and lacks_failover(session, self._name):
             with closing(self._replication_session()) as asked:
                 asked.run(f"ALTER_REPLICATION_SLOT {quote(self._name)} (FAILOVER true)")
 
@@ -250,7 +259,7 @@ class Log:
 
     def _retire(self, stored: Mapping[str, Json]) -> Iterator[Emission]:
         """No table is LogBased, perhaps no longer, and nothing would ever move a slot."""
-        setup.drop_earlier_slots(self._reader.session, self._context, keep=None)
+        drop_earlier_slots(self._reader.session, self._context, keep=None)
         if stored:
             if self._stream:
                 self._stream.close()
@@ -295,3 +304,62 @@ class Log:
         for table in self._tables.values():
             splits |= table.changed_state()
         return Position(splits)
+
+
+def drop_earlier_slots(session: Session, context: Context, keep: str | None) -> None:
+    """Those of this stage that no checkpoint names: after a reset, or a crash just after making one."""
+    for name in slots.own_names(session) - {keep}:
+        found = re.search(rf"_{slot_mark(context)}_(\d+)$", name)
+        if found and int(found[1]) < context.writer.epoch:
+            slots.drop_slot(session, name)
+
+
+def require_logical_log(session: Session) -> None:
+    if session.value("SHOW wal_level") != "logical":
+        message = "LogBased needs wal_level = logical; set that, and restart the server"
+        raise StageError(message, reason="LogUnavailable", retryable=True)
+
+
+def create_slot(session: Session, name: str, publication: Publication, *, own: bool) -> int:
+    """The publication comes first: the log is read with the catalog as it was at the time."""
+    require_logical_log(session)
+    if own:
+        publication.create()
+    publication.require()
+    created = session.value("SELECT lsn::text FROM pg_create_logical_replication_slot(%s, 'pgoutput')", name)
+    return slots.lsn_number(created)
+
+
+def require_slot(session: Session, name: str, lsn: int) -> None:
+    slot = slots.released(session, name)
+    if slot is None:
+        problem = "no longer exists"
+    elif slot.lost:
+        problem = "has lost the WAL that it kept (see max_slot_wal_keep_size)"
+    elif (slot.confirmed or 0) > lsn:
+        problem = "was moved past this Job's checkpoint by something else"
+    elif lsn > slots.lsn_number(session.value("SELECT pg_current_wal_insert_lsn()::text")):
+        problem = "is on a server whose log ends before this Job's checkpoint"
+    else:
+        return
+    raise StageError(
+        f"the replication slot {name} {problem}, so changes are missing. {START_OVER}", reason="SlotLost"
+    )
+
+
+def require_history(replication: Session, timeline: int, earlier: int, lsn: int) -> None:
+    """A standby that was promoted must have had all that was read, on the `earlier` timeline up to `lsn`."""
+    history = replication.raw(f"TIMELINE_HISTORY {timeline}").get_value(0, 1) if timeline > 1 else None
+    ends = dict(re.findall(r"^(\d+)\s+(\S+)", (history or b"").decode(errors="replace"), re.MULTILINE))
+    if lsn > slots.lsn_number(ends.get(str(earlier), "0/0")):
+        raise StageError(
+            "the server was promoted or restored without the last changes that this Job has read. "
+            f"{START_OVER}. With synchronized_standby_slots, no Job gets ahead of a standby",
+            reason="SlotLost",
+        )
+
+
+def lacks_failover(session: Session, name: str) -> bool:
+    """Standbys keep a copy only of the slots that have it."""
+    lacks = "SELECT NOT failover FROM pg_replication_slots WHERE slot_name = %s"
+    return session.driver.info.server_version >= _FIRST_WITH_FAILOVER and bool(session.value(lacks, name))

@@ -1,21 +1,25 @@
-"""Reads each of a stage's tables by its method: once, or round after round with `follow`."""
+"""Reads each of a stage's tables by its method: once, or round after round with `follow`.
+
+`problems_of` takes the same steps for `headrace check`, but reads no row and changes nothing.
+"""
 
 import time
 from collections.abc import Generator, Iterator
 from contextlib import closing
 
+from headrace.api.errors import StageError
 from headrace.api.model import Json, seconds
 from headrace.plugin.context import Context
 from headrace.plugin.origin import Emission, Origin, Position
 from headrace.stages.connectors.postgres.catalog import Relation
 from headrace.stages.connectors.postgres.config import Postgres, PostgresRead
-from headrace.stages.connectors.postgres.failures import explaining
-from headrace.stages.connectors.postgres.read.log import SPLIT, Log
+from headrace.stages.connectors.postgres.read.log import SPLIT, Log, require_logical_log
+from headrace.stages.connectors.postgres.read.publication import Publication
 from headrace.stages.connectors.postgres.read.table import Reader
-from headrace.stages.connectors.postgres.session import Session
-from headrace.stages.database.copying import copy_table, is_due
+from headrace.stages.connectors.postgres.session import Session, explaining
+from headrace.stages.database.read.copying import copy_table, is_due
+from headrace.stages.database.read.selection import announce, select_tables
 from headrace.stages.database.read_options import SourceTable
-from headrace.stages.database.selection import announce, select_tables
 
 
 def choose_tables(
@@ -102,3 +106,25 @@ class PostgresOrigin(Origin):
             with reader.snapshot(name, relation) as table:
                 rows = reader.rows(name, entry, table)
                 yield from copy_table(rows, entry, stored, self._config, context, self._outwaited)
+
+
+def problems_of(config: PostgresRead, context: Context) -> Iterator[StageError]:
+    with closing(Session(context.connections[config.connection])) as session, explaining("ask the server"):
+        reader = Reader(session, context, visible_only=config.visible_rows_only)
+        relations, logged = reader.catalog.relations(), {}
+        for name, entry in choose_tables(config, reader, relations).items():
+            if entry.method == "LogBased":
+                logged[relations[name]] = entry
+                continue
+            try:
+                with reader.snapshot(name, None if entry.query else relations[name]) as table:
+                    list(reader.rows(name, entry, table).select("FALSE"))
+            except StageError as error:
+                session.run("ROLLBACK")
+                yield error
+        if logged:
+            require_logical_log(session)
+            publication = Publication(session, config.publication or "", own=not config.publication)
+            if config.publication:
+                publication.require()
+            yield from publication.examine(reader.catalog, logged)[1].values()

@@ -142,3 +142,8 @@ def _malformed() -> StageError:
     return StageError(
         "the server sent a malformed replication message", reason="DatabaseFailed", retryable=True
     )
+
+
+class Transaction(NamedTuple):
+    commit_lsn: int
+    xid: int

@@ -9,9 +9,13 @@ from typing import NamedTuple
 
 from headrace.api.errors import StageError
 from headrace.stages.connectors.postgres.catalog import PostgresCatalog, Relation
-from headrace.stages.connectors.postgres.names import quote
-from headrace.stages.connectors.postgres.read.logged_table import FIRST_TO_LOG_GENERATED, LoggedTable, unfit
-from headrace.stages.connectors.postgres.read.parts import parts_of
+from headrace.stages.connectors.postgres.quoting import quote
+from headrace.stages.connectors.postgres.read.logged_table import (
+    FIRST_TO_LOG_GENERATED,
+    LoggedTable,
+    partitions_of,
+    unfit,
+)
 from headrace.stages.connectors.postgres.session import Session
 from headrace.stages.database.read_options import SourceTable
 
@@ -82,7 +86,7 @@ class Publication:
         if logs_generated and session.value(_LACKS_GENERATED, self._name):
             self._alter("SET (publish_generated_columns = stored)")
         members = self.members()
-        failing = {each.root for each in parts_of(session, members) if each.fails_if_published}
+        failing = {each.root for each in partitions_of(session, members) if each.fails_if_published}
         self._drop(failing | {oid for oid, each in members.items() if each.is_filtered})
 
     def examine(

@@ -43,6 +43,7 @@ class Replica(Model):
     resync: str | None = None
     # Of each partition, by its oid: its file, what attached it, and its own entry. 0.1.0 stored none.
     parts: dict[str, str] | None = None
+    # See `ValueDefinitions`.
     meanings: dict[str, list[int | str]] = {}
 
     def brought_up_to(self, table: Table, info: TableInfo) -> "Replica | None":

@@ -20,7 +20,7 @@ from psycopg import pq
 
 from headrace.api.errors import StageError
 from headrace.plugin.context import Context
-from headrace.stages.connectors.postgres.names import quote
+from headrace.stages.connectors.postgres.quoting import quote
 from headrace.stages.connectors.postgres.session import Session
 from headrace.stages.connectors.postgres.slots import lsn_text
 

@@ -8,17 +8,16 @@ from headrace.plugin.batch import Batch
 from headrace.plugin.origin import Emission, Position
 from headrace.stages.connectors.postgres.read import pgoutput
 from headrace.stages.connectors.postgres.read.changes import Changes, truncation
-from headrace.stages.connectors.postgres.read.copy_out import LARGEST_BATCH_BYTES
 from headrace.stages.connectors.postgres.read.followed import Followed
-from headrace.stages.connectors.postgres.read.look_up import LatestValues, PastValues
-from headrace.stages.connectors.postgres.read.lookahead import Lookahead, Place, Transaction
-from headrace.stages.connectors.postgres.read.pgoutput import ROWS
+from headrace.stages.connectors.postgres.read.pgoutput import ROWS, Transaction
 from headrace.stages.connectors.postgres.read.replication import YEAR_2000, Replication
 from headrace.stages.connectors.postgres.read.rewriting import arrivals_last, as_roots
 from headrace.stages.connectors.postgres.read.table import Reader
+from headrace.stages.connectors.postgres.read.toast import LatestValues, Lookahead, PastValues, StreamPosition
+from headrace.stages.connectors.postgres.read.values import LARGEST_BATCH_BYTES
 from headrace.stages.connectors.postgres.session import Session
-from headrace.stages.database.changelog import Mark, Marker
-from headrace.stages.database.source import as_one
+from headrace.stages.database.read.changelog import Mark, Marker
+from headrace.stages.database.read.source import as_one
 
 _QUIET_SECONDS = 0.05
 _LONGEST_GATHERING = 0.5
@@ -180,8 +179,8 @@ class Stream:
         assert self._transaction
         return self._transaction
 
-    def _place(self) -> Place:
-        return Place(self.lsn, self._transaction, self._logged)
+    def _place(self) -> StreamPosition:
+        return StreamPosition(self.lsn, self._transaction, self._logged)
 
     def _keys_of(self, oid: int) -> Sequence[str]:
         table = self._tables.get(oid)

@@ -1,4 +1,9 @@
-"""Reads the rows of one table or query, in one snapshot."""
+"""Reads the rows of one table or query, in one snapshot.
+
+The table is locked before the snapshot is taken, since one that is rewritten afterwards looks empty in it.
+Row-level security hides rows without a word, and a copy of the rest would pass for the table. So a read stops
+unless the role is proved to see every row, or the stage asks for only the visible ones.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
@@ -11,20 +16,17 @@ from headrace.api.model import Json, digest
 from headrace.plugin.batch import Batch
 from headrace.plugin.context import Context
 from headrace.plugin.tables import TableInfo
-from headrace.stages.connectors.postgres.catalog import Column, PostgresCatalog, Relation, Table
-from headrace.stages.connectors.postgres.failures import explaining
+from headrace.stages.connectors.postgres.catalog import HIDES_ROWS, Column, PostgresCatalog, Relation, Table
 from headrace.stages.connectors.postgres.money import scale_of
-from headrace.stages.connectors.postgres.names import listed, literal, quote
+from headrace.stages.connectors.postgres.quoting import listed, literal, quote
 from headrace.stages.connectors.postgres.read import transactions
-from headrace.stages.connectors.postgres.read.copy_out import copy_out
-from headrace.stages.connectors.postgres.read.meanings import Meanings
-from headrace.stages.connectors.postgres.read.row_security import is_refusal, require_all_rows, rows_hidden
-from headrace.stages.connectors.postgres.read.values import arrow_type, convert, decode
-from headrace.stages.connectors.postgres.session import Session
-from headrace.stages.database.giving_way import giving_way
+from headrace.stages.connectors.postgres.read.definitions import ValueDefinitions
+from headrace.stages.connectors.postgres.read.values import arrow_type, convert, copy_out, decode
+from headrace.stages.connectors.postgres.session import Session, explaining
+from headrace.stages.database.read.ddl_watch import yielding_to_ddl
+from headrace.stages.database.read.selection import select_columns, with_exclusions, with_generated, with_view
+from headrace.stages.database.read.source import FLAG, UNSEEN, TableSource
 from headrace.stages.database.read_options import SourceTable
-from headrace.stages.database.selection import select_columns, with_exclusions, with_generated, with_view
-from headrace.stages.database.source import FLAG, UNSEEN, TableSource
 from headrace.stages.database.statements import bound
 
 DIALECT = "postgres"
@@ -40,6 +42,14 @@ _CACHED = """
     SELECT 1 FROM pg_sequence WHERE seqrelid = to_regclass(pg_get_serial_sequence(%s, %s)) AND seqcache > 1
 """
 _COLUMN_VERSIONS = "SELECT attname, ARRAY[attnum, xmin::text::bigint] FROM pg_attribute WHERE attrelid = %s"
+
+# A query has locked the tables that it reads. The policies of a parent stand for those of its children.
+_GUARDED = f"""
+    WITH locked AS (SELECT relation FROM pg_locks WHERE pid = pg_backend_pid())
+    SELECT oid::regclass::text, {HIDES_ROWS} FROM pg_class c
+    WHERE oid IN (TABLE locked) AND row_security_active(oid)
+      AND NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid AND inhparent IN (TABLE locked))
+"""
 
 
 def table_info(name: str, entry: SourceTable, columns: Sequence[Column], keys: Sequence[str]) -> TableInfo:
@@ -74,7 +84,7 @@ class Reader:
     @contextmanager
     def snapshot(self, name: str, relation: Relation | None) -> Iterator[Table | None]:
         """One transaction, and the table as it is in there. If it fails or is left, the session is spent."""
-        with self._giving_way(name), explaining(f"read {name}"):
+        with self._yielding_to_ddl(name), explaining(f"read {name}"):
             try:
                 yield self.begin(relation)
             except psycopg.Error as error:
@@ -82,7 +92,7 @@ class Reader:
                 raise rows_hidden(name) if is_refusal(error) else error from None
             self.session.run("COMMIT")
 
-    def _giving_way(self, name: str) -> AbstractContextManager[None]:
+    def _yielding_to_ddl(self, name: str) -> AbstractContextManager[None]:
         with explaining(f"read {name}"):
             pid = self.session.value("SELECT pg_backend_pid()")
 
@@ -93,7 +103,7 @@ class Reader:
         def end() -> None:
             ask("SELECT pg_terminate_backend(%s)")
 
-        return giving_way(name, lambda: ask(_IS_IN_THE_WAY), end)
+        return yielding_to_ddl(name, lambda: ask(_IS_IN_THE_WAY), end)
 
     def begin(self, relation: Relation | None) -> Table | None:
         before = relation and self.catalog.describe(relation)
@@ -133,7 +143,7 @@ class Rows(TableSource):
         self._session = reader.session
         self.relation = source
         self._table = table
-        self.enforces_keys = bool(table and table.is_unique(info.keys) and not table.has_heirs)
+        self.enforces_keys = bool(table and table.is_unique(info.keys) and not table.has_children)
         self._require_all_rows()
 
     def _require_all_rows(self) -> None:
@@ -236,17 +246,19 @@ class Rows(TableSource):
         oid = self._table.relation.oid
         if self._table.relation.kind in "vm":
             view = digest(self._session.value("SELECT pg_get_viewdef(%s::oid)", oid))
-            return {"view": view, "meanings": self._meanings().dump()}
+            return {"view": view, "meanings": self._definitions().dump()}
         columns = {
             name: each for name, each in self._session.rows(_COLUMN_VERSIONS, oid) if name in self.types
         }
         files = self._session.value(_FILES, [oid, *transactions.descendants(self._session, self._table)])
-        meanings = self._meanings().dump()
-        return {"oid": oid, "files": files, "columns": columns} | ({"meanings": meanings} if meanings else {})
+        definitions = self._definitions().dump()
+        return {"oid": oid, "files": files, "columns": columns} | (
+            {"meanings": definitions} if definitions else {}
+        )
 
-    def _meanings(self) -> Meanings:
+    def _definitions(self) -> ValueDefinitions:
         assert self._table
-        return Meanings.of(self._session, self._table, self.types)
+        return ValueDefinitions.of(self._session, self._table, self.types)
 
     def is_refilled_since(self, storage: Json) -> bool:
         now = storage and self.storage()
@@ -257,8 +269,8 @@ class Rows(TableSource):
         now = storage and self.storage()
         if not now or now.get("oid") != storage.get("oid"):
             return []
-        if respelt := self._meanings().changed_since(storage.get("meanings", {})):
-            return respelt
+        if redefined := self._definitions().changed_since(storage.get("meanings", {})):
+            return redefined
         if "view" in now:
             is_redefined = now["view"] != storage.get("view")
             return [name for name in self.types if is_redefined and name not in self.info.keys]
@@ -270,3 +282,31 @@ class Rows(TableSource):
             for name, each in now["columns"].items()
             if before.get(name, each)[:compared] != each[:compared]
         ]
+
+
+def is_refusal(error: psycopg.Error) -> bool:
+    return error.diag.source_function == "check_enable_rls"
+
+
+def rows_hidden(table: str, *, can_accept: bool = True) -> StageError:
+    message = (
+        f"row-level security may hide rows of {table} from this role. Give the role BYPASSRLS, or a policy "
+        "FOR SELECT USING (true) and no restrictive one"
+    )
+    accept = ". To read only the rows that it sees, set visibleRowsOnly: true" if can_accept else ""
+    return StageError(message + accept, reason="RowsHidden", retryable=True)
+
+
+def require_all_rows(session: Session, name: str, source: str) -> None:
+    """For the rest of the transaction. `source` is what follows FROM."""
+    probe = f"SELECT FROM {source} LIMIT 0"
+    try:
+        session.run(f"SAVEPOINT probe; SET LOCAL row_security = off; {probe}; RELEASE probe")
+    except psycopg.Error as error:
+        if not is_refusal(error):
+            raise
+        # The server also refuses a role whose policies show it every row.
+        session.run(f"ROLLBACK TO probe; RELEASE probe; SET LOCAL row_security = on; {probe}")
+        guarded = dict(session.rows(_GUARDED))
+        if not guarded or any(guarded.values()):
+            raise rows_hidden(next((each for each in guarded if guarded[each]), name)) from None

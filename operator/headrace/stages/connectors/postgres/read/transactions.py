@@ -3,9 +3,10 @@
 from itertools import accumulate, pairwise
 
 from headrace.api.model import Json
-from headrace.stages.connectors.postgres.catalog import Table
+from headrace.plugin.context import Context
+from headrace.stages.connectors.postgres.catalog import Relation, Table
 from headrace.stages.connectors.postgres.session import Session
-from headrace.stages.database.source import PREPARED, UNSEEN
+from headrace.stages.database.read.source import PREPARED, UNSEEN
 
 # A transaction has its now() and this lock from its start, but an xid only from its first write.
 # Autovacuum has no user.
@@ -26,6 +27,13 @@ _DESCENDANTS = """
 """
 _XIDS = 2**32
 
+_WRITERS = """
+    SELECT DISTINCT virtualtransaction FROM pg_locks
+    WHERE granted AND mode = 'RowExclusiveLock'
+      AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+      AND relation IN (SELECT %s::oid UNION SELECT relid FROM pg_partition_tree(%s::oid::regclass))
+"""
+
 
 def open_transactions(session: Session) -> set[str]:
     if session.value("SELECT pg_is_in_recovery()"):
@@ -37,7 +45,7 @@ def open_transactions(session: Session) -> set[str]:
 
 def descendants(session: Session, table: Table) -> list[int]:
     """Its partitions, or the tables that inherit from it."""
-    oid, has_any = table.relation.oid, table.relation.kind == "p" or table.has_heirs
+    oid, has_any = table.relation.oid, table.relation.kind == "p" or table.has_children
     return [each for (each,) in session.rows(_DESCENDANTS, oid, oid)] if has_any else []
 
 
@@ -78,3 +86,16 @@ def written_since(session: Session, table: Table, versions: Json) -> str | None:
 def _distance_from(xid: int) -> str:
     """A row has only the low 32 bits of its xid, which wrap around."""
     return f"((xmin::text::bigint - {xid}) & {_XIDS - 1})"
+
+
+def wait_for_writers(session: Session, table: Relation, context: Context) -> bool:
+    """Waits for the transactions that are writing the table now, without holding any up. False if stopped.
+
+    What they wrote before the table was published is not in the log, so the snapshot must have it.
+    """
+    writers = set(session.rows(_WRITERS, table.oid, table.oid))
+    while writers:
+        if context.stopping.wait(0.05):
+            return False
+        writers &= set(session.rows(_WRITERS, table.oid, table.oid))
+    return True

@@ -12,19 +12,17 @@ from headrace.plugin.context import Context
 from headrace.plugin.tables import table_of
 from headrace.sql.text_columns import content
 from headrace.stages.connectors.postgres.config import PostgresWrite
-from headrace.stages.connectors.postgres.failures import blames_the_row, discreet_cause, explaining
-from headrace.stages.connectors.postgres.names import listed
+from headrace.stages.connectors.postgres.quoting import listed
 from headrace.stages.connectors.postgres.read.table import DIALECT
-from headrace.stages.connectors.postgres.session import Session
+from headrace.stages.connectors.postgres.session import Session, blames_the_row, discreet_cause, explaining
 from headrace.stages.connectors.postgres.write.dialect import PostgresDialect
+from headrace.stages.connectors.postgres.write.encoding import PostgresEncoder, as_lines, rows_with_nul
 from headrace.stages.connectors.postgres.write.publishing import Publisher
 from headrace.stages.connectors.postgres.write.staging import Staging
-from headrace.stages.connectors.postgres.write.values import TextEncoder, as_lines, rows_with_nul
-from headrace.stages.database.latest import SEQUENCE
-from headrace.stages.database.ownership import require_target
-from headrace.stages.database.refusals import refused_in
-from headrace.stages.database.segment import Commit, Segment
-from headrace.stages.database.staged import StagedDestination
+from headrace.stages.database.write.destination import StagedDestination
+from headrace.stages.database.write.ownership import require_target
+from headrace.stages.database.write.refusals import refused_in
+from headrace.stages.database.write.segment import SEQUENCE, Commit, Segment
 
 
 class PostgresDestination(StagedDestination):
@@ -35,8 +33,8 @@ class PostgresDestination(StagedDestination):
         self._context = context
         self._session = Session.of(context, config.connection)
         self._staging = Staging(self._session, config.staging_schema, context)
-        self._encoder = TextEncoder(self._session.currency)
-        self._trial: Session | None = None
+        self._encoder = PostgresEncoder(self._session.currency)
+        self._dry_run: Session | None = None
         # By staging table: the form in which its rows are tried, if they can be.
         self._tried: dict[str, Segment | None] = {}
         self._is_replica = False
@@ -66,7 +64,7 @@ class PostgresDestination(StagedDestination):
             if commit.is_given_up(self._context, self._dialect.is_staging):
                 return
             self._session.run("BEGIN; SET LOCAL synchronous_commit = on; SET LOCAL work_mem = '64MB'")
-            segments = self._staging.claim(commit)
+            segments = self._staging.advance(commit)
             require_target(segments, self._context, self._dialect)
             publisher.take_turns(segments)
             publisher.analyze(segments)
@@ -77,8 +75,8 @@ class PostgresDestination(StagedDestination):
             self._staging.remove(commit)
 
     def close(self) -> None:
-        if self._trial:
-            self._trial.close()
+        if self._dry_run:
+            self._dry_run.close()
         # If the connection is gone, the next engine drops them.
         with suppress(psycopg.Error):
             self._staging.remove_unsealed()
@@ -91,21 +89,21 @@ class PostgresDestination(StagedDestination):
         self._staging.index(segment)
         return True
 
-    def begin_trial(self, segment: Segment) -> None:
+    def begin_dry_run(self, segment: Segment) -> None:
         self._staging.index(segment)
-        self._tried[segment.staging] = self._trier().begin_trial(segment)
+        self._tried[segment.staging] = self._dry_run_publisher().begin_dry_run(segment)
 
     def load(self, segment: Segment, columns: Mapping[str, pa.Array]) -> dict[int, str]:
         refuses = f"{segment.name} refuses the row"
-        spelt = [
+        encoded = [
             self._encoder.for_copy(each, segment.columns.get(name, "")) for name, each in columns.items()
         ]
         reasons = {
             row: f"{refuses}: a NUL character in the column '{name}'"
-            for name, column in zip(columns, spelt, strict=True)
+            for name, column in zip(columns, encoded, strict=True)
             for row in rows_with_nul(column)
         }
-        lines = as_lines(spelt)
+        lines = as_lines(encoded)
         rows: Sequence[int] = range(len(lines))
         if reasons:
             rows = [row for row in rows if row not in reasons]
@@ -124,33 +122,33 @@ class PostgresDestination(StagedDestination):
 
         return reasons | {rows[index]: reason for index, reason in refused_in(range(len(rows)), attempt)}
 
-    def try_out(self, segment: Segment, rows: range) -> dict[int, str]:
+    def dry_run(self, segment: Segment, rows: range) -> dict[int, str]:
         if (tried := self._tried.get(segment.staging)) is None:
             return {}
         segment = segment.but(columns=tried.columns, absent=tried.absent, soft=tried.soft)
-        reasons = dict(self._trier().apply(segment, rows))
+        reasons = dict(self._dry_run_publisher().apply(segment, rows))
         if reasons:
             refused = ", ".join(map(str, reasons))
             self._session.run(f"DELETE FROM {segment.staging} WHERE {SEQUENCE} IN ({refused})")
         return reasons
 
-    def end_trial(self) -> None:
-        if trial := self._trial:
-            self._trial, self._tried = None, {}
-            with closing(trial):
-                trial.run("ROLLBACK")
+    def end_dry_run(self) -> None:
+        if dry_run := self._dry_run:
+            self._dry_run, self._tried = None, {}
+            with closing(dry_run):
+                dry_run.run("ROLLBACK")
             self._session.run("RESET lock_timeout")
 
     def seal(self, segments: Sequence[Segment]) -> Json:
         return self._staging.seal(segments)
 
-    def _trier(self) -> Publisher:
-        if self._trial is None:
-            self._trial = Session.of(self._context, self._config.connection)
-            # Another stage's trial could hold the same rows until a checkpoint that waits for this one.
-            self._trial.run("SET lock_timeout = '60s'; BEGIN")
+    def _dry_run_publisher(self) -> Publisher:
+        if self._dry_run is None:
+            self._dry_run = Session.of(self._context, self._config.connection)
+            # Another stage's dry run could hold the same rows until a checkpoint that waits for this one.
+            self._dry_run.run("SET lock_timeout = '60s'; BEGIN")
             self._session.run("SET lock_timeout = '60s'")
             # Only a database's tables can be trusted to fit together by the time of the commit.
             if not self._is_replica:
-                self._trial.run("SET CONSTRAINTS ALL IMMEDIATE")
-        return Publisher(self._trial, self._config.staging_schema)
+                self._dry_run.run("SET CONSTRAINTS ALL IMMEDIATE")
+        return Publisher(self._dry_run, self._config.staging_schema)

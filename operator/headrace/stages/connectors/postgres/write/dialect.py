@@ -10,17 +10,16 @@ from headrace.plugin.tables import TableInfo
 from headrace.sql.typed_text import marks_in
 from headrace.stages.connectors.postgres.catalog import PostgresCatalog
 from headrace.stages.connectors.postgres.config import DEFAULT_SCHEMA
-from headrace.stages.connectors.postgres.names import literal, quote
+from headrace.stages.connectors.postgres.quoting import literal, quote
 from headrace.stages.connectors.postgres.read.table import DIALECT
 from headrace.stages.connectors.postgres.session import Session
-from headrace.stages.connectors.postgres.write.shaping import existing
+from headrace.stages.connectors.postgres.write.ddl import existing
 from headrace.stages.connectors.postgres.write.staging import WRITERS, ensure_schema
 from headrace.stages.connectors.postgres.write.types import limit_of, type_for, widest
-from headrace.stages.database.applying import Statements
-from headrace.stages.database.exactness import Limit
-from headrace.stages.database.latest import Staged
-from headrace.stages.database.segment import Segment
-from headrace.stages.database.target import Existing
+from headrace.stages.database.write.precision import Limit
+from headrace.stages.database.write.segment import Segment
+from headrace.stages.database.write.statements import StagedRows, Statements
+from headrace.stages.database.write.target import ExistingTable
 from headrace.stages.database.write_options import Placement
 
 _CASCADES = """
@@ -40,7 +39,7 @@ class _Statements(Statements):
     def _insert(self, segment: Segment) -> str:
         return f"{super()._insert(segment)} OVERRIDING SYSTEM VALUE"
 
-    def _upsert(self, segment: Segment, staged: Staged, surviving: str) -> Iterator[str]:
+    def _upsert(self, segment: Segment, staged: StagedRows, surviving: str) -> Iterator[str]:
         """MERGE needs version 15, and fails where another session inserts the same key."""
         changes = self._changes(segment, "", "excluded.")
         action = f"UPDATE SET {changes}" if changes else "NOTHING"
@@ -65,7 +64,7 @@ class PostgresDialect:
     def rows(self, query: str) -> Sequence[Sequence[Any]]:
         return self._session.rows(query)
 
-    def find(self, schema: str, table: str) -> Existing | None:
+    def find(self, schema: str, table: str) -> ExistingTable | None:
         found = self._catalog.find(schema, table)
         return existing(found) if found else None
 
@@ -82,7 +81,7 @@ class PostgresDialect:
     def add_column(self, target: str, name: str, type_: str) -> None:
         self._session.run(f"ALTER TABLE {target} ADD IF NOT EXISTS {quote(name)} {type_}")
 
-    def look_up(self, schema: str, placement: Placement) -> Existing | None:
+    def look_up(self, schema: str, placement: Placement) -> ExistingTable | None:
         quote(schema, placement.table)
         for role in set(placement.grant_select) - {"public"}:
             if not self._session.value("SELECT true FROM pg_roles WHERE rolname = %s", role):

@@ -1,4 +1,9 @@
-"""Applies segments to their tables, in the session's open transaction."""
+"""Applies segments to their tables, in the session's open transaction.
+
+DDL is transactional here, so a table's shape and its rows change together, and a dry run takes the very steps
+that the commit will. A policy, a trigger or a rule can make a DELETE pass over rows, and the server says
+nothing of it, so each removal is checked.
+"""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -8,22 +13,39 @@ from psycopg import errors
 
 from headrace.api.errors import StageError
 from headrace.stages.connectors.postgres.catalog import PostgresCatalog, Table
-from headrace.stages.connectors.postgres.failures import blames_the_row, discreet_cause
-from headrace.stages.connectors.postgres.names import listed, quote
-from headrace.stages.connectors.postgres.session import Session
-from headrace.stages.connectors.postgres.write import shaping
+from headrace.stages.connectors.postgres.quoting import listed, quote
+from headrace.stages.connectors.postgres.session import Session, blames_the_row, discreet_cause
+from headrace.stages.connectors.postgres.write import ddl
 from headrace.stages.connectors.postgres.write.dialect import PostgresDialect
-from headrace.stages.connectors.postgres.write.removals import require_reach, require_removed
-from headrace.stages.database.cascades import blocked_by_foreign_key
-from headrace.stages.database.latest import REMOVES, SEQUENCE
-from headrace.stages.database.refusals import can_try, refused_in, without_ddl
-from headrace.stages.database.reshaping import stale_columns
-from headrace.stages.database.segment import Segment
+from headrace.stages.database.write.cascades import blocked_by_foreign_key
+from headrace.stages.database.write.columns import stale_columns
+from headrace.stages.database.write.refusals import can_dry_run, refused_in, require_all_taken, without_ddl
+from headrace.stages.database.write.segment import REMOVES, SEQUENCE, Segment
 
 # A table that is moved into a schema gets none of its default privileges, and subscribers miss its rows.
 _MAY_MOVE_IN = """
     SELECT NOT EXISTS (SELECT FROM pg_default_acl WHERE defaclobjtype = 'r' AND defaclnamespace <> 0)
        AND NOT EXISTS (SELECT FROM pg_publication)
+"""
+
+# How pg_policy spells each command.
+_COMMANDS = {"SELECT": "r", "UPDATE": "w", "DELETE": "d"}
+_REACHES_ALL_ROWS = """
+    SELECT coalesce(bool_or(polpermissive AND is_open) AND bool_and(polpermissive OR is_open), false)
+    FROM pg_policy, LATERAL (SELECT pg_get_expr(polqual, polrelid) = 'true' AS is_open) AS qual
+    WHERE polrelid = to_regclass(%s) AND polcmd::text IN (%s, '*') AND EXISTS (
+        SELECT FROM unnest(polroles) role
+        WHERE CASE role WHEN 0 THEN true ELSE pg_has_role(role, 'USAGE') END)
+"""
+# The bits are those of FOR EACH ROW, BEFORE and DELETE.
+_MAY_SKIP_DELETES = """
+    WITH RECURSIVE family (oid) AS (
+        SELECT to_regclass(%s)::oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = oid)
+    SELECT 'trigger ' || tgname FROM pg_trigger
+    WHERE tgrelid IN (TABLE family) AND tgtype & 11 = 11 AND tgenabled <> 'D'
+    UNION ALL
+    SELECT 'rule ' || rulename FROM pg_rewrite
+    WHERE ev_class IN (TABLE family) AND ev_type = '4' AND is_instead AND ev_enabled <> 'D'
 """
 
 
@@ -42,13 +64,7 @@ class Publisher:
             self._furnish(segment)
             return
         self._make_ready(segment)
-        for _, reason in self.apply(segment, segment.sequences):
-            raise StageError(
-                f"{reason}, although it took the row when that was staged. "
-                "Mend the table, and the commit goes on",
-                reason="CommitRefused",
-                retryable=True,
-            )
+        require_all_taken(self.apply(segment, segment.sequences))
         self._drop_stale_columns(segment)
         self._furnish(segment)
 
@@ -64,7 +80,7 @@ class Publisher:
         for target in sorted({each.target for each in segments if each.scope}):
             self._lock(target)
 
-    def begin_trial(self, segment: Segment) -> Segment | None:
+    def begin_dry_run(self, segment: Segment) -> Segment | None:
         """Returns what to try. An ALTER would keep another scope's stage waiting until the checkpoint."""
         if not (segment.scope and (table := self._dialect.find(segment.schema_name, segment.table))):
             self._make_ready(segment)
@@ -72,14 +88,14 @@ class Publisher:
         tried = without_ddl(segment, table)
         if tried.clears and tried.scope.keys() <= table.types.keys():
             self._clear(tried)
-        return tried if can_try(tried, table) else None
+        return tried if can_dry_run(tried, table) else None
 
     def _make_ready(self, segment: Segment) -> None:
         table = self._find(segment)
         if table and segment.empties and segment.scope.keys() <= table.columns.keys():
             self._clear(segment)
-        if any(shaping.alterations(self._session, segment, table)):
-            for statement in shaping.alterations(self._session, segment, self._find_alone(segment)):
+        if any(ddl.alterations(self._session, segment, table)):
+            for statement in ddl.alterations(self._session, segment, self._find_alone(segment)):
                 self._session.run(statement)
         if segment.clears and not segment.empties:
             self._clear(segment)
@@ -87,18 +103,18 @@ class Publisher:
     def apply(self, segment: Segment, rows: range) -> Iterator[tuple[int, str]]:
         """Each row that the table refuses. Changes that fail as one may yet succeed in their order."""
         if segment.has_deletes:
-            require_reach(self._session, segment, deletes=not segment.soft)
+            _require_policies_allow(self._session, segment, deletes=not segment.soft)
         return refused_in(rows, partial(self._attempt, segment))
 
     def _clear(self, segment: Segment) -> None:
-        require_reach(self._session, segment, deletes=segment.empties)
+        _require_policies_allow(self._session, segment, deletes=segment.empties)
         try:
             self._session.run("; ".join(self._sql.clear(segment)))
         except (errors.ForeignKeyViolation, errors.RestrictViolation) as error:
             raise blocked_by_foreign_key(segment, discreet_cause(error)) from None
-        # The trial of a load that spares rows has deleted them all.
+        # The dry run of a load that spares rows has deleted them all.
         if segment.empties and not segment.spares:
-            require_removed(self._session, segment, self._sql.within(segment.scope))
+            _require_removed(self._session, segment, self._sql.within(segment.scope))
 
     def _find(self, segment: Segment) -> Table | None:
         return self._catalog.find(segment.schema_name, segment.table)
@@ -123,7 +139,7 @@ class Publisher:
 
     def _furnish(self, segment: Segment) -> None:
         if (segment.indexes or segment.grant_select) and (table := self._find(segment)):
-            for statement in list(shaping.furnishings(self._session, segment, table)):
+            for statement in list(ddl.indexes_and_grants(self._session, segment, table)):
                 self._session.run(statement)
 
     def _moves_in(self, segment: Segment) -> bool:
@@ -137,8 +153,8 @@ class Publisher:
             f"ALTER TABLE {segment.staging} DROP {SEQUENCE}, DROP {REMOVES}",
             f"ALTER TABLE {segment.staging} SET SCHEMA {quote(segment.schema_name)}",
             f"ALTER TABLE {moved} RENAME TO {quote(segment.table)}",
-            shaping.marking(segment),
-            *shaping.keying(segment),
+            ddl.owner_comment(segment),
+            *ddl.primary_key(segment),
         ]
         # It fails if a key comes twice.
         return self._failure(statements) is None
@@ -164,3 +180,29 @@ class Publisher:
             self._session.run("ROLLBACK TO attempt; RELEASE attempt")
             return error
         return None
+
+
+def _require_policies_allow(session: Session, segment: Segment, *, deletes: bool) -> None:
+    """Before rows are deleted, or else marked as deleted."""
+    if not session.value("SELECT row_security_active(to_regclass(%s))", segment.target):
+        return
+    for command in ("SELECT", "DELETE" if deletes else "UPDATE"):
+        if not session.value(_REACHES_ALL_ROWS, segment.target, _COMMANDS[command]):
+            raise StageError(
+                f"row-level security may keep this role from removing rows of {segment.name}. Give the role "
+                f"BYPASSRLS, or a policy FOR {command} USING (true) and no restrictive one",
+                reason="RowsHidden",
+                retryable=True,
+            )
+
+
+def _require_removed(session: Session, segment: Segment, condition: str) -> None:
+    """After the rows that meet it were deleted. Without a cause, any that are left came in meanwhile."""
+    causes = [name for (name,) in session.rows(_MAY_SKIP_DELETES, segment.target)]
+    if causes and session.rows(f"SELECT 1 FROM {segment.target} WHERE {condition} LIMIT 1"):
+        raise StageError(
+            f"{segment.name} cannot be replaced, since the {' or the '.join(causes)} keeps its rows from "
+            "being deleted. Drop that, or have it let this role's deletes through",
+            reason="DeleteSkipped",
+            retryable=True,
+        )

@@ -2,15 +2,19 @@
 
 from collections.abc import Iterable, Sequence
 
-from headrace.api.errors import StageError
 from headrace.api.model import Json
 from headrace.plugin.context import Context
-from headrace.stages.connectors.postgres.names import literal, quote
+from headrace.stages.connectors.postgres.quoting import literal, quote
 from headrace.stages.connectors.postgres.session import Session
-from headrace.stages.connectors.postgres.write.shaping import definitions
-from headrace.stages.database.latest import REMOVES, SEQUENCE, absent_flag
-from headrace.stages.database.segment import Commit, Segment, is_abandoned
-from headrace.stages.database.writers import WRITERS_COLUMNS
+from headrace.stages.connectors.postgres.write.ddl import definitions
+from headrace.stages.database.write.segment import (
+    SEQUENCE,
+    Commit,
+    Segment,
+    is_abandoned,
+)
+from headrace.stages.database.write.staging import StagingArea, staged_rows_lost
+from headrace.stages.database.write.writer_table import WRITERS_COLUMNS
 
 _COMMITS = """
     CREATE TABLE IF NOT EXISTS {} (
@@ -45,13 +49,11 @@ def ensure_schema(session: Session, schema: str, *statements: str) -> None:
         )
 
 
-class Staging:
+class Staging(StagingArea):
     def __init__(self, session: Session, schema: str, context: Context) -> None:
+        super().__init__(context, quote(schema, "commits"), session.value, literal)
         self._session = session
         self._schema = schema
-        self._commits = quote(schema, "commits")
-        self._writer = context.writer
-        self._next = Commit.empty(context)
         self._indexed: set[str] = set()
 
     def set_up(self) -> None:
@@ -73,29 +75,17 @@ class Staging:
                 f"CREATE TABLE IF NOT EXISTS {writers} ({WRITERS_COLUMNS.format('text')})",
                 *(f"GRANT SELECT, INSERT, UPDATE, DELETE ON {writers} TO {role}" for (role,) in sharers),
             )
-        own = self._next
-        latest = f"SELECT epoch FROM {self._commits} WHERE checkpoint_id = {literal(own.checkpoint_id)}"
-        own.require_newer_than(
-            self._session.value(f"{latest} AND stage = {literal(own.stage)} AND instance = {own.instance}")
-        )
+        self._require_newer_epoch()
         self._drop(name for name in tables if is_abandoned(name, self._writer))
-
-    def has_committed(self) -> bool:
-        own = literal(self._next.checkpoint_id)
-        return bool(
-            self._session.value(f"SELECT true FROM {self._commits} WHERE checkpoint_id = {own} LIMIT 1")
-        )
 
     def create(self, segment: Segment) -> Segment:
         """The checks name SEQUENCE, so that they go with it if the table becomes the target."""
-        self._next = self._next.but(last=self._next.last + 1)
-        segment = segment.but(staging=quote(self._schema, self._next.table(self._next.last)))
+        segment = segment.but(staging=quote(self._schema, self._new_table()))
         names = list(segment.columns)
         parts = [
             *definitions(segment),
             f"{SEQUENCE} bigint",
-            f"{REMOVES} boolean",
-            *(f"{absent_flag(names.index(name))} boolean" for name in segment.absent),
+            *(f"{flag} boolean" for flag in segment.flags),
         ]
         if segment.keys:
             present = " AND ".join(f"{quote(key)} IS NOT NULL" for key in segment.keys)
@@ -125,24 +115,14 @@ class Staging:
         # This commit waits for the disk, and so for every row that was staged before it.
         self._session.run("; ".join(["SET LOCAL synchronous_commit = on", *notes]))
         self._indexed.clear()
-        sealed, self._next = self._next, self._next.but(first=self._next.last + 1)
-        return sealed.dump()
+        return self._sealed().dump()
 
-    def claim(self, commit: Commit) -> list[Segment]:
+    def advance(self, commit: Commit) -> list[Segment]:
         """In the open transaction: what to publish, or nothing if this commit or a later one was made."""
-        row = ", ".join(
-            map(literal, [commit.checkpoint_id, commit.stage, commit.instance, commit.epoch, commit.last])
-        )
-        if not self._session.value(_ADVANCE.format(self._commits, row)):
+        if not self._session.value(_ADVANCE.format(self._commits, self._row_values(commit, commit.last))):
             return []
         segments = (each for number in commit.numbers for each in self._segments(commit.table(number)))
         return sorted(segments, key=lambda each: each.order)
-
-    def remove(self, commit: Commit) -> None:
-        self._drop(map(commit.table, commit.numbers))
-
-    def remove_unsealed(self) -> None:
-        self.remove(self._next)
 
     def _drop(self, names: Iterable[str]) -> None:
         tables = [quote(self._schema, name) for name in names]
@@ -154,8 +134,5 @@ class Staging:
             "SELECT obj_description(to_regclass(%s), 'pg_class')", quote(self._schema, name)
         )
         if note is None:
-            message = (
-                f"rows that were checkpointed waited in {self._schema}.{name}, and someone has dropped it"
-            )
-            raise StageError(f"{message}. To read them again, reset the Job", reason="StagedRowsLost")
+            raise staged_rows_lost(f"{self._schema}.{name}")
         return [Segment.model_validate_json(line) for line in note.split("\n")]

@@ -5,7 +5,7 @@ import re
 import pyarrow as pa
 from pyarrow import types
 
-from headrace.stages.database.exactness import Limit
+from headrace.stages.database.write.precision import Limit
 
 _PLAIN = {
     pa.bool_(): "boolean",

@@ -8,19 +8,19 @@ from collections.abc import Iterator, Sequence
 
 from headrace.plugin.context import Context
 from headrace.stages.connectors.snowflake.catalog import SnowflakeCatalog
-from headrace.stages.connectors.snowflake.names import literal
+from headrace.stages.connectors.snowflake.quoting import literal
 from headrace.stages.connectors.snowflake.session import Session
-from headrace.stages.connectors.snowflake.write.tables import Tables
-from headrace.stages.database.ownership import require_target
-from headrace.stages.database.segment import Commit, Segment, is_abandoned, short_hash
-from headrace.stages.database.writers import WRITERS_COLUMNS
+from headrace.stages.connectors.snowflake.write.dialect import SnowflakeDialect
+from headrace.stages.database.write.ownership import require_target
+from headrace.stages.database.write.segment import Commit, Segment, is_abandoned, short_hash
+from headrace.stages.database.write.writer_table import WRITERS_COLUMNS
 
 # On a table that was made since claims are kept.
 _COMMENT = "Commits of a known writer"
 
 
 class CommitTable:
-    def __init__(self, session: Session, schema: str, tables: Tables, context: Context) -> None:
+    def __init__(self, session: Session, schema: str, tables: SnowflakeDialect, context: Context) -> None:
         self._tables = tables
         self._context = context
         self._session = session

@@ -15,16 +15,14 @@ from headrace.plugin.batch import Batch, Rejected
 from headrace.plugin.context import Context
 from headrace.plugin.tables import table_of
 from headrace.stages.connectors.snowflake.config import SnowflakeWrite
-from headrace.stages.connectors.snowflake.names import folded, quote
+from headrace.stages.connectors.snowflake.quoting import folded, quote
 from headrace.stages.connectors.snowflake.session import Session
 from headrace.stages.connectors.snowflake.write.commit_table import CommitTable
-from headrace.stages.connectors.snowflake.write.loading import Loader, Spool
-from headrace.stages.connectors.snowflake.write.tables import Tables
+from headrace.stages.connectors.snowflake.write.dialect import SnowflakeDialect
+from headrace.stages.connectors.snowflake.write.loading import Loader, SnowflakeEncoder, Spool
 from headrace.stages.connectors.snowflake.write.types import Type
-from headrace.stages.connectors.snowflake.write.values import TextEncoder
-from headrace.stages.database.latest import REMOVES, SEQUENCE, absent_flag
-from headrace.stages.database.segment import Commit, Segment
-from headrace.stages.database.staged import StagedDestination
+from headrace.stages.database.write.destination import StagedDestination
+from headrace.stages.database.write.segment import REMOVES, SEQUENCE, Commit, Segment, absent_flag
 
 _FLAG = Type("BOOLEAN")
 
@@ -35,11 +33,11 @@ class SnowflakeDestination(StagedDestination):
         self._context = context
         self._session = Session(context.connections[config.connection])
         self._schema = folded(config.staging_schema)
-        self._tables = Tables(self._session, self._schema)
+        self._tables = SnowflakeDialect(self._session, self._schema)
         super().__init__(config, context, self._tables)
         self._commit_table = CommitTable(self._session, self._schema, self._tables, context)
         self._loader = Loader(self._session, config, context)
-        self._encoder = TextEncoder()
+        self._encoder = SnowflakeEncoder()
         self._commit = Commit.empty(context)
         # By staging table, for what is not yet prepared.
         self._spools: dict[str, Spool] = {}
@@ -75,12 +73,11 @@ class SnowflakeDestination(StagedDestination):
         self._session.close()
 
     def create(self, segment: Segment) -> Segment:
-        self._commit = self._commit.but(last=self._commit.last + 1)
+        self._commit = self._commit.grown()
         name = self._commit.table(self._commit.last)
         table, names = quote(self._session.database, self._schema, name), self._tables.column_names(segment)
         types = {column: Type.of(type_) for column, type_ in segment.columns.items()}
-        flags = [absent_flag(place) for place, column in enumerate(types) if column in segment.absent]
-        types |= {SEQUENCE: Type("NUMBER", 38), **dict.fromkeys([REMOVES, *flags], _FLAG)}
+        types |= {SEQUENCE: Type("NUMBER", 38), **dict.fromkeys(segment.flags, _FLAG)}
         columns = ", ".join(
             f"{quote(names.get(column, column))} {each.staged}" for column, each in types.items()
         )
@@ -92,7 +89,7 @@ class SnowflakeDestination(StagedDestination):
         spool, texts, reasons = self._spools[segment.staging], {}, dict[int, str]()
         required = self._tables.required(segment).union(segment.keys)
         for name, column in columns.items():
-            texts[name], unfit = self._encoder.spell(column, spool.types[name])
+            texts[name], unfit = self._encoder.encode(column, spool.types[name])
             refuses = f"{segment.name} refuses the row: the column '{name}'"
             reasons |= dict.fromkeys(unfit, f"{refuses} ({segment.columns.get(name)}) cannot hold its value")
             if name in required:
@@ -104,14 +101,14 @@ class SnowflakeDestination(StagedDestination):
             self._loader.load(spool)
         return reasons
 
-    def begin_trial(self, segment: Segment) -> None:
+    def begin_dry_run(self, segment: Segment) -> None:
         pass
 
-    def try_out(self, segment: Segment, rows: range) -> dict[int, str]:
+    def dry_run(self, segment: Segment, rows: range) -> dict[int, str]:
         """No table here has demands that `load` does not check."""
         return {}
 
-    def end_trial(self) -> None:
+    def end_dry_run(self) -> None:
         pass
 
     def flushed(self, segments: Sequence[Segment]) -> Sequence[Segment]:
@@ -128,7 +125,7 @@ class SnowflakeDestination(StagedDestination):
                 sealed[place] = segment.but(blanks=(*segment.blanks, *set_aside.values()))
         commit = self._commit
         self._commit_table.record(commit, sealed)
-        self._commit, self._spools = commit.but(first=commit.last + 1), {}
+        self._commit, self._spools = commit.following(), {}
         return commit.dump()
 
     def _follow(self, earlier: Segment, target: str, set_aside: Mapping[str, str]) -> Segment:

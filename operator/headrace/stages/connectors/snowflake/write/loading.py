@@ -1,4 +1,8 @@
-"""Gets rows into a staging table: as text in Parquet files, through a stage, by COPY."""
+"""Gets rows into a staging table: as text in Parquet files, through a stage, by COPY.
+
+Snowflake takes seconds to try a file, so halving would be far too slow a way to find a row that it refuses.
+What fits a column is therefore decided here, and COPY must load every row that it is given.
+"""
 
 import uuid
 from collections.abc import Iterator, Mapping
@@ -6,19 +10,43 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from headrace import sql
 from headrace.api.errors import StageError
 from headrace.plugin.batch import Batch
 from headrace.plugin.context import Context
+from headrace.sql.casts import strict_cast
 from headrace.stages.connectors.snowflake.config import SnowflakeWrite
-from headrace.stages.connectors.snowflake.names import folded, literal, parts_of, quote
+from headrace.stages.connectors.snowflake.quoting import folded, literal, parts_of, quote
 from headrace.stages.connectors.snowflake.session import Session
-from headrace.stages.connectors.snowflake.write.types import Type
+from headrace.stages.connectors.snowflake.write.types import SEMI_STRUCTURED, Type, type_for
+from headrace.stages.database.write.encoding import TextEncoder
 from headrace.stages.storage.interface import Storage
 from headrace.stages.storage.opening import open_storage
 
 _FILE_BYTES = 128 << 20
+
+_LONGEST = 1 << 24
+_IN_DUCKDB = {
+    "BOOLEAN": "BOOLEAN",
+    "FLOAT": "DOUBLE",
+    "BINARY": "BLOB",
+    "DATE": "DATE",
+    "TIME": "TIME",
+    "TIMESTAMP_NTZ": "TIMESTAMP",
+    **dict.fromkeys(["TIMESTAMP_TZ", "TIMESTAMP_LTZ"], "TIMESTAMP WITH TIME ZONE"),
+    **dict.fromkeys(SEMI_STRUCTURED, "JSON"),
+}
+# These leave out infinity, years BC and beyond 9999, and the time 24:00.
+_SHAPES = {
+    "DATE": r"^\d{4}-\d\d-\d\d$",
+    "TIME": r"^([01]\d|2[0-3]):",
+    **dict.fromkeys(["TIMESTAMP_NTZ", "TIMESTAMP_TZ", "TIMESTAMP_LTZ"], r"^\d{4}-\d\d-\d\dT\d"),
+    "OBJECT": r"^\s*\{",
+    "ARRAY": r"^\s*\[",
+}
 
 
 class Spool:
@@ -119,3 +147,37 @@ class Loader:
         self._stage = quote(folded(self._config.staging_schema), f"FILES_{uuid.uuid4().hex.upper()}")
         self._session.execute(f"CREATE TEMPORARY STAGE {self._stage}")
         return self._stage
+
+
+class SnowflakeEncoder(TextEncoder):
+    def encode(self, column: pa.Array, type_: Type) -> tuple[pa.Array, list[int]]:
+        """The texts, and the rows whose value the type cannot hold exactly."""
+        if column.null_count == len(column):
+            return pa.nulls(len(column), pa.string()), []
+        values = self._converted(column, type_)
+        texts = self._renderer.text(values)
+        unfit = pc.and_(column.is_valid(), texts.is_null())
+        for fault in _faults(values, texts, type_):
+            unfit = pc.or_(unfit, fault.fill_null(False))
+        return texts, pc.indices_nonzero(unfit).to_pylist()
+
+    def _converted(self, column: pa.Array, type_: Type) -> pa.Array:
+        is_number = type_.family == "NUMBER"
+        target = f"DECIMAL({type_.size},{type_.scale})" if is_number else _IN_DUCKDB.get(type_.family)
+        if target is None or type_for(column.type) == type_.staged:
+            return column
+        if type_for(column.type) == "VARCHAR":
+            column = self._renderer.text(column)
+        relation = self._duckdb.from_arrow(pa.table({"x": column}))
+        cast = strict_cast("x", str(relation.types[0]), target)
+        return sql.fetch(relation.project(f"{cast} AS x"))["x"].combine_chunks()
+
+
+def _faults(values: pa.Array, texts: pa.Array, type_: Type) -> Iterator[pa.Array]:
+    if shape := _SHAPES.get(type_.family):
+        yield pc.invert(pc.match_substring_regex(texts, shape))
+    if type_.family == "BINARY":
+        yield pc.greater(pc.binary_length(values), type_.size or _LONGEST // 2)
+    if type_.family in ("VARCHAR", *SEMI_STRUCTURED):
+        yield pc.greater(pc.utf8_length(texts), type_.size or _LONGEST)
+        yield pc.greater(pc.binary_length(texts), max(type_.size or 0, _LONGEST))

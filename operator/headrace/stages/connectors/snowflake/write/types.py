@@ -39,7 +39,7 @@ class Type(NamedTuple):
         return "VARIANT" if self.family in SEMI_STRUCTURED else self.family
 
     def from_text(self, text: str) -> str:
-        """SQL that makes a value of the text that `values` spells."""
+        """SQL that makes a value of the text that `loading` writes."""
         if self.family in SEMI_STRUCTURED:
             # Of a repeated key the last value counts. Otherwise the whole COPY would fail.
             return f"PARSE_JSON({text}, 'd')"
