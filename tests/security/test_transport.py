@@ -9,9 +9,9 @@ from headrace.api.errors import StageError
 from headrace.api.pipeline import PipelineSpec
 from headrace.importers.consents import plain_text_note, state_consents
 from headrace.importers.draft import Credential, Migration
+from headrace.plugin.tls import is_loopback
 from headrace.stages.connectors.http.config import Http
 from headrace.stages.connectors.http.endpoint import open_endpoint
-from headrace.stages.tls import is_loopback
 
 DATABASE = {"database": "d", "user": "u"}
 

@@ -27,7 +27,7 @@ from headrace.api.resource import Resource
 from headrace.api.sla import DataSLA
 from headrace.api.topology import Topology
 from headrace.plugin.config import Connections
-from headrace.stages.database.claims import collision
+from headrace.stages.database.owners import collision
 
 # complete: always an error. partial: never. files: if the set has a name much like it.
 # folders: also if they look like a whole namespace, with Pipelines, Jobs, and others of the missing kind.
@@ -149,10 +149,10 @@ class _Namespace:
             for writer in table_writers(graph, f"{job.metadata.namespace}/{job.parent or job.name}", known):
                 others = earlier.setdefault(writer.place, [])
                 if rival := first_rival(
-                    writer, [each for each in others if each.claim.job != writer.claim.job]
+                    writer, [each for each in others if each.owner.job != writer.owner.job]
                 ):
                     message = (
-                        f"stage '{writer.node.name}': {collision(writer.table, writer.claim, rival.claim)}"
+                        f"stage '{writer.node.name}': {collision(writer.table, writer.owner, rival.owner)}"
                     )
                     yield name, issue("TablesCollide", ("spec", "pipeline"), message)
                 others.append(writer)

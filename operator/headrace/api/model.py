@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 
 Json = Any
@@ -75,3 +75,12 @@ def _as_stored(value: Json) -> Json:
         return [_as_stored(item) for item in value]
     # The API server writes 2.0 back as 2.
     return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _positive(duration: str) -> str:
+    if not seconds(duration):
+        raise ValueError("must be more than zero")
+    return duration
+
+
+TimeLimit = Annotated[Duration, AfterValidator(_positive)]

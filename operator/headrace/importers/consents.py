@@ -3,7 +3,7 @@
 from headrace.api.model import Json
 from headrace.api.plan import ERRORS, EVENTS
 from headrace.importers.draft import HEADER_PREFIX, Connection, Migration, Note, Pipeline, Stage
-from headrace.stages.tls import is_exposed, plain_http_problem
+from headrace.plugin.tls import is_exposed, plain_http_problem
 
 # They may deliver a table, or all that they have, more than once.
 _RELOADING = ("postgres.read", "mysql.read", "snowflake.read", "singer.read", "http.poll")

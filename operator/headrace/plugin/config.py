@@ -58,6 +58,14 @@ class Column(Options):
     type: SqlType = Field(description="Its DuckDB type.")
 
 
+class ComputedField(Options):
+    name: FieldName = Field(description="The field to add or replace.")
+    expr: Expression = Field(description="A SQL expression. It sees the fields computed before it.")
+
+    def operation(self) -> relational.Compute:
+        return relational.Compute(self.name, self.expr)
+
+
 class EventTime(Options):
     """When each record happened. With neither field nor expr, that is when it is read."""
 
@@ -214,6 +222,10 @@ class OriginConfig(StageConfig):
     def can_read_again(self) -> bool:
         """Whether its source keeps what was read, which a queue does not."""
         return self.guarantee() == "ExactlyOnce"
+
+    def reads_data_at_rest(self) -> bool:
+        """Whether its source is files or tables, which give a new Job the same records again."""
+        return False
 
     def source_condition(self) -> str | None:
         """Stands for the options that choose its records, where an edit of them keeps the offsets."""

@@ -29,8 +29,8 @@ class Feeds:
     new_files: dict[str, set[str]] = field(default_factory=dict)
     # Offsets of earlier epochs were discarded by a reset.
     reset_epoch: int = 0
-    # By place: what the destinations have claimed there since the engine started. `lock` guards it.
-    claims: dict[str, list[Model]] = field(default_factory=dict)
+    # By place: the owners that the destinations have registered since the engine started. `lock` guards it.
+    owners: dict[str, list[Model]] = field(default_factory=dict)
     lock: threading.RLock = field(default_factory=threading.RLock)
 
     @property

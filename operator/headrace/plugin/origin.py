@@ -126,3 +126,7 @@ class Origin(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Called last, after the final `acknowledge`."""
+
+
+class StoppedError(Exception):
+    """Ends an origin's wait, because the engine is stopping. The origin then returns."""

@@ -13,8 +13,8 @@ import trustme
 from headrace.api.connection import ConnectionSpec
 from headrace.engines.standard.run import run_engine
 from headrace.plugin.context import OpenConnection
+from headrace.plugin.tls import server_context
 from headrace.stages.registry import connection_type
-from headrace.stages.tls import server_context
 from tests.support.engine import Rig
 from tests.support.waiting import eventually
 

@@ -245,7 +245,7 @@ def test_a_preview_neither_declares_nor_binds_and_takes_only_its_sample(tmp_path
 
 
 def test_a_password_for_another_machine_is_not_sent_to_a_plain_port(tmp_path, rabbit, queue, monkeypatch):
-    monkeypatch.setattr("headrace.stages.tls.is_loopback", lambda _: False)
+    monkeypatch.setattr("headrace.plugin.tls.is_loopback", lambda _: False)
     rabbit.send(queue, numbered(1))
     flow = reader(tmp_path, rabbit, queue=queue)
     assert "tls: false" in flow.failure().message

@@ -225,7 +225,7 @@ def test_tls_with_a_client_certificate_and_sasl(tmp_path, kafka, authority, capf
 def test_a_password_for_another_machine_needs_a_broker_that_the_system_trusts(
     tmp_path, kafka, authority, monkeypatch
 ):
-    monkeypatch.setattr("headrace.stages.tls.is_loopback", lambda _: False)
+    monkeypatch.setattr("headrace.plugin.tls.is_loopback", lambda _: False)
     with front(kafka, serving_context(authority), ("ada", "hunter2")) as broker:
         config = {"brokers": [broker], "saslMechanism": "PLAIN", "username": "ada"}
         flow = reader(tmp_path, kafka).connect("kafka", config, password="hunter2")

@@ -6,7 +6,7 @@ from headrace.api.connection import ConnectionSpec
 from headrace.api.errors import StageError
 from headrace.plugin.context import OpenConnection
 from headrace.stages.connectors.mysql.config import MySql
-from headrace.stages.database.statements import fields_bound
+from headrace.stages.database.native_sql import fields_bound
 from tests.support.mysql import PASSWORD
 
 pytestmark = pytest.mark.server("mysql")
@@ -121,7 +121,7 @@ def test_a_check_says_what_a_user_lacks_and_never_the_password(pair, mysql, conn
 
 
 def test_a_password_for_another_machine_needs_a_verified_server(connect, authority, monkeypatch):
-    monkeypatch.setattr("headrace.stages.tls.is_loopback", lambda _: False)
+    monkeypatch.setattr("headrace.plugin.tls.is_loopback", lambda _: False)
     with pytest.raises(StageError, match=r"CERTIFICATE_VERIFY_FAILED.*caCertificate.*tls: false"):
         checks(connect())
     for settled in ({"tls": False}, {"caCertificate": authority.cert_pem.bytes().decode()}):

@@ -129,13 +129,13 @@ def test_of_two_jobs_that_claim_a_new_table_at_once_at_most_one_writes(
 ):
     barrier, add = threading.Barrier(2, timeout=20), WriterTable.add
 
-    def together(writers, target, claim, *rest):
+    def together(writers, target, owner, *rest):
         for is_after in (False, True):
-            if claim.job and (meets_after or not is_after):
+            if owner.job and (meets_after or not is_after):
                 with suppress(threading.BrokenBarrierError):
                     barrier.wait()
             if not is_after:
-                add(writers, target, claim, *rest)
+                add(writers, target, owner, *rest)
 
     jobs = [pair, another_job(pair, "other")]
     for job, where in zip(jobs, ("id < 3", "id >= 3"), strict=True):

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import trustme
 
-from headrace.stages import tls
+from headrace.plugin import tls
 from tests.stages.postgres.harness import LARGE_TEXT, LOGGED, Pair, configured
 from tests.support.postgres import postgres_server
 from tests.support.waiting import eventually

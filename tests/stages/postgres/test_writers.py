@@ -48,7 +48,7 @@ def rows(pair, column="v"):
     return pair.target.rows(f"SELECT {column}, id FROM t ORDER BY 1, 2")
 
 
-def forget_claims(pair):
+def forget_owners(pair):
     """As release 0.1.0 leaves a database."""
     pair.target.run("DROP TABLE _headrace.writers")
     if pair.target.value("SELECT obj_description('t'::regclass)"):
@@ -77,7 +77,7 @@ def test_a_shard_that_is_added_later_is_refused_and_then_joins_the_rows_from_bef
     eu, us = origin("eu", "LogBased"), origin("us", "LogBased")
     with_stages(shards, eu + writer("w", "eu")).run()
     if is_upgraded:
-        forget_claims(shards)
+        forget_owners(shards)
     else:
         # A pattern keeps validation from knowing.
         hidden = us.replace("name: us, method", "name: 'u*', method")
@@ -182,10 +182,10 @@ def test_upserting_among_unknown_rows_gives_no_right_to_delete_them(shards):
 
 
 @pytest.mark.parametrize("method", ["FullTable", "LogBased"])
-def test_a_users_table_that_was_filled_before_claims_were_kept_goes_on(shards, method):
+def test_a_users_table_that_was_filled_before_owners_were_registered_goes_on(shards, method):
     shards.target.run("CREATE TABLE t (id int PRIMARY KEY, v text)")
     shards.wire(read("eu", method), write="table: t").run()
-    forget_claims(shards)
+    forget_owners(shards)
     shards.run()
     assert (
         another_job(shards, "us").wire(read("us", method), write="table: t").failure().reason

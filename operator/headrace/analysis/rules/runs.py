@@ -9,7 +9,7 @@ from headrace.analysis.stages import Node
 from headrace.api.job import JobSpec
 from headrace.api.pipeline import Issue
 from headrace.plugin.config import DestinationConfig, OriginConfig
-from headrace.stages.coverage import Coverage, repeat_problem
+from headrace.plugin.coverage import Coverage, repeat_problem
 
 
 def continuous_origins(graph: Graph) -> list[str]:

@@ -16,7 +16,7 @@ from headrace.plugin.config import OriginConfig, ProcessorConfig, operations_in
 from headrace.sql import relational
 from headrace.sql.relational import input_name
 from headrace.sql.times import TIME
-from headrace.stages.timing import WindowedConfig, waits_for_watermark
+from headrace.stages.processors.windows import WindowedConfig, waits_for_watermark
 
 
 def check_named_inputs(graph: Graph) -> Iterator[Issue]:

@@ -14,7 +14,7 @@ from headrace.api.pipeline import Issue
 from headrace.plugin.config import Connections, ProcessorConfig, operations_in, plan_in
 from headrace.plugin.tables import TABLE
 from headrace.sql import relational
-from headrace.stages.database.claims import Claim, collision
+from headrace.stages.database.owners import Owner, collision
 from headrace.stages.database.read_options import DatabaseRead, SourceTable
 from headrace.stages.database.write_options import DatabaseWrite
 
@@ -35,7 +35,7 @@ class _Feed:
 class TableWriter:
     node: Node
     config: DatabaseWrite
-    claim: Claim
+    owner: Owner
     table: str
     # The table and its database.
     place: str
@@ -45,7 +45,7 @@ def check_table_writers(graph: Graph) -> Iterator[Issue]:
     writers = table_writers(graph, "", {})
     for index, writer in enumerate(writers):
         if other := first_rival(writer, writers[:index]):
-            yield writer.node.issue("TablesCollide", (), collision(writer.table, writer.claim, other.claim))
+            yield writer.node.issue("TablesCollide", (), collision(writer.table, writer.owner, other.owner))
     for node in replacing_stages(graph, only_dated=True):
         yield node.issue(
             "TablesCollide",
@@ -66,21 +66,21 @@ def table_writers(graph: Graph, job: str, connections: Connections) -> list[Tabl
                 writer = _writer(node, config, feed, job, connections)
                 # Records of no table do not say which origin they are from.
                 origins = (feed.origin,) if feed.entry else tuple(sorted({each.origin for each in feeds}))
-                found.append(replace(writer, claim=writer.claim.but(origins=origins)))
+                found.append(replace(writer, owner=writer.owner.but(origins=origins)))
     return found
 
 
 def first_rival(writer: TableWriter, others: Sequence[TableWriter]) -> TableWriter | None:
     def takes_over(one: TableWriter, other: TableWriter) -> bool:
-        return not {other.claim.job, other.claim.job_name(one.claim)}.isdisjoint(one.config.take_over_from)
+        return not {other.owner.job, other.owner.job_name(one.owner)}.isdisjoint(one.config.take_over_from)
 
     for other in (each for each in others if each.place == writer.place):
-        is_one_stage = (writer.claim.job, writer.claim.stage) == (other.claim.job, other.claim.stage)
+        is_one_stage = (writer.owner.job, writer.owner.stage) == (other.owner.job, other.owner.stage)
         is_one_load = is_one_stage and (
-            writer.config.mode == "Replace" or writer.claim.feed == other.claim.feed
+            writer.config.mode == "Replace" or writer.owner.feed == other.owner.feed
         )
         is_agreed = is_one_load or takes_over(writer, other) or takes_over(other, writer)
-        if not is_agreed and writer.claim.collides(other.claim):
+        if not is_agreed and writer.owner.collides(other.owner):
             return other
     return None
 
@@ -111,11 +111,11 @@ def _writer(
         config.mode != "Append" and (method == "LogBased" or (method == "FullTable" and not config.mode))
     )
     is_keyed = config.mode != "Append" and bool(placement.keys or (entry and entry.keys))
-    claim = Claim(
+    owner = Owner(
         job=job,
         stage=node.name,
         source=entry.name if entry else "",
-        scope=placement.claimed_scope,
+        scope=placement.owned_scope,
         action="Replace"
         if clears
         else config.action(placement, entry.keys if entry else (), is_keyed=is_keyed),
@@ -126,7 +126,7 @@ def _writer(
     elif not (placement.schema or config.table or (entry and entry.query)):
         # The schema will be the source's, which only its Connection knows.
         place += f" {job} {feed.origin}"
-    return TableWriter(node, config, claim, str(placement), place)
+    return TableWriter(node, config, owner, str(placement), place)
 
 
 def _destinations(graph: Graph) -> Iterator[tuple[Node, DatabaseWrite, list[_Feed]]]:

@@ -19,7 +19,7 @@ from headrace.sql.fields import fields_named
 from headrace.sql.metadata import TABLE, UNCHANGED, is_of_metadata, metadata_asked
 from headrace.sql.steps import Assign, Branch, Keep, Project, Require, Step
 from headrace.sql.text_columns import to_json
-from headrace.stages.timing import waits_for_watermark
+from headrace.stages.processors.windows import waits_for_watermark
 
 _REMOVES = f"{OP} IN ('{DELETE}', '{TRUNCATE}')"
 _NOWHERE, _SHUNS, _PLACE = "_hr_nowhere", "_hr_shuns_", "_hr_place"

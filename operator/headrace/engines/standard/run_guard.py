@@ -22,11 +22,11 @@ from headrace.engines.standard.origin_reader import OriginReader
 from headrace.engines.standard.stage_factory import StageFactory
 from headrace.engines.standard.stats import Tally
 from headrace.plugin.config import OriginConfig
+from headrace.plugin.coverage import Coverage, repeat_problem
 from headrace.plugin.origin import Position
 from headrace.plugin.tables import TableInfo
 from headrace.stages.connectors.files.config import FilesWrite
 from headrace.stages.connectors.files.write.names import reads_by_date
-from headrace.stages.coverage import Coverage, repeat_problem
 from headrace.stages.registry import config_of
 
 # A run with fewer records may well have only bad ones.

@@ -47,7 +47,7 @@ class Replica:
     def scope(self) -> dict[str, str]:
         """The values that tell its rows from those of other writers."""
         is_merged = TABLE in self.placement.keys and TABLE in self.write.include_metadata
-        return self.placement.claimed_scope | ({TABLE: self.name} if is_merged else {})
+        return self.placement.owned_scope | ({TABLE: self.name} if is_merged else {})
 
     def overlaps(self, other: "Replica") -> bool:
         is_apart = any(other.scope.get(name, value) != value for name, value in self.scope.items())

@@ -12,8 +12,8 @@ from headrace.plugin.batch import Batch, Rejected
 from headrace.plugin.context import Context
 from headrace.plugin.destination import Destination
 from headrace.sql.fields import find_field
-from headrace.stages.database.execute_options import DatabaseExecute
-from headrace.stages.database.statements import fields_bound
+from headrace.stages.database.native_sql import fields_bound
+from headrace.stages.database.options import DatabaseExecute
 from headrace.stages.database.write.refusals import as_rejected
 
 Value = TypeVar("Value")

@@ -102,6 +102,9 @@ class DatabaseRead(_Reading, DatabaseStage, OriginConfig):
     def metadata_given(self) -> frozenset[str]:
         return frozenset({TABLE, OP, POSITION, COMMITTED_AT, UNCHANGED} if self.changelog() else {TABLE})
 
+    def reads_data_at_rest(self) -> bool:
+        return True
+
     def continuous(self) -> bool:
         return self.follow
 
@@ -122,7 +125,7 @@ class DatabaseRead(_Reading, DatabaseStage, OriginConfig):
         return entry.name if entry.query else None if entry.is_pattern else qualified
 
     def tables_in(self, query: str) -> list[str]:
-        from headrace.stages.database.statements import tables_named
+        from headrace.stages.database.native_sql import tables_named
 
         return tables_named(query, self.connection_type)
 
@@ -136,7 +139,7 @@ class DatabaseRead(_Reading, DatabaseStage, OriginConfig):
         return self._entry_for(table) is not None
 
     def table_scan(self, table: str | None) -> Scan | None:
-        from headrace.stages.database.statements import columns_named
+        from headrace.stages.database.native_sql import columns_named
 
         if (entry := self._entry_for(table)) is None:
             return Scan(())
@@ -147,7 +150,7 @@ class DatabaseRead(_Reading, DatabaseStage, OriginConfig):
         return Scan(entry.columns or None, excluded=entry.exclude_columns, uses=uses)
 
     def table_query(self, table: str | None) -> str | None:
-        from headrace.stages.database.statements import without_row_choice
+        from headrace.stages.database.native_sql import without_row_choice
 
         entry = self._entry_for(table)
         return without_row_choice(entry.query, self.connection_type) if entry and entry.query else None

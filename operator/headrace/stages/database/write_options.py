@@ -14,8 +14,8 @@ from headrace.plugin.contract import Write
 from headrace.plugin.tables import TableInfo
 from headrace.sql.fields import require_distinct
 from headrace.sql.metadata import TABLE, MetadataField
-from headrace.stages.database.claims import Action
 from headrace.stages.database.options import DatabaseStage, Name
+from headrace.stages.database.owners import Action
 
 Mode = Literal["Append", "Upsert", "Replace"]
 
@@ -56,7 +56,7 @@ class Placement:
     scope: tuple[tuple[str, str | int], ...] = ()
 
     @property
-    def claimed_scope(self) -> dict[str, str]:
+    def owned_scope(self) -> dict[str, str]:
         return {name.lower(): str(value) for name, value in self.scope}
 
     def __str__(self) -> str:
@@ -137,7 +137,7 @@ class DatabaseWrite(_Placing, DatabaseStage, DestinationConfig):
         return "ExactlyOnce"
 
     def action(self, placement: Placement, source_keys: Sequence[str], *, is_keyed: bool) -> Action:
-        """How it writes rows that it does not clear first. See `claims`."""
+        """How it writes rows that it does not clear first. See `owners`."""
         if not is_keyed:
             return "Append"
         stated = {name.lower() for name in placement.keys}

@@ -15,8 +15,8 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from headrace.plugin.batch import Batch
-from headrace.stages.connectors.files.config import FilesRead
 from headrace.stages.formats.kinds import Kinds
+from headrace.stages.formats.options import ReadOptions
 
 MALFORMED = "Malformed"
 MISFIT = "TypeMismatch"
@@ -63,7 +63,7 @@ class Places:
 class Reading:
     """What one origin knows, across its files."""
 
-    config: FilesRead
+    config: ReadOptions
     warn: Callable[[str], None]
     # The inferred fields of text files, and of Parquet files.
     kinds: Kinds = field(default_factory=dict)

@@ -9,9 +9,8 @@ from typing import Any, TypeVar
 
 from headrace.api.model import Json
 from headrace.plugin.context import Writer
-from headrace.plugin.origin import Position
+from headrace.plugin.origin import Position, StoppedError
 from headrace.stages.messages.origin import Message
-from headrace.stages.timing import StoppedError
 
 T = TypeVar("T")
 

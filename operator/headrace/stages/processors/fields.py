@@ -6,17 +6,17 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from headrace.plugin.config import Column, Expression, FieldName, Options, ProcessorConfig, SqlType
+from headrace.plugin.config import (
+    Column,
+    ComputedField,
+    Expression,
+    FieldName,
+    Options,
+    ProcessorConfig,
+    SqlType,
+)
 from headrace.sql import relational
 from headrace.sql.fields import fields_named, require_distinct
-
-
-class ComputedField(Options):
-    name: FieldName = Field(description="The field to add or replace.")
-    expr: Expression = Field(description="A SQL expression. It sees the fields computed before it.")
-
-    def operation(self) -> relational.Compute:
-        return relational.Compute(self.name, self.expr)
 
 
 class Compute(ProcessorConfig):

@@ -6,12 +6,13 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from headrace.api.model import TimeLimit
 from headrace.plugin.config import AggregateExpression, FieldName, Options, SqlQuery
 from headrace.sql import relational
 from headrace.sql.fields import require_distinct
 from headrace.sql.queries.plans import plan_of
 from headrace.sql.relational import input_name
-from headrace.stages.timing import TimeLimit, WindowedConfig
+from headrace.stages.processors.windows import WindowedConfig
 
 
 class Sql(WindowedConfig):

@@ -6,11 +6,10 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
-from headrace.api.model import StageName
+from headrace.api.model import StageName, TimeLimit
 from headrace.plugin.config import Expression, FieldName, Options, ProcessorConfig
 from headrace.sql import relational
 from headrace.sql.fields import require_distinct
-from headrace.stages.timing import TimeLimit
 
 
 class Filter(ProcessorConfig):

@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from headrace.api.errors import StageError
-from headrace.api.model import Json
+from headrace.api.model import Json, TimeLimit
 from headrace.plugin.config import Connections, Dataset, FieldName, Options
 from headrace.sql.fields import find_field
 from headrace.stages.connectors.files.config import FilesRead
 from headrace.stages.processors.lookup.cache import Cached
 from headrace.stages.processors.lookup.config import Lookup, LookupKey, LookupTable
-from headrace.stages.timing import TimeLimit
 
 if TYPE_CHECKING:
     from headrace.plugin.code.emitters import Record

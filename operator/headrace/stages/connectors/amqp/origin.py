@@ -12,13 +12,12 @@ from aiormq.abc import DeliveredMessage
 
 from headrace.api.errors import StageError
 from headrace.plugin.context import Context
-from headrace.plugin.origin import Emission, Position
+from headrace.plugin.origin import Emission, Position, StoppedError
 from headrace.stages.connectors.amqp.client import Client, queue_exists
 from headrace.stages.connectors.amqp.config import AmqpRead
 from headrace.stages.connectors.amqp.held import Delivery, HeldQueue
 from headrace.stages.messages.background import Inbox
 from headrace.stages.messages.origin import Message, MessageOrigin
-from headrace.stages.timing import StoppedError
 
 T = TypeVar("T")
 

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Literal, Self
 
-from pydantic import AfterValidator, AwareDatetime, Field, ValidationInfo, field_validator, model_validator
+from pydantic import AwareDatetime, Field, ValidationInfo, field_validator, model_validator
 
 from headrace.api.job import Guarantee
 from headrace.api.model import Duration, ObjectName
 from headrace.api.plan import EVENTS
 from headrace.plugin.config import (
-    Column,
     Connections,
     Dataset,
     DestinationConfig,
@@ -27,6 +25,7 @@ from headrace.plugin.config import (
 from headrace.plugin.contract import Layout, Scan, Write
 from headrace.sql.fields import require_distinct
 from headrace.sql.metadata import SOURCE, MetadataField
+from headrace.stages.formats.options import DeclaredColumns, Delimiter, ReadOptions
 from headrace.stages.storage import partitions, paths
 
 if TYPE_CHECKING:
@@ -34,6 +33,7 @@ if TYPE_CHECKING:
     from headrace.plugin.destination import Destination
     from headrace.plugin.origin import Origin
     from headrace.plugin.tables import TableInfo
+
 
 _SIZE = r"^([1-9][0-9]*)(Ki|Mi|Gi)$"
 _TYPES_KEPT: dict[str, Literal["All", "None"]] = {
@@ -45,25 +45,6 @@ _TYPES_KEPT: dict[str, Literal["All", "None"]] = {
     "text": "None",
 }
 _SHIFT = {"Ki": 10, "Mi": 20, "Gi": 30}
-
-
-def _one_character(text: str) -> str:
-    character = "\t" if text == r"\t" else text
-    if len(character) != 1 or not character.isascii() or character in '\0\r\n"':
-        raise ValueError("must be one ASCII character other than a quote or a line break")
-    return character
-
-
-def _known_encoding(name: str) -> str:
-    try:
-        "a".encode(name)
-    except (LookupError, ValueError):
-        raise ValueError(f"'{name}' is not an encoding; try utf-8, utf-16 or windows-1252") from None
-    return codecs.lookup(name).name
-
-
-Delimiter = Annotated[str, AfterValidator(_one_character)]
-Encoding = Annotated[str, AfterValidator(_known_encoding)]
 
 
 class _Located(StageConfig):
@@ -100,9 +81,7 @@ class _Located(StageConfig):
         return Dataset(f"{address}/{folder}".removesuffix("/"), self.connection, pattern, layout=layout)
 
 
-class FilesRead(_Located, OriginConfig):
-    """Reads JSON Lines, JSON, CSV, Parquet, Avro, XML, Excel or text files, each once."""
-
+class _Selecting(_Located, OriginConfig):
     path: str = Field(min_length=1, description="A file, a folder, or a glob with *, ?, [a-z] and **.")
     match: re.Pattern[str] | None = Field(
         default=None, description="Only files in whose path this regular expression is found."
@@ -114,12 +93,11 @@ class FilesRead(_Located, OriginConfig):
         default=False, description="Whether it counts as an empty source if no file matches."
     )
     format: paths.Format | None = Field(default=None, description="By default, from each file's extension.")
-    columns: list[Column] | None = Field(
-        default=None, min_length=1, description="Exactly the fields to read. By default they are inferred."
-    )
-    column_types: list[Column] = Field(
-        default=[], description="The types of some fields, where the others are inferred."
-    )
+
+
+class _Following(DeclaredColumns, _Selecting):
+    """The order of these bases is that of the options in the reference."""
+
     follow: bool = Field(default=False, description="Keep waiting for new files and new lines.")
     poll_interval: Duration | None = Field(
         default=None, description="How often follow looks: by default 250ms, and 10s on S3."
@@ -127,43 +105,10 @@ class FilesRead(_Located, OriginConfig):
     last_line_wait: Duration = Field(
         default="5m", description="How long follow waits for the line break after a file's last line."
     )
-    encoding: Encoding | None = Field(
-        default=None, description="Such as windows-1250. By default UTF-8, or what a byte order mark says."
-    )
-    records_field: FieldName | None = Field(
-        default=None,
-        description="json: the field of the top object that holds the array of records. "
-        "xml: the records' element, by default each child of the root.",
-    )
-    sheet: str | None = Field(default=None, description="xlsx: the sheet. By default the first with a table.")
-    delimiter: Delimiter | None = Field(
-        default=None, description="csv: what separates fields. By default a comma, semicolon, tab or bar."
-    )
-    quote: Literal['"', "'", ""] = Field(default='"', description="csv: what encloses a field, if anything.")
-    header: bool = Field(default=True, description="csv: whether the first row names the fields.")
-    skip_rows: int | None = Field(
-        default=None, ge=0, description="csv: lines above the header. By default a title is recognised."
-    )
-    units_row: Literal["Error", "Skip", "Keep"] = Field(
-        default="Error", description="csv, xlsx: what becomes of a row of units below the header."
-    )
-    total_rows: Literal["Error", "Skip", "Keep"] = Field(
-        default="Error", description="csv, xlsx: what becomes of rows that are totals of others."
-    )
-    infer_types: bool = Field(default=True, description="csv: if false, undeclared fields are text.")
-    short_rows: Literal["Error", "Pad"] = Field(
-        default="Error", description="csv: whether a row with too few fields is an error, or ends in NULLs."
-    )
-    null_values: list[str] = Field(default=[], description="csv: texts that mean NULL, besides an empty one.")
-    decimal_separator: Literal[".", ","] | None = Field(
-        default=None, description="csv: the decimal mark. Once it is set, the other may group thousands."
-    )
-    date_format: str | None = Field(
-        default=None, min_length=2, description="How fields declared DATE are written, such as %d/%m/%Y."
-    )
-    timestamp_format: str | None = Field(
-        default=None, min_length=2, description="The same for fields declared TIMESTAMP or TIMESTAMPTZ."
-    )
+
+
+class FilesRead(ReadOptions, _Following):
+    """Reads JSON Lines, JSON, CSV, Parquet, Avro, XML, Excel or text files, each once."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -173,9 +118,6 @@ class FilesRead(_Located, OriginConfig):
         if self.follow and self.read == "All":
             raise ValueError("follow never ends a run, so it cannot go with read: All")
         return self
-
-    def declared(self) -> list[Column]:
-        return self.columns or self.column_types
 
     def selection(self) -> paths.Selection:
         return paths.select(self.location())
@@ -206,6 +148,9 @@ class FilesRead(_Located, OriginConfig):
 
     def may_read(self, table: str | None) -> bool:
         return table is None
+
+    def reads_data_at_rest(self) -> bool:
+        return True
 
     def metadata_given(self) -> frozenset[str]:
         return frozenset({SOURCE})

@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING, Self
 from pydantic import Field, model_validator
 
 from headrace.api.job import Guarantee
-from headrace.plugin.config import Connections, OriginConfig
+from headrace.plugin.config import ComputedField, Connections, OriginConfig
 from headrace.plugin.context import Context
 from headrace.plugin.contract import Scan
 from headrace.sql import relational
-from headrace.stages.processors.fields import ComputedField
 
 if TYPE_CHECKING:
     from headrace.plugin.origin import Origin

@@ -24,8 +24,7 @@ from headrace.api.backoff import backoff
 from headrace.api.errors import StageError
 from headrace.api.model import seconds
 from headrace.plugin.context import Context
-from headrace.stages.connectors.http.calling import CallsHttp, QueryValue
-from headrace.stages.connectors.http.config import Http
+from headrace.stages.connectors.http.config import CallsHttp, Http, QueryValue
 from headrace.stages.connectors.http.endpoint import Endpoint, open_endpoint
 
 _MOST_REDIRECTS = 5

@@ -1,14 +1,15 @@
-"""The options of an `http` Connection."""
+"""The options of an `http` Connection, and those that the stages which call one share."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Annotated
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, field_validator
 
-from headrace.stages.timing import TimeLimit
-from headrace.stages.tls import AllowPlainHttp, TlsClient, plain_http_problem
+from headrace.api.model import Duration, ObjectName, TimeLimit
+from headrace.plugin.config import Connections, Dataset, Options, StageConfig
+from headrace.plugin.tls import AllowPlainHttp, TlsClient, plain_http_problem
 
 _HEADER_NAME = r"^[-!#$%&'*+.^_`|~0-9A-Za-z]+$"
 _CREDENTIAL_HEADER = re.compile(r"authorization|cookie|api-?key|token$|secret", re.IGNORECASE)
@@ -19,6 +20,9 @@ _CREDENTIAL_PARAMETER = re.compile(
 _WEBHOOK = re.compile(
     r"hooks\.slack\.com/|discord(app)?\.com/api/webhooks/|\.webhook\.office\.com/", re.IGNORECASE
 )
+
+QueryValue = str | int | bool
+UrlPath = Annotated[str, Field(pattern=r"^[^?#\x00-\x1f]*$")]
 
 
 def url_problem(url: str) -> str | None:
@@ -83,3 +87,27 @@ class Http(TlsClient):
     def address(self) -> str:
         parts = urlsplit(self.url or "http://")
         return f"{parts.scheme}://{parts.netloc.lower()}{parts.path.rstrip('/')}"
+
+
+class Retry(Options):
+    limit: int = Field(default=5, ge=0, description="How many times a request is tried again.")
+    backoff: Duration = Field(default="500ms", description="The first wait. Each is twice the last.")
+    max_wait: Duration = Field(default="5m", description="The longest wait, also under Retry-After.")
+
+
+class CallsHttp(StageConfig):
+    connection: ObjectName = Field(description="An http Connection.")
+    path: UrlPath = Field(
+        default="", description="What follows the Connection's URL. It is escaped as needed."
+    )
+    query: dict[str, QueryValue] = Field(default={}, description="Query parameters. No secret belongs here.")
+    retry: Retry = Field(default=Retry(), description="What happens on 408, 429, 5xx and a lost connection.")
+
+    def connections(self) -> Mapping[str, tuple[str, ...]]:
+        return {self.connection: ("http",)}
+
+    def datasets(self, connections: Connections) -> list[Dataset]:
+        address = connections[self.connection].address()
+        # A URL that is a secret is known only by its Connection.
+        address += self.connection * address.endswith("://")
+        return [Dataset(f"{address}/{self.path.strip('/')}".removesuffix("/"), self.connection)]

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from headrace.api.errors import StageError
 from headrace.api.model import seconds
+from headrace.plugin.tls import Secret, client_context, plain_http_problem
 from headrace.stages.connectors.http.config import Http, url_problem
-from headrace.stages.tls import Secret, client_context, plain_http_problem
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from headrace.api.backoff import backoffs
 from headrace.api.errors import StageError
 from headrace.api.model import seconds
 from headrace.plugin.context import OpenConnection
+from headrace.plugin.origin import StoppedError
+from headrace.plugin.tls import client_context, system_authorities
 from headrace.stages.connectors.kafka.config import Kafka
-from headrace.stages.timing import StoppedError
-from headrace.stages.tls import client_context, system_authorities
 
 T = TypeVar("T")
 Handle = TypeVar("Handle", Consumer, Producer)

@@ -9,16 +9,14 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from headrace.api.model import ObjectName
+from headrace.api.model import ObjectName, TimeLimit
 from headrace.plugin.config import Connections, Dataset, StageConfig
 from headrace.plugin.contract import Layout
 from headrace.plugin.drivers import require_driver
 from headrace.plugin.probe import Check, Found
+from headrace.plugin.tls import OptionalTls
 from headrace.sql.fields import require_distinct
-from headrace.stages.messages.config import Size, WritesMessages
-from headrace.stages.messages.logs import ReadsLog
-from headrace.stages.timing import TimeLimit
-from headrace.stages.tls import OptionalTls
+from headrace.stages.messages.config import ReadsLog, Size, WritesMessages
 
 if TYPE_CHECKING:
     from headrace.plugin.context import Context, OpenConnection

@@ -1,22 +1,24 @@
-"""Reads this instance's partitions from the Checkpoint's offsets. No consumer group has a say in that."""
+"""Reads this instance's partitions from the Checkpoint's offsets. No consumer group has a say in that.
+
+Offsets in the Checkpoint move together with the output, which those of a group cannot. The brokers are asked
+which offsets they still hold, so that messages which expired unread are reported as a gap.
+"""
 
 import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import confluent_kafka
-from confluent_kafka import Consumer, KafkaError
+from confluent_kafka import Consumer, KafkaError, TopicPartition
 
 from headrace.api.errors import StageError
 from headrace.api.model import seconds
 from headrace.plugin.context import Context
-from headrace.plugin.origin import Emission, Position
+from headrace.plugin.origin import Emission, Position, StoppedError
 from headrace.stages.connectors.kafka.client import Client
 from headrace.stages.connectors.kafka.config import KafkaRead
-from headrace.stages.connectors.kafka.partitions import Extent, Partition, TopicMetadata, gap
 from headrace.stages.messages.origin import Message, MessageOrigin
-from headrace.stages.timing import StoppedError
 
 _MOST_MESSAGES = 10_000
 _WAIT_SECONDS = 0.1
@@ -34,6 +36,79 @@ _SETTINGS = {
 }
 # The time-out bounds how long closing waits for a group that cannot be reached.
 _PUBLISHING = {"enable.auto.commit": False, "session.timeout.ms": 6000}
+
+
+class Partition(NamedTuple):
+    topic: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.topic}/{self.number}"
+
+    @classmethod
+    def of_split(cls, split: str) -> "Partition":
+        topic, _, number = split.rpartition("/")
+        return cls(topic, int(number))
+
+    def at(self, offset: int) -> TopicPartition:
+        return TopicPartition(self.topic, self.number, offset)
+
+
+class Extent(NamedTuple):
+    oldest: int
+    # The offset after the last committed message.
+    end: int
+
+
+class TopicMetadata:
+    """It has a handle of its own, so that its requests do not wait behind a fetch."""
+
+    def __init__(self, client: Client, group: str) -> None:
+        self._client = client
+        self._handle = client.open(Consumer, {"group.id": group, "enable.auto.commit": False})
+
+    def partitions(self, topic: str) -> list[Partition]:
+        return [Partition(topic, number) for number in self._client.partitions(self._handle, topic)]
+
+    def cluster_id(self, topic: str) -> str | None:
+        metadata = self._client.ask(
+            self._handle, "identify the cluster", lambda wait: self._handle.list_topics(topic, wait)
+        )
+        cluster: str | None = metadata.cluster_id
+        return cluster
+
+    def extent(self, partition: Partition) -> Extent:
+        def request(wait: float) -> Extent:
+            return Extent(*self._handle.get_watermark_offsets(partition.at(0), wait))
+
+        return self._client.ask(self._handle, f"get the offsets of {partition}", request)
+
+    def first_after(self, partition: Partition, moment: float) -> int | None:
+        """The offset of the first message of that time or later."""
+
+        def request(wait: float) -> int:
+            return self._handle.offsets_for_times([partition.at(int(moment * 1000))], wait)[0].offset
+
+        offset = self._client.ask(self._handle, f"find startFrom in {partition}", request)
+        return offset if offset >= 0 else None
+
+    def close(self) -> None:
+        self._handle.close()
+
+
+def gap(partition: Partition, offset: int, extent: Extent) -> str | None:
+    """Why reading cannot go on at this offset."""
+    if offset < extent.oldest:
+        return (
+            f"{partition}: the messages from offset {offset} to {extent.oldest - 1} were removed "
+            "before they were read, by retention or by hand"
+        )
+    if offset > extent.end:
+        return (
+            f"{partition} ends at offset {extent.end}, but was read up to {offset}: "
+            "the topic was made anew or cut short"
+        )
+    return None
 
 
 class KafkaOrigin(MessageOrigin):

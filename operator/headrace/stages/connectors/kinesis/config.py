@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from headrace.api.model import ObjectName
+from headrace.api.model import ObjectName, TimeLimit
 from headrace.plugin.config import Connections, Dataset
 from headrace.plugin.drivers import require_driver
 from headrace.plugin.probe import Check, Found
-from headrace.stages.messages.logs import ReadsLog
-from headrace.stages.timing import TimeLimit
-from headrace.stages.tls import AllowPlainHttp, TlsClient, plain_http_problem
+from headrace.plugin.tls import AllowPlainHttp, TlsClient, plain_http_problem
+from headrace.stages.messages.config import ReadsLog
 
 if TYPE_CHECKING:
     from headrace.plugin.context import Context, OpenConnection

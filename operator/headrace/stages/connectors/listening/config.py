@@ -7,8 +7,8 @@ from pydantic import Field, field_validator
 
 from headrace.api.model import ObjectName
 from headrace.plugin.config import ConnectionConfig, Connections
+from headrace.plugin.tls import Certificate
 from headrace.stages.messages.config import ReadsMessages
-from headrace.stages.tls import Certificate
 
 
 class Listener(ConnectionConfig):

@@ -7,8 +7,8 @@ import ssl
 from headrace.api.errors import StageError
 from headrace.api.plan import EXPOSED_VARIABLE
 from headrace.plugin.context import Context, OpenConnection
+from headrace.plugin.tls import server_context
 from headrace.stages.connectors.listening.config import Listener, Listens
-from headrace.stages.tls import server_context
 
 _DATAGRAM_BUFFER = 8 << 20
 

@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
+from headrace.api.model import TimeLimit
 from headrace.plugin.drivers import require_driver
-from headrace.stages.database.execute_options import DatabaseExecute
-from headrace.stages.database.options import DatabaseConnection, Name
+from headrace.plugin.tls import OptionalTls
+from headrace.stages.database.options import DatabaseConnection, DatabaseExecute, Name
 from headrace.stages.database.read_options import DatabaseRead
 from headrace.stages.database.write_options import DatabaseWrite
-from headrace.stages.timing import TimeLimit
-from headrace.stages.tls import OptionalTls
 
 if TYPE_CHECKING:
     from headrace.plugin.context import Context, OpenConnection

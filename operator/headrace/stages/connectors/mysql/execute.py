@@ -15,7 +15,7 @@ from headrace.stages.connectors.mysql.session import Session
 from headrace.stages.connectors.mysql.write.encoding import MySqlEncoder
 from headrace.stages.connectors.mysql.write.types import is_binary, type_for
 from headrace.stages.database.execute import Executor
-from headrace.stages.database.statements import bound
+from headrace.stages.database.native_sql import bound
 
 
 class MySqlExecutor(Executor[object]):

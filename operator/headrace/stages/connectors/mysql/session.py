@@ -12,9 +12,9 @@ from pymysql.protocol import OKPacketWrapper
 
 from headrace.api.model import seconds
 from headrace.plugin.context import OpenConnection
+from headrace.plugin.tls import client_context
 from headrace.stages.connectors.mysql.config import MySql
 from headrace.stages.connectors.mysql.errors import ServerError
-from headrace.stages.tls import client_context
 
 _YEAR = 365 * 86400
 _SETTINGS = {

@@ -9,11 +9,10 @@ from pydantic import Field
 
 from headrace.api.model import Duration
 from headrace.plugin.drivers import require_driver
-from headrace.stages.database.execute_options import DatabaseExecute
-from headrace.stages.database.options import DatabaseConnection, Name
+from headrace.plugin.tls import is_exposed
+from headrace.stages.database.options import DatabaseConnection, DatabaseExecute, Name
 from headrace.stages.database.read_options import DatabaseRead
 from headrace.stages.database.write_options import DatabaseWrite
-from headrace.stages.tls import is_exposed
 
 if TYPE_CHECKING:
     from headrace.api.errors import StageError

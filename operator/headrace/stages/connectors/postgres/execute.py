@@ -14,7 +14,7 @@ from headrace.stages.connectors.postgres.session import Session, blames_the_row,
 from headrace.stages.connectors.postgres.write.encoding import PostgresEncoder
 from headrace.stages.connectors.postgres.write.types import type_for
 from headrace.stages.database.execute import Executor
-from headrace.stages.database.statements import bound
+from headrace.stages.database.native_sql import bound
 
 
 class PostgresExecutor(Executor[tuple[str | None, str]]):

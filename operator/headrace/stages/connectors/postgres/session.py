@@ -18,10 +18,10 @@ from psycopg import pq
 from headrace.api.errors import StageError
 from headrace.api.model import seconds
 from headrace.plugin.context import Context, OpenConnection
+from headrace.plugin.tls import implied_tls_advice, system_authorities
 from headrace.stages.connectors.postgres.config import Postgres
 from headrace.stages.connectors.postgres.money import CENTS, Currency
 from headrace.stages.database.write.segment import short_hash
-from headrace.stages.tls import implied_tls_advice, system_authorities
 
 _OLDEST_VERSION = 130000
 _SETTINGS = """

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from headrace.api.job import Guarantee
-from headrace.api.model import Json, ObjectName
+from headrace.api.model import Json, ObjectName, TimeLimit
 from headrace.plugin.config import (
     Column,
     Connections,
@@ -25,7 +25,6 @@ from headrace.plugin.contract import Scan, Write
 from headrace.sql.fields import require_distinct
 from headrace.sql.metadata import OP, TABLE, UNCHANGED, MetadataField
 from headrace.stages.database.read_options import Method, matches
-from headrace.stages.timing import TimeLimit
 
 if TYPE_CHECKING:
     from headrace.plugin.context import Context

@@ -7,13 +7,12 @@ from contextlib import closing
 
 from headrace.api.model import Json, seconds
 from headrace.plugin.context import Context
-from headrace.plugin.origin import Emission, Origin, Position
+from headrace.plugin.origin import Emission, Origin, Position, StoppedError
 from headrace.stages.connectors.singer import catalog
 from headrace.stages.connectors.singer.catalog import Choice
 from headrace.stages.connectors.singer.config import SingerRead
 from headrace.stages.connectors.singer.process import ChildProcess
 from headrace.stages.connectors.singer.sync import SPLIT, Bookmarks, Sync
-from headrace.stages.timing import StoppedError
 
 _LINGER_SECONDS = 0.5
 _LONGEST_LINE = 256 << 20

@@ -7,15 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Self
 
 from pydantic import Field, model_validator
 
-from headrace.api.model import ObjectName
+from headrace.api.model import ObjectName, TimeLimit
 from headrace.plugin.config import Options
 from headrace.plugin.drivers import require_driver
+from headrace.plugin.tls import AllowPlainHttp, plain_http_problem
 from headrace.stages.connectors.snowflake.quoting import folded, parts_of
 from headrace.stages.database.options import DatabaseConnection, Name
 from headrace.stages.database.read_options import DatabaseRead
 from headrace.stages.database.write_options import DatabaseWrite
-from headrace.stages.timing import TimeLimit
-from headrace.stages.tls import AllowPlainHttp, plain_http_problem
 
 if TYPE_CHECKING:
     from headrace.plugin.context import Context, OpenConnection

@@ -19,11 +19,11 @@ from headrace.stages.connectors.snowflake.catalog import SnowflakeCatalog, Table
 from headrace.stages.connectors.snowflake.config import SnowflakeRead
 from headrace.stages.connectors.snowflake.quoting import listed, literal, quote
 from headrace.stages.connectors.snowflake.session import Session
+from headrace.stages.database.native_sql import bound
 from headrace.stages.database.read.copying import copy_table, is_due
 from headrace.stages.database.read.selection import announce, select_columns, select_tables, with_exclusions
 from headrace.stages.database.read.source import FLAG, TableSource
 from headrace.stages.database.read_options import SourceTable
-from headrace.stages.database.statements import bound
 
 _TYPES = {
     "REAL": pa.float64(),

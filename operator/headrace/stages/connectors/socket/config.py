@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Literal, Self
 from pydantic import Field, model_validator
 
 from headrace.api.job import Guarantee, Port
+from headrace.api.model import TimeLimit
 from headrace.plugin.config import Connections, Dataset
+from headrace.plugin.tls import is_loopback
 from headrace.stages.connectors.listening.config import Listens
 from headrace.stages.messages.config import Size
-from headrace.stages.timing import TimeLimit
-from headrace.stages.tls import is_loopback
 
 if TYPE_CHECKING:
     from headrace.plugin.context import Context

@@ -4,9 +4,9 @@ import re
 from collections.abc import Collection, Mapping
 
 from headrace.api.model import Json, Model, digest
+from headrace.stages.database.native_sql import bound
 from headrace.stages.database.read.source import PREPARED
 from headrace.stages.database.read_options import SourceTable
-from headrace.stages.database.statements import bound
 
 _RUN = "run."
 # A change within one of these keeps each value as it is spelt.

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import Self
 
 from headrace.api.plan import PlannedStage
-from headrace.plugin.config import ProcessorConfig, StageConfig, operations_in
+from headrace.plugin.config import DestinationConfig, ProcessorConfig, StageConfig, operations_in
 from headrace.plugin.context import Context
+from headrace.plugin.contract import Write
 from headrace.plugin.tables import TableInfo
 from headrace.sql import relational
 from headrace.sql.fields import fields_named
 from headrace.sql.flow import ColumnFlow
-from headrace.stages.connectors.discard import Discard
 from headrace.stages.database.write_options import DatabaseWrite
 from headrace.stages.registry import config_of
 
@@ -52,8 +52,15 @@ def _ends(
             yield _at_table(config, table, keys)
         elif isinstance(config, ProcessorConfig) and _treats_records_alone(config):
             yield from _ends(stages, stage.name, table, _keys_after(config, keys))
-        elif not isinstance(config, Discard):
+        elif not _keeps_nothing(config, table):
             yield Downstream()
+
+
+def _keeps_nothing(config: StageConfig, table: str) -> bool:
+    """Whether it writes no column and acts on no record, so that one which comes again changes nothing."""
+    if not isinstance(config, DestinationConfig) or config.ends_run():
+        return False
+    return config.table_write(table) == Write({}) and config.guarantee() == "ExactlyOnce"
 
 
 def _may_upsert(config: StageConfig) -> bool:

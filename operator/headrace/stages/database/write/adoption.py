@@ -1,4 +1,4 @@
-"""Who owns the rows that a Job wrote before claims were kept, or before it had a scope."""
+"""Who owns the rows that a Job wrote before owners were registered, or before it had a scope."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
@@ -8,7 +8,7 @@ import pyarrow as pa
 from headrace.plugin.config import OriginConfig
 from headrace.plugin.context import Context
 from headrace.sql.fields import find_field
-from headrace.stages.database.claims import Action, Claim
+from headrace.stages.database.owners import Action, Owner
 from headrace.stages.database.read_options import DatabaseRead
 from headrace.stages.database.write.dialect import Dialect, has_row
 from headrace.stages.database.write.rows import scope_value
@@ -30,24 +30,24 @@ class Adoption:
         self._writers = WriterTable(dialect)
 
     def adopt(self, *, has_committed: bool) -> None:
-        """Brings the Job's claims up to date, also on tables for which this run has no rows."""
+        """Brings the Job's entries up to date, also on tables for which this run has no rows."""
         context = self._context
         visit = f"{context.owner} {context.job} {self._config.connection}"
         if not self._writers.of_table(visit):
             for stage in self._destinations if has_committed or self._feeds.resumed else ():
-                self._claim_earlier_tables(stage)
-            self._writers.add(visit, Claim(job="", stage=""), "")
+                self._register_earlier_tables(stage)
+            self._writers.add(visit, Owner(job="", stage=""), "")
         if self._config.scope or any(each.scope for each in self._config.tables):
             for entry in self._writers.of_job(context.owner):
                 self._scope_idle_table(entry)
 
-    def is_current(self, target: str, claim: Claim) -> bool:
-        """Whether the pipeline still writes as an earlier claim of its Job says."""
-        placement = self._placement(claim.stage, claim.source, target)
-        origins = self._feeds.origins.get(claim.stage, frozenset()).intersection(claim.origins)
+    def is_current(self, target: str, owner: Owner) -> bool:
+        """Whether the pipeline still writes as an earlier entry of its Job says."""
+        placement = self._placement(owner.stage, owner.source, target)
+        origins = self._feeds.origins.get(owner.stage, frozenset()).intersection(owner.origins)
         announced = map(self._context.catalog.tables_of, origins)
-        is_read = any(not claim.source or each is None or claim.source in each for each in announced)
-        return is_read and placement is not None and placement.claimed_scope == claim.scope
+        is_read = any(not owner.source or each is None or owner.source in each for each in announced)
+        return is_read and placement is not None and placement.owned_scope == owner.scope
 
     def is_dated(self, scope: Mapping[str, str]) -> bool:
         """Whether another run will have another scope."""
@@ -55,31 +55,31 @@ class Adoption:
         return any(each in value for each in of_run for value in scope.values())
 
     def extend_scope(
-        self, segment: Segment, claim: Claim, table: ExistingTable, *, is_snapshot: bool
+        self, segment: Segment, owner: Owner, table: ExistingTable, *, is_snapshot: bool
     ) -> bool:
         """Gives rows from before a scope that of the stage which now writes them.
 
         Returns False if that cannot be told, and the segment cannot be applied beside such rows.
         """
-        jobs = {claim.job, *map(self._context.owner_named, self._config.take_over_from)}
+        jobs = {owner.job, *map(self._context.owner_named, self._config.take_over_from)}
         entries = self._writers.of_table(segment.target)
-        older = [each for each in entries if _is_before(each.claim, claim)]
-        own = [each for each in older if each.claim.job in jobs]
-        if not (older or (table.is_own and not (entries and self._has_columns(table, claim)))):
+        older = [each for each in entries if _is_before(each.owner, owner)]
+        own = [each for each in older if each.owner.job in jobs]
+        if not (older or (table.is_own and not (entries and self._has_columns(table, owner)))):
             return True
-        mine = [each for each in own if each.claim.reads_as(claim) or each.claim.job != claim.job]
-        if not self._has_unscoped_rows(segment.target, table, claim):
+        mine = [each for each in own if each.owner.reads_as(owner) or each.owner.job != owner.job]
+        if not self._has_unscoped_rows(segment.target, table, owner):
             self._writers.remove(each for each in mine if each.history is None)
             for entry in (each for each in mine if each.history is not None):
-                self._writers.change(entry, scope=claim.scope)
+                self._writers.change(entry, scope=owner.scope)
             return True
         is_needed = bool(segment.keys and table.is_own) or (segment.clears and bool(mine))
         is_mixed = any(
-            each.claim.shares or (each not in own and each.claim.state == "Writing") for each in older
+            each.owner.shares or (each not in own and each.owner.state == "Writing") for each in older
         )
-        # The table of a Job that has not run since claims are kept cannot be loaded again by itself.
+        # The table of a Job that has run under release 0.1.0 only cannot be loaded again by itself.
         is_unknown = not own and (bool(entries) or (is_snapshot and not self._config.take_over_from))
-        heir = None if is_mixed or is_unknown else self._heir(segment, claim, own)
+        heir = None if is_mixed or is_unknown else self._heir(segment, owner, own)
         if heir and (is_needed or not self.is_dated(heir.scope)):
             self._label(segment, table, heir.scope)
             for entry in own:
@@ -110,8 +110,8 @@ class Adoption:
     def _quoted(self, placement: Placement) -> str:
         return self._dialect.quote(self._schema(placement), placement.table)
 
-    def _claim_earlier_tables(self, stage: str) -> None:
-        """A Job that has written here before claims were kept owns the tables that it writes."""
+    def _register_earlier_tables(self, stage: str) -> None:
+        """A Job that has written here before owners were registered owns the tables that it writes."""
         config, context = self._destinations[stage], self._context
         for origin, source in (
             self._earlier_sources(stage) if config.connection == self._config.connection else ()
@@ -122,12 +122,12 @@ class Adoption:
                 self._dialect.find(self._schema(placement), placement.table),
             )
             is_resumed = origin in self._feeds.resumed
-            claim = Claim(job=context.owner, stage=stage, origins=(origin,), source=source)
-            if table and not any(each.claim.reads_as(claim) for each in self._writers.of_table(target)):
+            owner = Owner(job=context.owner, stage=stage, origins=(origin,), source=source)
+            if table and not any(each.owner.reads_as(owner) for each in self._writers.of_table(target)):
                 is_keyed = config.mode != "Append" and (placement.keys or (source and table.primary_key))
                 action: Action = "Merge" if config.mode == "Upsert" else "Upsert" if is_keyed else "Append"
-                claim = claim.but(action=action, state="Writing" if is_resumed else "Left")
-                self._writers.add(target, claim, history_of(context, "" if is_resumed else source))
+                owner = owner.but(action=action, state="Writing" if is_resumed else "Left")
+                self._writers.add(target, owner, history_of(context, "" if is_resumed else source))
 
     def _earlier_sources(self, stage: str) -> Iterator[tuple[str, str]]:
         for origin in sorted(self._feeds.origins[stage]):
@@ -149,44 +149,44 @@ class Adoption:
 
     def _scope_idle_table(self, entry: Entry) -> None:
         stage, origins = self._context.stage, self._feeds.origins.get(self._context.stage, frozenset())
-        placement = self._placement(stage, entry.claim.source, entry.target)
-        if placement is None or self._feeds.resumed.isdisjoint(origins.intersection(entry.claim.origins)):
+        placement = self._placement(stage, entry.owner.source, entry.target)
+        if placement is None or self._feeds.resumed.isdisjoint(origins.intersection(entry.owner.origins)):
             return
-        claim, schema = entry.claim.but(stage=stage, scope=placement.claimed_scope), self._schema(placement)
-        if _is_before(entry.claim, claim) and (table := self._dialect.find(schema, placement.table)):
+        owner, schema = entry.owner.but(stage=stage, scope=placement.owned_scope), self._schema(placement)
+        if _is_before(entry.owner, owner) and (table := self._dialect.find(schema, placement.table)):
             segment = Segment(
-                target=entry.target, schema_name=schema, table=placement.table, source=claim.source
+                target=entry.target, schema_name=schema, table=placement.table, source=owner.source
             )
-            self.extend_scope(segment, claim, table, is_snapshot=False)
+            self.extend_scope(segment, owner, table, is_snapshot=False)
 
-    def _heir(self, segment: Segment, claim: Claim, older: Sequence[Entry]) -> Claim | None:
+    def _heir(self, segment: Segment, owner: Owner, older: Sequence[Entry]) -> Owner | None:
         """The one writer that takes all of these rows over, if there is one."""
         writing = [
-            each.claim for each in older if each.claim.job == claim.job and each.claim.state == "Writing"
+            each.owner for each in older if each.owner.job == owner.job and each.owner.state == "Writing"
         ]
         heirs = {each.stage: each for old in writing for each in self._successors(segment.target, old)}
         if len(heirs) > 1:
             # One source now goes to several stages, and its load replaces the rows of each.
-            is_reloaded = segment.clears and all(each.reads_as(claim) for each in writing)
-            return claim if is_reloaded else None
-        heir = next(iter(heirs.values()), claim)
-        return heir if heir.scope.keys() == claim.scope.keys() else None
+            is_reloaded = segment.clears and all(each.reads_as(owner) for each in writing)
+            return owner if is_reloaded else None
+        heir = next(iter(heirs.values()), owner)
+        return heir if heir.scope.keys() == owner.scope.keys() else None
 
-    def _successors(self, target: str, old: Claim) -> list[Claim]:
+    def _successors(self, target: str, old: Owner) -> list[Owner]:
         """The stages that write its source there. An origin that was renamed is known by its offsets."""
         placements = {stage: self._placement(stage, old.source, target) for stage in self._destinations}
-        able = [old.but(stage=stage, scope=each.claimed_scope) for stage, each in placements.items() if each]
+        able = [old.but(stage=stage, scope=each.owned_scope) for stage, each in placements.items() if each]
         for origins in (old.origins, self._feeds.resumed):
             if fed := [each for each in able if not self._feeds.origins[each.stage].isdisjoint(origins)]:
                 return fed
         return []
 
     @staticmethod
-    def _has_columns(table: ExistingTable, claim: Claim) -> bool:
-        return all(find_field(name, list(table.types)) for name in claim.scope)
+    def _has_columns(table: ExistingTable, owner: Owner) -> bool:
+        return all(find_field(name, list(table.types)) for name in owner.scope)
 
-    def _has_unscoped_rows(self, target: str, table: ExistingTable, claim: Claim) -> bool:
-        columns = [find_field(name, list(table.types)) for name in claim.scope]
+    def _has_unscoped_rows(self, target: str, table: ExistingTable, owner: Owner) -> bool:
+        columns = [find_field(name, list(table.types)) for name in owner.scope]
         tests = (f"{self._dialect.statements.quote(each)} IS NULL" if each else "TRUE" for each in columns)
         return has_row(self._dialect, target, " OR ".join(tests))
 
@@ -203,6 +203,6 @@ class Adoption:
             dialect.run(f"UPDATE {segment.target} SET {column} = {sql.literal(text)} WHERE {column} IS NULL")
 
 
-def _is_before(old: Claim, new: Claim) -> bool:
+def _is_before(old: Owner, new: Owner) -> bool:
     """Whether its rows may lack a value for some column of the new scope."""
     return old.state != "Lost" and old.overlaps(new) and not new.scope.keys() <= old.scope.keys()

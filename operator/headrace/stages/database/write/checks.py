@@ -24,8 +24,8 @@ import pyarrow.compute as pc
 from headrace.api.errors import StageError
 from headrace.plugin.batch import Batch
 from headrace.plugin.context import Context
+from headrace.plugin.coverage import Coverage
 from headrace.plugin.tables import INSERT, OP, table_of
-from headrace.stages.coverage import Coverage
 from headrace.stages.database.duplicates import duplicate_queries, not_unique
 from headrace.stages.database.write.dialect import Dialect, has_row
 from headrace.stages.database.write.planning import Shape

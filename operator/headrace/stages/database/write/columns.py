@@ -17,7 +17,7 @@ from itertools import takewhile
 
 from headrace.api.errors import StageError
 from headrace.plugin.context import Context
-from headrace.stages.database.claims import Claim
+from headrace.stages.database.owners import Owner
 from headrace.stages.database.write.dialect import Dialect, has_row
 from headrace.stages.database.write.planning import Shape
 from headrace.stages.database.write.segment import Segment
@@ -25,11 +25,11 @@ from headrace.stages.database.write.target import ExistingTable, is_versioned
 from headrace.stages.database.write.writer_table import WriterTable
 
 # Notes on columns are kept as rows of no writer.
-_NOBODY = Claim(job="", stage="")
+_NOBODY = Owner(job="", stage="")
 
 
 class AddedColumns:
-    """The names that were written are noted among the claims, in lower case."""
+    """The names that were written are noted in the table of writers, in lower case."""
 
     def __init__(self, dialect: Dialect) -> None:
         self._dialect = dialect
@@ -139,7 +139,7 @@ class LastColumns:
         # By place: what is noted once all that is staged has been published.
         self._noted: dict[str, str | None] = {}
 
-    def notes(self, segment: Segment, shape: Shape) -> list[tuple[str, Claim, str]]:
+    def notes(self, segment: Segment, shape: Shape) -> list[tuple[str, Owner, str]]:
         """What the segment's receipt must record."""
         if self._context.ephemeral or not segment.keys:
             return []

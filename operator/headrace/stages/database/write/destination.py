@@ -167,7 +167,7 @@ class StagedDestination(Destination):
         # Foreign keys need the order between tables kept too.
         is_interrupted = shape.needs_dry_run and self._last != shape.segment.target
         # Where the last record for a key wins, so does the order between sources.
-        is_overtaken = shape.claim.action == "Merge" and self._open.get(shape.place) != place
+        is_overtaken = shape.owner.action == "Merge" and self._open.get(shape.place) != place
         if (
             place is None
             or clears

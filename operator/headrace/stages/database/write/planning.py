@@ -12,7 +12,7 @@ from headrace.plugin.context import Context
 from headrace.plugin.destination import Contents
 from headrace.plugin.tables import TableInfo
 from headrace.sql.fields import find_field
-from headrace.stages.database.claims import Claim
+from headrace.stages.database.owners import Owner
 from headrace.stages.database.write.dialect import Dialect, has_row
 from headrace.stages.database.write.precision import Limit
 from headrace.stages.database.write.rows import STAGING_TIMES, keys_to_match, with_scope
@@ -27,7 +27,7 @@ class Shape:
     segment: Segment
     # The column of each field that is written, and the columns that this batch lacks.
     fields: dict[str, str]
-    claim: Claim
+    owner: Owner
     # Which origin and table it is of. The rows of two are never staged together.
     part: tuple[str, str] = ("", "")
     # The columns of all its fields, also of those that have had no value yet.
@@ -91,8 +91,8 @@ class Planner:
         absent = tuple(fields[name] for name in lacking if fields.get(name) in columns)
         ever_absent = self._absent.setdefault(target.name, set())
         ever_absent.update(absent)
-        claim = self._claim(placement, info, is_keyed=bool(keys))
-        segment = self._segment(placement, target, claim).but(
+        owner = self._owner(placement, info, is_keyed=bool(keys))
+        segment = self._segment(placement, target, owner).but(
             scope=scope,
             columns=columns,
             keys=keys,
@@ -114,7 +114,7 @@ class Planner:
         return Shape(
             segment,
             written,
-            claim,
+            owner,
             part=(info.origin, info.name) if info else ("", ""),
             named=tuple(fields.values()),
             added=tuple(name for name in columns if table and name not in table.types),
@@ -148,7 +148,7 @@ class Planner:
         if not self._config.table:
             return None
         placement = self._config.placement(None)
-        target, claim = self._target(placement), self._claim(placement, None, is_keyed=False)
+        target, owner = self._target(placement), self._owner(placement, None, is_keyed=False)
         if target.table is None:
             return None
         schema = with_scope(pa.table({}), placement)[0].schema
@@ -160,7 +160,7 @@ class Planner:
         }
         target.take(new, ())
         columns = {name: target.types[name] for name in scope}
-        return Shape(self._segment(placement, target, claim).but(scope=scope, columns=columns), {}, claim)
+        return Shape(self._segment(placement, target, owner).but(scope=scope, columns=columns), {}, owner)
 
     def holds_output(self) -> bool | None:
         """Of the tables that are being written. The rows in a user's table may be of any origin."""
@@ -248,21 +248,21 @@ class Planner:
             raise StageError(f"scope: {placement} computes that column itself", reason="InvalidOption")
         return {fields[name]: value for name, value in found.items() if name}
 
-    def _claim(self, placement: Placement, info: TableInfo | None, *, is_keyed: bool) -> Claim:
+    def _owner(self, placement: Placement, info: TableInfo | None, *, is_keyed: bool) -> Owner:
         context = self._context
         # A run replaces the table once, with all that reaches the stage.
         own = None if self._config.mode == "Replace" else info
         origins = (own.origin,) if own and own.origin else context.feeds.origins.get(context.stage, ())
-        return Claim(
+        return Owner(
             job=context.owner,
             stage=context.stage,
             origins=tuple(sorted(origins)),
             source=own.name if own else "",
-            scope=placement.claimed_scope,
+            scope=placement.owned_scope,
             action=self._config.action(placement, info.keys if info else (), is_keyed=is_keyed),
         )
 
-    def _segment(self, placement: Placement, target: TargetTable, claim: Claim) -> Segment:
+    def _segment(self, placement: Placement, target: TargetTable, owner: Owner) -> Segment:
         for name in (name for columns in placement.indexes for name in columns):
             if name not in target.types:
                 raise StageError(f"indexes: {target.name} has no column '{name}'", reason="ColumnNotFound")
@@ -272,9 +272,9 @@ class Planner:
             schema_name=schema,
             table=placement.table,
             existed=target.table is not None,
-            job=claim.job,
-            source=claim.source,
-            history=history_of(self._context, claim.source),
+            job=owner.job,
+            source=owner.source,
+            history=history_of(self._context, owner.source),
             indexes=placement.indexes,
             grant_select=placement.grant_select,
         )

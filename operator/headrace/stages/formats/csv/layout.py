@@ -18,9 +18,9 @@ from itertools import islice
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.stages.connectors.files.config import FilesRead
 from headrace.stages.formats.decoder import NOT_UTF8, UnreadableError, mark_length
 from headrace.stages.formats.fields import distinct_names
+from headrace.stages.formats.options import ReadOptions
 
 DELIMITERS = ",;\t|"
 _SAMPLE_ROWS = 200
@@ -71,7 +71,7 @@ class _Row:
         return sum(bool(cell.strip()) for cell in self.cells)
 
 
-def find_layout(head: bytes, config: FilesRead, *, is_whole: bool) -> Layout | None:
+def find_layout(head: bytes, config: ReadOptions, *, is_whole: bool) -> Layout | None:
     """None if the file has no row. `is_whole` says that the head is all of the file."""
     mark = mark_length(head)
     lines = head[mark:].splitlines(keepends=True)[: None if is_whole else -1]
@@ -140,7 +140,7 @@ def _rows(text: str, delimiter: str, quote: str) -> list[_Row]:
     return rows
 
 
-def _regularity(rows: list[_Row], delimiter: str, config: FilesRead) -> tuple[float, bool, int]:
+def _regularity(rows: list[_Row], delimiter: str, config: ReadOptions) -> tuple[float, bool, int]:
     """A separator is the likelier, the more rows it splits as it splits the header."""
     if not rows:
         return 0, False, 0
@@ -152,7 +152,7 @@ def _regularity(rows: list[_Row], delimiter: str, config: FilesRead) -> tuple[fl
     return (1 + sum(len(row.cells) == width for row in data)) / len(rows), delimiter == "\t", width
 
 
-def _title_rows(rows: list[_Row], delimiter: str, config: FilesRead) -> int:
+def _title_rows(rows: list[_Row], delimiter: str, config: ReadOptions) -> int:
     """How many rows stand above the header. They are far narrower than it, and it holds no number."""
     if config.skip_rows is not None or not config.header:
         return 0
@@ -197,7 +197,7 @@ def _has_value(row: _Row) -> bool:
     return any(_VALUE.fullmatch(cell.strip()) for cell in row.cells)
 
 
-def _given_names(first: _Row, config: FilesRead) -> list[str]:
+def _given_names(first: _Row, config: ReadOptions) -> list[str]:
     return [column.name for column in config.columns] if config.columns else [""] * len(first.cells)
 
 

@@ -17,9 +17,9 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from headrace.plugin.batch import Batch
-from headrace.stages.connectors.files.config import FilesRead
 from headrace.stages.formats.csv.layout import DELIMITERS, Layout, are_whole_rows
 from headrace.stages.formats.decoder import MALFORMED, NOT_UTF8, Problem, is_utf8
+from headrace.stages.formats.options import ReadOptions
 
 _BAD_QUOTE = "a quoted field does not end before a separator; if quotes are plain text here, set quote: ''"
 _JOINED = "a quoted field seems to enclose other rows; if quotes are plain text here, set quote: ''"
@@ -34,7 +34,7 @@ _LINE = rb"[^\r\n]*+(?:\r\n?|\n|\Z)"
 class Grammar:
     """A quote opens a field only at its start. Elsewhere, as in `5" disk`, it is text."""
 
-    def __init__(self, layout: Layout, config: FilesRead) -> None:
+    def __init__(self, layout: Layout, config: ReadOptions) -> None:
         self.layout = layout
         self.config = config
         self.quote = config.quote.encode()

@@ -21,7 +21,7 @@ from headrace.stages.formats.decoder import LONGEST_RECORD, Decoded, Reading, Un
 from headrace.stages.formats.fields import MOST_FIELDS
 from headrace.stages.formats.json.decoder import JsonLinesDecoder
 from headrace.stages.formats.kinds import JSON, Kinds
-from headrace.stages.formats.xml import element_value, in_shape, local_name, shape_of, shape_with
+from headrace.stages.formats.xml.values import element_value, in_shape, local_name, shape_of, shape_with
 
 _MOST_ELEMENTS, _DEEPEST = 250_000, 200
 _LARGEST_READ = 1 << 20

@@ -19,7 +19,7 @@ from headrace.sql.parsing import column_in_json, misfit
 from headrace.sql.relational import ParsedColumn, ParseXml, drops_text
 from headrace.sql.steps import Failure
 from headrace.stages.formats.kinds import Kind
-from headrace.stages.formats.xml import element_value, in_shape, shape_of, shape_with
+from headrace.stages.formats.xml.values import element_value, in_shape, shape_of, shape_with
 
 
 class XmlParser(BatchProcessor):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import Field, model_validator
 
-from headrace.api.model import Json, ObjectName
+from headrace.api.model import Json, ObjectName, TimeLimit
 from headrace.plugin.config import Connections, Dataset, FieldName, Options, OriginConfig, ProcessorConfig
 from headrace.plugin.context import Context
 from headrace.sql import relational
@@ -16,7 +16,6 @@ from headrace.stages.connectors.files.config import FilesRead
 from headrace.stages.connectors.inline.config import Inline
 from headrace.stages.database.options import Name, NativeSql
 from headrace.stages.registry import CONNECTION_TYPES, connection_type, stage_type
-from headrace.stages.timing import TimeLimit
 
 if TYPE_CHECKING:
     from headrace.plugin.processor import Processor

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from headrace.api.errors import StageError
 from headrace.plugin.config import ConnectionConfig
-from headrace.stages.tls import AllowPlainHttp, plain_http_problem
+from headrace.plugin.tls import AllowPlainHttp, plain_http_problem
 
 if TYPE_CHECKING:
     from headrace.plugin.context import OpenConnection

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Self
 from pydantic import Field, model_validator
 
 from headrace.api.job import Guarantee, Port
+from headrace.api.model import TimeLimit
 from headrace.plugin.config import Connections, Dataset
 from headrace.stages.connectors.listening.config import Listens
 from headrace.stages.messages.config import Size
-from headrace.stages.timing import TimeLimit
 
 if TYPE_CHECKING:
     from headrace.plugin.context import Context

@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from headrace.api.job import Guarantee
-from headrace.api.model import Json
+from headrace.api.model import Json, TimeLimit
 from headrace.plugin.config import Connections, Expression, Options
-from headrace.stages.connectors.http.calling import CallsHttp
+from headrace.stages.connectors.http.config import CallsHttp
 from headrace.stages.messages.config import ReadsMessages, Size
-from headrace.stages.timing import TimeLimit
 
 if TYPE_CHECKING:
     from headrace.plugin.context import Context

@@ -11,7 +11,7 @@ from itertools import count
 from headrace.api.model import Json, seconds
 from headrace.api.suggest import did_you_mean
 from headrace.plugin.context import Context
-from headrace.plugin.origin import Emission, Position
+from headrace.plugin.origin import Emission, Position, StoppedError
 from headrace.stages.connectors.http import documents
 from headrace.stages.connectors.http.client import Answer, Client, Request
 from headrace.stages.connectors.http.failures import Failures
@@ -39,7 +39,6 @@ from headrace.stages.formats.kinds import Number
 from headrace.stages.messages.background import Background
 from headrace.stages.messages.config import size_in_bytes
 from headrace.stages.messages.origin import Message, MessageOrigin
-from headrace.stages.timing import StoppedError
 
 _SPLIT = "cursor"
 _MOST_EMPTY_PAGES = 100

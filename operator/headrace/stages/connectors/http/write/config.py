@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal, Self
 from pydantic import Field, model_validator
 
 from headrace.plugin.config import Expression, FieldName
-from headrace.stages.connectors.http.calling import CallsHttp
+from headrace.stages.connectors.http.config import CallsHttp
 from headrace.stages.messages.config import Size, WritesRecords
 
 if TYPE_CHECKING:

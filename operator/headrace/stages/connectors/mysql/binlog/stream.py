@@ -12,8 +12,13 @@ from headrace.api.errors import StageError
 from headrace.plugin.context import OpenConnection
 from headrace.stages.connectors.mysql.binlog import events
 from headrace.stages.connectors.mysql.binlog.events import HEADER, Beginning, Boundary, Gap, Rows, Statement
-from headrace.stages.connectors.mysql.binlog.gtids import MariaDbGtids, MySqlGtids
-from headrace.stages.connectors.mysql.binlog.position import LogPosition, order, place_of
+from headrace.stages.connectors.mysql.binlog.position import (
+    LogPosition,
+    MariaDbGtids,
+    MySqlGtids,
+    order,
+    place_of,
+)
 from headrace.stages.connectors.mysql.binlog.table_map import TableMap
 from headrace.stages.connectors.mysql.errors import ServerError
 from headrace.stages.connectors.mysql.session import Session

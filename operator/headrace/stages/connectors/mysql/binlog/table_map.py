@@ -8,7 +8,7 @@ from typing import Self
 from headrace.api.errors import StageError
 from headrace.stages.connectors.mysql.binlog import values
 from headrace.stages.connectors.mysql.binlog.charsets import Charset, Charsets
-from headrace.stages.connectors.mysql.binlog.documents import json_text
+from headrace.stages.connectors.mysql.binlog.values import json_text
 from headrace.stages.connectors.mysql.columns import BLOBS, INTEGER_BYTES, TEXTS, Column
 from headrace.stages.connectors.mysql.session import counted
 

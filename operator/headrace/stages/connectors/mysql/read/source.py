@@ -27,6 +27,7 @@ from headrace.stages.connectors.mysql.read import snapshot
 from headrace.stages.connectors.mysql.read.snapshot import begin_snapshot
 from headrace.stages.connectors.mysql.read.values import typed_batch
 from headrace.stages.connectors.mysql.session import Session
+from headrace.stages.database.native_sql import bound
 from headrace.stages.database.read.selection import (
     announce,
     select_columns,
@@ -37,7 +38,6 @@ from headrace.stages.database.read.selection import (
 )
 from headrace.stages.database.read.source import FLAG, TableSource, digests, redefined
 from headrace.stages.database.read_options import DatabaseRead, SourceTable
-from headrace.stages.database.statements import bound
 
 LARGEST_BATCH_BYTES = 8 * 2**20
 # An index orders these by their number, and not by their text.

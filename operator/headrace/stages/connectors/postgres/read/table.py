@@ -23,11 +23,11 @@ from headrace.stages.connectors.postgres.read import transactions
 from headrace.stages.connectors.postgres.read.definitions import ValueDefinitions
 from headrace.stages.connectors.postgres.read.values import arrow_type, convert, copy_out, decode
 from headrace.stages.connectors.postgres.session import Session, explaining
+from headrace.stages.database.native_sql import bound
 from headrace.stages.database.read.ddl_watch import yielding_to_ddl
 from headrace.stages.database.read.selection import select_columns, with_exclusions, with_generated, with_view
 from headrace.stages.database.read.source import FLAG, UNSEEN, TableSource
 from headrace.stages.database.read_options import SourceTable
-from headrace.stages.database.statements import bound
 
 DIALECT = "postgres"
 _FIRST_WITH_INFINITE_NUMERICS = 140000

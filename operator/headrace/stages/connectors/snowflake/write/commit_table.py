@@ -15,7 +15,7 @@ from headrace.stages.database.write.ownership import require_target
 from headrace.stages.database.write.segment import Commit, Segment, is_abandoned, short_hash
 from headrace.stages.database.write.writer_table import WRITERS_COLUMNS
 
-# On a table that was made since claims are kept.
+# On a table that was made since owners are registered.
 _COMMENT = "Commits of a known writer"
 
 
@@ -30,7 +30,7 @@ class CommitTable:
         self._table = self._table_of(Commit.empty(context))
 
     def set_up(self) -> bool:
-        """Returns whether the stage wrote here before claims were kept."""
+        """Returns whether the stage wrote here before owners were registered."""
         self._catalog.ensure_schema(self._schema)
         tables = self._catalog.tables(self._schema)
         writers = f"{self._tables.writers_table} ({WRITERS_COLUMNS.format('VARCHAR')})"

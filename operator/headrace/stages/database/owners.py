@@ -1,4 +1,9 @@
-"""Who writes which rows of a table, and when two writers would remove each other's."""
+"""Who owns which rows of a table, and when two writers would remove each other's. No I/O.
+
+Validation and the destinations both decide here, so they find the same collisions and name the same edit.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Mapping
 from typing import Literal
@@ -10,7 +15,7 @@ from headrace.api.model import Model
 Action = Literal["Append", "Merge", "Upsert", "Replace"]
 
 
-class Claim(Model):
+class Owner(Model):
     """One stage writes what some origins read into a table, or into one scope of it."""
 
     # As NAMESPACE/JOB.
@@ -36,16 +41,16 @@ class Claim(Model):
         """What makes it the same writer."""
         return self.job, self.stage, self.origins, self.source, sorted(self.scope.items())
 
-    def overlaps(self, other: "Claim") -> bool:
+    def overlaps(self, other: Owner) -> bool:
         return not are_apart(self.scope, other.scope)
 
-    def reads_as(self, other: "Claim") -> bool:
+    def reads_as(self, other: Owner) -> bool:
         """Whether both write the records of one source, in which one key means one row."""
         one_table = self.source == other.source or not (self.source and other.source)
         one_origin = self.origins == other.origins or not set(self.origins).isdisjoint(other.origins)
         return self.job == other.job and one_table and one_origin
 
-    def harms(self, other: "Claim", *, clears: bool) -> bool:
+    def harms(self, other: Owner, *, clears: bool) -> bool:
         """Whether what it is about to write could remove or overwrite rows of the other."""
         if not self.overlaps(other):
             return False
@@ -55,11 +60,11 @@ class Claim(Model):
         overwrites = "Append" not in actions and actions != {"Merge"} and not is_one_kind
         return clears or overwrites
 
-    def collides(self, other: "Claim") -> bool:
+    def collides(self, other: Owner) -> bool:
         """Whether either would harm the other sooner or later."""
         return self.harms(other, clears="Replace" in (self.action, other.action))
 
-    def told_to(self, reader: "Claim") -> str:
+    def told_to(self, reader: Owner) -> str:
         """Which writer it is, in a message about another."""
         if self.job != reader.job:
             return f"the Job '{self.job_name(reader)}'"
@@ -67,7 +72,7 @@ class Claim(Model):
         source = f"{self.source} from {origins}" if self.source else f"the records from {origins}"
         return source if self.stage == reader.stage else f"the stage '{self.stage}'"
 
-    def job_name(self, reader: "Claim") -> str:
+    def job_name(self, reader: Owner) -> str:
         return self.job.removeprefix(reader.job.partition("/")[0] + "/")
 
 
@@ -80,7 +85,7 @@ def _plainest(value: str) -> str:
     return value.strip().casefold().lstrip("0")
 
 
-def collision(table: str, own: Claim, other: Claim) -> str:
+def collision(table: str, own: Owner, other: Owner) -> str:
     """What is wrong, and the edit that settles it."""
     example = "such as scope: [{name: region, value: eu}]"
     if other.job == own.job and other.stage == own.stage:

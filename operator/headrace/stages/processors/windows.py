@@ -1,21 +1,9 @@
-"""Limits on waiting."""
+"""What the stages that wait for the watermark share."""
 
-from typing import Annotated
+from pydantic import Field
 
-from pydantic import AfterValidator, Field
-
-from headrace.api.model import Duration, seconds
 from headrace.plugin.config import ProcessorConfig, StageConfig, plan_in
 from headrace.sql.relational import Aggregate, Join, Query
-
-
-def _positive(duration: str) -> str:
-    if not seconds(duration):
-        raise ValueError("must be more than zero")
-    return duration
-
-
-TimeLimit = Annotated[Duration, AfterValidator(_positive)]
 
 
 class WindowedConfig(ProcessorConfig):
@@ -33,7 +21,3 @@ def waits_for_watermark(config: StageConfig | None) -> bool:
         return False
     assert isinstance(config, ProcessorConfig)
     return config.uses_time() and config.keys() is not None and not config.needs_whole_run()
-
-
-class StoppedError(Exception):
-    """Ends an origin's wait, because the engine is stopping. The origin then returns."""
