@@ -21,8 +21,8 @@ from pathlib import Path
 import yaml
 
 from benchmarks.costs import python
+from tests.support.manifests import resource
 from tests.support.servers import free_port
-from tests.support.site import resource
 from tests.support.waiting import eventually
 
 _WORK = [

@@ -12,7 +12,7 @@ from headrace.api.resource import API_VERSION, Key
 from headrace.backends.kube.api import Api, path_of
 from headrace.backends.kube.store import KubeStore
 from headrace.control.ports import Body, key_of
-from tests.backends.builders import job, manifest, ready
+from tests.support.manifests import job, manifest, ready
 
 _MADE = [
     *((API_VERSION, plural) for plural in ("revisions", "checkpoints")),

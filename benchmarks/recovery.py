@@ -10,9 +10,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tests.support.cluster import running_cluster
+from tests.support.manifests import resource
 from tests.support.namespace import Namespace
 from tests.support.release import Release
-from tests.support.site import Site, resource
+from tests.support.site import Site
 from tests.support.waiting import eventually
 
 ROUNDS = 5

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from tests.reconcile.folder import headrace
 from tests.support import ROOT
+from tests.support.command import headrace
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 

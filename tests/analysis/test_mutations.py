@@ -13,7 +13,7 @@ from headrace.api.schema import resource_schema
 from headrace.backends.kube.api import connect, path_of
 from headrace.control.ports import RefusedError
 from tests.analysis.builders import load
-from tests.backends.builders import manifest
+from tests.support.manifests import manifest
 
 ROUNDS = int(os.environ.get("MUTATIONS", "120"))
 REPEATED = ("DuplicateStage", "DuplicateParameter", "DuplicateRecipient")

@@ -22,10 +22,12 @@ from headrace.backends.kube.store import KubeStore
 from headrace.control.loop.controller import Settings
 from headrace.control.ports import StoreError
 from headrace.engines.checkpoint.store import UnavailableError
-from tests.backends.builders import job, manifest, order, pipeline, until
+from tests.backends.builders import order
 from tests.support.cluster import run
+from tests.support.manifests import job, manifest, pipeline
 from tests.support.namespace import Namespace
 from tests.support.servers import free_port
+from tests.support.waiting import until
 
 IMAGE = EngineImage("localhost/headrace:none")
 

@@ -11,8 +11,9 @@ from headrace.backends.embedded.checkpoints import SqliteCheckpoints
 from headrace.backends.kube.checkpoints import KubeCheckpoints, PodIdentity
 from headrace.control.ports import ConflictError, NotFoundError, key_of
 from headrace.engines.checkpoint import store as engine_store
-from tests.backends.builders import checkpoint, job, order, until
-from tests.support.waiting import eventually
+from tests.backends.builders import checkpoint, order
+from tests.support.manifests import job
+from tests.support.waiting import eventually, until
 
 
 class Contract:

@@ -16,9 +16,9 @@ from headrace.backends.kube.api import path_of
 from headrace.control.loop import metrics
 from headrace.control.loop.controller import Controller, Settings
 from headrace.reconcile.kinds import RECONCILERS
-from tests.backends.builders import job, manifest, pipeline, ready, until
+from tests.support.manifests import job, manifest, pipeline, ready
 from tests.support.servers import free_port
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, until
 
 
 class Replica:

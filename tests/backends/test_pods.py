@@ -12,7 +12,8 @@ from headrace.backends.kube.observations import observation_of
 from headrace.backends.kube.pod import LAUNCH_ANNOTATION, EngineImage, engine_pod
 from headrace.backends.launches import decode_launch, decode_report, encode_launch, encode_report
 from headrace.control.ports import RefusedError
-from tests.backends.builders import job, order
+from tests.backends.builders import order
+from tests.support.manifests import job
 
 THEN = "2026-12-01T00:00:00Z"
 

@@ -3,9 +3,9 @@
 import asyncio
 
 from headrace.reconcile.job.launch import service_name
-from tests.backends.builders import job, pipeline, until
 from tests.backends.test_operator import Operator
-from tests.support.waiting import eventually
+from tests.support.manifests import job, pipeline
+from tests.support.waiting import eventually, until
 
 HOOK = {"type": "http.listen", "config": {"anonymous": True}}
 

@@ -11,10 +11,10 @@ import pytest
 from headrace.backends.kube.election import Election, lease_path
 from headrace.backends.kube.shard import CLAIM, Shard
 from headrace.control.ports import StoreError
-from tests.backends.builders import job, pipeline, until
 from tests.backends.test_operator import replica  # noqa: F401
+from tests.support.manifests import job, pipeline
 from tests.support.namespace import Namespace
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, until
 
 
 @pytest.fixture

@@ -21,8 +21,8 @@ from headrace.api.resource import Key
 from headrace.backends.embedded.database import Database
 from headrace.cli.command import run_on
 from headrace.operations.client import Where
-from tests.backends.builders import job, manifest, pipeline, ready
 from tests.support import ROOT
+from tests.support.manifests import job, manifest, pipeline, ready
 from tests.support.waiting import eventually
 
 ENDLESS = {"type": "generate", "config": {"count": 5, "follow": True}}

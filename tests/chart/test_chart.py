@@ -6,8 +6,8 @@ import yaml
 import headrace
 from tests.support.chart import may
 from tests.support.cluster import CommandError
+from tests.support.manifests import resource
 from tests.support.release import CHART
-from tests.support.site import resource
 from tests.support.waiting import eventually
 
 

@@ -9,7 +9,8 @@ from headrace.backends.embedded.launcher import ProcessLauncher
 from headrace.backends.embedded.store import SqliteStore
 from headrace.control.loop.controller import Controller, Settings
 from headrace.reconcile.kinds import RECONCILERS
-from tests.support.site import job, resource
+from tests.support.manifests import resource
+from tests.support.site import job
 
 SLA = Key("DataSLA", "default", "fresh")
 TEXT = '<!channel> & "quotes" <http://x|y>\n${run.id} {{ x }} *é*'

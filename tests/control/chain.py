@@ -1,6 +1,7 @@
 """Three continuous Jobs in a chain, and an SLA on the last."""
 
-from tests.support.site import job, resource
+from tests.support.manifests import resource
+from tests.support.site import job
 
 WINDOW, FOR = 10, 2
 BROKEN, MENDED = {"suffix": "x"}, {"suffix": "0"}

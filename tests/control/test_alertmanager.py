@@ -13,8 +13,8 @@ from headrace.api.sla import Alert, DataSLA, Delivery, Recipient
 from headrace.control.alerts.payloads import payload
 from headrace.control.alerts.sender import to_repeat
 from tests.control.alerting import SLA, Operator
+from tests.support.manifests import resource
 from tests.support.servers import Package, free_port, program, serving
-from tests.support.site import resource
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.server("alertmanager")

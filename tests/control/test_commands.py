@@ -15,11 +15,12 @@ from headrace.api.topology import Edge, Node, TopologyGraph
 from headrace.cli import graph_svg, graph_text
 from tests.control.chain import hook
 from tests.control.estate import copying
-from tests.reconcile.folder import headrace
 from tests.support import ROOT
+from tests.support.command import headrace
+from tests.support.manifests import resource
 from tests.support.namespace import Namespace
 from tests.support.servers import free_port
-from tests.support.site import job, resource
+from tests.support.site import job
 from tests.support.waiting import eventually
 
 SHOP = ROOT / "examples/shop"

@@ -3,7 +3,8 @@
 import subprocess
 import sys
 
-from tests.support.site import job, resource
+from tests.support.manifests import resource
+from tests.support.site import job
 from tests.support.waiting import eventually
 
 

@@ -1,5 +1,6 @@
 from tests.support import ROOT
-from tests.support.site import job, resource
+from tests.support.manifests import resource
+from tests.support.site import job
 
 CURL = ["curl", "--silent", "--show-error", "--fail", "--noproxy", "*", "--max-time", "30"]
 UNTIL_READY = ["--retry", "60", "--retry-delay", "1", "--retry-max-time", "120", "--retry-all-errors"]

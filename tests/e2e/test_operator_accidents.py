@@ -7,9 +7,10 @@ from contextlib import contextmanager
 import pytest
 
 from tests.support.cluster import CommandError
+from tests.support.manifests import condition, resource
 from tests.support.namespace import Namespace, as_yaml
 from tests.support.release import CHART, REPOSITORY
-from tests.support.site import condition, engine_container, job, numbers, resource
+from tests.support.site import engine_container, job, numbers
 from tests.support.waiting import eventually
 
 JOB_STATUS = {"apiGroups": ["headrace.dev"], "apiVersions": ["v1"], "resources": ["jobs/status"]}

@@ -10,8 +10,9 @@ import yaml
 
 from tests.support import ROOT
 from tests.support.cluster import run
+from tests.support.manifests import condition
 from tests.support.pushing import followed_repository
-from tests.support.site import condition, numbers, visible_files
+from tests.support.site import numbers, visible_files
 from tests.support.waiting import eventually
 
 SHOP = ROOT / "examples/shop"

@@ -1,6 +1,7 @@
 """Jobs whose pods cannot start or cannot go on: each says why, can be stopped, and holds up no other."""
 
-from tests.support.site import engine_container, job, numbers, resource
+from tests.support.manifests import resource
+from tests.support.site import engine_container, job, numbers
 from tests.support.waiting import eventually
 
 BRIEF = resource(

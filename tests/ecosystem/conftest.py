@@ -8,7 +8,8 @@ import pytest
 import yaml
 
 from tests.control.receiver import receiving
-from tests.reconcile.folder import headrace, manifest
+from tests.support.command import headrace
+from tests.support.manifests import manifest
 
 BROKEN = [
     {"name": "one", "type": "inline", "config": {"records": [{"size": "x"}]}},

@@ -29,10 +29,11 @@ from headrace.control.ports import StoreError
 from headrace.operations.client import NamespaceClient
 from headrace.stages.connectors.files.read.origin import FilesOrigin
 from headrace.stages.registry import CONNECTION_TYPES, STAGE_TYPES
-from tests.backends.builders import job, pipeline, until
-from tests.reconcile.folder import headrace
 from tests.support.cluster import run
+from tests.support.command import headrace
 from tests.support.engine import Rig
+from tests.support.manifests import job, pipeline
+from tests.support.waiting import until
 
 with_starter = pytest.mark.xdist_group("starter")
 

@@ -10,9 +10,10 @@ from headrace.api.job import Job
 from headrace.backends.kube.api import connect
 from headrace.operations import doctor as checks
 from headrace.operations.doctor import OPERATOR_RULES, rights_in
-from tests.reconcile.folder import headrace, manifest
 from tests.support.chart import install as install
 from tests.support.chart import may
+from tests.support.command import headrace
+from tests.support.manifests import manifest
 from tests.support.waiting import eventually
 
 

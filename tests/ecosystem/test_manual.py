@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.reconcile.folder import headrace
 from tests.support import ROOT
+from tests.support.command import headrace
 from tests.support.git import _ENVIRONMENT
 from tests.support.waiting import eventually
 

@@ -9,8 +9,9 @@ import yaml
 
 from headrace.analysis.replay import CannotReplayError, replay_pipeline
 from headrace.api.pipeline import PipelineSpec
-from tests.reconcile.folder import Folder, manifest
 from tests.support.engine import CAPTURED, TABLES, Rig
+from tests.support.folder import Folder
+from tests.support.manifests import manifest
 
 AWKWARD = pa.table(
     {

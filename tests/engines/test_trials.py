@@ -6,8 +6,10 @@ import shutil
 import pytest
 import yaml
 
-from tests.reconcile.folder import Folder, headrace, manifest
 from tests.support import ROOT
+from tests.support.command import headrace
+from tests.support.folder import Folder
+from tests.support.manifests import manifest
 from tests.support.waiting import eventually
 
 EXAMPLE = ROOT / "examples/tests/clean-orders.test.yaml"

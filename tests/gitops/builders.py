@@ -3,7 +3,7 @@
 from headrace.api.gitsource import GitSource
 from headrace.gitops.git import Bounds
 from headrace.gitops.remote import Remote, fetch
-from tests.support.site import resource
+from tests.support.manifests import resource
 
 
 def pipeline(name="copy", count=3):
@@ -14,16 +14,8 @@ def pipeline(name="copy", count=3):
     return resource("Pipeline", name, stages=stages)
 
 
-def job(name="copy", pipeline="copy", **spec):
-    return resource("Job", name, pipeline={"name": pipeline}, **spec)
-
-
 def connection(name):
     return resource("Connection", name, type="generic")
-
-
-def with_metadata(manifest, **metadata):
-    return {**manifest, "metadata": {**manifest["metadata"], **metadata}}
 
 
 def remote(url, secret=None, *, is_trusted=False, **spec):

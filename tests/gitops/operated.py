@@ -11,9 +11,9 @@ from dataclasses import dataclass
 
 from tests.support.cluster import CommandError
 from tests.support.git import Repository
+from tests.support.manifests import condition, resource
 from tests.support.namespace import Namespace
 from tests.support.servers import free_port
-from tests.support.site import condition, resource
 from tests.support.waiting import eventually
 
 

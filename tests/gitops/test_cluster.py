@@ -6,13 +6,13 @@ import re
 import pytest
 
 from tests.analysis.impact.test_command import changes, planned
-from tests.gitops.builders import connection, job, pipeline, with_metadata
+from tests.gitops.builders import connection, pipeline
 from tests.gitops.operated import Following, Replica
 from tests.support import ROOT
 from tests.support.cluster import CommandError
 from tests.support.git import AUTHOR, github_signature, secret
+from tests.support.manifests import job, resource, with_metadata
 from tests.support.namespace import Namespace
-from tests.support.site import resource
 from tests.support.waiting import eventually
 
 SHOP = {"shop/copy.yaml": [pipeline(), job()], "shop/connections.yaml": [connection("a"), connection("b")]}

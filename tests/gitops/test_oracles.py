@@ -13,7 +13,8 @@ from headrace.gitops.changes import Prune, Release, last_changes
 from headrace.gitops.fields import Statement
 from headrace.gitops.observe import ObservedSource
 from headrace.gitops.trackers import foreign_owner
-from tests.gitops.builders import connection, names, remote, snapshot_of, with_metadata
+from tests.gitops.builders import connection, names, remote, snapshot_of
+from tests.support.manifests import with_metadata
 from tests.support.servers import Package, program
 
 KUBECTL = Package(binary="kubectl", conda="kubernetes-client=1.34")

@@ -13,8 +13,9 @@ from headrace.api.kinds import USER_KINDS, parse
 from headrace.gitops.git import Bounds
 from headrace.gitops.remote import Remote, fetch
 from headrace.reconcile.conditions import Ready, Stalled, Waiting, conclude
-from tests.gitops.builders import job, remote, with_metadata
+from tests.gitops.builders import remote
 from tests.support import ROOT
+from tests.support.manifests import job, with_metadata
 from tests.support.namespace import Namespace
 
 ENVIRONMENTS = ROOT / "examples/environments"

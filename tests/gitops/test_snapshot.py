@@ -6,10 +6,10 @@ import pytest
 
 from headrace.gitops.git import GitError
 from headrace.gitops.local import manifests_at
-from tests.gitops.builders import connection, job, names, pipeline, snapshot_of, with_metadata
+from tests.gitops.builders import connection, names, pipeline, snapshot_of
 from tests.support.git import secret
+from tests.support.manifests import job, resource, with_metadata
 from tests.support.namespace import as_yaml
-from tests.support.site import resource
 
 
 def errors(snapshot):

@@ -11,8 +11,9 @@ import pytest
 
 from headrace.api.resource import Key
 from headrace.operations.client import Where, open_client
-from tests.gitops.builders import connection, job, pipeline
-from tests.support.site import condition, numbers, resource
+from tests.gitops.builders import connection, pipeline
+from tests.support.manifests import condition, job, resource
+from tests.support.site import numbers
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow

@@ -17,7 +17,7 @@ from headrace.importers import files
 from headrace.importers.credentials import Scrubber
 from headrace.importers.draft import Credential, Migration, SourceError, Stage, unsupported
 from headrace.importers.names import slug
-from tests.reconcile.folder import headrace
+from tests.support.command import headrace
 
 PASSWORD = "tr0ub4dor&3"
 TABLE = {"tables": [{"name": "public.orders", "columns": []}], "follow": False, "lookback": None}

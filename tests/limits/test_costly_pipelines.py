@@ -15,12 +15,13 @@ from headrace.control.preflight.pool import Budget, PreflightPool
 from headrace.gitops.git import Bounds
 from headrace.gitops.remote import Remote, fetch
 from headrace.reconcile.kinds import RECONCILERS
-from tests.backends.builders import manifest, ready, until
 from tests.backends.conftest import (
     background,  # noqa: F401
     embedded,  # noqa: F401
 )
 from tests.support.git import Repository
+from tests.support.manifests import manifest, ready
+from tests.support.waiting import until
 
 # Each level doubles what DuckDB binds, since nullif is a macro that names its argument twice.
 DOUBLING = reduce(lambda inner, _: f"nullif({inner}, 1)", range(40), "id") + " > 1"

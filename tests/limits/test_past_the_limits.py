@@ -17,10 +17,10 @@ from headrace.gitops.remote import Remote, fetch
 from headrace.reconcile.topology import publishing
 from headrace.stages.formats import compression
 from tests.analysis.test_loader import LAUGHS, job_text
-from tests.backends.builders import manifest
 from tests.control.estate import Estate, copying
 from tests.stages.files.harness import Lake
 from tests.support.git import Repository
+from tests.support.manifests import manifest
 
 MIB = 1 << 20
 _CAPPED = """

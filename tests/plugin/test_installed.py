@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.reconcile.folder import manifest
 from tests.support import ROOT
+from tests.support.manifests import manifest
 
 PIPELINE = """
 parameters: [{name: below, type: integer, default: 2}]

@@ -9,7 +9,7 @@ import yaml
 from headrace.analysis.validate import validate_pipeline
 from headrace.api.pipeline import PipelineSpec
 from tests.analysis.impact.builders import LAKE, chain, columns, compute, findings, job, read, where, write
-from tests.reconcile.folder import headrace
+from tests.support.command import headrace
 from tests.support.stages import PASS_ON, python
 
 

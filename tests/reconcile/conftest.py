@@ -1,7 +1,7 @@
 import pytest
 
-from tests.reconcile.folder import Folder
 from tests.reconcile.world import World
+from tests.support.folder import Folder
 
 
 @pytest.fixture

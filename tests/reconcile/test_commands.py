@@ -5,7 +5,9 @@ import json
 import pytest
 import yaml
 
-from tests.reconcile.folder import Folder, headrace, manifest
+from tests.support.command import headrace
+from tests.support.folder import Folder
+from tests.support.manifests import manifest
 
 JOB = {"pipeline": {"name": "copy"}}
 

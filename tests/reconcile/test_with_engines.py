@@ -14,7 +14,8 @@ from headrace.engines.checkpoint.payload import pack, unpack
 from headrace.engines.checkpoint.state_archive import StateArchive
 from headrace.operations.client import Where, open_client
 from headrace.stages.storage.disk import Disk
-from tests.reconcile.folder import Folder, manifest
+from tests.support.folder import Folder
+from tests.support.manifests import manifest
 from tests.support.s3 import (
     KEYS,
     server,  # noqa: F401

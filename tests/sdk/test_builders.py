@@ -18,8 +18,8 @@ from headrace.sdk import (
     to_yaml,
     write_manifests,
 )
-from tests.reconcile.folder import headrace
 from tests.support import ROOT
+from tests.support.command import headrace
 
 LARGE, SMALL = "${record:value('/cost') >= 100}", "cost < 10"
 

@@ -18,7 +18,7 @@ from headrace.sdk import (
     TopologyBuilder,
 )
 from tests.control.test_commands import namespaces  # noqa: F401
-from tests.reconcile.folder import Folder
+from tests.support.folder import Folder
 
 LAKE = ConnectionBuilder("volume", claim_name="lake").build("lake")
 

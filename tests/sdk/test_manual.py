@@ -6,8 +6,8 @@ import re
 import pyarrow as pa
 import yaml
 
-from tests.reconcile.folder import headrace
 from tests.support import ROOT
+from tests.support.command import headrace
 from tests.support.engine import transform, with_test_stages
 from tests.support.stages import python
 

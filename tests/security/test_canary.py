@@ -15,9 +15,9 @@ import yaml
 from headrace.backends.embedded.database import Database
 from headrace.backends.embedded.store import SqliteStore
 from headrace.web.serving import serve_locally
-from tests.backends.builders import job, manifest
 from tests.security.careless import CANARY, PROTOCOLS, careless, closed_port
 from tests.support.engine import Rig
+from tests.support.manifests import job, manifest
 
 TABLES = {"tables": [{"name": "orders"}], "method": "FullTable"}
 ONCE = {"retry": {"limit": 0}}

@@ -9,10 +9,10 @@ import yaml
 
 from headrace.backends.kube.policy import EnginePolicy
 from headrace.control.ports import RefusedError
-from tests.backends.builders import job, pipeline, ready
 from tests.backends.test_pods import pod_of
 from tests.limits.test_costly_pipelines import DOUBLING, filtering
 from tests.support.cluster import CommandError, run
+from tests.support.manifests import job, pipeline, ready
 from tests.support.release import CHART
 from tests.support.servers import free_port
 from tests.support.waiting import eventually

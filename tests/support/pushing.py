@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from tests.support import ROOT
 from tests.support.git import Repository, github_signature, https_server, secret
+from tests.support.manifests import resource
 from tests.support.namespace import Namespace
-from tests.support.site import resource
 
 _IN_ITS_NETWORK = (ROOT / "hack/cluster", "exec")
 _NODE_ADDRESS = "10.244.0.1"

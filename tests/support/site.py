@@ -4,13 +4,10 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.support.manifests import condition, resource
 from tests.support.namespace import Namespace
 from tests.support.release import send_signal
 from tests.support.waiting import eventually
-
-
-def resource(kind, name, **spec):
-    return {"apiVersion": "headrace.dev/v1", "kind": kind, "metadata": {"name": name}, "spec": spec}
 
 
 def job(name="numbers", pipeline="numbers", **spec):
@@ -39,10 +36,6 @@ def visible_files(folder):
     """As a reader of the folder would find them: staged files are hidden."""
     paths = (path for path in sorted(folder.rglob("*")) if path.is_file())
     return [path for path in paths if not any(part[0] in "._" for part in path.relative_to(folder).parts)]
-
-
-def condition(body, type_):
-    return {each["type"]: each for each in body["status"]["conditions"]}[type_]
 
 
 def _engine_has_exited(pod):

@@ -1,5 +1,6 @@
 """Waiting on conditions instead of on the clock."""
 
+import asyncio
 import time
 
 
@@ -18,4 +19,13 @@ def eventually(check, timeout=60, interval=0.2):
         time.sleep(interval)
     result = check()
     assert result, f"still {result!r} after {timeout} s"
+    return result
+
+
+async def until(check, timeout=60):
+    """Like `eventually`, but the event loop goes on."""
+    deadline = time.monotonic() + timeout
+    while not (result := check()):
+        assert time.monotonic() < deadline, f"still {result!r} after {timeout} s"
+        await asyncio.sleep(0.01)
     return result

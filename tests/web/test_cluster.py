@@ -9,7 +9,7 @@ from urllib.error import HTTPError
 import pytest
 from playwright.sync_api import expect
 
-from tests.backends.builders import job, pipeline
+from tests.support.manifests import job, pipeline
 from tests.support.servers import free_port, serving
 from tests.support.waiting import eventually
 from tests.web.pages import node, tab

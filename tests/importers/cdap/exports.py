@@ -4,7 +4,7 @@ import json
 from itertools import pairwise
 
 from tests.importers.streamsets.exports import Imported, land
-from tests.reconcile.folder import headrace
+from tests.support.command import headrace
 
 _LOGICAL = {"date": "int", "timestamp-micros": "long", "datetime": "string"}
 

@@ -11,7 +11,7 @@ import yaml
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from headrace.operations.offsets import _with_offsets, parse_offsets
-from tests.reconcile.folder import headrace
+from tests.support.command import headrace
 from tests.support.engine import Rig
 
 LOGIN = {"host": "db", "port": 5432, "user": "etl", "password": "tr0ub4dor&3", "dbname": "shop"}

@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from tests.importers.pipelinewise.projects import LOGIN, imported, table, tap, target, vaulted
-from tests.reconcile.folder import headrace
+from tests.support.command import headrace
 
 ORDERS = table("orders")
 SNOWFLAKE = {"account": "acme", "user": "etl", "dbname": "dwh", "password": "snowed-in", "stage": "a.b"}

@@ -3,7 +3,7 @@
 import json
 
 from tests.importers.pipelinewise import projects
-from tests.reconcile.folder import headrace
+from tests.support.command import headrace
 from tests.support.engine import Rig
 
 SOURCE = "SOURCE_SQL_STREAM_001(at TIMESTAMP, k VARCHAR(8), n INTEGER)=in/*.csv"

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.importers.sqlstream.scripts import SOURCE, imported, land, moment
-from tests.reconcile.folder import headrace
+from tests.support.command import headrace
 from tests.support.postgres import PASSWORD, postgres_server
 
 BUSES = r"""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from tests.reconcile.folder import headrace
+from tests.support.command import headrace
 from tests.support.engine import Rig
 
 

@@ -22,7 +22,7 @@ from tests.importers.streamsets.exports import (
     raw,
     stage,
 )
-from tests.reconcile.folder import headrace
+from tests.support.command import headrace
 from tests.support.engine import Rig
 
 ORDERS = "id,kind,total\n1,card,150.50\n2,cash,500\n3,card,7\n4,cash,8\n5,card,lots\n1,card,150.50\n,cash,1\n"

@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from tests.reconcile.folder import headrace
 from tests.support import ROOT
+from tests.support.command import headrace
 
 
 @pytest.mark.parametrize("page", ["kafka", "amqp", "kinesis", "http", "socket", "singer", "snowflake"])

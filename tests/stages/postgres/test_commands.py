@@ -8,8 +8,9 @@ import threading
 import pytest
 import yaml
 
-from tests.reconcile.folder import headrace, manifest
 from tests.support import ROOT
+from tests.support.command import headrace
+from tests.support.manifests import manifest
 from tests.support.postgres import PASSWORD
 from tests.support.waiting import eventually
 

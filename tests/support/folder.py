@@ -7,25 +7,10 @@ import sys
 from contextlib import contextmanager
 
 import yaml
-from typer.testing import CliRunner
 
-from headrace.cli.main import build_app
+from tests.support.command import headrace
+from tests.support.manifests import manifest
 from tests.support.waiting import eventually
-
-
-def headrace(*arguments, code=0, stdin=None):
-    result = CliRunner().invoke(build_app(), list(map(str, arguments)), input=stdin, catch_exceptions=False)
-    assert result.exit_code == code, result.output
-    return result
-
-
-def manifest(kind, name, spec, **metadata):
-    return {
-        "apiVersion": "headrace.dev/v1",
-        "kind": kind,
-        "metadata": {"name": name, **metadata},
-        "spec": spec,
-    }
 
 
 class Folder:
