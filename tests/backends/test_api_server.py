@@ -22,7 +22,7 @@ from headrace.backends.kube.store import KubeStore
 from headrace.control.loop.controller import Settings
 from headrace.control.ports import StoreError
 from headrace.engines.checkpoint.store import UnavailableError
-from tests.backends.builders import order
+from tests.support.backends import order
 from tests.support.cluster import run
 from tests.support.manifests import job, manifest, pipeline
 from tests.support.namespace import Namespace

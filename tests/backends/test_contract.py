@@ -11,7 +11,7 @@ from headrace.backends.embedded.checkpoints import SqliteCheckpoints
 from headrace.backends.kube.checkpoints import KubeCheckpoints, PodIdentity
 from headrace.control.ports import ConflictError, NotFoundError, key_of
 from headrace.engines.checkpoint import store as engine_store
-from tests.backends.builders import checkpoint, order
+from tests.support.backends import checkpoint, order
 from tests.support.manifests import job
 from tests.support.waiting import eventually, until
 

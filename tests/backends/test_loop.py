@@ -17,7 +17,7 @@ from headrace.control.loop.entries import Stored
 from headrace.control.ports import RefusedError, StoreError, key_of
 from headrace.reconcile.conditions import Ready, conclude
 from headrace.reconcile.outcome import Create, Outcome, Replace
-from tests.backends.builders import checkpoint
+from tests.support.backends import checkpoint
 from tests.support.manifests import job, manifest, pipeline, ready
 from tests.support.waiting import until
 

@@ -3,67 +3,16 @@
 import asyncio
 import json
 import signal
-import subprocess
 import sys
-import urllib.request
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from headrace.api.resource import Key
 from headrace.backends.kube.api import path_of
 from headrace.control.loop import metrics
-from headrace.control.loop.controller import Controller, Settings
-from headrace.reconcile.kinds import RECONCILERS
 from tests.support.manifests import job, manifest, pipeline, ready
-from tests.support.servers import free_port
+from tests.support.operator import Operator
 from tests.support.waiting import eventually, until
-
-
-class Replica:
-    """`headrace operator` as a process."""
-
-    def __init__(self, kube, log, scope=None):
-        self.port, self.log = free_port(), log
-        options = [
-            scope or f"--namespace={kube.name}",
-            f"--lease-namespace={kube.name}",
-            f"--port={self.port}",
-        ]
-        command = [sys.executable, "-m", "headrace", "operator", "--engine-image=localhost/headrace:none"]
-        with log.open("w") as file:
-            self.process = subprocess.Popen(
-                [*command, "--host=127.0.0.1", *options], env=kube.cluster.env, stderr=file
-            )
-
-    def ask(self, path):
-        with (
-            suppress(OSError),
-            urllib.request.urlopen(f"http://127.0.0.1:{self.port}{path}", timeout=10) as answer,
-        ):
-            return answer.read().decode()
-        return ""
-
-    def leads(self):
-        return "headrace_leader 1.0" in self.ask("/metrics") and self.ask("/readyz")
-
-    def lines(self):
-        return [json.loads(line) for line in self.log.read_text().splitlines()]
-
-
-@pytest.fixture
-def replica(kube, tmp_path):
-    started = []
-
-    def start(scope=None):
-        started.append(Replica(kube, tmp_path / f"operator-{len(started)}.log", scope))
-        return started[-1]
-
-    yield start
-    for each in started:
-        each.process.kill()
-        each.process.wait()
 
 
 def test_one_replica_leads_until_it_is_killed_stopped_or_deposed(kube, replica):
@@ -96,36 +45,6 @@ def test_one_replica_leads_until_it_is_killed_stopped_or_deposed(kube, replica):
     assert third.process.wait(30) == 1
     assert holder() == "another"
     assert len(kube.list("pods")) == 1
-
-
-class Operator:
-    """The same loop in this process, where a test can stop it at an exact point."""
-
-    def __init__(self, end, **settings):
-        self.namespace = end.namespace
-        self.controller = Controller(
-            end.store, end.launcher, RECONCILERS, Settings([end.namespace], **settings)
-        )
-        self.task = asyncio.create_task(self.controller.run())
-
-    async def __aenter__(self):
-        return self
-
-    async def __aexit__(self, *_):
-        self.task.cancel()
-        with suppress(asyncio.CancelledError):
-            await self.task
-
-    def job(self, name):
-        entry = self.controller.cache.get(Key("Job", self.namespace, name))
-        return entry.body if entry else {}
-
-    async def reports(self, name, reason):
-        await until(lambda: ready(self.job(name)).get("reason") == reason)
-        return ready(self.job(name))["message"]
-
-    async def rests(self):
-        await until(lambda: self.controller.listed.is_set() and self.controller.queue.idle)
 
 
 async def forever(*_):

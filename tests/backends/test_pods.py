@@ -9,23 +9,12 @@ import pytest
 from headrace.api.connection import ConnectionSpec
 from headrace.api.plan import Report
 from headrace.backends.kube.observations import observation_of
-from headrace.backends.kube.pod import LAUNCH_ANNOTATION, EngineImage, engine_pod
+from headrace.backends.kube.pod import LAUNCH_ANNOTATION
 from headrace.backends.launches import decode_launch, decode_report, encode_launch, encode_report
 from headrace.control.ports import RefusedError
-from tests.backends.builders import order
-from tests.support.manifests import job
+from tests.support.backends import order_of, pod_of
 
 THEN = "2026-12-01T00:00:00Z"
-
-
-def order_of(template=None, connections=None):
-    stored = job("a", podTemplate=template)
-    stored["metadata"]["uid"] = "0123-4567-89ab"
-    return order(stored, connections=connections)
-
-
-def pod_of(template=None, connections=None):
-    return engine_pod(order_of(template, connections), EngineImage("headrace:1"))
 
 
 def test_a_template_adds_to_the_pod_by_name():

@@ -11,7 +11,6 @@ import pytest
 from headrace.backends.kube.election import Election, lease_path
 from headrace.backends.kube.shard import CLAIM, Shard
 from headrace.control.ports import StoreError
-from tests.backends.test_operator import replica  # noqa: F401
 from tests.support.manifests import job, pipeline
 from tests.support.namespace import Namespace
 from tests.support.waiting import eventually, until
@@ -34,7 +33,7 @@ def assign(namespace, shard):
     namespace.kubectl("label", "--overwrite", "namespace", namespace.name, f"headrace.dev/shard={shard}")
 
 
-def test_a_namespace_moves_to_another_operator_and_its_engine_runs_on(kube, other, shards, replica):  # noqa: F811
+def test_a_namespace_moves_to_another_operator_and_its_engine_runs_on(kube, other, shards, replica):
     def pods(namespace):
         return {each["metadata"]["uid"] for each in namespace.list("pods")}
 

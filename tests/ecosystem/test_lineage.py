@@ -15,8 +15,8 @@ from headrace.control.lineage.events import next_due, with_told
 from headrace.control.loop.controller import Controller, Settings
 from headrace.control.loop.entries import Stored
 from headrace.reconcile.sla.outbox import Receipt
-from tests.backends.builders import NOW
 from tests.control.receiver import receiving
+from tests.support.backends import NOW
 from tests.support.cluster import run
 from tests.support.manifests import job
 from tests.support.tools import tool

@@ -21,12 +21,12 @@ from headrace.control.monitoring.resources import JobMetrics
 from headrace.control.monitoring.serving import serving_metrics
 from headrace.engines.standard.run import run_engine
 from headrace.engines.standard.stats import EngineStats
-from tests.backends.test_operator import replica as replica
 from tests.support import ROOT
 from tests.support.cluster import run
 from tests.support.command import headrace
 from tests.support.engine import Rig
 from tests.support.manifests import job, manifest, pipeline
+from tests.support.operator import replica as replica
 from tests.support.release import CHART
 from tests.support.servers import Package, free_port, program
 from tests.support.waiting import eventually

@@ -2,42 +2,26 @@
 
 import json
 import shlex
-import subprocess
-import sys
 import urllib.error
 import urllib.request
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from tests.support.cluster import CommandError
 from tests.support.git import Repository
 from tests.support.manifests import condition, resource
 from tests.support.namespace import Namespace
+from tests.support.operator import Replica
 from tests.support.servers import free_port
 from tests.support.waiting import eventually
 
 
-class Replica:
+class WebhookReplica(Replica):
+    """It watches every namespace."""
+
     def __init__(self, home, log):
-        self.port, self.webhook_port, self.log = free_port(), free_port(), log
-        options = [
-            f"--lease-namespace={home.name}",
-            f"--port={self.port}",
-            f"--webhook-port={self.webhook_port}",
-        ]
-        command = [sys.executable, "-m", "headrace", "operator", "--engine-image=localhost/headrace:none"]
-        with log.open("w") as file:
-            self.process = subprocess.Popen(
-                [*command, "--host=127.0.0.1", *options], env=home.cluster.env, stderr=file
-            )
-
-    def metrics(self):
-        with suppress(OSError), urllib.request.urlopen(f"http://127.0.0.1:{self.port}/metrics") as answer:
-            return answer.read().decode()
-        return ""
-
-    def leads(self):
-        return "headrace_leader 1.0" in self.metrics()
+        self.webhook_port = free_port()
+        super().__init__(home, log, f"--webhook-port={self.webhook_port}")
 
     def notify(self, path, payload, headers):
         request = urllib.request.Request(f"http://127.0.0.1:{self.webhook_port}{path}", payload, headers)

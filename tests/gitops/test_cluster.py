@@ -5,11 +5,11 @@ import re
 
 import pytest
 
-from tests.analysis.impact.test_command import changes, planned
 from tests.gitops.builders import connection, pipeline
-from tests.gitops.operated import Following, Replica
+from tests.gitops.operated import Following, WebhookReplica
 from tests.support import ROOT
 from tests.support.cluster import CommandError
+from tests.support.command import invoke
 from tests.support.git import AUTHOR, github_signature, secret
 from tests.support.manifests import job, resource, with_metadata
 from tests.support.namespace import Namespace
@@ -22,9 +22,11 @@ ALL = {"Pipeline/copy", "Job/copy", "Connection/a", "Connection/b"}
 @pytest.fixture(scope="module")
 def replicas(api_server, git_server, tmp_path_factory):
     home, logs = Namespace.create(api_server), tmp_path_factory.mktemp("operator")
-    started = [Replica(home, logs / f"{number}.log") for number in range(2)]
+    started = [WebhookReplica(home, logs / f"{number}.log") for number in range(2)]
     try:
-        eventually(lambda: all(each.metrics() for each in started) and any(each.leads() for each in started))
+        eventually(
+            lambda: all(each.ask("/metrics") for each in started) and any(each.leads() for each in started)
+        )
         yield started
     finally:
         for each in started:
@@ -238,7 +240,8 @@ def test_a_breaking_commit_waits_until_it_is_allowed_and_a_revert_never_does(git
 def test_plan_foresees_just_what_a_commit_prunes(git):
     def foreseen(path, *options):
         here = ["--kubeconfig", git.kube.cluster.kubeconfig, "-n", git.kube.name]
-        return sorted(changes(planned(path, *here, *options)[1]))
+        (namespace,) = json.loads(invoke("plan", path, *here, *options, "-o", "json").stdout)["namespaces"]
+        return sorted(f"{each['action']} {each['kind']} {each['name']}" for each in namespace["changes"])
 
     kept = with_metadata(connection("kept"), annotations={"headrace.dev/prune": "disabled"})
     git.deploy({**SHOP, "shop/kept.yaml": [kept]})
@@ -331,11 +334,11 @@ def test_a_settled_source_writes_nothing_even_when_another_replica_takes_over(gi
     before = versions()
     [standby] = [each for each in replicas if not each.leads()]
     next(each for each in replicas if each is not standby).process.terminate()
-    eventually(lambda: 'kind="GitSource",result="success"' in standby.metrics())
+    eventually(lambda: 'kind="GitSource",result="success"' in standby.ask("/metrics"))
     seen = requests()
     eventually(lambda: requests() > seen + 6)
     assert versions() == before
-    assert '"Apply"' not in standby.metrics()
+    assert '"Apply"' not in standby.ask("/metrics")
 
 
 def test_a_revert_that_takes_a_mask_away_waits_too(git):

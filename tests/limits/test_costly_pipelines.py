@@ -15,7 +15,7 @@ from headrace.control.preflight.pool import Budget, PreflightPool
 from headrace.gitops.git import Bounds
 from headrace.gitops.remote import Remote, fetch
 from headrace.reconcile.kinds import RECONCILERS
-from tests.backends.conftest import (
+from tests.support.backends import (
     background,  # noqa: F401
     embedded,  # noqa: F401
 )
