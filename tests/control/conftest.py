@@ -1,12 +1,7 @@
 import pytest
 
-from tests.control.estate import Estate
-from tests.control.receiver import receiving
-
-
-@pytest.fixture
-def estate():
-    return Estate()
+from tests.support.backends import background, embedded  # noqa: F401
+from tests.support.receiver import receiving
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ from headrace.control.monitoring.resources import SlaMetrics
 from headrace.stages.connectors.http.config import Http
 from headrace.stages.connectors.http.endpoint import open_endpoint
 from tests.control.alerting import SECRET_PATH, SLA, TEXT, Operator
-from tests.control.receiver import receiving
+from tests.support.receiver import receiving
 from tests.support.waiting import eventually
 
 

@@ -13,9 +13,9 @@ import yaml
 from headrace.analysis.discovery import Flow
 from headrace.api.topology import Edge, Node, TopologyGraph
 from headrace.cli import graph_svg, graph_text
-from tests.control.chain import hook
-from tests.control.estate import copying
+from tests.reconcile.estate import copying
 from tests.support import ROOT
+from tests.support.chain import hook
 from tests.support.command import headrace
 from tests.support.manifests import resource
 from tests.support.namespace import Namespace

@@ -5,7 +5,7 @@ import subprocess
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
-from tests.control.chain import BROKEN, FOR, MENDED, WINDOW, chain, hook, sla
+from tests.support.chain import BROKEN, FOR, MENDED, WINDOW, chain, hook, sla
 from tests.support.waiting import eventually
 
 # It prints its port and then each request's body, and ends with its standard input.

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from tests.control.receiver import receiving
 from tests.support.command import headrace
 from tests.support.manifests import manifest
+from tests.support.receiver import receiving
 
 BROKEN = [
     {"name": "one", "type": "inline", "config": {"records": [{"size": "x"}]}},

@@ -15,10 +15,10 @@ from headrace.control.lineage.events import next_due, with_told
 from headrace.control.loop.controller import Controller, Settings
 from headrace.control.loop.entries import Stored
 from headrace.reconcile.sla.outbox import Receipt
-from tests.control.receiver import receiving
 from tests.support.backends import NOW
 from tests.support.cluster import run
 from tests.support.manifests import job
+from tests.support.receiver import receiving
 from tests.support.tools import tool
 from tests.support.waiting import until
 

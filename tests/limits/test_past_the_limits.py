@@ -17,7 +17,7 @@ from headrace.gitops.remote import Remote, fetch
 from headrace.reconcile.topology import publishing
 from headrace.stages.formats import compression
 from tests.analysis.test_loader import LAUGHS, job_text
-from tests.control.estate import Estate, copying
+from tests.reconcile.estate import Estate, copying
 from tests.stages.files.harness import Lake
 from tests.support.git import Repository
 from tests.support.manifests import manifest

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.reconcile.estate import Estate
 from tests.reconcile.world import World
 from tests.support.folder import Folder
 
@@ -12,3 +13,8 @@ def world():
 @pytest.fixture
 def folder(tmp_path):
     return Folder(tmp_path)
+
+
+@pytest.fixture
+def estate():
+    return Estate()

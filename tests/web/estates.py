@@ -10,7 +10,7 @@ from headrace.api.kinds import parse
 from headrace.api.resource import GIT_SOURCE_LABEL
 from headrace.control.loop.entries import Stored
 from headrace.web.snapshot import NamespaceSnapshot
-from tests.control.estate import Estate, copying
+from tests.reconcile.estate import Estate, copying
 
 MARKUP = "<img src=x onerror=alert(1)>"
 LAKE = "volume://lake"

@@ -11,7 +11,7 @@ from headrace.web.views.overview import overview
 from headrace.web.views.rates import chart
 from headrace.web.views.system import system_view
 from headrace.web.views.versions import commit_url, pipeline_view, topology_view
-from tests.control.estate import copying
+from tests.reconcile.estate import copying
 from tests.web.estates import LAKE, Shop, cleaning, counts
 from tests.web.pages import MemoryStore
 

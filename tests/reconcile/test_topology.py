@@ -2,7 +2,7 @@
 
 from headrace.api.revision import Revision
 from headrace.api.topology import FIX_ANNOTATION
-from tests.control.estate import copying
+from tests.reconcile.estate import copying
 
 
 def versions(estate):
