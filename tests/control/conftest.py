@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.backends import background, embedded  # noqa: F401
+from tests.support.live import namespaces  # noqa: F401
 from tests.support.receiver import receiving
 
 

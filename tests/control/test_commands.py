@@ -7,7 +7,6 @@ import xml.etree.ElementTree as ET
 import zipfile
 from itertools import combinations
 
-import pytest
 import yaml
 
 from headrace.analysis.discovery import Flow
@@ -18,10 +17,7 @@ from tests.support import ROOT
 from tests.support.chain import hook
 from tests.support.command import headrace
 from tests.support.manifests import resource
-from tests.support.namespace import Namespace
-from tests.support.servers import free_port
 from tests.support.site import job
-from tests.support.waiting import eventually
 
 SHOP = ROOT / "examples/shop"
 SVG = "{http://www.w3.org/2000/svg}"
@@ -81,41 +77,6 @@ def test_a_picture_with_cycles_and_islands_has_every_edge_and_no_box_on_another(
     for a, b in combinations(boxes, 2):
         assert any(a[i] + a[i + 2] <= b[i] or b[i] + b[i + 2] <= a[i] for i in (0, 1))
     assert ET.fromstring(graph_svg.svg(TopologyGraph())).get("width").isdigit()
-
-
-class Live:
-    """A namespace of a real API server, which has no node, under the real operator."""
-
-    def __init__(self, kube):
-        self.kube = kube
-
-    def __call__(self, *arguments, **options):
-        return headrace(
-            *arguments, "-n", self.kube.name, "--kubeconfig", self.kube.cluster.kubeconfig, **options
-        )
-
-    def await_status(self, kind, name, **fields):
-        def check():
-            status = self.kube.get(kind, name)["status"]
-            assert {field: status.get(field) for field in fields} == fields, status
-            return status
-
-        return eventually(check)
-
-
-@pytest.fixture
-def namespaces(kube, tmp_path):
-    other, log = Namespace.create(kube.cluster), tmp_path / "operator.log"
-    options = f"--engine-image none --host 127.0.0.1 --port {free_port()} --lease-namespace {kube.name}"
-    options += f" --namespace {kube.name} --namespace {other.name} --allowed-host 127.0.0.1"
-    command = [sys.executable, "-m", "headrace", "operator", *options.split()]
-    with log.open("w") as out, subprocess.Popen(command, env=kube.cluster.env, stderr=out) as operator:
-        try:
-            yield Live(kube), Live(other)
-        finally:
-            operator.terminate()
-    other.remove()
-    assert "Traceback" not in log.read_text()
 
 
 def test_a_topology_is_exported_updated_fixed_and_deleted(namespaces, receiver, tmp_path):

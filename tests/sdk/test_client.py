@@ -17,8 +17,8 @@ from headrace.sdk import (
     Topology,
     TopologyBuilder,
 )
-from tests.control.test_commands import namespaces  # noqa: F401
 from tests.support.folder import Folder
+from tests.support.live import namespaces  # noqa: F401
 
 LAKE = ConnectionBuilder("volume", claim_name="lake").build("lake")
 

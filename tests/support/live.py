@@ -1,0 +1,46 @@
+"""Two namespaces under a real operator, on an API server without a node."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.command import headrace
+from tests.support.namespace import Namespace
+from tests.support.servers import free_port
+from tests.support.waiting import eventually
+
+
+class Live:
+    """A namespace of a real API server, which has no node, under the real operator."""
+
+    def __init__(self, kube):
+        self.kube = kube
+
+    def __call__(self, *arguments, **options):
+        return headrace(
+            *arguments, "-n", self.kube.name, "--kubeconfig", self.kube.cluster.kubeconfig, **options
+        )
+
+    def await_status(self, kind, name, **fields):
+        def check():
+            status = self.kube.get(kind, name)["status"]
+            assert {field: status.get(field) for field in fields} == fields, status
+            return status
+
+        return eventually(check)
+
+
+@pytest.fixture
+def namespaces(kube, tmp_path):
+    other, log = Namespace.create(kube.cluster), tmp_path / "operator.log"
+    options = f"--engine-image none --host 127.0.0.1 --port {free_port()} --lease-namespace {kube.name}"
+    options += f" --namespace {kube.name} --namespace {other.name} --allowed-host 127.0.0.1"
+    command = [sys.executable, "-m", "headrace", "operator", *options.split()]
+    with log.open("w") as out, subprocess.Popen(command, env=kube.cluster.env, stderr=out) as operator:
+        try:
+            yield Live(kube), Live(other)
+        finally:
+            operator.terminate()
+    other.remove()
+    assert "Traceback" not in log.read_text()
