@@ -3,8 +3,7 @@
 import json
 from itertools import pairwise
 
-from tests.importers.streamsets.exports import Imported, land
-from tests.support.command import headrace
+from tests.importers.imported import Imported, land
 
 _LOGICAL = {"date": "int", "timestamp-micros": "long", "datetime": "string"}
 
@@ -53,8 +52,7 @@ def export(stages, *connections, **config):
 
 def imported(folder, document, *arguments, code=0):
     (folder / "orders.json").write_text(json.dumps(document))
-    command = ("import", "cdap", folder / "orders.json", "--out", folder / "manifests", "-o", "json")
-    return Imported(folder, json.loads(headrace(*command, *arguments, code=code).stdout))
+    return Imported.by("cdap", folder / "orders.json", *arguments, code=code)
 
 
 def through(folder, fields, records, *processors):

@@ -4,14 +4,12 @@ import base64
 import hashlib
 import hmac
 import json
-from dataclasses import dataclass
-from pathlib import Path
 
 import yaml
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from headrace.operations.offsets import _with_offsets, parse_offsets
-from tests.support.command import headrace
+from tests.importers.imported import Imported
 from tests.support.engine import Rig
 
 LOGIN = {"host": "db", "port": 5432, "user": "etl", "password": "tr0ub4dor&3", "dbname": "shop"}
@@ -48,16 +46,8 @@ def vaulted(text, password):
     return "$ANSIBLE_VAULT;1.1;AES256\n" + "\n".join(each.hex() for each in parts).encode().hex()
 
 
-@dataclass
-class Imported:
-    folder: Path
-    report: dict
-
-    def spec(self, name="pipeline-shop"):
-        return yaml.safe_load((self.folder / f"manifests/{name}.yaml").read_text())["spec"]
-
-    def config(self, name):
-        return next(each for each in self.spec()["stages"] if each["name"] == name).get("config")
+class ImportedTap(Imported):
+    pipeline = "shop"
 
     def said(self, kind):
         return "\n".join(each["message"] for source in self.report["sources"] for each in source[kind])
@@ -78,9 +68,7 @@ class Imported:
 
     def rig(self, **replaced):
         """With the secrets and the offsets that the import wrote."""
-        names = self.report["sources"][0]["connections"]
-        connections = {name: self.spec(f"connection-{name}") for name in names} | replaced
-        rig = Rig(self.folder, self.spec(), {}, connections, lineage=self.folder.name)
+        rig = Rig(self.folder, self.spec(), {}, self.connections() | replaced, lineage=self.folder.name)
         for name, value in self.secrets.items():
             (rig.mounts.secrets / name).parent.mkdir(parents=True, exist_ok=True)
             (rig.mounts.secrets / name).write_text(value)
@@ -101,5 +89,4 @@ def imported(folder, tap_, target_=None, *arguments, bookmarks=None, code=0):
         (folder / "home/dwh/shop").mkdir(parents=True, exist_ok=True)
         (folder / "home/dwh/shop/state.json").write_text(json.dumps({"bookmarks": bookmarks}))
         arguments += ("--state-dir", folder / "home")
-    command = ("import", "pipelinewise", folder / "project", "--out", folder / "manifests", "--force")
-    return Imported(folder, json.loads(headrace(*command, "-o", "json", *arguments, code=code).stdout))
+    return ImportedTap.by("pipelinewise", folder / "project", "--force", *arguments, code=code)

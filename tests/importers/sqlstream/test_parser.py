@@ -10,7 +10,7 @@ from headrace.importers.draft import Migration
 from headrace.importers.sqlstream.flows import Surroundings
 from headrace.importers.sqlstream.pipelines import Assembly
 from headrace.importers.sqlstream.script import read_script
-from tests.importers.sqlstream.test_scripts import COUNTING, OFFLINE
+from tests.importers.sqlstream.scripts import COUNTING, OFFLINE
 
 JOINING = """
     CREATE VIEW v (a, b) AS WITH w AS (SELECT STREAM DISTINCT ROWTIME AS t, x FROM s)

@@ -2,34 +2,18 @@
 
 import pytest
 
-from tests.importers.sqlstream.scripts import SOURCE, imported, land, moment
+from tests.importers.sqlstream.scripts import (
+    ARCHIVE,
+    BUSES,
+    COUNTING,
+    OFFLINE,
+    SOURCE,
+    imported,
+    land,
+    moment,
+)
 from tests.support.command import headrace
 from tests.support.postgres import PASSWORD, postgres_server
-
-BUSES = r"""
-    !set force on
-    DROP SCHEMA "fleet" CASCADE;
-    CREATE OR REPLACE SCHEMA "fleet";
-    SET SCHEMA '"fleet"';
-    CREATE SERVER "Logs" TYPE 'FILE' FOREIGN DATA WRAPPER ECDA OPTIONS (directory 'in', parser 'CSV');
-    CREATE FOREIGN STREAM "reports" ("bus" INTEGER NOT NULL, "at" TIMESTAMP, "speed" DOUBLE) -- a; comment
-    SERVER "Logs" OPTIONS (filename_pattern 'bus(es)?\.[0-9]+', "SEPARATOR" ';', skip_header 'true');
-    CREATE VIEW "fleet"."fast" DESCRIPTION 'Too fast' AS
-    SELECT STREAM "at" AS ROWTIME, * FROM "reports" WHERE "speed" > 75;
-    CREATE FOREIGN STREAM "copy" ("bus" INTEGER) SERVER FILE_SERVER
-    OPTIONS (formatter 'CSV', directory 'copy', filename_prefix 'c', write_header 'true');
-    CREATE PUMP "copying" STOPPED AS INSERT INTO "copy" SELECT STREAM "bus" FROM "fast";
-"""
-ARCHIVE = """
-    CREATE SERVER "Depot" FOREIGN DATA WRAPPER SYS_JDBC OPTIONS (
-        "URL" 'jdbc:postgresql://127.0.0.1:{port}/{name}', "USER_NAME" 'postgres', "PASSWORD" '{password}');
-    CREATE FOREIGN TABLE "drivers" ("bus" INTEGER, "name" VARCHAR(9)) SERVER "Depot";
-    CREATE FOREIGN TABLE "archive" ("name" VARCHAR(9), "top" DOUBLE) SERVER "Depot"
-    OPTIONS ("SCHEMA_NAME" 'public', "TABLE_NAME" 'speeders', "TRANSACTION_ROW_LIMIT" '0');
-    CREATE PUMP "archiving" AS INSERT INTO "archive" SELECT STREAM d."name", MAX("speed")
-    FROM "fast" AS f JOIN "drivers" AS d ON f."bus" = d."bus" GROUP BY FLOOR(f.ROWTIME TO MINUTE), d."name";
-"""
-OFFLINE = BUSES + ARCHIVE.format(port=5432, name="depot", password="hunter2!")
 
 
 def test_from_files_to_files_and_postgres(tmp_path):
@@ -79,13 +63,6 @@ def test_the_columns_of_a_source_are_spelt_as_in_its_data(tmp_path):
     script = "CREATE VIEW result AS SELECT STREAM ticker FROM source_sql_stream_001"
     source = "SOURCE_SQL_STREAM_001(ticker VARCHAR(4))=in"
     assert imported(tmp_path, script, "--source", source, "--once").rows() == [("a",)]
-
-
-COUNTING = """
-    CREATE STREAM counts (k VARCHAR(8), began TIMESTAMP, total INTEGER);
-    CREATE PUMP p AS INSERT INTO counts SELECT STREAM k, MIN(APPROXIMATE_ARRIVAL_TIME), COUNT(*)
-    FROM "SOURCE_SQL_STREAM_001" GROUP BY k, FLOOR(ROWTIME TO MINUTE);
-"""
 
 
 def test_without_source_only_the_source_is_a_gap(tmp_path):

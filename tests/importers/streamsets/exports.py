@@ -1,13 +1,8 @@
 """Builds exports in StreamSets' format, imports them with the command, and runs the result in an engine."""
 
 import json
-from dataclasses import dataclass
-from pathlib import Path
 
-import yaml
-
-from tests.support.command import headrace
-from tests.support.engine import Rig
+from tests.importers.imported import Imported
 
 
 def pairs(options):
@@ -66,36 +61,9 @@ def export(*stages, constants=None, settings=None, **more):
     return {"pipelineConfig": config | more}
 
 
-@dataclass
-class Imported:
-    folder: Path
-    report: dict
-
-    def spec(self, name="pipeline-orders"):
-        return yaml.safe_load((self.folder / f"manifests/{name}.yaml").read_text())["spec"]
-
-    def config(self, name):
-        return next(each for each in self.spec()["stages"] if each["name"] == name).get("config")
-
-    def said(self, kind):
-        return [f"{each['place']}: {each['message']}" for each in self.report["sources"][0][kind]]
-
-    def rig(self, **job):
-        connections = {
-            name: self.spec(f"connection-{name}") for name in self.report["sources"][0]["connections"]
-        }
-        return Rig(self.folder, self.spec(), job, connections)
-
-
 def imported(folder, document, *arguments, code=0):
     (folder / "export.json").write_text(json.dumps(document))
-    command = ("import", "streamsets", folder / "export.json", "--out", folder / "manifests", "-o", "json")
-    return Imported(folder, json.loads(headrace(*command, *arguments, code=code).stdout))
-
-
-def land(folder, name, text):
-    (folder / "in").mkdir(exist_ok=True)
-    (folder / "in" / name).write_text(text)
+    return Imported.by("streamsets", folder / "export.json", *arguments, code=code)
 
 
 def through(folder, records, *processors, constants=None):
@@ -108,3 +76,23 @@ def through(folder, records, *processors, constants=None):
         .run()
     )
     return rig.lines("out"), [each["record"] for each in rig.lines("bad")]
+
+
+def evaluator(headers=None, **fields):
+    return "ExpressionDProcessor", {
+        "expressionProcessorConfigs": [
+            {"fieldToSet": f"/{path.replace('__', '/')}", "expression": text} for path, text in fields.items()
+        ],
+        "headerAttributeConfigs": [
+            {},
+            *(
+                {"attributeToSet": name, "headerAttributeExpression": it}
+                for name, it in (headers or {}).items()
+            ),
+        ],
+        "fieldAttributeConfigs": [{"fieldToSet": "/"}],
+    }
+
+
+def remover(action, *fields):
+    return "FieldFilterDProcessor", {"filterOperation": action, "fields": list(fields)}

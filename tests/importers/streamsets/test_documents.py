@@ -4,17 +4,18 @@ import hashlib
 
 import pytest
 
+from tests.importers.imported import land
 from tests.importers.streamsets.exports import (
     directory,
+    evaluator,
     export,
     files,
     finisher,
     imported,
-    land,
+    remover,
     stage,
     through,
 )
-from tests.importers.streamsets.test_processors import evaluator, remover
 
 ORDERS = '<all><order id="1"><sku>a</sku><sku>b</sku></order><note/><order id="2"><sku>c</sku></order></all>'
 SHAPED = [

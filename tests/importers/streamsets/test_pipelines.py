@@ -11,17 +11,8 @@ from hypothesis import strategies as st
 
 from headrace.importers.checking import check
 from headrace.importers.streamsets import import_exports
-from tests.importers.streamsets.exports import (
-    directory,
-    export,
-    files,
-    finisher,
-    imported,
-    land,
-    pairs,
-    raw,
-    stage,
-)
+from tests.importers.imported import land
+from tests.importers.streamsets.exports import directory, export, files, finisher, imported, pairs, raw, stage
 from tests.support.command import headrace
 from tests.support.engine import Rig
 

@@ -4,32 +4,21 @@ import hashlib
 
 import pytest
 
-from tests.importers.streamsets.exports import export, files, imported, raw, stage, through
-
-
-def evaluator(headers=None, **fields):
-    return "ExpressionDProcessor", {
-        "expressionProcessorConfigs": [
-            {"fieldToSet": f"/{path.replace('__', '/')}", "expression": text} for path, text in fields.items()
-        ],
-        "headerAttributeConfigs": [
-            {},
-            *(
-                {"attributeToSet": name, "headerAttributeExpression": it}
-                for name, it in (headers or {}).items()
-            ),
-        ],
-        "fieldAttributeConfigs": [{"fieldToSet": "/"}],
-    }
+from tests.importers.streamsets.exports import (
+    evaluator,
+    export,
+    files,
+    imported,
+    raw,
+    remover,
+    stage,
+    through,
+)
 
 
 def renamer(names, **options):
     mapping = [{"fromFieldExpression": old, "toFieldExpression": new} for old, new in names.items()]
     return "FieldRenamerDProcessor", {"renameMapping": mapping, **options}
-
-
-def remover(action, *fields):
-    return "FieldFilterDProcessor", {"filterOperation": action, "fields": list(fields)}
 
 
 def test_an_evaluator_sets_fields_in_order_and_a_header_outlasts_them_unwritten(tmp_path):
