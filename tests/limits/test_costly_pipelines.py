@@ -2,7 +2,6 @@
 
 import threading
 from contextlib import closing
-from functools import reduce
 
 import pytest
 import yaml
@@ -19,22 +18,12 @@ from tests.support.backends import (
     background,  # noqa: F401
     embedded,  # noqa: F401
 )
+from tests.support.costly import DOUBLING, filtering
 from tests.support.git import Repository
 from tests.support.manifests import manifest, ready
 from tests.support.waiting import until
 
-# Each level doubles what DuckDB binds, since nullif is a macro that names its argument twice.
-DOUBLING = reduce(lambda inner, _: f"nullif({inner}, 1)", range(40), "id") + " > 1"
 SMALL = Budget(memory_bytes=96 << 20)
-
-
-def filtering(name, where):
-    stages = [
-        {"name": "source", "type": "files.read", "config": {"path": "in"}},
-        {"name": "some", "type": "filter", "inputs": ["source"], "config": {"where": where}},
-        {"name": "sink", "type": "discard", "inputs": ["some"]},
-    ]
-    return manifest("Pipeline", name, {"stages": stages}, "default")
 
 
 def spec_of(where):

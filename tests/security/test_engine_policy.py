@@ -9,9 +9,9 @@ import yaml
 
 from headrace.backends.kube.policy import EnginePolicy
 from headrace.control.ports import RefusedError
-from tests.limits.test_costly_pipelines import DOUBLING, filtering
 from tests.support.backends import pod_of
 from tests.support.cluster import CommandError, run
+from tests.support.costly import DOUBLING, filtering
 from tests.support.manifests import job, pipeline, ready
 from tests.support.release import CHART
 from tests.support.servers import free_port
