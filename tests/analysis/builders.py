@@ -77,3 +77,7 @@ def load(content, name="m.yaml"):
 
 def problems(content, extent="files", name="m.yaml"):
     return [str(each) for each in check_manifests(load(content, name), extent)]
+
+
+def job_text(parameters="{}", name="job"):
+    return manifest("Job", name, f"{{pipeline: {{name: pipe}}, parameters: {parameters}}}")

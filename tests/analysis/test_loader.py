@@ -7,17 +7,14 @@ from headrace.analysis.manifests import env_secrets, is_manifest_path, load_mani
 from headrace.analysis.manifests.documents import MAX_DEPTH
 from headrace.analysis.manifests.files import MAX_FILE_BYTES
 from headrace.api.connection import ConnectionSpec
-from tests.analysis.builders import load, manifest, problems
+from tests.analysis.builders import job_text, load, problems
 from tests.support import ROOT
+from tests.support.costly import LAUGHS
 
 SHOP = (ROOT / "examples/shop/clean-orders.yaml").read_text() + "  runToken: grüß 🌊\n"
 DOCUMENTS = list(yaml.safe_load_all(SHOP))
 LIST = {"apiVersion": "v1", "kind": "List", "items": DOCUMENTS}
 SECRET = "apiVersion: v1\nkind: Secret\nmetadata: {name: db}\n"
-
-
-def job_text(parameters="{}", name="job"):
-    return manifest("Job", name, f"{{pipeline: {{name: pipe}}, parameters: {parameters}}}")
 
 
 def errors(content, name="m.yaml"):
@@ -182,7 +179,6 @@ def test_a_parameter_that_yaml_turns_into_another_value_must_be_quoted(written, 
     assert (quoted.problems, quoted.resources[0].spec.parameters) == ([], {"a": written})
 
 
-LAUGHS = ", ".join(["a0: &a0 []", *(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]" for n in range(30))])
 TOWER = ", ".join(["a0: &a0 []", *(f"a{n + 1}: &a{n + 1} [*a{n}]" for n in range(MAX_DEPTH))])
 
 

@@ -16,9 +16,10 @@ from headrace.gitops.git import Bounds, GitError
 from headrace.gitops.remote import Remote, fetch
 from headrace.reconcile.topology import publishing
 from headrace.stages.formats import compression
-from tests.analysis.test_loader import LAUGHS, job_text
+from tests.analysis.builders import job_text
 from tests.reconcile.estate import Estate, copying
 from tests.stages.files.harness import Lake
+from tests.support.costly import LAUGHS
 from tests.support.git import Repository
 from tests.support.manifests import manifest
 

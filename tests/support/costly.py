@@ -2,6 +2,7 @@
 
 from functools import reduce
 
+from tests.analysis.builders import manifest
 from tests.support.backends import (
     background,  # noqa: F401
     embedded,  # noqa: F401
@@ -10,6 +11,7 @@ from tests.support.manifests import manifest
 
 # Each level doubles what DuckDB binds, since nullif is a macro that names its argument twice.
 DOUBLING = reduce(lambda inner, _: f"nullif({inner}, 1)", range(40), "id") + " > 1"
+LAUGHS = ", ".join(["a0: &a0 []", *(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]" for n in range(30))])
 
 
 def filtering(name, where):
