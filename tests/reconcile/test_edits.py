@@ -9,8 +9,12 @@ import yaml
 from headrace.analysis.impact import Namespace
 from headrace.analysis.impact.preview import preview
 from tests.analysis.impact.builders import job, mask, read, resources, stage, where, write
-from tests.analysis.impact.test_unmasking import DATABASE
 from tests.reconcile.world import FINITE
+from tests.support.manifests import resource
+
+DATABASE = resource(
+    "Connection", "db", type="postgres", config={"host": "db", "database": "shop", "user": "u"}
+)
 
 
 @pytest.mark.parametrize("field", ["resetToken", "runToken"])
