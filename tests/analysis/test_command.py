@@ -8,16 +8,15 @@ import pytest
 import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from typer.testing import CliRunner
 
 from headrace.analysis.compile import compile_plan, restart_hash
 from headrace.analysis.issues import InvalidError
 from headrace.api.connection import Connection
 from headrace.api.job import Job
 from headrace.api.pipeline import Pipeline
-from headrace.cli.main import build_app
 from tests.analysis.builders import load, problems, run
 from tests.support import ROOT
+from tests.support.command import invoke
 
 # The environments are several sets of manifests, which tests/gitops validates one by one.
 EXAMPLES = sorted(
@@ -28,7 +27,7 @@ DOCUMENTS = list(yaml.safe_load_all(SHOP))
 
 
 def validate(*arguments, stdin=None):
-    return CliRunner().invoke(build_app(), ["validate", *map(str, arguments)], stdin, catch_exceptions=False)
+    return invoke("validate", *arguments, stdin=stdin)
 
 
 @pytest.fixture

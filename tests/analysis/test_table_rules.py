@@ -10,6 +10,7 @@ from headrace.analysis.parameters import ANY_RUN
 from headrace.analysis.rules.tables import replacing_stages
 from headrace.analysis.validate import validate_pipeline
 from headrace.api.pipeline import PipelineSpec
+from tests.support.manifests import resource
 
 _LOGGED = "tables: [{name: public.orders, method: LogBased}]"
 _FULL = "tables: [{name: public.orders}]"
@@ -95,10 +96,7 @@ def test_two_jobs_of_a_folder(tmp_path, options, collides):
     resources += [
         ("Job", each, {"pipeline": {"name": "p"}, "parameters": {"region": each}}) for each in ("eu", "us")
     ]
-    documents = (
-        {"apiVersion": "headrace.dev/v1", "kind": kind, "metadata": {"name": name}, "spec": body}
-        for kind, name, body in resources
-    )
+    documents = (resource(kind, name, **body) for kind, name, body in resources)
     (tmp_path / "all.yaml").write_text(yaml.safe_dump_all(documents))
     problems = check_manifests(load_manifests([tmp_path]), "partial")
     assert [each.code for each in problems if each.severity == "Error"] == ["TablesCollide"] * collides

@@ -3,13 +3,13 @@
 import asyncio
 import json
 import signal
-import sys
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from headrace.backends.kube.api import path_of
 from headrace.control.loop import metrics
+from tests.support.command import HEADRACE
 from tests.support.manifests import job, manifest, pipeline, ready
 from tests.support.operator import Operator
 from tests.support.waiting import eventually, until
@@ -183,6 +183,6 @@ async def test_an_engine_on_an_unreachable_node_is_fenced_and_replaced(kube, kub
 
 def test_status_reads_a_cluster(kube):
     kube.apply(pipeline(), job("a"))
-    command = [sys.executable, "-m", "headrace", "status", "-n", kube.name, "-o", "json"]
+    command = [*HEADRACE, "status", "-n", kube.name, "-o", "json"]
     listing = json.loads(kube.cluster.run(*command))
     assert (listing["kind"], [each["kind"] for each in listing["items"]]) == ("List", ["Pipeline", "Job"])

@@ -3,7 +3,6 @@
 import asyncio
 import secrets
 import subprocess
-import sys
 from contextlib import suppress
 
 import pytest
@@ -11,6 +10,7 @@ import pytest
 from headrace.backends.kube.election import Election, lease_path
 from headrace.backends.kube.shard import CLAIM, Shard
 from headrace.control.ports import StoreError
+from tests.support.command import HEADRACE
 from tests.support.manifests import job, pipeline
 from tests.support.namespace import Namespace
 from tests.support.waiting import eventually, until
@@ -188,6 +188,6 @@ async def test_the_default_shard_takes_the_unlabelled_namespaces(kube, other, ap
     [(["--shard=East 1"], "lower-case"), (["--shard=a", "--namespace=b"], "chosen by their label")],
 )
 def test_a_shard_that_cannot_work_is_a_usage_error(options, problem):
-    command = [sys.executable, "-m", "headrace", "operator", "--engine-image=x", *options]
+    command = [*HEADRACE, "operator", "--engine-image=x", *options]
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, problem in done.stderr) == (2, True)

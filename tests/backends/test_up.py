@@ -8,7 +8,6 @@ import signal
 import socket
 import sqlite3
 import subprocess
-import sys
 from contextlib import closing
 from decimal import Decimal
 from pathlib import Path
@@ -22,17 +21,11 @@ from headrace.backends.embedded.database import Database
 from headrace.cli.command import run_on
 from headrace.operations.client import Where
 from tests.support import ROOT
+from tests.support.command import HEADRACE, as_process
 from tests.support.manifests import job, manifest, pipeline, ready
 from tests.support.waiting import eventually
 
 ENDLESS = {"type": "generate", "config": {"count": 5, "follow": True}}
-HEADRACE = [sys.executable, "-m", "headrace"]
-
-
-def headrace(*arguments, env=None):
-    done = subprocess.run([*HEADRACE, *map(str, arguments)], capture_output=True, text=True, env=env)
-    assert "Traceback" not in done.stderr, done.stderr
-    return done
 
 
 def by_name(listing):
@@ -116,7 +109,7 @@ def files_in(folder):
 
 def test_the_shop_example(tmp_path):
     def once():
-        done = headrace("up", shop, "--once", "-o", "json")
+        done = as_process("up", shop, "--once", "-o", "json")
         assert done.returncode == 0, done.stderr
         return by_name(done.stdout)["Job/clean-orders"]["status"]["records"]
 
@@ -166,7 +159,7 @@ def test_the_shop_example(tmp_path):
         ("SE", Decimal("640.00")),
     ]
 
-    table = [line.split() for line in headrace("status", "--state", shop).stdout.splitlines()]
+    table = [line.split() for line in as_process("status", "--state", shop).stdout.splitlines()]
     assert ["Job", "clean-orders", "Ready", "Succeeded", "1", "9", str(records["out"]), "3"] in [
         r[:8] for r in table
     ]
@@ -179,7 +172,7 @@ def test_up_follows_the_folder_and_no_bad_edit_disturbs_what_runs(folder):
     folder.has_read(5)
     engine = folder.one("Engine")
 
-    second = headrace("up", folder.path, "--once")
+    second = as_process("up", folder.path, "--once")
     assert (second.returncode, second.stderr) == (
         1,
         f"error: another `headrace up` is using {folder.state}\n",
@@ -279,14 +272,14 @@ def test_secrets_are_private_files_and_a_killed_up_leaves_neither_them_nor_engin
 
     request.close()
     folder.write("all.yaml", pipeline(origin=ENDLESS), job("a", checkpointInterval="1s"))
-    resumed = headrace("up", folder.path, "--once", "-o", "json")
+    resumed = as_process("up", folder.path, "--once", "-o", "json")
     assert resumed.returncode == 0, resumed.stderr
     assert by_name(resumed.stdout)["Job/a"]["status"]["records"]["in"] == 5
 
 
 def test_once_does_not_wait_for_a_tick(folder):
     folder.write("all.yaml", pipeline(), job("a", schedule={"cron": "0 0 29 2 *"}), job("b", after=["a"]))
-    done = headrace("up", folder.path, "--once")
+    done = as_process("up", folder.path, "--once")
     assert done.returncode == 0, done.stdout
     assert "the first tick is at" in done.stdout
 
@@ -298,7 +291,7 @@ def test_once_fails_for_what_cannot_come_or_has_failed_and_runs_the_rest(folder)
     folder.write(
         "all.yaml", pipeline(), broken, job("a"), job("b", "absent"), job("c", "broken", retry={"limit": 0})
     )
-    done = headrace("up", folder.path, "--once", "-o", "json")
+    done = as_process("up", folder.path, "--once", "-o", "json")
     assert done.returncode == 1
     found = by_name(done.stdout)
     assert [found[f"Job/{name}"]["status"]["phase"] for name in "abc"] == ["Succeeded", "Pending", "Failed"]
@@ -310,11 +303,11 @@ def test_once_fails_for_what_cannot_come_or_has_failed_and_runs_the_rest(folder)
 )
 def test_a_folder_that_cannot_be_read_or_is_empty_changes_nothing(folder, tmp_path, text, said):
     folder.write("all.yaml", job("a", state="Stopped"), pipeline())
-    assert headrace("up", folder.path, "--once").returncode == 0
+    assert as_process("up", folder.path, "--once").returncode == 0
     before = folder.all("Job")
     (tmp_path / "other").mkdir()
     (tmp_path / "other/bad.yaml").write_text(text)
-    done = headrace("up", tmp_path / "other", "--once", "--state", folder.state)
+    done = as_process("up", tmp_path / "other", "--once", "--state", folder.state)
     assert (done.returncode, done.stdout) == (1, "")
     assert said in done.stderr
     assert folder.all("Job") == before
@@ -322,7 +315,7 @@ def test_a_folder_that_cannot_be_read_or_is_empty_changes_nothing(folder, tmp_pa
 
 def test_status_says_what_is_wrong_with_its_target(tmp_path):
     def refusal(*options):
-        done = headrace("status", *options)
+        done = as_process("status", *options)
         assert (done.returncode, done.stdout) == (1, "")
         return done.stderr
 

@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 import xml.etree.ElementTree as ET
 import zipfile
 from itertools import combinations
@@ -15,7 +14,7 @@ from headrace.cli import graph_svg, graph_text
 from tests.reconcile.estate import copying
 from tests.support import ROOT
 from tests.support.chain import hook
-from tests.support.command import headrace
+from tests.support.command import HEADRACE, headrace
 from tests.support.manifests import resource
 from tests.support.site import job
 
@@ -112,7 +111,7 @@ def test_a_topology_is_exported_updated_fixed_and_deleted(namespaces, receiver, 
     assert not any(word in str(texts) for word in ("T0PSECRET", "unrelated", here.kube.name, "acknowledged"))
     headrace("validate", folder, "--complete")
     assert edges(headrace("graph", folder, "-t", "t", "-o", "json")) == first
-    headrace_up = [sys.executable, "-m", "headrace", "up", folder, "--once", "--state", tmp_path / "state"]
+    headrace_up = [*HEADRACE, "up", folder, "--once", "--state", tmp_path / "state"]
     subprocess.run(headrace_up, capture_output=True, timeout=120)
     assert edges(headrace("graph", "--state", tmp_path / "state", "-t", "t", "-o", "json")) == first
     there.kube.kubectl("apply", "-f", folder)

@@ -1,8 +1,6 @@
 """The commands that act on pods."""
 
-import subprocess
-import sys
-
+from tests.support.command import as_process
 from tests.support.manifests import resource
 from tests.support.site import job
 from tests.support.waiting import eventually
@@ -10,11 +8,7 @@ from tests.support.waiting import eventually
 
 def headrace(site, *arguments):
     where = ["--kubeconfig", site.kube.cluster.kubeconfig, "--namespace", site.kube.name]
-    done = subprocess.run(
-        [sys.executable, "-m", "headrace", *arguments, *where], capture_output=True, text=True, timeout=180
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+    return as_process(*arguments, *where, code=0, timeout=180).stdout
 
 
 def test_a_stop_waits_for_the_pod_s_own_grace_and_a_hold_fences_it_meanwhile(site):

@@ -3,13 +3,13 @@
 import csv
 import json
 import shutil
-import sys
 
 import pyarrow.parquet as pq
 import yaml
 
 from tests.support import ROOT
 from tests.support.cluster import run
+from tests.support.command import HEADRACE
 from tests.support.manifests import condition
 from tests.support.pushing import followed_repository
 from tests.support.site import numbers, visible_files
@@ -46,7 +46,7 @@ def test_pods_give_the_same_files_as_up_and_a_rerun_reads_only_what_is_new(site,
     assert "@" not in str(lake)
     assert site.status("clean-orders")["records"] == {"in": 8, "out": 6, "errors": 3}
     local = shutil.copytree(SHOP, tmp_path / "shop", ignore=shutil.ignore_patterns("lake", ".*"))
-    run(sys.executable, "-m", "headrace", "up", local, "--once", "--state", tmp_path / "state")
+    run(*HEADRACE, "up", local, "--once", "--state", tmp_path / "state")
     assert lake == contents(local / "volumes/lake")
 
     first_day = (SHOP / "volumes/landing/orders/2026-12-01.jsonl").read_text()

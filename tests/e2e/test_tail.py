@@ -1,10 +1,10 @@
 import json
-import sys
 
 import pytest
 import yaml
 
 from tests.support.cluster import CommandError
+from tests.support.command import HEADRACE
 
 
 def test_tail_takes_the_right_to_forward_ports(site, tmp_path):
@@ -16,7 +16,7 @@ def test_tail_takes_the_right_to_forward_ports(site, tmp_path):
     config = yaml.safe_load(cluster.kubeconfig.read_text())
     config["users"][0]["user"] = {"token": kube.kubectl("create", "token", "reader").strip()}
     (tmp_path / "reader").write_text(yaml.safe_dump(config))
-    tail = [sys.executable, "-m", "headrace", "tail", "numbers", "in", "-n", kube.name, "--limit", 2]
+    tail = [*HEADRACE, "tail", "numbers", "in", "-n", kube.name, "--limit", 2]
 
     lines = cluster.run(*tail, "--where", "id % 10 = 7").splitlines()
     assert [json.loads(line)["id"] % 10 for line in lines] == [7, 7]

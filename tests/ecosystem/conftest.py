@@ -1,13 +1,12 @@
 import json
 import os
 import subprocess
-import sys
 from types import SimpleNamespace
 
 import pytest
 import yaml
 
-from tests.support.command import headrace
+from tests.support.command import HEADRACE, headrace
 from tests.support.manifests import manifest
 from tests.support.receiver import receiving
 
@@ -41,7 +40,7 @@ def starter(tmp_path_factory):
         ]
         (folder / "more.yaml").write_text(yaml.safe_dump_all(more))
         up = subprocess.run(
-            [sys.executable, "-m", "headrace", "up", folder, "--once", "--env-secrets", "-o", "json"],
+            [*HEADRACE, "up", folder, "--once", "--env-secrets", "-o", "json"],
             env={**os.environ, "HEADRACE_LOG_FORMAT": "json", "LINEAGE_TOKEN": "canary"},
             capture_output=True,
             text=True,

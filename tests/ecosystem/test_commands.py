@@ -30,7 +30,7 @@ from headrace.operations.client import NamespaceClient
 from headrace.stages.connectors.files.read.origin import FilesOrigin
 from headrace.stages.registry import CONNECTION_TYPES, STAGE_TYPES
 from tests.support.cluster import run
-from tests.support.command import headrace
+from tests.support.command import HEADRACE, headrace
 from tests.support.engine import Rig
 from tests.support.manifests import job, pipeline
 from tests.support.waiting import until
@@ -224,7 +224,7 @@ def test_a_terminal_gets_a_progress_bar_and_stdout_only_the_result(tmp_path):
     origin = {"type": "generate", "config": {"count": 10**9, "rateLimit": 1000}}
     (tmp_path / "p.yaml").write_text(yaml.safe_dump(pipeline(origin=origin)))
     ours, theirs = pty.openpty()
-    command = [sys.executable, "-m", "headrace", "run", tmp_path, "-o", "json"]
+    command = [*HEADRACE, "run", tmp_path, "-o", "json"]
     env = {"TERM": "xterm", "COLUMNS": "120", "PATH": os.environ["PATH"]}
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=theirs, env=env) as process:
         os.close(theirs)

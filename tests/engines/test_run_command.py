@@ -4,15 +4,15 @@ import json
 import shutil
 import signal
 import subprocess
-import sys
 
 import pytest
 
 from tests.support import ROOT
+from tests.support.command import HEADRACE
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
-COMMAND = [sys.executable, "-m", "headrace", "run"]
+COMMAND = [*HEADRACE, "run"]
 ENDLESS = """
 apiVersion: headrace.dev/v1
 kind: Pipeline

@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import subprocess
-import sys
 from contextlib import contextmanager
 
 import pytest
@@ -12,12 +11,13 @@ import pytest
 from headrace.api.resource import Key
 from headrace.operations.client import Where, open_client
 from tests.gitops.builders import connection, pipeline
+from tests.support.command import HEADRACE
 from tests.support.manifests import condition, job, resource
 from tests.support.site import numbers
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
-UP = [sys.executable, "-m", "headrace", "up"]
+UP = [*HEADRACE, "up"]
 
 
 def up_once(folder, *arguments, env=None):

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from psycopg import Connection
 
+from tests.support.manifests import manifest
 from tests.support.postgres import PASSWORD, Database
 
 NAMES = ("eu", "us", "warehouse", "truth")
@@ -31,12 +32,7 @@ class Databases:
 
     def manifests(self):
         connections = [
-            {
-                "apiVersion": "headrace.dev/v1",
-                "kind": "Connection",
-                "metadata": {"name": name},
-                "spec": database.spec(),
-            }
+            manifest("Connection", name, database.spec())
             for name, database in self.each.items()
             if name != "truth"
         ]

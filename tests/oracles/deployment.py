@@ -5,7 +5,6 @@ import json
 import os
 import signal
 import subprocess
-import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,6 +13,8 @@ import pyarrow.parquet as pq
 from typer.testing import CliRunner
 
 from headrace.cli.main import build_app
+from tests.support.command import HEADRACE
+from tests.support.manifests import resource
 
 _APP = build_app()
 _ALWAYS = {"cron": "*/15 * * * *"}
@@ -75,7 +76,7 @@ class Deployment:
         """Under the operator, which starts an engine process and writes the status and Events."""
         self.job["runToken"] = str(len(self.story))
         self.job["retry"] = {"limit": 0}
-        command = [sys.executable, "-m", "headrace", "up", self._write("deployed"), "--once"]
+        command = [*HEADRACE, "up", self._write("deployed"), "--once"]
         done = subprocess.run([*command, "--state", self.state, "-o", "json"], capture_output=True, text=True)
         resources = json.loads(done.stdout or "{}").get("items", [])
         statuses = json.dumps([each.get("status") for each in resources])
@@ -91,10 +92,7 @@ class Deployment:
             "Pipeline": {"stages": self.stages, **self.pipeline},
             "Job": {"pipeline": {"name": "job"}, **self.job},
         }
-        own = [
-            {"apiVersion": "headrace.dev/v1", "kind": kind, "metadata": {"name": "job"}, "spec": spec}
-            for kind, spec in specs.items()
-        ]
+        own = [resource(kind, "job", **spec) for kind, spec in specs.items()]
         (self.folder / name).mkdir(exist_ok=True)
         (self.folder / name / "job.yaml").write_text("\n---\n".join(map(json.dumps, [*own, *self.others])))
         return self.folder / name

@@ -14,18 +14,16 @@ from pathlib import Path
 import pytest
 
 from tests.oracles.deployment import Deployment, published, records_in, seeds, stage, write_records
+from tests.support.manifests import manifest
 
 pytestmark = pytest.mark.server("oracles")
 
 # One is hidden from the start. The other, in `ssn`, is published until an edit hides it.
 CANARY, LATECOMER = "canary", "sparrow"
 _KEY = [
-    {
-        "apiVersion": "headrace.dev/v1",
-        "kind": "Connection",
-        "metadata": {"name": "pepper"},
-        "spec": {"type": "generic", "secrets": {"key": {"name": "pepper", "key": "key"}}},
-    },
+    manifest(
+        "Connection", "pepper", {"type": "generic", "secrets": {"key": {"name": "pepper", "key": "key"}}}
+    ),
     {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "pepper"}, "stringData": {"key": "k" * 32}},
 ]
 

@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from tests.support import ROOT
+from tests.support.command import HEADRACE
 from tests.support.manifests import manifest
 
 PIPELINE = """
@@ -41,7 +42,7 @@ def site(tmp_path_factory):
 
 
 def headrace(site, *arguments, code=0):
-    command = [sys.executable, "-m", "headrace", *arguments]
+    command = [*HEADRACE, *arguments]
     done = subprocess.run(command, env=os.environ | {"PYTHONPATH": str(site)}, capture_output=True, text=True)
     assert done.returncode == code, done.stdout + done.stderr
     return done.stdout

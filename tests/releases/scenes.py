@@ -6,7 +6,6 @@ Never change what a scene feeds or expects, since the stored ones cannot follow:
 import os
 import shutil
 import sqlite3
-import sys
 import threading
 from contextlib import closing, contextmanager
 from unittest.mock import patch
@@ -20,6 +19,7 @@ from headrace.engines.standard.run import run_engine
 from headrace.stages import registry
 from tests.stages.processors.harness import SCRIPTS, STOP, timed
 from tests.support.cluster import run
+from tests.support.command import HEADRACE
 from tests.support.engine import Rig
 
 _VOLUME = {"data": {"type": "volume", "config": {"claimName": "data"}}}
@@ -144,4 +144,4 @@ def backdate(folder):
 
 
 def up_once(folder):
-    run(sys.executable, "-m", "headrace", "up", folder, "--once", "--state", folder / "state")
+    run(*HEADRACE, "up", folder, "--once", "--state", folder / "state")

@@ -16,6 +16,7 @@ from headrace.backends.embedded.database import Database
 from headrace.backends.embedded.store import SqliteStore
 from headrace.web.serving import serve_locally
 from tests.security.careless import CANARY, PROTOCOLS, careless, closed_port
+from tests.support.command import HEADRACE
 from tests.support.engine import Rig
 from tests.support.manifests import job, manifest
 
@@ -126,7 +127,7 @@ def test_an_engine_keeps_it_from_its_report_log_checkpoint_and_error_records(
 @pytest.mark.slow
 async def test_no_status_event_revision_page_or_export_has_it(tmp_path):
     def headrace(*arguments):
-        command = [sys.executable, "-m", "headrace", *arguments, f"--state={state}"]
+        command = [*HEADRACE, *arguments, f"--state={state}"]
         done = subprocess.run(command, env=os.environ | {"VAULT_IT": CANARY}, capture_output=True, text=True)
         return done.stdout + done.stderr
 

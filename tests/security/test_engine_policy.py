@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 
 import pytest
 import yaml
@@ -11,6 +10,7 @@ from headrace.backends.kube.policy import EnginePolicy
 from headrace.control.ports import RefusedError
 from tests.support.backends import pod_of
 from tests.support.cluster import CommandError, run
+from tests.support.command import HEADRACE
 from tests.support.costly import DOUBLING, filtering
 from tests.support.manifests import job, pipeline, ready
 from tests.support.release import CHART
@@ -148,7 +148,7 @@ def operator(kube, tmp_path):
     settings = [f"--set-json={name}={json.dumps(value)}" for name, value in values.items()]
     kube.cluster.helm("install", "headrace", CHART, "--namespace", kube.name, *settings)
     arguments = kube.get("deployment", "headrace")["spec"]["template"]["spec"]["containers"][0]["args"]
-    command = [sys.executable, "-m", "headrace", *arguments, "--host=127.0.0.1", f"--port={free_port()}"]
+    command = [*HEADRACE, *arguments, "--host=127.0.0.1", f"--port={free_port()}"]
     with subprocess.Popen(command, env=signed_in_as(kube, "headrace", tmp_path / "operator")) as process:
         yield
         process.kill()

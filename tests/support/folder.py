@@ -3,12 +3,11 @@
 import json
 import signal
 import subprocess
-import sys
 from contextlib import contextmanager
 
 import yaml
 
-from tests.support.command import headrace
+from tests.support.command import HEADRACE, headrace
 from tests.support.manifests import manifest
 from tests.support.waiting import eventually
 
@@ -81,4 +80,4 @@ class Folder:
                 process.send_signal(signal.SIGTERM)
 
     def _up(self):
-        return [sys.executable, "-m", "headrace", "up", str(self.path)]
+        return [*HEADRACE, "up", str(self.path)]

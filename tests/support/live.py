@@ -1,11 +1,10 @@
 """Two namespaces under a real operator, on an API server without a node."""
 
 import subprocess
-import sys
 
 import pytest
 
-from tests.support.command import headrace
+from tests.support.command import HEADRACE, headrace
 from tests.support.namespace import Namespace
 from tests.support.servers import free_port
 from tests.support.waiting import eventually
@@ -36,7 +35,7 @@ def namespaces(kube, tmp_path):
     other, log = Namespace.create(kube.cluster), tmp_path / "operator.log"
     options = f"--engine-image none --host 127.0.0.1 --port {free_port()} --lease-namespace {kube.name}"
     options += f" --namespace {kube.name} --namespace {other.name} --allowed-host 127.0.0.1"
-    command = [sys.executable, "-m", "headrace", "operator", *options.split()]
+    command = [*HEADRACE, "operator", *options.split()]
     with log.open("w") as out, subprocess.Popen(command, env=kube.cluster.env, stderr=out) as operator:
         try:
             yield Live(kube), Live(other)

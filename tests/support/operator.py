@@ -3,7 +3,6 @@
 import asyncio
 import json
 import subprocess
-import sys
 import urllib.request
 from contextlib import suppress
 
@@ -12,6 +11,7 @@ import pytest
 from headrace.api.resource import Key
 from headrace.control.loop.controller import Controller, Settings
 from headrace.reconcile.kinds import RECONCILERS
+from tests.support.command import HEADRACE
 from tests.support.manifests import ready
 from tests.support.servers import free_port
 from tests.support.waiting import until
@@ -27,7 +27,7 @@ class Replica:
             f"--lease-namespace={kube.name}",
             f"--port={self.port}",
         ]
-        command = [sys.executable, "-m", "headrace", "operator", "--engine-image=localhost/headrace:none"]
+        command = [*HEADRACE, "operator", "--engine-image=localhost/headrace:none"]
         with log.open("w") as file:
             self.process = subprocess.Popen(
                 [*command, "--host=127.0.0.1", *options], env=kube.cluster.env, stderr=file

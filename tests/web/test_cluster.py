@@ -1,7 +1,6 @@
 """The page on a real API server: from the operator with the visitor's token, and from `headrace ui`."""
 
 import json
-import sys
 import urllib.request
 from contextlib import contextmanager
 from urllib.error import HTTPError
@@ -9,6 +8,7 @@ from urllib.error import HTTPError
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.command import HEADRACE
 from tests.support.manifests import job, pipeline
 from tests.support.servers import free_port, serving
 from tests.support.waiting import eventually
@@ -20,7 +20,7 @@ ALL = "checkpoints,connections,dataslas,gitsources,jobs,pipelines,revisions,topo
 @contextmanager
 def headrace(kube, tmp_path, *arguments, option):
     port = free_port()
-    command = [sys.executable, "-m", "headrace", *arguments, f"--namespace={kube.name}", f"{option}={port}"]
+    command = [*HEADRACE, *arguments, f"--namespace={kube.name}", f"{option}={port}"]
     with serving(command, port, tmp_path / "log", env=kube.cluster.env):
         yield f"http://127.0.0.1:{port}/"
 

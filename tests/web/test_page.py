@@ -3,7 +3,6 @@
 import re
 import shutil
 import subprocess
-import sys
 from contextlib import contextmanager
 from itertools import combinations
 
@@ -12,13 +11,13 @@ from playwright.sync_api import expect
 
 from headrace.control.ports import StoreError
 from tests.support import ROOT
+from tests.support.command import HEADRACE
 from tests.support.git import Repository
 from tests.support.waiting import eventually
 from tests.web.estates import LAKE, MARKUP, Shop, counts, crowd
 from tests.web.pages import MemoryStore, node, section, served, tab
 
 pytestmark = pytest.mark.server("chromium")
-HEADRACE = [sys.executable, "-m", "headrace"]
 BOXES = "nodes => nodes.map(each => [each.offsetLeft, each.offsetTop, each.offsetWidth, each.offsetHeight])"
 
 

@@ -16,6 +16,7 @@ from headrace.backends.embedded.state import exclusively
 from headrace.cli.main import build_app
 from headrace.operations.selection import select_pipeline
 from tests.support import mysql, postgres
+from tests.support.manifests import resource
 
 _SECRETS = {
     "postgres": {"password": postgres.PASSWORD},
@@ -57,10 +58,7 @@ class Replication:
             ("Pipeline", "copy", {"stages": [*stages, *map(_loaded, more)]}),
             ("Job", "copy", {"pipeline": {"name": "copy"}, "checkpointInterval": "1s", **_loaded(job)}),
         ]
-        documents = [
-            {"apiVersion": "headrace.dev/v1", "kind": kind, "metadata": {"name": name}, "spec": spec}
-            for kind, name, spec in specs
-        ]
+        documents = [resource(kind, name, **spec) for kind, name, spec in specs]
         documents += [
             {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": values}
             for name, values in _SECRETS.items()

@@ -2,7 +2,6 @@
 
 import shutil
 import subprocess
-import sys
 
 import pytest
 from typer.testing import CliRunner
@@ -10,6 +9,7 @@ from typer.testing import CliRunner
 from headrace.backends.embedded.checkpoints import SqliteCheckpoints
 from headrace.cli.main import build_app
 from tests.operations.verify.harness import findings
+from tests.support.command import HEADRACE
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.server("verify")
@@ -306,7 +306,7 @@ def test_repair_loads_only_what_differs_and_needs_the_offsets(pg):
 def test_under_up_the_operator_repairs(pg):
     pg.source.run(PEOPLE)
     pg.wire("{tables: [{name: t, method: LogBased}], follow: true}")
-    with subprocess.Popen([sys.executable, "-m", "headrace", "up", pg.folder]) as up:
+    with subprocess.Popen([*HEADRACE, "up", pg.folder]) as up:
         try:
             eventually(lambda: pg.target.columns("t"))
             pg.target.run("DELETE FROM t WHERE id = 1")

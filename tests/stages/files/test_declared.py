@@ -2,13 +2,14 @@
 
 import json
 import subprocess
-import sys
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from tests.stages.files.harness import Lake
+from tests.support.command import HEADRACE
+from tests.support.manifests import resource
 
 COLUMNS = [
     {"name": "id", "type": "INTEGER"},
@@ -50,9 +51,9 @@ def lake(tmp_path_factory):
         stages.append(
             {"name": f"w{number}", "type": "files.write", "inputs": [f"r{number}"], "config": target}
         )
-    pipeline = {"apiVersion": "headrace.dev/v1", "kind": "Pipeline", "metadata": {"name": "p"}}
-    lake.put("p.yaml", json.dumps(pipeline | {"spec": {"stages": stages}}))
-    subprocess.run([sys.executable, "-m", "headrace", "run", "p.yaml"], cwd=lake.root, check=True)
+    pipeline = resource("Pipeline", "p", stages=stages)
+    lake.put("p.yaml", json.dumps(pipeline))
+    subprocess.run([*HEADRACE, "run", "p.yaml"], cwd=lake.root, check=True)
     return lake
 
 

@@ -17,6 +17,7 @@ from headrace.plugin.context import Writer
 from tests.engines.test_run_guard import TYPED, deliver, ids, pipeline, refusal
 from tests.stages.files.harness import Read, lines
 from tests.support.engine import Rig, SqliteCheckpoints
+from tests.support.manifests import resource
 
 
 @pytest.mark.parametrize("path", ["app.log", "*.log"])
@@ -127,10 +128,7 @@ def errors(folder, *jobs):
         ]
         job = {"pipeline": {"name": f"j{number}"}, "after": [f"j{number - 1}"] * bool(number)}
         documents += [("Pipeline", f"j{number}", {"stages": stages}), ("Job", f"j{number}", job)]
-    manifests = [
-        {"apiVersion": "headrace.dev/v1", "kind": kind, "metadata": {"name": name}, "spec": spec}
-        for kind, name, spec in documents
-    ]
+    manifests = [resource(kind, name, **spec) for kind, name, spec in documents]
     (folder / "all.yaml").write_text(yaml.safe_dump_all(manifests))
     return [each.code for each in check_manifests(load_manifests([folder])) if each.severity == "Error"]
 

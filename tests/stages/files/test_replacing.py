@@ -15,6 +15,7 @@ from headrace.plugin.context import Writer
 from headrace.stages.connectors.files.write.destination import FilesDestination
 from tests.stages.files.harness import lines
 from tests.support.engine import Rig
+from tests.support.manifests import resource
 
 OTHER = {"owner": "default/other.v2", "job": "other.v2", "writer": Writer("other")}
 BY_REGION = {"partitionBy": ["region"], "mode": "ReplacePartitions"}
@@ -88,10 +89,7 @@ def collisions(folder, *jobs):
             stages.append({"name": f"s{index}", "type": "files.write", "inputs": ["in"], "config": config})
         name = f"j{number}"
         documents += [("Pipeline", name, {"stages": stages}), ("Job", name, {"pipeline": {"name": name}})]
-    manifests = [
-        {"apiVersion": "headrace.dev/v1", "kind": kind, "metadata": {"name": name}, "spec": spec}
-        for kind, name, spec in documents
-    ]
+    manifests = [resource(kind, name, **spec) for kind, name, spec in documents]
     (folder / "all.yaml").write_text(yaml.safe_dump_all(manifests))
     return [each.code for each in check_manifests(load_manifests([folder])) if each.severity == "Error"]
 

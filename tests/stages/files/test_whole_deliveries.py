@@ -2,7 +2,6 @@
 
 import re
 import subprocess
-import sys
 
 import pytest
 
@@ -10,6 +9,7 @@ from headrace.analysis.issues import InvalidError
 from headrace.api.job import BACKFILL_LABEL
 from tests.engines.test_run_guard import COUNT, deliver, ids, only, pipeline, refusal
 from tests.stages.files.test_later_runs import errors
+from tests.support.command import HEADRACE
 from tests.support.engine import Rig
 
 DEDUPE = {"type": "dedupe", "config": {"keys": ["id"]}}
@@ -285,8 +285,6 @@ def test_a_job_that_would_append_what_another_replaces_is_not_started(tmp_path, 
     (lake := tmp_path / "volumes/lake").mkdir(parents=True)
     deliver(lake, "in/a.jsonl", 1)
     deliver(lake, "mid/a.jsonl", 1)
-    result = subprocess.run(
-        [sys.executable, "-m", "headrace", *command, tmp_path], capture_output=True, text=True, check=False
-    )
+    result = subprocess.run([*HEADRACE, *command, tmp_path], capture_output=True, text=True, check=False)
     assert (result.returncode, (lake / "out").exists()) == (1, False)
     assert "the Job 'j0' replaces the files" in result.stderr

@@ -2,14 +2,13 @@
 
 import json
 import subprocess
-import sys
 import threading
 
 import pytest
 import yaml
 
 from tests.support import ROOT
-from tests.support.command import headrace
+from tests.support.command import HEADRACE, headrace
 from tests.support.manifests import manifest
 from tests.support.postgres import PASSWORD
 from tests.support.waiting import eventually
@@ -82,7 +81,7 @@ def test_a_job_is_reset_in_part_and_whole_and_its_deletion_warns_of_its_slot(exa
         return headrace(*words, "--state", example.folder)
 
     log = example.folder / ".log"
-    command = [sys.executable, "-m", "headrace", "up", example.folder, "--env-secrets"]
+    command = [*HEADRACE, "up", example.folder, "--env-secrets"]
     with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as up:
         try:
             eventually(lambda: "the first tick" in log.read_text())
