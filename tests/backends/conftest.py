@@ -7,7 +7,7 @@ from headrace.backends.kube.launcher import PodLauncher, PodLogs
 from headrace.backends.kube.pod import EngineImage
 from headrace.backends.kube.store import KubeStore
 from tests.support.backends import BackEnd, background, embedded  # noqa: F401
-from tests.support.operator import replica  # noqa: F401
+from tests.support.replicas import replica  # noqa: F401
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from headrace.backends.kube.api import path_of
 from headrace.control.loop import metrics
 from tests.support.command import HEADRACE
 from tests.support.manifests import job, manifest, pipeline, ready
-from tests.support.operator import Operator
+from tests.support.replicas import Operator
 from tests.support.waiting import eventually, until
 
 

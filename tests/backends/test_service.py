@@ -4,7 +4,7 @@ import asyncio
 
 from headrace.reconcile.job.launch import service_name
 from tests.support.manifests import job, pipeline
-from tests.support.operator import Operator
+from tests.support.replicas import Operator
 from tests.support.waiting import eventually, until
 
 HOOK = {"type": "http.listen", "config": {"anonymous": True}}

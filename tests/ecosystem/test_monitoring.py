@@ -26,8 +26,8 @@ from tests.support.cluster import run
 from tests.support.command import headrace
 from tests.support.engine import Rig
 from tests.support.manifests import job, manifest, pipeline
-from tests.support.operator import replica as replica
 from tests.support.release import CHART
+from tests.support.replicas import replica as replica
 from tests.support.servers import Package, free_port, program
 from tests.support.waiting import eventually
 

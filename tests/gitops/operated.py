@@ -11,7 +11,7 @@ from tests.support.cluster import CommandError
 from tests.support.git import Repository
 from tests.support.manifests import condition, resource
 from tests.support.namespace import Namespace
-from tests.support.operator import Replica
+from tests.support.replicas import Replica
 from tests.support.servers import free_port
 from tests.support.waiting import eventually
 

@@ -4,8 +4,8 @@ import re
 
 import pytest
 import yaml
-
 from tests.reconcile.folder import headrace, manifest
+
 from tests.support import ROOT
 
 PAGES = [

@@ -2,7 +2,6 @@
 
 from functools import reduce
 
-from tests.analysis.builders import manifest
 from tests.support.backends import (
     background,  # noqa: F401
     embedded,  # noqa: F401

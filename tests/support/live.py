@@ -1,12 +1,10 @@
 """Two namespaces under a real operator, on an API server without a node."""
 
-import subprocess
-
 import pytest
 
-from tests.support.command import HEADRACE, headrace
+from tests.support.command import headrace
 from tests.support.namespace import Namespace
-from tests.support.servers import free_port
+from tests.support.replicas import Replica
 from tests.support.waiting import eventually
 
 
@@ -33,10 +31,8 @@ class Live:
 @pytest.fixture
 def namespaces(kube, tmp_path):
     other, log = Namespace.create(kube.cluster), tmp_path / "operator.log"
-    options = f"--engine-image none --host 127.0.0.1 --port {free_port()} --lease-namespace {kube.name}"
-    options += f" --namespace {kube.name} --namespace {other.name} --allowed-host 127.0.0.1"
-    command = [*HEADRACE, "operator", *options.split()]
-    with log.open("w") as out, subprocess.Popen(command, env=kube.cluster.env, stderr=out) as operator:
+    options = f"--namespace={kube.name}", f"--namespace={other.name}", "--allowed-host=127.0.0.1"
+    with Replica(kube, log, *options).process as operator:
         try:
             yield Live(kube), Live(other)
         finally:

@@ -20,18 +20,13 @@ from tests.support.waiting import until
 class Replica:
     """`headrace operator` as a process."""
 
-    def __init__(self, kube, log, scope=None):
+    def __init__(self, kube, log, *options):
+        """Its lease is in that namespace."""
         self.port, self.log = free_port(), log
-        options = [
-            scope or f"--namespace={kube.name}",
-            f"--lease-namespace={kube.name}",
-            f"--port={self.port}",
-        ]
-        command = [*HEADRACE, "operator", "--engine-image=localhost/headrace:none"]
+        command = [*HEADRACE, "operator", "--engine-image=localhost/headrace:none", "--host=127.0.0.1"]
+        command += [f"--lease-namespace={kube.name}", f"--port={self.port}", *options]
         with log.open("w") as file:
-            self.process = subprocess.Popen(
-                [*command, "--host=127.0.0.1", *options], env=kube.cluster.env, stderr=file
-            )
+            self.process = subprocess.Popen(command, env=kube.cluster.env, stderr=file)
 
     def ask(self, path):
         with (
@@ -53,7 +48,8 @@ def replica(kube, tmp_path):
     started = []
 
     def start(scope=None):
-        started.append(Replica(kube, tmp_path / f"operator-{len(started)}.log", scope))
+        log = tmp_path / f"operator-{len(started)}.log"
+        started.append(Replica(kube, log, scope or f"--namespace={kube.name}"))
         return started[-1]
 
     yield start
