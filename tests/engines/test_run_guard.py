@@ -1,6 +1,5 @@
 """What a run may replace, and what it may not repeat."""
 
-import json
 import shutil
 import threading
 
@@ -14,51 +13,8 @@ from headrace.api.pipeline import PipelineSpec
 from headrace.engines.standard.run import run_engine
 from headrace.plugin.tables import OP, TableInfo
 from headrace.stages.database.read.source import labelled
+from tests.support.deliveries import COUNT, TYPED, deliver, ids, only, pipeline, refusal
 from tests.support.engine import TABLES, Rig, with_test_stages
-
-COUNT = {"type": "aggregate", "config": {"fields": [{"name": "id", "expr": "count(*)"}]}}
-TYPED = {"type": "convert", "config": {"fields": [{"name": "id", "type": "INTEGER"}]}}
-
-
-def only(where):
-    return {"type": "filter", "config": {"where": where}}
-
-
-def pipeline(*between, read=None, origins=("in",), path="{}", errors=None, **written):
-    options = {"read": read} if read else {}
-    stages = [
-        {"name": name, "type": "files.read", "config": {"path": path.format(name), **options}}
-        for name in origins
-    ]
-    inputs = list(origins)
-    for index, stage in enumerate(between):
-        stages.append({"name": f"s{index}", "inputs": inputs, **stage})
-        inputs = [f"s{index}"]
-    stages.append(
-        {"name": "out", "type": "files.write", "inputs": inputs, "config": {"path": "out", **written}}
-    )
-    rejects = {"path": "rejects", **(errors or {})}
-    stages.append({"name": "rejects", "type": "files.write", "inputs": ["*.errors"], "config": rejects})
-    return {"stages": stages}
-
-
-def deliver(folder, name, *ids, **fields):
-    (folder / name).parent.mkdir(exist_ok=True)
-    (folder / name).write_text("".join(json.dumps({"id": each, **fields}) + "\n" for each in ids))
-
-
-def ids(rig, folder="out"):
-    files = (rig.folder / folder).rglob("part-*.jsonl")
-    return sorted(json.loads(line)["id"] for file in files for line in file.read_text().splitlines())
-
-
-def refusal(rig):
-    before = rig.totals.out
-    rig.arrange(new_run=True)
-    report = rig.engine()
-    assert report.outcome == "Failed"
-    assert rig.totals.out == before
-    return report
 
 
 @pytest.mark.parametrize("read", [None, "New"])

@@ -8,16 +8,12 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import yaml
 
-from headrace.analysis.folder import check_manifests
-from headrace.analysis.manifests import load_manifests
 from headrace.api.errors import StageError
 from headrace.plugin.context import Writer
-from tests.engines.test_run_guard import TYPED, deliver, ids, pipeline, refusal
 from tests.stages.files.harness import Read, lines
+from tests.support.deliveries import TYPED, deliver, errors, ids, pipeline, refusal
 from tests.support.engine import Rig, SqliteCheckpoints
-from tests.support.manifests import resource
 
 
 @pytest.mark.parametrize("path", ["app.log", "*.log"])
@@ -111,26 +107,6 @@ def test_error_records_leave_out_what_is_not_kept(tmp_path):
     )
     assert len(rejects) == 2 and "@" not in str(rejects)
     assert {"id": "x"} in [each["record"] for each in rejects]
-
-
-def errors(folder, *jobs):
-    """Each Job is the options of its origin and of its destination. It comes after the one before."""
-    documents = [("Connection", "lake", {"type": "volume", "config": {"claimName": "lake"}})]
-    for number, (read, written) in enumerate(jobs):
-        stages = [
-            {"name": "in", "type": "files.read", "config": {"connection": "lake", **read}},
-            {
-                "name": "out",
-                "type": "files.write",
-                "inputs": ["in"],
-                "config": {"connection": "lake", **written},
-            },
-        ]
-        job = {"pipeline": {"name": f"j{number}"}, "after": [f"j{number - 1}"] * bool(number)}
-        documents += [("Pipeline", f"j{number}", {"stages": stages}), ("Job", f"j{number}", job)]
-    manifests = [resource(kind, name, **spec) for kind, name, spec in documents]
-    (folder / "all.yaml").write_text(yaml.safe_dump_all(manifests))
-    return [each.code for each in check_manifests(load_manifests([folder])) if each.severity == "Error"]
 
 
 @pytest.mark.parametrize(

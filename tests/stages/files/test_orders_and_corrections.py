@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.engines.test_run_guard import deliver, ids, pipeline, refusal
+from tests.support.deliveries import deliver, ids, pipeline, refusal
 from tests.support.engine import Rig
 
 BY_DAY = {"mode": "ReplacePartitions", "partitionBy": ["day"]}

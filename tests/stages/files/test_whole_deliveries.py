@@ -7,9 +7,8 @@ import pytest
 
 from headrace.analysis.issues import InvalidError
 from headrace.api.job import BACKFILL_LABEL
-from tests.engines.test_run_guard import COUNT, deliver, ids, only, pipeline, refusal
-from tests.stages.files.test_later_runs import errors
 from tests.support.command import HEADRACE
+from tests.support.deliveries import COUNT, deliver, errors, ids, only, pipeline, refusal
 from tests.support.engine import Rig
 
 DEDUPE = {"type": "dedupe", "config": {"keys": ["id"]}}
