@@ -10,6 +10,8 @@ from hypothesis import HealthCheck, settings
 from tests.support.cluster import ClusterUnavailableError, running_cluster
 from tests.support.namespace import Namespace
 
+pytest.register_assert_rewrite("tests.stages.any_database")
+
 _NO_NODE = "THIS MACHINE CANNOT START A KUBERNETES NODE"
 
 settings.register_profile(

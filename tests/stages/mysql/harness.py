@@ -1,40 +1,16 @@
-"""A source and a target database on one server, and a real engine between them."""
+"""MySQL's pair of databases."""
 
 import signal
-from contextlib import contextmanager
 
-import yaml
-
-from tests.stages.postgres import harness
 from tests.support.chaos import Engine
-from tests.support.engine import Rig
 from tests.support.mysql import write_password
+from tests.support.pair import DatabasePair
 from tests.support.victim import Trap
 
 
-def _stage(type_, connection, options):
-    options = yaml.safe_load(options) if isinstance(options, str) else options
-    return options if "type" in options else {"type": type_, "config": {"connection": connection, **options}}
-
-
-class Pair(harness.Pair):
-    @classmethod
-    @contextmanager
-    def on(cls, server, folder):
-        source, target = server.database(), server.database()
-        connections = {"source": source.spec(), "target": target.spec()}
-        rig = Rig(folder, "", connections=connections, lineage=source.name)
-        write_password(rig.mounts.secrets)
-        try:
-            yield cls(source, target, rig)
-        finally:
-            source.drop()
-            target.drop()
-
-    def wire(self, read, *between, write="{}", **spec):
-        """`read` and `write` are the options of mysql.read and mysql.write, or whole stages."""
-        origin, last = _stage("mysql.read", "source", read), _stage("mysql.write", "target", write)
-        return super().wire(origin, *between, write=last, **spec)
+class Pair(DatabasePair):
+    system = "mysql"
+    write_password = staticmethod(write_password)
 
     def logged(self, *between, tables=("t",), write="{}", spec=None, **options):
         read = {"method": "LogBased", "tables": [{"name": name} for name in tables], **options}

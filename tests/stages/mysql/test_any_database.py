@@ -2,6 +2,6 @@
 
 import pytest
 
-from tests.stages.postgres.test_any_database import *  # noqa: F403
+from tests.stages.any_database import *  # noqa: F403
 
 pytestmark = pytest.mark.server("mysql")

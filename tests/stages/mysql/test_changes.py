@@ -6,7 +6,7 @@ import pytest
 
 from headrace.stages.connectors.mysql.read.replica import Replica
 from tests.stages.mysql.harness import numbers
-from tests.stages.postgres.harness import MEANWHILE, history, replayed, to_files
+from tests.support.pair import MEANWHILE, history, replayed, to_files
 from tests.support.stages import of_table
 
 pytestmark = pytest.mark.server("mysql")

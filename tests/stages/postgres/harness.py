@@ -1,112 +1,11 @@
-"""A source and a target database, and a real engine between them."""
+"""PostgreSQL's pair of databases, and its server's settings."""
 
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
 
-import yaml
-
-from headrace.engines.checkpoint.payload import unpack
-from headrace.engines.standard.run import run_engine
-from tests.support.engine import Rig
+from tests.stages.postgres.harness import Pair
+from tests.support.pair import DatabasePair
 from tests.support.postgres import Database, write_password
 from tests.support.waiting import eventually
-
-
-def _loaded(options):
-    return yaml.safe_load(options) if isinstance(options, str) else options
-
-
-@dataclass
-class Pair:
-    source: Database
-    target: Database
-    rig: Rig
-
-    @classmethod
-    @contextmanager
-    def on(cls, server, folder):
-        source, target = server.database(), server.database()
-        rig = Rig(
-            folder, "", connections={"source": source.spec(), "target": target.spec()}, lineage=source.name
-        )
-        write_password(rig.mounts.secrets)
-        try:
-            yield cls(source, target, rig)
-        finally:
-            source.drop()
-            target.drop()
-
-    def wire(self, read, *between, write="{}", **spec):
-        """`read` is the options of postgres.read, or a whole origin. Refused records go to `errors`."""
-        read, write = _loaded(read), _loaded(write)
-        origin = {"type": "postgres.read", "config": {"connection": "source", **read}}
-        last = {"type": "postgres.write", "config": {"connection": "target", **write}}
-        stages = [{"name": "in", **(read if "type" in read else origin)}]
-        for index, stage in enumerate([*map(_loaded, between), write if "type" in write else last]):
-            stages.append({"name": f"s{index}", "inputs": [stages[-1]["name"]], **stage})
-        errors = {
-            "name": "errors",
-            "type": "files.write",
-            "inputs": ["*.errors"],
-            "config": {"path": "errors"},
-        }
-        self.rig.pipeline = {"stages": [*stages, errors], **spec}
-        return self
-
-    def run(self, **options):
-        """A new run, which must succeed. Returns how many records it read."""
-        before = self.rig.totals.in_
-        return self.rig.run(**options).totals.in_ - before
-
-    def failure(self):
-        self.rig.arrange(new_run=True)
-        report = self.rig.engine()
-        assert report.outcome == "Failed", report
-        return report
-
-    @contextmanager
-    def following(self):
-        self.rig.job["checkpointInterval"] = "1s"
-        self.rig.arrange(new_run=True)
-        stop = threading.Event()
-        with ThreadPoolExecutor(1) as thread:
-            report = thread.submit(run_engine, self.rig.grant(), self.rig.open_store(), self.rig.mounts, stop)
-            try:
-                yield
-            finally:
-                stop.set()
-                assert report.result().outcome == "Drained", report.result()
-
-    @property
-    def errors(self):
-        return self.rig.lines("errors")
-
-    @property
-    def warnings(self):
-        return self.rig.store.load(0).spec.state.warnings
-
-    @property
-    def offsets(self):
-        splits = unpack(self.rig.store.load(0).spec.state).stages["in"].splits
-        return {split: offset.value for split, offset in splits.items()}
-
-    @property
-    def slots(self):
-        return [name for (name,) in self.source.rows(_SLOTS)]
-
-    def is_equal(self, table):
-        columns = self.source.columns(table)
-        has_all = columns.keys() <= self.target.columns(table).keys()
-        return has_all and self.target.text(table, columns) == self.source.text(table, columns)
-
-    def assert_equal(self, *tables):
-        for table in tables:
-            columns = self.source.columns(table)
-            assert self.target.text(table, columns) == self.source.text(table, columns)
-        assert self.errors == []
-
 
 _SLOTS = "SELECT slot_name FROM pg_replication_slots WHERE database = current_database()"
 LOGGED = {"tables": [{"name": "t", "method": "LogBased"}]}
@@ -114,41 +13,13 @@ LOGGED = {"tables": [{"name": "t", "method": "LogBased"}]}
 LARGE_TEXT = "(SELECT string_agg(md5(n::text), '') FROM generate_series(1, 625) n)"
 
 
-def to_files(*more):
-    """A last stage that records each change."""
-    metadata = ["_hr_op", "_hr_position", "_hr_committed_at", *more]
-    return {"type": "files.write", "config": {"path": "out", "mode": "Append", "includeMetadata": metadata}}
+class Pair(DatabasePair):
+    system = "postgres"
+    write_password = staticmethod(write_password)
 
-
-def history(pair):
-    """What `to_files` has written, by position. No two changes may share one."""
-    changes = sorted(pair.rig.lines("out"), key=lambda row: row["_hr_position"])
-    assert len({row["_hr_position"] for row in changes}) == len(changes)
-    return changes
-
-
-# Changes on both sides of where a copy of 900 rows was killed, and across that place.
-MEANWHILE = """
-    UPDATE t SET n = 1 WHERE id IN (1, 900); DELETE FROM t WHERE id IN (2, 899);
-    INSERT INTO t VALUES (901, 0);
-    UPDATE t SET id = 902 WHERE id = 1; UPDATE t SET id = 0 WHERE id = 898; UPDATE t SET n = 2 WHERE id = 900
-"""
-
-
-def replayed(pair):
-    """Each id's `n` after the history, in which every change must follow from the rows before it."""
-    rows = {}
-    for change in history(pair):
-        op, key = change["_hr_op"], change["id"]
-        assert (key in rows) == (op in ("update", "delete")), change
-        if op == "truncate":
-            rows.clear()
-        elif op == "delete":
-            del rows[key]
-        else:
-            assert change["n"] > rows.get(key, -1), change
-            rows[key] = change["n"]
-    return rows
+    @property
+    def slots(self):
+        return [name for (name,) in self.source.rows(_SLOTS)]
 
 
 @contextmanager

@@ -8,16 +8,9 @@ import pytest
 
 from headrace.stages.connectors.postgres.read.log import Log
 from headrace.stages.connectors.postgres.read.table import Reader
-from tests.stages.postgres.harness import (
-    LARGE_TEXT,
-    LOGGED,
-    MEANWHILE,
-    configured,
-    history,
-    replayed,
-    to_files,
-)
+from tests.stages.postgres.harness import LARGE_TEXT, LOGGED, configured
 from tests.support.chaos import Engine
+from tests.support.pair import MEANWHILE, history, replayed, to_files
 from tests.support.victim import Trap
 from tests.support.waiting import eventually
 

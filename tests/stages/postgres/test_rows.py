@@ -6,7 +6,8 @@ import re
 import pytest
 
 from headrace.engines.masking.errors import consent_token
-from tests.stages.postgres.harness import LARGE_TEXT, LOGGED, Pair, replayed, to_files
+from tests.stages.postgres.harness import LARGE_TEXT, LOGGED, Pair
+from tests.support.pair import replayed, to_files
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.server("postgres")
