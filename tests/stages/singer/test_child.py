@@ -1,7 +1,6 @@
 import json
 import signal
 import subprocess
-import sys
 from pathlib import Path
 from urllib.parse import quote
 
@@ -11,7 +10,9 @@ from structlog.testing import capture_logs
 
 from headrace.stages.connectors.singer.process import Redactor
 from tests.stages.singer.harness import PUPPET, calls, record, schema, script, tap
+from tests.support.command import HEADRACE
 from tests.support.engine import captured
+from tests.support.manifests import resource
 from tests.support.waiting import eventually
 
 SECRET = 'hun"ter/2é'
@@ -86,9 +87,9 @@ def test_a_killed_engine_takes_the_tap_and_its_config_along(tmp_path):
         {"name": "in", "type": "singer.read", "config": {**PUPPET, "catalog": "None"}},
         {"name": "out", "type": "discard", "inputs": ["in"]},
     ]
-    pipeline = {"apiVersion": "headrace.dev/v1", "kind": "Pipeline", "metadata": {"name": "p"}}
-    (tmp_path / "p.yaml").write_text(yaml.safe_dump(pipeline | {"spec": {"stages": stages}}))
-    with subprocess.Popen([sys.executable, "-m", "headrace", "run", "p.yaml"], cwd=tmp_path) as engine:
+    pipeline = resource("Pipeline", "p", stages=stages)
+    (tmp_path / "p.yaml").write_text(yaml.safe_dump(pipeline))
+    with subprocess.Popen([*HEADRACE, "run", "p.yaml"], cwd=tmp_path) as engine:
         try:
             eventually(lambda: (tmp_path / "grandchild").exists() and (tmp_path / "grandchild").read_text())
             (call,) = calls(tmp_path)
