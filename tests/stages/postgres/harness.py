@@ -2,7 +2,6 @@
 
 from contextlib import contextmanager
 
-from tests.stages.postgres.harness import Pair
 from tests.support.pair import DatabasePair
 from tests.support.postgres import Database, write_password
 from tests.support.waiting import eventually
