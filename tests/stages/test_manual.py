@@ -4,9 +4,10 @@ import re
 
 import pytest
 import yaml
-from tests.reconcile.folder import headrace, manifest
 
 from tests.support import ROOT
+from tests.support.command import headrace
+from tests.support.manifests import manifest
 
 PAGES = [
     "stages",
