@@ -11,8 +11,9 @@ from tests.support import ROOT
 from tests.support.cluster import run
 from tests.support.command import HEADRACE
 from tests.support.manifests import condition
+from tests.support.output import visible_files
 from tests.support.pushing import followed_repository
-from tests.support.site import numbers, visible_files
+from tests.support.site import numbers
 from tests.support.waiting import eventually
 
 SHOP = ROOT / "examples/shop"

@@ -7,6 +7,7 @@ import yaml
 from headrace.analysis.folder import check_manifests
 from headrace.analysis.manifests import load_manifests
 from tests.support.manifests import resource
+from tests.support.output import records_in
 
 COUNT = {"type": "aggregate", "config": {"fields": [{"name": "id", "expr": "count(*)"}]}}
 TYPED = {"type": "convert", "config": {"fields": [{"name": "id", "type": "INTEGER"}]}}
@@ -41,7 +42,7 @@ def deliver(folder, name, *ids, **fields):
 
 def ids(rig, folder="out"):
     files = (rig.folder / folder).rglob("part-*.jsonl")
-    return sorted(json.loads(line)["id"] for file in files for line in file.read_text().splitlines())
+    return sorted(record["id"] for record in records_in(*files))
 
 
 def refusal(rig):

@@ -9,6 +9,7 @@ import yaml
 
 from tests.support.command import HEADRACE, headrace
 from tests.support.manifests import manifest
+from tests.support.output import records_in
 from tests.support.waiting import eventually
 
 
@@ -42,7 +43,7 @@ class Folder:
 
     def delivered(self):
         files = (self.volume / "out").glob("[!._]*.jsonl")
-        records = (json.loads(line) for file in files for line in file.read_text().splitlines())
+        records = records_in(*files)
         return sorted((record["id"], record["mark"]) for record in records)
 
     def command(self, *arguments, **options):

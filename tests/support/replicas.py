@@ -1,7 +1,6 @@
 """The operator as a process on a real API server, or as a loop in the test's process."""
 
 import asyncio
-import json
 import subprocess
 import urllib.request
 from contextlib import suppress
@@ -13,6 +12,7 @@ from headrace.control.loop.controller import Controller, Settings
 from headrace.reconcile.kinds import RECONCILERS
 from tests.support.command import HEADRACE
 from tests.support.manifests import ready
+from tests.support.output import records_in
 from tests.support.servers import free_port
 from tests.support.waiting import until
 
@@ -40,7 +40,7 @@ class Replica:
         return "headrace_leader 1.0" in self.ask("/metrics") and self.ask("/readyz")
 
     def lines(self):
-        return [json.loads(line) for line in self.log.read_text().splitlines()]
+        return records_in(self.log)
 
 
 @pytest.fixture

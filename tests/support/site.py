@@ -1,11 +1,11 @@
 """A namespace on a real node, with volumes that a test can look into and Jobs that count."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 
 from tests.support.manifests import condition, resource
 from tests.support.namespace import Namespace
+from tests.support.output import records_in, visible_files
 from tests.support.release import send_signal
 from tests.support.waiting import eventually
 
@@ -30,12 +30,6 @@ def numbers(name="numbers", parameters=(), **generate):
 
 def engine_container(**fields):
     return {"spec": {"containers": [{"name": "engine", **fields}]}}
-
-
-def visible_files(folder):
-    """As a reader of the folder would find them: staged files are hidden."""
-    paths = (path for path in sorted(folder.rglob("*")) if path.is_file())
-    return [path for path in paths if not any(part[0] in "._" for part in path.relative_to(folder).parts)]
 
 
 def _engine_has_exited(pod):
@@ -121,7 +115,7 @@ class Site:
 
     def records(self, folder="numbers"):
         files = visible_files(self.volumes / "lake" / folder)
-        return [json.loads(line) for path in files for line in path.read_text().splitlines()]
+        return records_in(*files)
 
     def wait_for_more(self):
         before = len(self.records())
