@@ -9,7 +9,7 @@ import yaml
 
 from headrace.api.kinds import KINDS, parse
 from headrace.api.schema import resource_schema
-from tests.support import ROOT
+from tests.support import ROOT, manifests
 from tests.support.cluster import CommandError
 from tests.support.namespace import Namespace
 
@@ -19,13 +19,8 @@ BOUND = {"job": "j", "metric": "Lag", "max": 1}
 REVISION = {"kind": "Pipeline", "name": "p", "version": 1, "digest": "d", "pipeline": {"stages": [STAGE]}}
 
 
-def manifest(kind, spec, **metadata):
-    return {
-        "apiVersion": "headrace.dev/v1",
-        "kind": kind,
-        "metadata": {"name": "x", **metadata},
-        "spec": spec,
-    }
+def manifest(kind, spec, name="x", **metadata):
+    return manifests.manifest(kind, name, spec, **metadata)
 
 
 GOOD = {

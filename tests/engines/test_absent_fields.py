@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from headrace.plugin.batch import absent_in
-from tests.support.engine import CAPTURED, Rig, with_test_stages
+from tests.support.engine import CAPTURED, Rig
 
 PIPELINE = """
 stages:
@@ -31,8 +31,7 @@ def write(folder, name, content):
         ("parquet", {"id": [1], "city": ["Oslo"], "note": ["x"]}, {"id": [2], "note": [None]}),
     ],
 )
-def test_a_remembered_field_is_absent_and_a_null_one_is_not(tmp_path, monkeypatch, extension, first, second):
-    with_test_stages(monkeypatch)
+def test_a_remembered_field_is_absent_and_a_null_one_is_not(tmp_path, extension, first, second):
     CAPTURED.clear()
     write(tmp_path / "in", f"a.{extension}", first)
     write(tmp_path / "in", f"b.{extension}", second)

@@ -14,7 +14,7 @@ from headrace.engines.standard.run import run_engine
 from headrace.plugin.tables import OP, TableInfo
 from headrace.stages.database.read.source import labelled
 from tests.support.deliveries import COUNT, TYPED, deliver, ids, only, pipeline, refusal
-from tests.support.engine import TABLES, Rig, with_test_stages
+from tests.support.engine import TABLES, Rig
 
 
 @pytest.mark.parametrize("read", [None, "New"])
@@ -194,8 +194,7 @@ def test_a_filter_that_matches_nothing_empties_the_output_also_beside_a_bad_reco
     assert ids(rig.run()) == []
 
 
-def test_a_table_whose_records_are_all_rejected_is_not_hidden_by_another(tmp_path, monkeypatch):
-    with_test_stages(monkeypatch)
+def test_a_table_whose_records_are_all_rejected_is_not_hidden_by_another(tmp_path):
     TABLES["in"] = [
         labelled(pa.table({"id": [value]}), TableInfo(name=name)) for name, value in (("a", "1"), ("b", "x"))
     ]
@@ -207,8 +206,7 @@ def test_a_table_whose_records_are_all_rejected_is_not_hidden_by_another(tmp_pat
 
 
 @pytest.mark.parametrize("marks", [{"load": "2"}, {"starts_snapshot": True, "is_repeat": True}])
-def test_a_table_is_not_copied_again_into_appended_files(tmp_path, monkeypatch, marks):
-    with_test_stages(monkeypatch)
+def test_a_table_is_not_copied_again_into_appended_files(tmp_path, marks):
     rows = pa.table({"id": [1], OP: ["insert"]})
     TABLES["in"] = [labelled(rows, TableInfo(name="t"))]
     spec = pipeline()

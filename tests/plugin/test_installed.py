@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from tests.support import ROOT
-from tests.support.command import HEADRACE
+from tests.support.command import as_process
 from tests.support.manifests import manifest
 
 PIPELINE = """
@@ -42,10 +42,7 @@ def site(tmp_path_factory):
 
 
 def headrace(site, *arguments, code=0):
-    command = [*HEADRACE, *arguments]
-    done = subprocess.run(command, env=os.environ | {"PYTHONPATH": str(site)}, capture_output=True, text=True)
-    assert done.returncode == code, done.stdout + done.stderr
-    return done.stdout
+    return as_process(*arguments, code=code, env=os.environ | {"PYTHONPATH": str(site)}).stdout
 
 
 def write(folder, pipeline):

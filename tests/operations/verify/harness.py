@@ -9,13 +9,12 @@ from itertools import count
 from pathlib import Path
 
 import yaml
-from typer.testing import CliRunner
 
 from headrace.backends.embedded.foreground import run_in_foreground
 from headrace.backends.embedded.state import exclusively
-from headrace.cli.main import build_app
 from headrace.operations.selection import select_pipeline
 from tests.support import mysql, postgres
+from tests.support.command import invoke
 from tests.support.manifests import resource
 
 _SECRETS = {
@@ -112,7 +111,7 @@ class Replication:
     def command(self, *options, state=True):
         where = ["--state", self.state] if state and self.state.exists() else []
         words = ["verify", self.folder, "--job", "copy", *where, *options]
-        return CliRunner().invoke(build_app("verify"), list(map(str, words)), catch_exceptions=False)
+        return invoke(*words)
 
     def verify(self, *options, state=True):
         done = self.command("-o", "json", *options, state=state)

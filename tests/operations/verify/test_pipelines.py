@@ -4,12 +4,10 @@ import shutil
 import subprocess
 
 import pytest
-from typer.testing import CliRunner
 
 from headrace.backends.embedded.checkpoints import SqliteCheckpoints
-from headrace.cli.main import build_app
 from tests.operations.verify.harness import findings
-from tests.support.command import HEADRACE
+from tests.support.command import HEADRACE, invoke
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.server("verify")
@@ -179,10 +177,10 @@ def test_without_job_it_does_not_judge_by_other_parameters_than_the_jobs(pg):
     manifests.write_text(manifests.read_text().replace("  stages:", declared))
     pg.run()
     words = ["verify", str(pg.folder), "--repair"]
-    done = CliRunner().invoke(build_app("verify"), words)
+    done = invoke(*words)
     assert (done.exit_code, pg.target.value("SELECT count(*) FROM t")) == (1, 3)
     assert "sets 'age'. Give --job copy" in done.stderr
-    assert CliRunner().invoke(build_app("verify"), [*words, "--param", "age=0"]).exit_code == 0
+    assert invoke(*words, "--param", "age=0").exit_code == 0
 
 
 def test_repair_erases_no_row_that_is_marked_as_deleted(pg):
