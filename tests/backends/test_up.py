@@ -23,7 +23,7 @@ from headrace.operations.client import Where
 from tests.support import ROOT
 from tests.support.command import HEADRACE, as_process
 from tests.support.manifests import job, manifest, pipeline, ready
-from tests.support.output import records_in
+from tests.support.output import json_lines
 from tests.support.waiting import eventually
 
 ENDLESS = {"type": "generate", "config": {"count": 5, "follow": True}}
@@ -92,7 +92,7 @@ def unanswered():
 
 
 def lines_in(folder):
-    return records_in(*folder.glob("*.jsonl"))
+    return json_lines(*folder.glob("*.jsonl"))
 
 
 def revenue_in(lake):

@@ -14,7 +14,7 @@ from headrace.engines.checkpoint.payload import unpack
 from headrace.engines.checkpoint.processor_state import FIELDS
 from tests.releases import scenes
 from tests.releases.write import STORED
-from tests.support.output import records_in
+from tests.support.output import json_lines
 
 RELEASES = sorted(each.name for each in STORED.iterdir())
 
@@ -61,7 +61,7 @@ def test_up_reads_only_what_is_new_and_publishes_no_version(release):
     manifests.write_text(manifests.read_text().replace("runToken: first", "runToken: second"))
     scenes.up_once(folder)
     files = (folder / "volumes/data/out").glob("[!._]*.jsonl")
-    ids = [record["id"] for record in records_in(*files)]
+    ids = [record["id"] for record in json_lines(*files)]
     assert sorted(ids) == [0, 1, 10, 11, 20, 21, 100]
     (after,) = of_kind("Job")
     assert of_kind("Revision") == revisions

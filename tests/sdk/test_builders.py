@@ -20,7 +20,7 @@ from headrace.sdk import (
 )
 from tests.support import ROOT
 from tests.support.command import headrace
-from tests.support.output import records_in
+from tests.support.output import json_lines
 
 LARGE, SMALL = "${record:value('/cost') >= 100}", "cost < 10"
 
@@ -44,7 +44,7 @@ def costs_written(builder, folder):
     write_manifests(folder, builder.build("costs"))
     headrace("run", folder)
     return {
-        file.parent.name: [record["cost"] for record in records_in(file)]
+        file.parent.name: [record["cost"] for record in json_lines(file)]
         for file in folder.glob("*/[!.]*.jsonl")
     }
 

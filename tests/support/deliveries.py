@@ -7,7 +7,7 @@ import yaml
 from headrace.analysis.folder import check_manifests
 from headrace.analysis.manifests import load_manifests
 from tests.support.manifests import resource
-from tests.support.output import records_in
+from tests.support.output import json_lines
 
 COUNT = {"type": "aggregate", "config": {"fields": [{"name": "id", "expr": "count(*)"}]}}
 TYPED = {"type": "convert", "config": {"fields": [{"name": "id", "type": "INTEGER"}]}}
@@ -42,7 +42,7 @@ def deliver(folder, name, *ids, **fields):
 
 def ids(rig, folder="out"):
     files = (rig.folder / folder).rglob("part-*.jsonl")
-    return sorted(record["id"] for record in records_in(*files))
+    return sorted(record["id"] for record in json_lines(*files))
 
 
 def refusal(rig):

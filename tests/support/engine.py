@@ -29,7 +29,7 @@ from headrace.plugin.tables import table_of
 from headrace.reconcile.checkpoints import JobCheckpoints, Terms
 from headrace.reconcile.outcome import Create
 from headrace.stages import registry
-from tests.support.output import records_in
+from tests.support.output import json_lines
 
 # By name: the tables that a `test.emit` stage emits, and the batches that a `test.capture` stage was given.
 TABLES: dict[str, list[pa.Table]] = {}
@@ -167,7 +167,7 @@ class Rig:
     def lines(self, folder):
         """The records that are published in a folder of JSON lines."""
         files = sorted((self.folder / folder).glob("[!.]*.jsonl"))
-        return records_in(*files)
+        return json_lines(*files)
 
     def _job(self, instances):
         spec = {"pipeline": {"name": "pipeline"}, "instances": instances, **self.job}

@@ -9,7 +9,7 @@ import yaml
 
 from tests.support.command import HEADRACE, headrace
 from tests.support.manifests import manifest
-from tests.support.output import records_in
+from tests.support.output import json_lines
 from tests.support.waiting import eventually
 
 
@@ -43,7 +43,7 @@ class Folder:
 
     def delivered(self):
         files = (self.volume / "out").glob("[!._]*.jsonl")
-        records = records_in(*files)
+        records = json_lines(*files)
         return sorted((record["id"], record["mark"]) for record in records)
 
     def command(self, *arguments, **options):

@@ -3,7 +3,7 @@
 import json
 
 
-def records_in(*files):
+def json_lines(*files):
     """Of files of JSON lines."""
     return [json.loads(line) for file in files for line in file.read_text().splitlines()]
 

@@ -12,7 +12,7 @@ from headrace.control.loop.controller import Controller, Settings
 from headrace.reconcile.kinds import RECONCILERS
 from tests.support.command import HEADRACE
 from tests.support.manifests import ready
-from tests.support.output import records_in
+from tests.support.output import json_lines
 from tests.support.servers import free_port
 from tests.support.waiting import until
 
@@ -40,7 +40,7 @@ class Replica:
         return "headrace_leader 1.0" in self.ask("/metrics") and self.ask("/readyz")
 
     def lines(self):
-        return records_in(self.log)
+        return json_lines(self.log)
 
 
 @pytest.fixture

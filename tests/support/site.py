@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tests.support.manifests import condition, resource
 from tests.support.namespace import Namespace
-from tests.support.output import records_in, visible_files
+from tests.support.output import json_lines, visible_files
 from tests.support.release import send_signal
 from tests.support.waiting import eventually
 
@@ -115,7 +115,7 @@ class Site:
 
     def records(self, folder="numbers"):
         files = visible_files(self.volumes / "lake" / folder)
-        return records_in(*files)
+        return json_lines(*files)
 
     def wait_for_more(self):
         before = len(self.records())

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from headrace.plugin.tables import table_of
 from tests.support.engine import CAPTURED, TABLES, Capture, Rig
-from tests.support.output import records_in
+from tests.support.output import json_lines
 
 PUPPET = {"command": sys.executable, "args": ["-IS", str(Path(__file__).with_name("puppet.py"))]}
 
@@ -43,7 +43,7 @@ def script(folder, *steps):
 
 
 def lines_of(path):
-    return records_in(path) if path.exists() else []
+    return json_lines(path) if path.exists() else []
 
 
 def calls(folder):
