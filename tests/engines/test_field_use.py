@@ -4,6 +4,7 @@ import json
 import threading
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import yaml
 
@@ -198,3 +199,57 @@ def test_a_table_that_has_sent_nothing_may_be_the_one_with_the_field(name, reaso
     tables = [rows("staff", salary=1), rows("orders", total=3).slice(0, 0)]
     stage = {"type": "filter", "config": {"where": f"{name} IS NULL"}}
     assert transform(tmp_path, tables, stage).report.reason == reason
+
+
+@pytest.mark.parametrize("extension", ["csv", "jsonl"])
+@pytest.mark.parametrize("kind", ["filter", "convert"])
+def test_files_from_before_a_rename_fail_a_stage_that_reads_the_new_name(kind, extension, tmp_path):
+    rig = Rig(tmp_path, pipeline(kind, "state", read="All"))
+    land(
+        land(rig, f"1.{extension}", {"id": 1, "status": "paid"}), f"2.{extension}", {"id": 2, "state": "paid"}
+    )
+    report = attempt(rig)
+    assert (report.reason, "coalesce(state, " in report.message, ids(rig)) == ("UnknownField", True, [])
+    rig.pipeline = pipeline("filter", "coalesce(state, status)", read="All")
+    rig.pipeline["optionalFields"] = ["state", "status"]
+    assert ids(rig.run()) == [1, 2]
+
+
+def test_a_rename_is_also_noticed_where_the_old_name_is_not_read(tmp_path):
+    columns = [{"name": "id", "type": "BIGINT"}, {"name": "kind", "type": "VARCHAR"}]
+    rig = Rig(tmp_path, pipeline("filter", "kind", read="All", columns=columns))
+    land(land(rig, "1.csv", {"id": 1, "status": "paid"}), "2.csv", {"id": 2, "kind": "paid"})
+    assert (attempt(rig).reason, ids(rig)) == ("UnknownField", [])
+
+
+def test_a_field_that_only_comes_late_is_null_in_the_files_before_it(tmp_path):
+    rig = Rig(tmp_path, pipeline("filter", read="All"))
+    assert ids(land(land(rig, "1.csv", {"id": 1}), "2.csv", {"id": 2, "status": "paid"}).run()) == [2]
+
+
+def test_a_number_that_became_text_is_not_ordered_as_text(tmp_path):
+    (tmp_path / "in").mkdir()
+    for id_, value in enumerate(["9", 10]):
+        pq.write_table(pa.table({"id": [id_], "status": [value]}), tmp_path / f"in/{id_}.parquet")
+    report = attempt(rig := Rig(tmp_path, pipeline("route", read="All")))
+    assert ("columnTypes" in (report.message or ""), ids(rig)) == (True, [])
+
+
+@pytest.mark.parametrize(
+    ("later", "glob"),
+    [
+        ({"format": "csv"}, "*.csv"),
+        ({"partitionBy": ["status"]}, "*/*"),
+        ({"compression": "gzip"}, "*.jsonl"),
+    ],
+)
+def test_a_glob_must_not_leave_out_what_its_writer_wrote_in_another_layout(later, glob, tmp_path):
+    writing = pipeline("select")
+    writer = land(Rig(tmp_path, writing), "1.csv", {"id": 1, "status": "paid"}).run()
+    writing["stages"][-1]["config"] |= later
+    land(writer, "2.csv", {"id": 2, "status": "paid"}).run()
+    (tmp_path / "reader").mkdir()
+    reader = Rig(tmp_path / "reader", pipeline("filter", path=f"{tmp_path}/out/{glob}", read="All"))
+    assert (attempt(reader).reason, ids(reader)) == ("MixedLayouts", [])
+    reader.pipeline = pipeline("filter", path=f"{tmp_path}/out", read="All")
+    assert ids(reader.run()) == [1, 2]

@@ -77,6 +77,8 @@ class Reading:
     had: set[str] = field(default_factory=set)
     # With `columns`: the names in the latest block, read or not.
     offered: Sequence[str] = ()
+    # Fields that are numbers in some files and text in others, and so go on as text.
+    mixed: set[str] = field(default_factory=set)
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,8 @@ def _widened(name: str, column: pa.Array, settled: pa.DataType, reading: Reading
     # As text, numbers and times would be compared and sorted wrongly.
     if any(fits(settled) and fits(column.type) for fits in (is_number, pa.types.is_timestamp)):
         return column
+    if is_number(settled) or is_number(column.type):
+        reading.mixed.add(name)
     reading.warn(f"files disagree on the type of '{name}', so it goes on as text; see columnTypes")
     return Renderer().text(column)
 

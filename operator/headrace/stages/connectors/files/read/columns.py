@@ -81,6 +81,10 @@ def _require_declared_found(
     names = [column.name for column in reading.config.columns or ()]
     reading.had.update(name.lower() for name in names if name.lower() in given)
     for name in names:
+        if has_header and name.lower() not in reading.optional:
+            _refuse_renamed(
+                reading, name, frozenset(map(str.lower, reading.offered or given)), name.lower() in given
+            )
         if name.lower() in given or name.lower() in reading.optional:
             continue
         # JSON may leave out a field that has no value, and only a header says that it is gone.
@@ -95,6 +99,19 @@ def _require_declared_found(
                 "files may lack it, list it in the Pipeline's optionalFields"
             )
             raise StageError(message, reason="UnknownField")
+
+
+def _refuse_renamed(reading: FilesReading, name: str, header: frozenset[str], is_given: bool) -> None:
+    """No stage sees the columns that are not read, so only here can a rename be noticed."""
+    reading.headers.setdefault((name, is_given), header)
+    lacking, having = (reading.headers.get((name, each)) for each in (False, True))
+    if lacking and having and lacking - having:
+        message = (
+            f"a file lacks the field '{name}' that columns names, and has one that other files lack. "
+            "If it was renamed, name both in columns and in the Pipeline's optionalFields. If it is new, "
+            "list only it in optionalFields"
+        )
+        raise StageError(message, reason="UnknownField")
 
 
 def explained(reading: FilesReading, rejected: Rejected) -> list[Rejected]:

@@ -25,6 +25,8 @@ class FilesReading(Reading):
     tails: Tails = field(default_factory=Tails)
     # The keys of the files that had been begun at the start, by any instance.
     keys: Container[int] = ()
+    # By a name in `columns` and whether a header has it: the names in the first such header, in lower case.
+    headers: dict[tuple[str, bool], frozenset[str]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -103,6 +103,8 @@ class FilesOrigin(Origin):
             yield from self._follow(tracker)
             return
         selected = self._source.selected(self._following_since)
+        if self._config.read == "All":
+            self._source.refuse_a_part(selected)
         addresses = {self._source.storage.address(file.path) for file in selected}
         self._context.feeds.files[self._context.stage] = addresses
         if not selected:
@@ -170,6 +172,11 @@ class FilesOrigin(Origin):
 
     def _note_texts(self, records: Batch, file: StoredFile) -> None:
         """Nor may it order by a column that `n/a` or `$5` has made text."""
+        for name in self._reading.mixed.difference(self._misordered):
+            self._misordered[name] = self._context.catalog.misordered[self._context.stage, name] = (
+                f"'{name}' is a number in some files and text in others, so it is text, in which 10 is less "
+                "than 9. Give it a type in the origin's columnTypes, or VARCHAR to go by its spelling"
+            )
         format_ = self._source.format_of(file.path)
         if format_ in ("parquet", "avro", "text") or self._config.columns or not self._config.infer_types:
             return

@@ -13,6 +13,7 @@ from headrace.stages.connectors.files.read.input_file import FilesReading, Input
 from headrace.stages.connectors.files.read.table_formats import DeltaLog, TableLogs
 from headrace.stages.connectors.files.read.text_file import TextFile
 from headrace.stages.connectors.files.read.text_stream import TextStream
+from headrace.stages.connectors.files.write.names import author_of
 from headrace.stages.formats.compression import Unpacked
 from headrace.stages.storage import partitions, paths
 from headrace.stages.storage.disk import explained
@@ -50,6 +51,29 @@ class Source:
         if rotated_since is None or self._config.follow:
             return chosen
         return [file for file in chosen if not self._is_stray(file)]
+
+    def refuse_a_part(self, selected: list[StoredFile]) -> None:
+        """A glob that fits only one of the layouts in which a stage has written would read only a part."""
+
+        def layout(file: StoredFile) -> tuple[str, int, str] | None:
+            author, name = author_of(file.path), file.path.rpartition("/")[2]
+            return (
+                (author.tag, file.path.count("/"), name.rpartition("_")[2].partition(".")[2])
+                if author
+                else None
+            )
+
+        read = set(filter(None, map(layout, selected))) if paths.has_wildcard(self._path) else set()
+        tags, after = {tag for tag, *_ in read}, self._config.modified_after
+        for file in self.storage.list(self._selection.folder) if read else ():
+            is_wanted = (after is None or file.modified > after.timestamp()) and self._is_matched(file.path)
+            if is_wanted and (found := layout(file)) and found[0] in tags and found not in read:
+                raise StageError(
+                    f"'{self._config.path}' leaves out files that the same stage wrote in another layout, "
+                    f"such as '{paths.printable(file.path.rpartition('/')[2])}'. To read them too, make path "
+                    "the folder and leave format out. To do without them, move them or set modifiedAfter",
+                    reason="MixedLayouts",
+                )
 
     def _names_many(self) -> bool:
         return self._selection.pattern is None or paths.has_wildcard(self._path)
