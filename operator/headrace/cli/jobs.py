@@ -27,16 +27,16 @@ def register(app: typer.Typer) -> None:
 
 async def start(client: NamespaceClient, job: JobArgument) -> Answer:
     """Let a stopped Job go on from its checkpoint."""
-    from headrace.operations.edits import edit_job
+    from headrace.operations.edits import start_job
 
-    return await edit_job(client, job, {"state": "Running"}, "is to run")
+    return await start_job(client, job)
 
 
 async def stop(client: NamespaceClient, job: JobArgument) -> Answer:
     """Drain a Job and keep it stopped."""
-    from headrace.operations.edits import edit_job
+    from headrace.operations.edits import stop_job
 
-    return await edit_job(client, job, {"state": "Stopped"}, "is to drain and stop")
+    return await stop_job(client, job)
 
 
 async def hold(
@@ -61,9 +61,9 @@ async def release(client: NamespaceClient, job: JobArgument) -> Answer:
 
 async def rerun(client: NamespaceClient, job: JobArgument) -> Answer:
     """Start a new run, which reads what is new since the checkpoint."""
-    from headrace.operations.edits import edit_job, new_token
+    from headrace.operations.edits import rerun_job
 
-    return await edit_job(client, job, {"runToken": new_token()}, "is to run again")
+    return await rerun_job(client, job)
 
 
 async def reset(
@@ -75,15 +75,13 @@ async def reset(
     ] = None,
 ) -> Answer:
     """Forget a Job's offsets and read everything again. What it wrote before stays."""
-    from headrace.operations.edits import edit_job, new_token
+    from headrace.operations.edits import reset_job, reset_tables
 
     if table:
-        token = new_token()
-        edit = {"resetTables": dict.fromkeys(table, token), "runToken": token}
-        return await edit_job(client, job, edit, f"is to sync {', '.join(table)} anew")
+        return await reset_tables(client, job, table)
     if not yes and sys.stdin.isatty():
         typer.confirm(f"Make '{job}' read and write all of its input again?", abort=True, err=True)
-    return await edit_job(client, job, {"resetToken": new_token()}, "is to start over")
+    return await reset_job(client, job)
 
 
 async def errors(client: NamespaceClient, job: JobArgument) -> Answer:
@@ -94,9 +92,8 @@ async def errors(client: NamespaceClient, job: JobArgument) -> Answer:
 
 
 def _errors_table(found: dict[str, "Json"]) -> Table:
-    lines = [" ".join(line.split("\n")) for line in _error_lines(found)] or [
-        f"'{found['job']}' has had no errors."
-    ]
+    lines = [line.replace("\n", " ") for line in _error_lines(found)]
+    lines = lines or [f"'{found['job']}' has had no errors."]
     rows = [
         (each["stage"], each["in"], each["errors"], f"{each['errors'] / max(each['in'], 1):.1%}")
         for each in found["stages"]
@@ -186,9 +183,10 @@ async def backfill(
         ended.append(result)
         note(f"{result['job']}: {result['result']}")
 
-    with progress_bar(
-        "backfill", lambda: Reading(len(ended) / len(jobs), f"{len(ended)} of {len(jobs)} runs")
-    ):
+    def progress() -> Reading:
+        return Reading(len(ended) / len(jobs), f"{len(ended)} of {len(jobs)} runs")
+
+    with progress_bar("backfill", progress):
         results = await run_backfill(client, jobs, parallel, new_token() if again else None, note, on_result)
     return Table(
         results,

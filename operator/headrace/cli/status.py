@@ -1,4 +1,4 @@
-"""`headrace status`: one table of list_all, printed once or kept up to date."""
+"""`headrace status`: one table of all resources, printed once or kept up to date."""
 
 import json
 import shutil

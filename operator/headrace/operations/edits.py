@@ -1,6 +1,11 @@
-"""Edits a resource, unless something would undo the edit. Then it answers with the edit to commit."""
+"""Starts, stops, reruns and resets a Job by editing its spec.
+
+An edit that git or another tool would undo is not made. The answer then holds the edit to commit instead. A
+hold is the exception: it is an annotation that no manifest states, so it works on any Job.
+"""
 
 import json
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 import yaml
@@ -14,6 +19,28 @@ from headrace.operations.answer import Answer
 from headrace.operations.client import NamespaceClient
 from headrace.operations.lookup import checkpoints_of, parsed, require_body
 from headrace.reconcile.stops import is_held
+
+
+async def start_job(client: NamespaceClient, name: str) -> Answer:
+    return await edit_job(client, name, {"state": "Running"}, "is to run")
+
+
+async def stop_job(client: NamespaceClient, name: str) -> Answer:
+    return await edit_job(client, name, {"state": "Stopped"}, "is to drain and stop")
+
+
+async def rerun_job(client: NamespaceClient, name: str) -> Answer:
+    return await edit_job(client, name, {"runToken": new_token()}, "is to run again")
+
+
+async def reset_job(client: NamespaceClient, name: str) -> Answer:
+    return await edit_job(client, name, {"resetToken": new_token()}, "is to start over")
+
+
+async def reset_tables(client: NamespaceClient, name: str, tables: Sequence[str]) -> Answer:
+    token = new_token()
+    edit = {"resetTables": dict.fromkeys(tables, token), "runToken": token}
+    return await edit_job(client, name, edit, f"is to sync {', '.join(tables)} anew")
 
 
 async def edit_job(client: NamespaceClient, name: str, spec: Body, effect: str) -> Answer:

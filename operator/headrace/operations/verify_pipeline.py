@@ -32,7 +32,6 @@ def verify_pipeline(
 
 def _require_no_other_job(selection: Selection, state: Path | None) -> None:
     """By other parameters than its Job's, a sound replica would differ, and a repair would spoil it."""
-
     jobs, given = selection.declared_jobs, selection.job.spec.parameters
     defaults = {each.name: each.default for each in selection.pipeline.spec.parameters}
     unstated = {

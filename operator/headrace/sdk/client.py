@@ -19,7 +19,7 @@ from headrace.control.health import health_of
 from headrace.control.ports import StoreError, key_of
 from headrace.operations.answer import Answer, CommandError
 from headrace.operations.client import NamespaceClient, Where, open_client
-from headrace.operations.edits import edit_job, new_token, set_hold
+from headrace.operations.edits import rerun_job, reset_job, set_hold
 from headrace.operations.export import export_topologies
 from headrace.operations.lookup import parsed, require, require_body, revisions_of
 from headrace.operations.namespace import read_namespace, versions_of
@@ -97,11 +97,11 @@ class Client:
         self._set(slas, {"enabled": False})
 
     def rerun(self, job: Job) -> None:
-        self._ask(lambda client: edit_job(client, job.name, {"runToken": new_token()}, ""))
+        self._ask(lambda client: rerun_job(client, job.name))
 
     def reset(self, job: Job) -> None:
         """Forgets its offsets, so that it reads and writes everything again."""
-        self._ask(lambda client: edit_job(client, job.name, {"resetToken": new_token()}, ""))
+        self._ask(lambda client: reset_job(client, job.name))
 
     def hold(self, job: Job, reason: str = "true") -> None:
         """Stops it at once, even if it comes from git."""

@@ -1,4 +1,9 @@
-"""Keeps the store in step with a folder of manifests."""
+"""Keeps the store in step with a folder of manifests.
+
+It applies as kubectl does, by a three-way merge. Each resource notes the manifest that it was last given, and
+only what has changed in the manifest since is carried over. So a token or a hold that a command has set
+outlasts an edit of the file, and only resources with that note are deleted when their manifest goes.
+"""
 
 import asyncio
 import hashlib

@@ -1,4 +1,8 @@
-"""The Launcher that runs engines as child processes."""
+"""The Launcher that runs engines as child processes.
+
+Each engine has a row in the state's database, which stands in for its pod, so that other commands and the
+next `up` can see it. Each leads its own process group, and dies with `up` (see `parent_death`).
+"""
 
 import asyncio
 import os

@@ -1,4 +1,8 @@
-"""The Launcher that runs engines as pods, and their logs."""
+"""The Launcher that runs engines as pods, and the Logs that read from them.
+
+A pod's name follows from the order, so a start that is repeated finds the pod and makes no second one. The
+pod is checked against the policy before anything is created, and its rights and Service are made before it.
+"""
 
 import base64
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence

@@ -1,4 +1,8 @@
-"""One pass over one resource: observe, decide, apply. Whatever goes wrong stays with that resource."""
+"""One pass over one resource: observe, decide, apply. Whatever goes wrong stays with that resource.
+
+A reconciler cannot wait, but Secrets and claims are not in the cache. So the pass decides, fetches what the
+reconciler asked about in vain, and decides again. Only the last decision is applied.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress

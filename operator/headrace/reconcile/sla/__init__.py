@@ -1,7 +1,7 @@
 """Judges a DataSLA: measure, compare, name the cause, and note in the status who is to be told.
 
 Nothing is scraped or remembered. All follows from Checkpoints, statuses and the clock, so a restart of the
-operator changes no answer. The alerts in the status are an outbox, which `cluster.alerts` empties.
+operator changes no answer. The alerts in the status are an outbox, which `control.alerts` empties.
 """
 
 from collections.abc import Iterator
