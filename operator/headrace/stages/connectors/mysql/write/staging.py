@@ -68,7 +68,7 @@ class Staging(StagingArea):
 
     def mark_dry_run(self, dry_run: Session) -> None:
         """The lock has the name by which engines of release 0.1.0 hold it too."""
-        dry_run.run(f"SELECT GET_LOCK({_mark('dry_run', _name(self._next, 0))}, 60)")
+        dry_run.run(f"SELECT GET_LOCK({_mark('trial', _name(self._next, 0))}, 60)")
 
     def create(self, segment: Segment) -> Segment:
         table = quote(OWN_PREFIX + self._new_table())
