@@ -258,8 +258,8 @@ class World:
 
     def end(self, engine, outcome=None, **report):
         """Without an outcome it was killed, and the keywords are what the back end knows."""
-        last_word = {"report": Report(outcome=outcome, **report)} if outcome else report
-        self.change(engine, state="Ended", ended_at=self.now, **last_word)
+        ending = {"report": Report(outcome=outcome, **report)} if outcome else report
+        self.change(engine, state="Ended", ended_at=self.now, **ending)
 
     def finish(self, job="j", records=10):
         for engine in self.live(job):
