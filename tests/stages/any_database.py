@@ -6,14 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from headrace.engines.standard.run import run_engine
-from headrace.stages.connectors.mysql.read.source import Source
-from headrace.stages.connectors.postgres.read.table import Rows
+from headrace.stages.connectors.mysql.read.source import MySqlSource
+from headrace.stages.connectors.postgres.read.table import PostgresSource
 from headrace.stages.database.read import ddl_watch
 
 # Where rows are fetched, and how long DDL waits for a lock.
 _SYSTEMS = {
-    "postgres": (Rows, "select", "SET lock_timeout = '30s'"),
-    "mysql": (Source, "_fetch", "SET lock_wait_timeout = 30"),
+    "postgres": (PostgresSource, "select", "SET lock_timeout = '30s'"),
+    "mysql": (MySqlSource, "_fetch", "SET lock_wait_timeout = 30"),
 }
 
 

@@ -77,7 +77,7 @@ def test_an_idle_run_opens_no_file_and_moves_no_offset(lake, monkeypatch):
     lake.put("a.jsonl", lines(1))
     lake.write({"n": [2]}, format="parquet")
     first = lake.read(".")
-    monkeypatch.delattr(source.Source, "open")
+    monkeypatch.delattr(source.FileSource, "open")
     assert lake.read(".", first).position == first.position
 
 

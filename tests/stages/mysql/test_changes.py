@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from headrace.stages.connectors.mysql.read.replica import Replica
+from headrace.stages.connectors.mysql.read.log import Log
 from tests.stages.mysql.harness import numbers
 from tests.support.pair import MEANWHILE, history, replayed, to_files
 from tests.support.stages import of_table
@@ -71,7 +71,7 @@ def test_offsets_without_an_era_go_on(pair, monkeypatch):
     """Release 0.1.0 stored none."""
     pair.source.run("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
     with monkeypatch.context() as earlier:
-        earlier.setattr(Replica, "_begin_era", lambda _: None)
+        earlier.setattr(Log, "_begin_era", lambda _: None)
         pair.logged(write=to_files()).run()
     assert "era" not in pair.offsets["binlog"]
     pair.source.run("UPDATE t SET id = 2")

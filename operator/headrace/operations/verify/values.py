@@ -54,7 +54,7 @@ class ValueTexts:
         if values.null_count == len(values):
             return pa.nulls(len(values), pa.string())
         if type_.kind == "Other":
-            return values if is_stored else self._target.respelt(values, type_)
+            return values if is_stored else self._target.normalized(values, type_)
         if kind_of(values.type) not in _TAKES[type_.kind]:
             raise IncomparableError
         try:

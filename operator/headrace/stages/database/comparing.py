@@ -113,7 +113,7 @@ class ComparedDatabase(ABC):
     def column_type(self, name: str, arrow: pa.DataType) -> ColumnType:
         return ColumnType(name, kind_of(arrow))
 
-    def respelt(self, values: pa.Array, type_: ColumnType) -> pa.Array:
+    def normalized(self, values: pa.Array, type_: ColumnType) -> pa.Array:
         """For the kind Other: the text that a column of this type would give back."""
         raise CannotJudgeError(f"values of the type {type_.name} cannot be compared")
 

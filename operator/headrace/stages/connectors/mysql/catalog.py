@@ -165,7 +165,7 @@ def _checks(session: Session, relation: Relation) -> set[str]:
     where = relation.where("CONSTRAINT_SCHEMA")
     rows = session.run(f"SELECT CHECK_CLAUSE FROM information_schema.CHECK_CONSTRAINTS WHERE {where}")
     # As they are spelt without ANSI_QUOTES, too.
-    return {spelt for (clause,) in rows for spelt in (clause, clause.replace('"', "`"))}
+    return {form for (clause,) in rows for form in (clause, clause.replace('"', "`"))}
 
 
 def _result_type(result: Any) -> str:

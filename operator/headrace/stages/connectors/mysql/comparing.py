@@ -14,12 +14,12 @@ from headrace.stages.connectors.mysql.binlog.position import log_end, order
 from headrace.stages.connectors.mysql.catalog import Listed, Relation, describe
 from headrace.stages.connectors.mysql.columns import INTEGER_BYTES, TEXTS, Column
 from headrace.stages.connectors.mysql.quoting import literal, quote
+from headrace.stages.connectors.mysql.read.log import SPLIT
 from headrace.stages.connectors.mysql.read.progress import Progress
-from headrace.stages.connectors.mysql.read.replica import SPLIT
 from headrace.stages.connectors.mysql.read.snapshot import begin_snapshot
-from headrace.stages.connectors.mysql.read.source import Chosen, Source, choose
+from headrace.stages.connectors.mysql.read.source import Chosen, MySqlSource, choose
 from headrace.stages.connectors.mysql.session import Session
-from headrace.stages.connectors.mysql.write.tables import find
+from headrace.stages.connectors.mysql.write.ddl import find
 from headrace.stages.database.comparing import (
     ColumnType,
     HashedColumn,
@@ -72,7 +72,7 @@ class ComparedMySql(HashingDatabase[Session]):
     @contextmanager
     def source(self, name: str, entry: SourceTable) -> Iterator[TableSource]:
         with self._snapshot():
-            yield Source(self._session, self._chosen[name].found, entry, self._context)
+            yield MySqlSource(self._session, self._chosen[name].found, entry, self._context)
 
     @contextmanager
     def target(self, placement: Placement) -> Iterator[TableSource | None]:
@@ -82,7 +82,7 @@ class ComparedMySql(HashingDatabase[Session]):
             return
         entry = whole_table(relation.name, [each.name for each in columns])
         with self._snapshot():
-            yield Source(self._session, Listed(relation, "BASE TABLE", None, None), entry, self._context)
+            yield MySqlSource(self._session, Listed(relation, "BASE TABLE", None, None), entry, self._context)
 
     @contextmanager
     def _snapshot(self) -> Iterator[None]:
@@ -139,7 +139,7 @@ class ComparedMySql(HashingDatabase[Session]):
     def select_with(
         self, table: TableSource, numbers: Mapping[str, str], columns: Sequence[str], condition: str
     ) -> Iterator[Batch]:
-        assert isinstance(table, Source)
+        assert isinstance(table, MySqlSource)
         return table.select_with(numbers, columns, condition)
 
     def quotient(self, dividend: str, divisor: int) -> str:

@@ -149,7 +149,7 @@ class ComparedPostgres(HashingDatabase[_ReadingSession]):
         kinds = (kind for kind, pattern in _TEXT_KINDS.items() if re.fullmatch(pattern, name))
         return ColumnType(name, next(kinds, "Other"))
 
-    def respelt(self, values: pa.Array, type_: ColumnType) -> pa.Array:
+    def normalized(self, values: pa.Array, type_: ColumnType) -> pa.Array:
         query = (
             f"SELECT CASE WHEN v IS NOT NULL THEN concat(v::{type_.name}) END "
             "FROM unnest(%s::text[]) WITH ORDINALITY AS u (v, place) ORDER BY place"

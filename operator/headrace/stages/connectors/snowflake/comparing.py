@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from headrace.plugin.context import Context
 from headrace.plugin.tables import TableInfo
 from headrace.stages.connectors.snowflake.catalog import SnowflakeCatalog
-from headrace.stages.connectors.snowflake.origin import Rows
+from headrace.stages.connectors.snowflake.origin import SnowflakeSource
 from headrace.stages.connectors.snowflake.quoting import folded, literal
 from headrace.stages.connectors.snowflake.session import Session
 from headrace.stages.database.comparing import ComparedDatabase, whole_table
@@ -33,7 +33,7 @@ class ComparedSnowflake(ComparedDatabase):
             table = found[0]
             entry = whole_table(table.name, [each["name"] for each in catalog.columns(table)])
             info = TableInfo(name=table.name, keys=catalog.primary_key(table))
-            yield Rows(self._session, self._context, info, catalog.quoted(*place), entry)
+            yield SnowflakeSource(self._session, self._context, info, catalog.quoted(*place), entry)
 
     def defaulted(self, placement: Placement) -> set[str]:
         catalog = SnowflakeCatalog(self._session)

@@ -77,8 +77,8 @@ class SnowflakeOrigin(Origin):
             with self._session.explaining(f"read {name}"):
                 info = TableInfo(name=name, keys=self._catalog.primary_key(table) if table else ())
                 relation = self._catalog.quoted(table.schema, table.table) if table else ""
-                rows = Rows(self._session, context, info, relation, entry)
-                yield from copy_table(rows, rows.entry, stored, self._config, context, outwaited=set())
+                rows = SnowflakeSource(self._session, context, info, relation, entry)
+                yield from copy_table(rows, rows.entry, stored, self._config, context, long_running=set())
 
     def _announce(
         self, chosen: Mapping[str, SourceTable], found: Mapping[str, Table]
@@ -91,7 +91,7 @@ class SnowflakeOrigin(Origin):
             )
 
 
-class Rows(TableSource):
+class SnowflakeSource(TableSource):
     dialect = "snowflake"
 
     def __init__(

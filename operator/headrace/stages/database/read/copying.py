@@ -27,16 +27,16 @@ def copy_table(
     stored: Json,
     config: DatabaseRead,
     context: Context,
-    outwaited: set[str],
+    long_running: set[str],
 ) -> Iterator[Emission]:
     """One pass over a table that is not LogBased. It ends with a finished emission, if it has any.
 
-    An origin keeps one `outwaited` for all its passes: the transactions that are not worth waiting for again.
+    An origin keeps one `long_running` for all its passes: the transactions not worth waiting for again.
     """
     name = source.info.name
     state = resumed(name, stored, context)
     if entry.method == "Incremental":
-        emissions = IncrementalPass(source, entry, state, context).emissions(outwaited)
+        emissions = IncrementalPass(source, entry, state, context).emissions(long_running)
         # A row that is found by its own key never comes again.
         is_own_key = [*map(str.lower, source.info.keys)] == [str(entry.replication_key).lower()]
         if source.info.keys and not (is_own_key or config.reads_everything()):

@@ -81,13 +81,13 @@ class IncrementalPass:
         # The condition for rows that the last pass's snapshot lacked, if the database can tell.
         self._is_unread: str | None = None
 
-    def emissions(self, outwaited: set[str]) -> Iterator[Emission]:
+    def emissions(self, long_running: set[str]) -> Iterator[Emission]:
         """A checkpoint falls only between two keys, so that the window is always known whole."""
         is_first = self._before.replication_key is None
         is_anew = not is_first and self._must_start_over()
         if is_first or is_anew:
             self._before = Bookmark(keyless={})
-        is_blind = self._survey(outwaited)
+        is_blind = self._survey(long_running)
         if (is_first or is_anew) and self._downstream.trusts_keys:
             self._source.require_unique_keys()
         self._is_unread = self._source.written_since(self._before.versions)
@@ -105,7 +105,7 @@ class IncrementalPass:
             return False
         if before.query not in (None, now.query):
             # Which rows the query no longer gives cannot be known, so upserts would leave those behind.
-            raise self._stall("its query has changed")
+            raise self._resync_needed("its query has changed")
         if before.where not in (None, now.where):
             can_remove = not self._entry.where or (downstream.takes_deletes and not is_by_run(self._entry))
             return self._reads_again("its option where has changed", downstream.upserts and can_remove)
@@ -126,7 +126,7 @@ class IncrementalPass:
         if self._downstream.upserts:
             return True
         if is_unread or self._highest(source.within(at_least=before.bookmark)) is None:
-            raise self._stall("it was emptied or swapped, and has new rows with lower keys")
+            raise self._resync_needed("it was emptied or swapped, and has new rows with lower keys")
         return False
 
     def _columns_have_changed(self, old: dict[str, str]) -> bool:
@@ -158,10 +158,10 @@ class IncrementalPass:
 
     def _reads_again(self, cause: str, is_harmless: bool) -> bool:
         if not is_harmless:
-            raise self._stall(cause)
+            raise self._resync_needed(cause)
         return True
 
-    def _stall(self, cause: str) -> StageError:
+    def _resync_needed(self, cause: str) -> StageError:
         name, job = self._source.info.name, self._context.job or "JOB"
         return StageError(
             f"{name} cannot go on from its bookmark, as {cause}. Sync it anew: headrace reset {job} --table "
@@ -169,7 +169,7 @@ class IncrementalPass:
             reason="ResyncNeeded",
         )
 
-    def _survey(self, outwaited: set[str]) -> bool:
+    def _survey(self, long_running: set[str]) -> bool:
         """Decides how far back the next pass must look, and takes this one's snapshot.
 
         Returns whether that is a guess.
@@ -179,7 +179,7 @@ class IncrementalPass:
         with source.between_snapshots():
             # Where no key is new, waiting would settle nothing more.
             is_idle = before.columns and settled == before.settled
-            transactions = self._outwait(outwaited, 0 if is_idle else _PATIENCE_SECONDS)
+            transactions = self._wait_for_transactions(long_running, 0 if is_idle else _PATIENCE_SECONDS)
         is_blind = UNSEEN in transactions and self._entry.lookback is None
         if not (is_blind and self._has_versions):
             transactions.discard(UNSEEN)
@@ -218,7 +218,7 @@ class IncrementalPass:
         counts = spans.counted_spans(source, list(dict.fromkeys(bounds)))
         gained = spans.gained_spans(before.spans, counts)
         if gained and not self._downstream.upserts:
-            raise self._stall(
+            raise self._resync_needed(
                 "rows have appeared further below it than a pass looks (lookback says how far to look)"
             )
         self._now = self._now.but(spans=spans.thinned_spans(counts) if is_needed else [])
@@ -263,17 +263,17 @@ class IncrementalPass:
         )
         return source.replication_keys(found[0]) if found else None
 
-    def _outwait(self, outwaited: set[str], patience: float) -> set[str]:
+    def _wait_for_transactions(self, long_running: set[str], patience: float) -> set[str]:
         """Those of the transactions that are open now which are still open after a short wait."""
         deadline, remaining = time.monotonic() + patience, self._source.open_transactions()
-        lasting = {UNSEEN, *outwaited, *dict(self._before.held)}
+        lasting = {UNSEEN, *long_running, *dict(self._before.held)}
         while remaining - lasting and time.monotonic() < deadline:
             time.sleep(_LOOK_AGAIN_SECONDS)
             now = self._source.open_transactions()
             remaining = {name for name in now if name in remaining or name.startswith(PREPARED)}
         if patience:
-            outwaited.clear()
-            outwaited.update(remaining)
+            long_running.clear()
+            long_running.update(remaining)
         return remaining
 
     def _follows_where(self, is_anew: bool) -> bool:
@@ -309,7 +309,7 @@ class IncrementalPass:
         if not (before.versions and before.held and before.bookmark is not None and before.floor is not None):
             return None
         if not self._is_unread and not self._downstream.upserts:
-            raise self._stall("it was rewritten while rows could still commit below the bookmark")
+            raise self._resync_needed("it was rewritten while rows could still commit below the bookmark")
         keys = self._source.within(at_least=before.held[0][1], below=before.floor, at_most=before.bookmark)
         return f"{keys} AND {self._is_unread or 'TRUE'}"
 
@@ -388,7 +388,7 @@ class IncrementalPass:
             and count <= (earlier or count)
         ):
             return
-        raise self._stall(
+        raise self._resync_needed(
             "too many rows at the bookmark or without a key have changed to tell which are new (a stateStore "
             "has room to remember more)"
             if not self._pending

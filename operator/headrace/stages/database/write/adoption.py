@@ -1,4 +1,8 @@
-"""Who owns the rows that a Job wrote before owners were registered, or before it had a scope."""
+"""Who owns the rows that a Job wrote before owners were registered, or before it had a scope.
+
+Release 0.1.0 registered no owners, so a Job with offsets or commits adopts the tables that it writes. Rows
+from before a scope have none, and get that of their stage only if exactly one writer can have written them.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
@@ -79,11 +83,11 @@ class Adoption:
         )
         # The table of a Job that has run under release 0.1.0 only cannot be loaded again by itself.
         is_unknown = not own and (bool(entries) or (is_snapshot and not self._config.take_over_from))
-        heir = None if is_mixed or is_unknown else self._heir(segment, owner, own)
-        if heir and (is_needed or not self.is_dated(heir.scope)):
-            self._label(segment, table, heir.scope)
+        successor = None if is_mixed or is_unknown else self._sole_successor(segment, owner, own)
+        if successor and (is_needed or not self.is_dated(successor.scope)):
+            self._label(segment, table, successor.scope)
             for entry in own:
-                self._writers.change(entry, stage=heir.stage, scope=heir.scope)
+                self._writers.change(entry, stage=successor.stage, scope=successor.scope)
             return True
         for entry in mine if is_mixed and not is_needed else ():
             self._writers.change(entry, state="Left", shares=True)
@@ -159,18 +163,18 @@ class Adoption:
             )
             self.extend_scope(segment, owner, table, is_snapshot=False)
 
-    def _heir(self, segment: Segment, owner: Owner, older: Sequence[Entry]) -> Owner | None:
+    def _sole_successor(self, segment: Segment, owner: Owner, older: Sequence[Entry]) -> Owner | None:
         """The one writer that takes all of these rows over, if there is one."""
         writing = [
             each.owner for each in older if each.owner.job == owner.job and each.owner.state == "Writing"
         ]
-        heirs = {each.stage: each for old in writing for each in self._successors(segment.target, old)}
-        if len(heirs) > 1:
+        successors = {each.stage: each for old in writing for each in self._successors(segment.target, old)}
+        if len(successors) > 1:
             # One source now goes to several stages, and its load replaces the rows of each.
             is_reloaded = segment.clears and all(each.reads_as(owner) for each in writing)
             return owner if is_reloaded else None
-        heir = next(iter(heirs.values()), owner)
-        return heir if heir.scope.keys() == owner.scope.keys() else None
+        successor = next(iter(successors.values()), owner)
+        return successor if successor.scope.keys() == owner.scope.keys() else None
 
     def _successors(self, target: str, old: Owner) -> list[Owner]:
         """The stages that write its source there. An origin that was renamed is known by its offsets."""

@@ -1,4 +1,8 @@
-"""Works out where a batch goes, and in what shape."""
+"""Works out where a batch goes, and in what shape: its table, its keys, and each column's type.
+
+Nothing is altered here. A target is looked at once for each checkpoint, and the changes that staged rows will
+need are applied to that picture of it, so each batch is planned for the table as its commit will find it.
+"""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field

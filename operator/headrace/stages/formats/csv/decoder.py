@@ -43,7 +43,7 @@ class CsvDecoder(Decoder):
         known = {name.lower(): name for name in [*reading.kinds, *self._declared]}
         self._names = [known.get(name.lower(), name) for name in layout.names]
         may_expose = reading.covered and reading.config.short_rows == "Pad"
-        self._halves = SplitRows(layout, reading.covered) if may_expose else None
+        self._split_rows = SplitRows(layout, reading.covered) if may_expose else None
         self.start = layout.start
         reading.repeats.update(layout.repeats)
         self._review_layout()
@@ -54,7 +54,9 @@ class CsvDecoder(Decoder):
         if not length:
             return Decoded(0)
         rows = Rows(buffer[:length], self._grammar, is_masked=bool(self._reading.covered))
-        table = rows.read(quotes_in_order=quotes_in_order, halves=self._halves, is_at_start=self.is_at_start)
+        table = rows.read(
+            quotes_in_order=quotes_in_order, split_rows=self._split_rows, is_at_start=self.is_at_start
+        )
         texts = self._without_others([column.combine_chunks() for column in table.columns], rows)
         records, kept = self._typed(texts, rows)
         refused = sorted(rows.problems)

@@ -256,12 +256,12 @@ def repeated_headers(layout: Layout, texts: Sequence[pa.Array], *, is_masked: bo
 def _candidates(names: Sequence[str], texts: Sequence[pa.Array], *, is_masked: bool) -> list[int]:
     """Rows of nothing but words. It looks through one column, unless a mask is at stake and all are words."""
     cases = (str, str.lower, str.upper, str.title)
-    spelt = pa.array({mark + case(name) for name in names for case in cases for mark in ("", "\ufeff")})
+    variants = pa.array({mark + case(name) for name in names for case in cases for mark in ("", "\ufeff")})
     telling = [text for text in texts if any(_VALUE_START.match(text[at].as_py() or "") for at in (0, -1))]
     if is_masked and telling:
         rows = pc.match_substring_regex(telling[0], _NAME)
     else:
-        rows = reduce(pc.or_, (pc.is_in(text, spelt) for text in (texts if is_masked else texts[:1])))
+        rows = reduce(pc.or_, (pc.is_in(text, variants) for text in (texts if is_masked else texts[:1])))
     indices = pc.indices_nonzero(rows)
     for text in texts if len(indices) else ():
         indices = indices.filter(pc.match_substring_regex(text.take(indices), _NAME))

@@ -24,7 +24,7 @@ from headrace.stages.formats.options import ReadOptions
 _BAD_QUOTE = "a quoted field does not end before a separator; if quotes are plain text here, set quote: ''"
 _JOINED = "a quoted field seems to enclose other rows; if quotes are plain text here, set quote: ''"
 _UNSPLIT = "the row seems to have another delimiter than the header; correct it"
-_HALF = (
+_SPLIT = (
     "the row may be the rest of the row above, with a hidden value in another column; "
     "put the field with the line break in quotes, or give this row all of its delimiters"
 )
@@ -75,7 +75,7 @@ class Rows:
         self.problems: dict[int, Problem] = {}
 
     def read(
-        self, *, quotes_in_order: bool, halves: SplitRows | None = None, is_at_start: bool = False
+        self, *, quotes_in_order: bool, split_rows: SplitRows | None = None, is_at_start: bool = False
     ) -> Batch:
         if not quotes_in_order or not is_utf8(self._data) or self._layout.spaced:
             self._check_each()
@@ -84,7 +84,7 @@ class Rows:
             table, ragged = self._parse()
         # Where other rows fit, a stray delimiter may have pushed a hidden value into the next column.
         may_trim = not (self._is_masked and ragged and _has_values(table))
-        refused = self._refuse_halves(dict(ragged), halves, is_at_start=is_at_start) if halves else ()
+        refused = self._refuse_split(dict(ragged), split_rows, is_at_start=is_at_start) if split_rows else ()
         for index, count in (each for each in ragged if each[0] not in refused):
             self._mend(index, count, may_trim=may_trim)
         table = self._parse()[0] if ragged else table
@@ -135,7 +135,7 @@ class Rows:
                     self.refuse(index, MALFORMED, _JOINED)
         return len(self.problems) > before
 
-    def _refuse_halves(self, counts: dict[int, int], halves: SplitRows, *, is_at_start: bool) -> set[int]:
+    def _refuse_split(self, counts: dict[int, int], split_rows: SplitRows, *, is_at_start: bool) -> set[int]:
         """`counts` has the number of fields of each ragged row."""
         width, refused = len(self._layout.names), set()
         # By row, the columns in which its last field may be.
@@ -150,8 +150,8 @@ class Rows:
                 cuts = ends.get(above, set(range(width)) if above in self.problems else {width - 1})
             starts = {each for each in cuts if each + count <= width}
             ends[index] = {each + count - 1 for each in (0, *starts)}
-            if starts and halves.would_expose(self._cells(index)[:count], starts):
-                self.refuse(index, MALFORMED, _HALF)
+            if starts and split_rows.would_expose(self._cells(index)[:count], starts):
+                self.refuse(index, MALFORMED, _SPLIT)
                 refused.add(index)
         return refused
 

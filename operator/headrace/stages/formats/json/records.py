@@ -53,8 +53,8 @@ class JsonRecords:
             records, problems, kinds = self._decode(data, lines, inferred | overlooked)
         if self._note_spellings(kinds):
             return self.decode(data, lines, known)
-        for spelt, name in self._spellings.items():
-            records = _merged(records, spelt, name)
+        for variant, name in self._spellings.items():
+            records = _merged(records, variant, name)
         if self._covered:
             records = _with_lines(records, data, problems, self._covered)
         kinds = remembered(known, kinds)
@@ -62,8 +62,8 @@ class JsonRecords:
 
     def _decode_declared(self, data: bytes, lines: int) -> tuple[Batch, list[Problem]]:
         records, problems, _ = self._decode(data, lines, {})
-        for spelt, name in self._spellings.items():
-            records = _merged(records, spelt, name, drops_other=True)
+        for variant, name in self._spellings.items():
+            records = _merged(records, variant, name, drops_other=True)
         lacking = [name for name in records.column_names if records[name].null_count]
         if self._note_spellings(_in_other_cases(data, lacking)):
             return self._decode_declared(data, lines)
@@ -236,15 +236,15 @@ def _in_other_cases(data: bytes, names: Sequence[str]) -> set[str]:
     return found
 
 
-def _merged(records: Batch, spelt: str, name: str, *, drops_other: bool = False) -> Batch:
+def _merged(records: Batch, variant: str, name: str, *, drops_other: bool = False) -> Batch:
     """One field of two spellings, unless a record has a value for both and the other can be kept."""
-    one, other, absent = records[name], records[spelt], absent_in(records)
+    one, other, absent = records[name], records[variant], absent_in(records)
     if not drops_other and pc.any(pc.and_(one.is_valid(), other.is_valid())).as_py():
         return records
     is_json = isinstance(one.type, pa.JsonType)
     both = pc.coalesce(*(each.cast(pa.string()) if is_json else each for each in (one, other)))
     records = records.set_column(records.column_names.index(name), name, both.cast(one.type))
-    return with_absent(records.drop_columns([spelt]), absent - ({spelt} if spelt in absent else {name}))
+    return with_absent(records.drop_columns([variant]), absent - ({variant} if variant in absent else {name}))
 
 
 def _naming_absent(records: Batch, data: bytes) -> Batch:

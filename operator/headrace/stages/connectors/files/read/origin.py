@@ -1,4 +1,9 @@
-"""Reads what is new in the selected files, and with `follow` keeps looking."""
+"""Reads what is new in the selected files, and with `follow` keeps looking.
+
+A look has three steps. `source` lists the files, `tracker` matches them to the `offsets`, and each file that
+has more is read in blocks. Every emission carries the offsets after its last record, and the fields inferred
+so far, so a checkpoint can fall inside a file and the next run gives the same types.
+"""
 
 import base64
 import time
@@ -23,7 +28,7 @@ from headrace.stages.connectors.files.config import FilesRead
 from headrace.stages.connectors.files.read.columns import conversion, explained, with_final_columns
 from headrace.stages.connectors.files.read.input_file import UNREADABLE, Block, FilesReading, InputFile
 from headrace.stages.connectors.files.read.offsets import UNPROVED, Entry, Offsets
-from headrace.stages.connectors.files.read.source import Source
+from headrace.stages.connectors.files.read.source import FileSource
 from headrace.stages.connectors.files.read.text_stream import RewrittenError
 from headrace.stages.connectors.files.read.tracker import Task, Tracker
 from headrace.stages.formats import kinds
@@ -73,7 +78,7 @@ class FilesOrigin(Origin):
             covered=context.covered,
             optional={name.lower() for name in context.optional_fields},
         )
-        self._source = Source(open_storage(connection, context.mounts), self._reading)
+        self._source = FileSource(open_storage(connection, context.mounts), self._reading)
         self._offsets = Offsets(Position(), context.writer)
         self._memory: Json = None
         self._explain = partial(explained, self._reading)

@@ -23,7 +23,7 @@ _ROTATION_SUFFIX = re.compile(rf"[-.][-_0-9]+{paths.COMPRESSED}?$")
 _COMPARED_BYTES = 64 << 10
 
 
-class Source:
+class FileSource:
     def __init__(self, storage: Storage, reading: FilesReading) -> None:
         self.storage = storage
         self._reading = reading

@@ -1,4 +1,8 @@
-"""Reads a text file in blocks, from where its entry left off."""
+"""Reads a text file in blocks, from where its entry left off.
+
+An entry has the checksum of all that was read, which proves that a file has only grown. An unfinished last
+line stays unread until the file is final, since its writer may yet complete it.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from headrace.plugin.context import Writer
 from headrace.stages.connectors.files.read import rotation
 from headrace.stages.connectors.files.read.offsets import UNPROVED, Entry, Offsets, bucket_of
-from headrace.stages.connectors.files.read.source import Source, path_key
+from headrace.stages.connectors.files.read.source import FileSource, path_key
 from headrace.stages.connectors.files.read.text_stream import RewrittenError
 from headrace.stages.storage import paths
 from headrace.stages.storage.interface import ArchivedError, StoredFile
@@ -57,7 +57,7 @@ class _Observation:
 
 
 class Tracker:
-    def __init__(self, source: Source, offsets: Offsets, writer: Writer, *, follow: bool) -> None:
+    def __init__(self, source: FileSource, offsets: Offsets, writer: Writer, *, follow: bool) -> None:
         self._source = source
         self._offsets = offsets
         self._writer = writer

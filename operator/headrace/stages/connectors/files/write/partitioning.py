@@ -96,7 +96,7 @@ class Partitioner:
         config, root = self._config, self._config.folder()
         depth = config.per_table + len(config.partition_by) * (config.mode == "ReplacePartitions")
         scopes = {tuple(folder.split("/")[:depth]) for folder in written} if depth else {()}
-        wanted = set(map(self._meaning, scopes))
+        wanted = set(map(self._canonical, scopes))
         # From the first name that has other spellings, all must be listed.
         escaped = (at for at, field in enumerate(config.partition_by, config.per_table) if field[0] == "_")
         sure = min([depth, *self._numeric, *escaped])
@@ -104,7 +104,7 @@ class Partitioner:
         found = []
         for file in (file for top in tops for file in self._storage.list(top)):
             folders = paths.relative(file.path, root).split("/")[:-1]
-            if all("=" in each for each in folders[depth:]) and self._meaning(folders[:depth]) in wanted:
+            if all("=" in each for each in folders[depth:]) and self._canonical(folders[:depth]) in wanted:
                 found.append(file)
         return found
 
@@ -127,7 +127,7 @@ class Partitioner:
     def _shortened(self, names: Iterable[str]) -> list[str]:
         return [_with_shortest_number(name) if at in self._numeric else name for at, name in enumerate(names)]
 
-    def _meaning(self, names: Iterable[str]) -> tuple[str, ...]:
+    def _canonical(self, names: Iterable[str]) -> tuple[str, ...]:
         # Release 0.1.0 escaped the underscore of metadata.
         return tuple(re.sub("^%5F(?=hr_[a-z_]+=)", "", name) for name in self._shortened(names))
 

@@ -8,9 +8,9 @@ from headrace.api.model import Json, seconds
 from headrace.plugin.context import Context
 from headrace.plugin.origin import Emission, Origin, Position
 from headrace.stages.connectors.mysql.config import MySqlRead
-from headrace.stages.connectors.mysql.read.replica import SPLIT, Replica
+from headrace.stages.connectors.mysql.read.log import SPLIT, Log
 from headrace.stages.connectors.mysql.read.snapshot import begin_snapshot, watching_for_ddl
-from headrace.stages.connectors.mysql.read.source import Chosen, Source, choose
+from headrace.stages.connectors.mysql.read.source import Chosen, MySqlSource, choose
 from headrace.stages.connectors.mysql.session import Session
 from headrace.stages.database.read.copying import copy_table, is_due
 
@@ -21,7 +21,7 @@ class MySqlOrigin(Origin):
     def __init__(self, config: MySqlRead, context: Context) -> None:
         self._config = config
         self._context = context
-        self._outwaited: set[str] = set()
+        self._long_running: set[str] = set()
 
     def read(self, start: Position) -> Generator[Emission, None, None]:
         config, context = self._config, self._context
@@ -29,7 +29,7 @@ class MySqlOrigin(Origin):
         has_log = config.changelog() and context.writer.owns(SPLIT)
         with (
             Session(context.connections[config.connection]) as session,
-            closing(Replica(session, splits.get(SPLIT), config, context)) as replica,
+            closing(Log(session, splits.get(SPLIT), config, context)) as log,
         ):
             while not context.stopping.is_set():
                 for name, chosen in choose(session, config, context).items():
@@ -39,18 +39,20 @@ class MySqlOrigin(Origin):
                         yield from _noting(self._copy(session, chosen, splits.get(name)), splits)
                 next_poll = time.monotonic() + seconds(config.poll_interval)
                 if has_log:
-                    yield from replica.catch_up(look_for_tables=True)
+                    yield from log.catch_up(look_for_tables=True)
                 if not config.follow:
                     return
                 while time.monotonic() < next_poll and not context.stopping.wait(_LOOK_AT_LOG_SECONDS):
-                    yield from replica.catch_up() if has_log else ()
+                    yield from log.catch_up() if has_log else ()
 
     def _copy(self, session: Session, chosen: Chosen, stored: Json) -> Iterator[Emission]:
-        source = Source(session, chosen.found, chosen.entry, self._context)
+        source = MySqlSource(session, chosen.found, chosen.entry, self._context)
         begin_snapshot(session)
         connection = self._context.connections[session.name]
         with watching_for_ddl(session, connection, source.info.name, [source.relation]):
-            yield from copy_table(source, chosen.entry, stored, self._config, self._context, self._outwaited)
+            yield from copy_table(
+                source, chosen.entry, stored, self._config, self._context, self._long_running
+            )
             session.run("COMMIT")
 
 

@@ -78,7 +78,7 @@ def table_info(
     return with_exclusions(with_generated(info, table.made_of), entry, [each.name for each in table.columns])
 
 
-class Source(TableSource):
+class MySqlSource(TableSource):
     dialect = DIALECT
     text = "BINARY"
 

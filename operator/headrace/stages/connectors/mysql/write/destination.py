@@ -1,4 +1,8 @@
-"""The running mysql.write."""
+"""The running mysql.write.
+
+DDL ends a transaction here, and making a staging table is DDL. So a dry run has a session of its own, whose
+transaction stays open until the checkpoint.
+"""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress

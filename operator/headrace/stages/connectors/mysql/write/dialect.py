@@ -11,7 +11,7 @@ from headrace.stages.connectors.mysql.catalog import OWN_PREFIX, Relation
 from headrace.stages.connectors.mysql.errors import ServerError
 from headrace.stages.connectors.mysql.quoting import account, literal, quote
 from headrace.stages.connectors.mysql.session import Session
-from headrace.stages.connectors.mysql.write import tables, types
+from headrace.stages.connectors.mysql.write import ddl, types
 from headrace.stages.connectors.mysql.write.applying import MySqlStatements
 from headrace.stages.connectors.mysql.write.staging import COMMITS, WRITERS
 from headrace.stages.database.write.target import ExistingTable
@@ -38,7 +38,7 @@ class MySqlDialect:
     def look_up(self, schema: str, placement: Placement) -> ExistingTable | None:
         session, relation = self._session, Relation(schema, placement.table)
         quoted, self._cascades = relation.sql, None
-        if table := tables.find(session, relation):
+        if table := ddl.find(session, relation):
             self.seen[quoted] = table
         elif not session.run(
             f"SELECT 1 FROM information_schema.SCHEMATA WHERE SCHEMA_NAME = {literal(schema)}"
@@ -56,7 +56,7 @@ class MySqlDialect:
 
     def find(self, schema: str, table: str) -> ExistingTable | None:
         relation = Relation(schema, table)
-        if found := tables.find(self._session, relation):
+        if found := ddl.find(self._session, relation):
             self.seen[relation.sql] = found
         return found
 
@@ -79,7 +79,7 @@ class MySqlDialect:
         return any(name.startswith(OWN_PREFIX + prefix) for (name,) in self.rows("SHOW TABLES"))
 
     def add_column(self, target: str, name: str, type_: str) -> None:
-        self.run(f"ALTER TABLE {target} ADD {tables.definition(name, type_, ())}")
+        self.run(f"ALTER TABLE {target} ADD {ddl.definition(name, type_, ())}")
 
     def types_for(self, fields: pa.Schema, info: TableInfo | None, keys: Collection[str]) -> dict[str, str]:
         return types.types_for(fields, info, keys, is_mariadb=self._session.is_mariadb)

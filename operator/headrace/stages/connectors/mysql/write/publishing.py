@@ -13,7 +13,7 @@ from headrace.stages.connectors.mysql.catalog import Relation, indexes
 from headrace.stages.connectors.mysql.errors import ServerError
 from headrace.stages.connectors.mysql.quoting import account, literal, quote
 from headrace.stages.connectors.mysql.session import Session
-from headrace.stages.connectors.mysql.write import tables
+from headrace.stages.connectors.mysql.write import ddl
 from headrace.stages.connectors.mysql.write.applying import apply, clear, clear_without_cascades
 from headrace.stages.connectors.mysql.write.dialect import MySqlDialect
 from headrace.stages.connectors.mysql.write.staging import Staging
@@ -90,19 +90,17 @@ class Publisher:
         session, relation = self._session, Relation(segment.schema_name, segment.table)
         # Another instance or stage may be about to make the same change.
         with self._alone(segment.target):
-            table = tables.find(session, relation)
-            if statement := tables.ddl_for(session, segment, table):
+            table = ddl.find(session, relation)
+            if statement := ddl.ddl_for(session, segment, table):
                 if table and segment.empties and _changes_key(table, segment):
                     # The rows that are about to go might not fit the new key.
                     clear(session, segment, table)
                 session.run(statement)
-                table = tables.find(session, relation)
+                table = ddl.find(session, relation)
             assert table
             present = indexes(session, relation).values() if segment.indexes else ()
             for columns in (each for each in dict.fromkeys(segment.indexes) if each not in present):
-                session.run(
-                    f"ALTER TABLE {segment.target} ADD INDEX {tables.index_parts(columns, table.types)}"
-                )
+                session.run(f"ALTER TABLE {segment.target} ADD INDEX {ddl.index_parts(columns, table.types)}")
         for role in (each for each in segment.grant_select if (segment.target, each) not in self._granted):
             session.run(f"GRANT SELECT ON {segment.target} TO {account(role)}")
             self._granted.add((segment.target, role))

@@ -1,4 +1,8 @@
-"""Where rows wait, and the record of what has been committed: tables in the Connection's database."""
+"""Where rows wait, and the record of what has been committed: tables in the Connection's database.
+
+A session cannot be given a name here, so each holds a named lock. By that lock a later engine finds the
+sessions of one that is frozen, and ends them before it drops their tables.
+"""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -8,7 +12,7 @@ from headrace.stages.connectors.mysql.catalog import OWN_PREFIX
 from headrace.stages.connectors.mysql.errors import ServerError
 from headrace.stages.connectors.mysql.quoting import literal, quote
 from headrace.stages.connectors.mysql.session import Session
-from headrace.stages.connectors.mysql.write.tables import definition, index_parts, table_options
+from headrace.stages.connectors.mysql.write.ddl import definition, index_parts, table_options
 from headrace.stages.database.write.segment import (
     SEQUENCE,
     Commit,

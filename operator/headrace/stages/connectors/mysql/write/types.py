@@ -29,7 +29,7 @@ _ROW_BYTES = 40_000
 # Each family: its fixed kind, its varying kind, its largest kind, and the most bytes of a character.
 _FAMILIES = (("char", "varchar", "longtext", 4), ("binary", "varbinary", "longblob", 1))
 # Those that only MariaDB has.
-_SPELT_OUT = {"uuid": "char(36)", "inet4": "varchar(15)", "inet6": "varchar(45)"}
+_AS_TEXT = {"uuid": "char(36)", "inet4": "varchar(15)", "inet6": "varchar(45)"}
 
 
 def types_for(
@@ -103,7 +103,7 @@ def _kept(type_: str, is_mariadb: bool) -> str:
     # A TEXT is measured in bytes, and may need more of them in UTF-8.
     if column.kind in (*TEXTS, "enum", "set") or column.scale > _MOST_DECIMALS + 8 * is_mariadb:
         return "longtext"
-    return type_ if is_mariadb else _SPELT_OUT.get(type_, type_)
+    return type_ if is_mariadb else _AS_TEXT.get(type_, type_)
 
 
 def type_for(kind: pa.DataType) -> str | None:

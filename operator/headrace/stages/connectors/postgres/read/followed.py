@@ -1,4 +1,9 @@
-"""The LogBased tables of a stage: copies each once, and keeps track of its columns afterwards."""
+"""One LogBased table: its copy, and its columns afterwards.
+
+The copy's snapshot is stored, and a logged transaction is delivered only if that snapshot lacks it. So each
+transaction arrives once, however the copy and the log overlap. The table is copied again whenever its rows
+may have changed without a trace in the log, as when a column is rewritten or a partition is attached.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,8 +19,14 @@ from headrace.stages.connectors.postgres.read.changes import Changes, truncation
 from headrace.stages.connectors.postgres.read.generated import Formula, Generated
 from headrace.stages.connectors.postgres.read.logged_table import LoggedTable, Partition, is_empty
 from headrace.stages.connectors.postgres.read.pgoutput import LoggedColumn, Transaction
-from headrace.stages.connectors.postgres.read.replica import BY_PARTS, Replica, Resumption, Snapshot, numbered
-from headrace.stages.connectors.postgres.read.table import DIALECT, Reader, Rows
+from headrace.stages.connectors.postgres.read.progress import (
+    BY_PARTS,
+    Resumption,
+    Snapshot,
+    TableProgress,
+    numbered,
+)
+from headrace.stages.connectors.postgres.read.table import DIALECT, PostgresSource, Reader
 from headrace.stages.connectors.postgres.read.toast import LatestValues, PastValues
 from headrace.stages.connectors.postgres.read.transactions import wait_for_writers
 from headrace.stages.connectors.postgres.slots import lsn_number
@@ -32,7 +43,7 @@ def is_handed_over(state: Mapping[str, Json], slot: str) -> bool:
     return state.get("handedOver") == slot
 
 
-def _snapshot(taken: Replica | Resumption) -> Snapshot:
+def _snapshot(taken: TableProgress | Resumption) -> Snapshot:
     return Snapshot(taken.snapshot, taken.snapshot_lsn)
 
 
@@ -51,16 +62,16 @@ class Followed:
     published: str
     marker: Marker
     # None: it must be copied.
-    replica: Replica | None = None
+    replica: TableProgress | None = None
     # What it was until then, where a destination records each change. The log is followed up to the copy.
-    outdated: Replica | None = None
+    outdated: TableProgress | None = None
     snapshot: Snapshot | None = None
     _next_snapshot: Snapshot | None = None
     resync: str | None = None
     # Another tool has kept its replica up to the stored position, so it needs no copy.
     _is_handed_over: bool = False
     _was_copied: bool = False
-    _emitted: tuple[Replica | None] | None = None
+    _emitted: tuple[TableProgress | None] | None = None
 
     @property
     def relation(self) -> Relation:
@@ -80,22 +91,22 @@ class Followed:
         self._was_copied = bool(stored and stored.keys() & marks)
         was_published = state.get("published") in (None, self.published)
         if was_published and (state.get("slot"), state.get("membership")) == (self.slot, self.membership):
-            replica = Replica.model_validate(state).but(published=self.published)
+            replica = TableProgress.model_validate(state).but(published=self.published)
             ahead = (each for each in replica.resumptions if lsn_number(each.snapshot_lsn) > lsn)
             self.replica = replica.but(resumptions=tuple(ahead))
         elif (earlier := state.get("outdated", state)).get("slot") == self.slot:
-            self._outdate(Replica.model_validate(earlier))
+            self._outdate(TableProgress.model_validate(earlier))
         self.snapshot = _snapshot(self.known) if self.known else None
 
     @property
-    def known(self) -> Replica | None:
+    def known(self) -> TableProgress | None:
         """None if what the log says of it does not count."""
         return self.replica or self.outdated
 
     def require_copy(self) -> None:
         self._outdate(self.known)
 
-    def _outdate(self, replica: Replica | None) -> None:
+    def _outdate(self, replica: TableProgress | None) -> None:
         self.replica, self.outdated = None, None if self.marker.demand.latest_only else replica
 
     def takes(self, oid: int, transaction: Transaction) -> bool:
@@ -142,13 +153,13 @@ class Followed:
     def _entry_of(self, part: Partition) -> object:
         return self.members.get(part.oid, "absent") if self.membership == BY_PARTS else ""
 
-    def _has_same_values(self, replica: Replica) -> bool:
+    def _has_same_values(self, replica: TableProgress) -> bool:
         """After DROP EXPRESSION, nothing can compute what the log left out of the changes before it."""
         definitions, read = self.logged.definitions, dict(self.logged.info.types)
         is_plain_now = any(name in read and name not in definitions.terms for name in replica.meanings)
         return not (is_plain_now or definitions.changed_since(replica.meanings))
 
-    def _has_same_rows(self, replica: Replica) -> bool:
+    def _has_same_rows(self, replica: TableProgress) -> bool:
         """The log says nothing when a partition is truncated, attached, detached or dropped."""
         if replica.parts is None:
             return True
@@ -200,7 +211,7 @@ class Followed:
             # The next commit may begin at `lsn` itself.
             marked = self.marker.copy(lsn - 1, reader.session.value(_NOW))
             only = "" if self.relation.kind == "p" else "ONLY "
-            rows = Rows(reader, info, self.entry, only + self.relation.quoted)
+            rows = PostgresSource(reader, info, self.entry, only + self.relation.quoted)
             if not table.is_unique(info.keys):
                 rows.require_unique_keys()
             can_divide = has_integer_keys(rows.records(None)[0], info.keys)
@@ -235,10 +246,10 @@ class Followed:
             self.replica = self.replica.but(after=None, copied=True)
         yield Emission(position=Position(self.changed_state()), events=[table_finished(name)])
 
-    def _begin(self) -> Replica:
+    def _begin(self) -> TableProgress:
         table, info = self.logged.table, self.logged.info
         (taken,) = self.reader.session.rows(_TAKEN)
-        return Replica(
+        return TableProgress(
             slot=self.slot,
             oid=self.relation.oid,
             membership=self.membership,
@@ -273,7 +284,7 @@ class Followed:
         return self._changes_before_copy(self.outdated, logged, source) if self.outdated else None
 
     def _changes_before_copy(
-        self, outdated: Replica, logged: Sequence[LoggedColumn], source: LatestValues | PastValues
+        self, outdated: TableProgress, logged: Sequence[LoggedColumn], source: LatestValues | PastValues
     ) -> Changes:
         """Masks and exclusions go by today's names, so columns get those, and unknown ones are left out."""
         self.logged, names = self._examine(), {each.name for each in logged}

@@ -47,7 +47,7 @@ class PostgresOrigin(Origin):
         self._database = database
         self._splits: dict[str, Json] = {}
         self._log: Log | None = None
-        self._outwaited: set[str] = set()
+        self._long_running: set[str] = set()
 
     def read(self, start: Position) -> Generator[Emission, None, None]:
         self._splits.update(start.splits)
@@ -105,7 +105,7 @@ class PostgresOrigin(Origin):
         if context.writer.owns(name) and is_due(name, entry, stored, self._config, context):
             with reader.snapshot(name, relation) as table:
                 rows = reader.rows(name, entry, table)
-                yield from copy_table(rows, entry, stored, self._config, context, self._outwaited)
+                yield from copy_table(rows, entry, stored, self._config, context, self._long_running)
 
 
 def problems_of(config: PostgresRead, context: Context) -> Iterator[StageError]:

@@ -5,6 +5,8 @@ Row-level security hides rows without a word, and a copy of the rest would pass 
 unless the role is proved to see every row, or the stage asks for only the visible ones.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 
@@ -113,20 +115,20 @@ class Reader:
             self.session.run(f"LOCK TABLE {before.relation.quoted} IN ACCESS SHARE MODE")
         return relation and self.catalog.describe(relation)
 
-    def rows(self, name: str, entry: SourceTable, table: Table | None) -> "Rows":
+    def rows(self, name: str, entry: SourceTable, table: Table | None) -> PostgresSource:
         if table:
             info = table_info(name, entry, list(table.columns.values()), table.primary_key)
             if table.relation.kind in "vm":
                 info = with_view(info, self.catalog.view_inputs(table.relation))
-            return Rows(self, info, entry, table.relation.quoted, table)
+            return PostgresSource(self, info, entry, table.relation.quoted, table)
         query = f"({self.bound(entry.query or '').rstrip().removesuffix(';')}\n) AS query"
-        return Rows(self, table_info(name, entry, self.catalog.columns_of(query), ()), entry, query)
+        return PostgresSource(self, table_info(name, entry, self.catalog.columns_of(query), ()), entry, query)
 
     def bound(self, text: str) -> str:
         return bound(text, self.context.parameters, literal)
 
 
-class Rows(TableSource):
+class PostgresSource(TableSource):
     """Its raw rows are text."""
 
     dialect = DIALECT
@@ -269,8 +271,8 @@ class Rows(TableSource):
         now = storage and self.storage()
         if not now or now.get("oid") != storage.get("oid"):
             return []
-        if redefined := self._definitions().changed_since(storage.get("meanings", {})):
-            return redefined
+        if changed := self._definitions().changed_since(storage.get("meanings", {})):
+            return changed
         if "view" in now:
             is_redefined = now["view"] != storage.get("view")
             return [name for name in self.types if is_redefined and name not in self.info.keys]

@@ -21,7 +21,7 @@ from headrace.stages.connectors.postgres.catalog import Relation
 from headrace.stages.connectors.postgres.quoting import listed, literal, quote
 from headrace.stages.connectors.postgres.read import pgoutput
 from headrace.stages.connectors.postgres.read.pgoutput import UNCHANGED, LoggedColumn, Transaction
-from headrace.stages.connectors.postgres.read.replica import Snapshot
+from headrace.stages.connectors.postgres.read.progress import Snapshot
 from headrace.stages.connectors.postgres.read.table import Reader
 from headrace.stages.connectors.postgres.session import Session
 from headrace.stages.connectors.postgres.slots import LogEnd, lsn_text

@@ -66,7 +66,7 @@ class PostgresDestination(StagedDestination):
             self._session.run("BEGIN; SET LOCAL synchronous_commit = on; SET LOCAL work_mem = '64MB'")
             segments = self._staging.advance(commit)
             require_target(segments, self._context, self._dialect)
-            publisher.take_turns(segments)
+            publisher.lock_shared_tables(segments)
             publisher.analyze(segments)
             for segment in segments:
                 with explaining(f"write {segment.name}"):

@@ -61,12 +61,12 @@ class Publisher:
             self._session.run(segment.receipt)
         table = self._find(segment)
         if table is None and self._moves_in(segment):
-            self._furnish(segment)
+            self._add_indexes_and_grants(segment)
             return
         self._make_ready(segment)
         require_all_taken(self.apply(segment, segment.sequences))
         self._drop_stale_columns(segment)
-        self._furnish(segment)
+        self._add_indexes_and_grants(segment)
 
     def analyze(self, segments: Sequence[Segment]) -> None:
         """The staging tables that will be joined."""
@@ -75,7 +75,7 @@ class Publisher:
         for staging, keys in {each.staging: each.keys for each in joined}.items():
             self._session.run(f"ANALYZE {staging} ({listed([*keys, REMOVES, SEQUENCE])})")
 
-    def take_turns(self, segments: Sequence[Segment]) -> None:
+    def lock_shared_tables(self, segments: Sequence[Segment]) -> None:
         """Two scopes' commits would deadlock if each had rows of a table, and then altered it."""
         for target in sorted({each.target for each in segments if each.scope}):
             self._lock(target)
@@ -137,7 +137,7 @@ class Publisher:
             except (errors.DependentObjectsStillExist, errors.ObjectInUse, errors.InsufficientPrivilege):
                 self._session.run("ROLLBACK TO tidy; RELEASE tidy")
 
-    def _furnish(self, segment: Segment) -> None:
+    def _add_indexes_and_grants(self, segment: Segment) -> None:
         if (segment.indexes or segment.grant_select) and (table := self._find(segment)):
             for statement in list(ddl.indexes_and_grants(self._session, segment, table)):
                 self._session.run(statement)

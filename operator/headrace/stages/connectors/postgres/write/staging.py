@@ -1,4 +1,8 @@
-"""The staging schema: the tables in which rows wait, and the record of what has been committed."""
+"""The staging schema: the tables in which rows wait, and the record of what has been committed.
+
+A staging table's comment describes its segments, so a checkpoint need only name the tables. Rows are staged
+without waiting for the disk. Writing those comments waits for it, and so makes all before it durable.
+"""
 
 from collections.abc import Iterable, Sequence
 

@@ -35,7 +35,7 @@ from headrace.stages.connectors.mysql.read.snapshot import (
     snapshot_groups,
     watching_for_ddl,
 )
-from headrace.stages.connectors.mysql.read.source import Chosen, Source, choose
+from headrace.stages.connectors.mysql.read.source import Chosen, MySqlSource, choose
 from headrace.stages.connectors.mysql.session import Session
 from headrace.stages.database.read.changelog import Demand, Marker, copies_at_once, has_integer_keys
 from headrace.stages.database.read.source import labelled, table_finished
@@ -47,7 +47,7 @@ _TRIES = 5
 _REST = 4
 
 
-class Replica:
+class Log:
     def __init__(self, session: Session, stored: Json, config: MySqlRead, context: Context) -> None:
         self._session = session
         self._config = config
@@ -109,7 +109,7 @@ class Replica:
         is_logged = logs_cascades(self._session)
         followed, causes = [], self._cascade_causes(is_logged=is_logged)
         for name, chosen in self._chosen.items():
-            source = Source(self._session, chosen.found, chosen.entry, self._context)
+            source = MySqlSource(self._session, chosen.found, chosen.entry, self._context)
             entry, keys = chosen.entry, source.info.keys
             assert chosen.found
             self._require_logged(chosen.found, keys)
@@ -182,7 +182,7 @@ class Replica:
 
     def _copy(self, viewer: Session, name: str, marked: Callable[[Batch], Batch]) -> Iterator[Emission]:
         chosen, table = self._chosen[name], self._tables[name]
-        source = Source(viewer, chosen.found, chosen.entry, self._context)
+        source = MySqlSource(viewer, chosen.found, chosen.entry, self._context)
         if list(source.info.keys) != table.keys:
             self._follower.saw_ddl = True
             return
@@ -234,7 +234,7 @@ class Replica:
         return Position({SPLIT: progress.model_dump(mode="json", exclude_defaults=True)})
 
 
-def _truncation(source: Source) -> Batch:
+def _truncation(source: MySqlSource) -> Batch:
     schema = source.records(None)[0].schema
     return labelled(
         pa.table([pa.nulls(1, field.type) for field in schema], schema=schema), source.info, TRUNCATE

@@ -1,5 +1,7 @@
 """What the checkpoint knows of one LogBased table, and when the log alone can no longer keep it true."""
 
+from __future__ import annotations
+
 from headrace.api.model import Model
 from headrace.plugin.tables import TableInfo
 from headrace.stages.connectors.postgres.catalog import Table
@@ -19,7 +21,7 @@ class Resumption(Model):
     snapshot_lsn: str
 
 
-class Replica(Model):
+class TableProgress(Model):
     slot: str
     oid: int
     # Its entry in the publication. With another one, the log has left the table out for a while.
@@ -46,7 +48,7 @@ class Replica(Model):
     # See `ValueDefinitions`.
     meanings: dict[str, list[int | str]] = {}
 
-    def brought_up_to(self, table: Table, info: TableInfo) -> "Replica | None":
+    def brought_up_to(self, table: Table, info: TableInfo) -> TableProgress | None:
         """None if rows have changed without a trace in the log, so that the table must be copied again."""
         columns = numbered(table, info)
         if (table.relation.oid, info.keys) != (self.oid, self.keys):
