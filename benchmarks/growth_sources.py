@@ -18,9 +18,9 @@ import yaml
 
 from benchmarks.growth_cases import Case, Command, resource, running, stage
 from tests.stages.messages import rabbit
-from tests.stages.messages.flows import Authority, listens
+from tests.stages.messages.flows import Authority
 from tests.support import mysql, postgres
-from tests.support.servers import free_port
+from tests.support.servers import free_port, listens
 
 # Each server starts when a case first needs it, and ends with this.
 SERVERS = ExitStack()

@@ -14,9 +14,8 @@ import yaml
 from headrace.api.plan import Lane
 from headrace.engines.standard.tail import hidden_fields
 from headrace.plugin.tables import TableInfo, with_table
-from tests.stages.messages.flows import listens
 from tests.support.engine import Rig, transform
-from tests.support.servers import free_port
+from tests.support.servers import free_port, listens
 
 MASK = "{type: mask, config: {fields: [{name: email, method: Hidden}]}}"
 DROP = "{type: select, config: {drop: [email]}}"

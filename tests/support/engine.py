@@ -2,13 +2,14 @@
 
 import json
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
-import yaml
 
 from headrace.analysis.compile import compile_plan
 from headrace.api.checkpoint import Reset, Run
@@ -29,6 +30,7 @@ from headrace.plugin.tables import table_of
 from headrace.reconcile.checkpoints import JobCheckpoints, Terms
 from headrace.reconcile.outcome import Create
 from headrace.stages import registry
+from tests.support.manifests import loaded
 from tests.support.output import json_lines
 
 # By name: the tables that a `test.emit` stage emits, and the batches that a `test.capture` stage was given.
@@ -145,7 +147,7 @@ class Rig:
         if not self.checkpoints.terms:
             self.arrange()
         spec = self.store.swap(self.checkpoints.grant(instance, self.checkpoints.next_epoch).resource).spec
-        pipeline = yaml.safe_load(self.pipeline) if isinstance(self.pipeline, str) else self.pipeline
+        pipeline = loaded(self.pipeline)
         connections = {name: ConnectionSpec.model_validate(each) for name, each in self.connections.items()}
         plan = compile_plan(
             self._job(spec.instances), PipelineSpec.model_validate(pipeline), 1, connections, spec.run
@@ -163,6 +165,18 @@ class Rig:
             report = self.engine(instance)
             assert report.outcome == "Succeeded", report
         return self
+
+    @contextmanager
+    def running(self, outcome="Drained"):
+        """An engine in a thread, which is stopped at the end. Gives its report as a future."""
+        stop, launch = threading.Event(), self.grant()
+        with ThreadPoolExecutor(1) as pool:
+            report = pool.submit(run_engine, launch, self.open_store(), self.mounts, stop)
+            try:
+                yield report
+            finally:
+                stop.set()
+                assert report.result().outcome == outcome, report.result()
 
     def lines(self, folder):
         """The records that are published in a folder of JSON lines."""
@@ -209,7 +223,7 @@ def transform(folder, records, *stages, reads=None, job=None, connections=None, 
             {
                 "name": f"s{index}",
                 "inputs": [previous],
-                **(yaml.safe_load(stage) if isinstance(stage, str) else stage),
+                **loaded(stage),
             }
         )
         previous = wired[-1]["name"]

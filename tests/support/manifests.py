@@ -1,5 +1,7 @@
 """Manifests as dicts, and the conditions of stored ones."""
 
+import yaml
+
 from headrace.api.resource import API_VERSION
 
 
@@ -35,3 +37,8 @@ def condition(body, type_):
 
 def with_metadata(manifest, **metadata):
     return {**manifest, "metadata": {**manifest["metadata"], **metadata}}
+
+
+def loaded(part):
+    """A part of a manifest may be given as YAML."""
+    return yaml.safe_load(part) if isinstance(part, str) else part

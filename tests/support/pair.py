@@ -1,15 +1,11 @@
 """A source and a target database on one server, and a real engine between them."""
 
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-import yaml
-
 from headrace.engines.checkpoint.payload import unpack
-from headrace.engines.standard.run import run_engine
 from tests.support.engine import Rig
+from tests.support.manifests import loaded
 
 # Changes on both sides of where a copy of 900 rows was killed, and across that place.
 MEANWHILE = """
@@ -17,10 +13,6 @@ MEANWHILE = """
     INSERT INTO t VALUES (901, 0);
     UPDATE t SET id = 902 WHERE id = 1; UPDATE t SET id = 0 WHERE id = 898; UPDATE t SET n = 2 WHERE id = 900
 """
-
-
-def _loaded(options):
-    return yaml.safe_load(options) if isinstance(options, str) else options
 
 
 @dataclass
@@ -47,11 +39,11 @@ class DatabasePair:
 
     def wire(self, read, *between, write="{}", **spec):
         """`read` and `write` are options, or whole stages. Refused records go to `errors`."""
-        read, write = _loaded(read), _loaded(write)
+        read, write = loaded(read), loaded(write)
         origin = {"type": f"{self.system}.read", "config": {"connection": "source", **read}}
         last = {"type": f"{self.system}.write", "config": {"connection": "target", **write}}
         stages = [{"name": "in", **(read if "type" in read else origin)}]
-        for index, stage in enumerate([*map(_loaded, between), write if "type" in write else last]):
+        for index, stage in enumerate([*map(loaded, between), write if "type" in write else last]):
             stages.append({"name": f"s{index}", "inputs": [stages[-1]["name"]], **stage})
         errors = {
             "name": "errors",
@@ -77,14 +69,8 @@ class DatabasePair:
     def following(self):
         self.rig.job["checkpointInterval"] = "1s"
         self.rig.arrange(new_run=True)
-        stop = threading.Event()
-        with ThreadPoolExecutor(1) as thread:
-            report = thread.submit(run_engine, self.rig.grant(), self.rig.open_store(), self.rig.mounts, stop)
-            try:
-                yield
-            finally:
-                stop.set()
-                assert report.result().outcome == "Drained", report.result()
+        with self.rig.running():
+            yield
 
     @property
     def errors(self):

@@ -98,3 +98,8 @@ def serving(command, port, log, **popen_options):
 def _listens(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def listens(port):
+    """Waits until something on loopback does."""
+    eventually(lambda: _listens(port), interval=0.02)

@@ -15,7 +15,7 @@ from headrace.backends.embedded.state import exclusively
 from headrace.operations.selection import select_pipeline
 from tests.support import mysql, postgres
 from tests.support.command import invoke
-from tests.support.manifests import resource
+from tests.support.manifests import loaded, resource
 
 _SECRETS = {
     "postgres": {"password": postgres.PASSWORD},
@@ -24,10 +24,6 @@ _SECRETS = {
     "snowflake": {"password": "hunter2"},
 }
 _MASKING = {"type": "generic", "secrets": {"key": {"name": "masking", "key": "key"}}}
-
-
-def _loaded(options):
-    return yaml.safe_load(options) if isinstance(options, str) else options
 
 
 @dataclass
@@ -43,19 +39,19 @@ class Replication:
     def wire(self, read="{tables: [{name: t}]}", *between, write="{}", job="{}", more=()):
         """The stages are named in, s0, s1 and so on, and out."""
         source, target = self.source.spec(), self.target.spec()
-        origin = {"type": f"{source['type']}.read", "config": {"connection": "source", **_loaded(read)}}
-        last = {"type": f"{target['type']}.write", "config": {"connection": "target", **_loaded(write)}}
+        origin = {"type": f"{source['type']}.read", "config": {"connection": "source", **loaded(read)}}
+        last = {"type": f"{target['type']}.write", "config": {"connection": "target", **loaded(write)}}
         if source["type"] == "mysql" and target["type"] == "postgres":
             last["config"].setdefault("schema", "public")
         stages = [{"name": "in", **origin}]
-        for index, stage in enumerate([*map(_loaded, between), {"name": "out", **last}]):
+        for index, stage in enumerate([*map(loaded, between), {"name": "out", **last}]):
             stages.append({"name": f"s{index}", "inputs": [stages[-1]["name"]], **stage})
         specs = [
             ("Connection", "source", source),
             ("Connection", "target", target),
             ("Connection", "masking", _MASKING),
-            ("Pipeline", "copy", {"stages": [*stages, *map(_loaded, more)]}),
-            ("Job", "copy", {"pipeline": {"name": "copy"}, "checkpointInterval": "1s", **_loaded(job)}),
+            ("Pipeline", "copy", {"stages": [*stages, *map(loaded, more)]}),
+            ("Job", "copy", {"pipeline": {"name": "copy"}, "checkpointInterval": "1s", **loaded(job)}),
         ]
         documents = [resource(kind, name, **spec) for kind, name, spec in specs]
         documents += [

@@ -8,6 +8,7 @@ import threading
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -151,3 +152,13 @@ def large_parquet(middle):
     buffer = io.BytesIO()
     pq.write_table(pa.table({"n": numbers}), buffer, compression="none", use_dictionary=False)
     return buffer.getvalue()
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook(write_only=True)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(saved := io.BytesIO())
+    return saved.getvalue()

@@ -1,19 +1,10 @@
 """What a table made for people leaves open: totals, units, and how its numbers are spelt."""
 
-import io
-
-import openpyxl
 import pytest
 
+from tests.stages.files.harness import workbook
+
 ROWS = "item,amount\na,10\nb,20.5\n"
-
-
-def workbook(*rows):
-    book, saved = openpyxl.Workbook(), io.BytesIO()
-    for row in rows:
-        book.active.append(row)
-    book.save(saved)
-    return saved.getvalue()
 
 
 @pytest.mark.parametrize(
@@ -82,7 +73,7 @@ def test_a_row_of_units_is_named_and_settles_no_type(lake, units):
 
 def test_a_sheet_has_the_same_rules(lake):
     rows = [["id", "amount"], [None, "kg"], [1, 9], [2, "n/a"], [3, 10], ["Total", 19]]
-    lake.put("a.xlsx", workbook(*rows))
+    lake.put("a.xlsx", workbook(Sheet=rows))
     assert lake.read("a.xlsx").places == ["a.xlsx:2", "a.xlsx:6"]
     read = lake.read("a.xlsx", unitsRow="Skip", totalRows="Skip", nullValues=["n/a"])
     assert (read.column("id"), read.column("amount")) == ([1, 2, 3], [9, None, 10])

@@ -5,7 +5,6 @@ import io
 import json
 from zlib import crc32
 
-import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -13,20 +12,11 @@ import pytest
 from headrace.api.errors import StageError
 from headrace.stages.connectors.files.read.offsets import Entry
 from headrace.stages.storage.disk import Disk
+from tests.stages.files.harness import workbook
 
 MASKED = {"covered": frozenset({"name"})}
 PEOPLE = "id,name,city\n1,Ann,Rome\n"
 UUID = "0a1b2c3d-1111-2222-3333-444455556666"
-
-
-def workbook(**sheets):
-    book = openpyxl.Workbook(write_only=True)
-    for name, rows in sheets.items():
-        sheet = book.create_sheet(name)
-        for row in rows:
-            sheet.append(row)
-    book.save(saved := io.BytesIO())
-    return saved.getvalue()
 
 
 @pytest.mark.parametrize("row", ['2,Bob,"Oslo\n3,Cy,Ulm"', "2;Bob;Oslo,,", "2\tBob\tOslo"])

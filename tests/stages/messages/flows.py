@@ -1,22 +1,16 @@
 """One stage under test, with files on its other side, on the real engine."""
 
 import json
-import socket
 import ssl
-import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 import trustme
 
 from headrace.api.connection import ConnectionSpec
-from headrace.engines.standard.run import run_engine
 from headrace.plugin.context import OpenConnection
 from headrace.plugin.tls import server_context
 from headrace.stages.registry import connection_type
 from tests.support.engine import Rig
-from tests.support.waiting import eventually
 
 
 class Flow(Rig):
@@ -59,18 +53,6 @@ class Flow(Rig):
         report = self.engine()
         assert report.outcome == "Failed", report
         return report
-
-    @contextmanager
-    def running(self, outcome="Drained"):
-        """Gives the engine's report as a future."""
-        stop, launch = threading.Event(), self.grant()
-        with ThreadPoolExecutor(1) as pool:
-            report = pool.submit(run_engine, launch, self.open_store(), self.mounts, stop)
-            try:
-                yield report
-            finally:
-                stop.set()
-                assert report.result().outcome == outcome, report.result()
 
 
 def _files(name, lane):
@@ -127,11 +109,3 @@ class Authority:
 
 def serving_context(authority, *, mutual=False) -> ssl.SSLContext:
     return server_context(*authority.serving.values(), authority.pem if mutual else None)
-
-
-def listens(port):
-    def answers():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
-    eventually(answers, interval=0.02)

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from headrace.stages.connectors.socket.framing import Frame, Framer
 from headrace.stages.messages import syslog
-from tests.stages.messages.flows import listens, reading
-from tests.support.servers import free_port
+from tests.stages.messages.flows import reading
+from tests.support.servers import free_port, listens
 from tests.support.waiting import eventually
 
 MODERN = (

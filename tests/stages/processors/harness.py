@@ -6,12 +6,12 @@ from datetime import datetime, timedelta
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-import yaml
 
 from headrace.api.errors import StageError
 from headrace.plugin.config import OriginConfig
 from headrace.plugin.origin import Emission, Origin, Position
 from tests.support.engine import Rig
+from tests.support.manifests import loaded
 
 NOON = datetime.fromisoformat("2026-01-01 12:00")
 STOP, CRASH = "stop", "crash"
@@ -80,7 +80,7 @@ class Trial:
         self.rig.arrange(new_run=True)
 
     def change(self, stage):
-        stage = yaml.safe_load(stage) if isinstance(stage, str) else stage
+        stage = loaded(stage)
         stages = [{"name": name, "type": "test.feed", "config": self.origin} for name in self.scripts]
         stages.append({"name": "it", "inputs": list(self.scripts), **stage})
         for name, lane in {

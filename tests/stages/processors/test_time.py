@@ -1,8 +1,5 @@
 """Watermarks, and what becomes of state when runs, versions and instances change."""
 
-import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from decimal import Decimal
 
 import pyarrow as pa
@@ -12,7 +9,6 @@ from headrace.analysis.compile import check_job
 from headrace.api.plan import Lane, PlannedStage
 from headrace.engines.standard import watermarks
 from headrace.engines.standard.event_time import EventTimeAssigner
-from headrace.engines.standard.run import run_engine
 from headrace.plugin.batch import numbered
 from headrace.plugin.config import EventTime
 from headrace.stages.processors.execution import spool
@@ -21,17 +17,9 @@ from tests.stages.processors.harness import SCRIPTS, STOP, Trial, at, sql, timed
 from tests.support.waiting import eventually
 
 
-@contextmanager
 def running(trial):
     trial.rig.job["checkpointInterval"] = "1s"
-    stop = threading.Event()
-    with ThreadPoolExecutor(1) as thread:
-        report = thread.submit(run_engine, trial.rig.grant(), trial.rig.open_store(), trial.rig.mounts, stop)
-        try:
-            yield
-        finally:
-            stop.set()
-    assert report.result().outcome == "Drained"
+    return trial.rig.running()
 
 
 def test_a_window_closes_when_the_watermark_reaches_its_end_and_a_stop_closes_none(tmp_path):
