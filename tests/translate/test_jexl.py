@@ -83,7 +83,7 @@ def test_an_expression_has_jexls_value(connection, expression, value):
     ids=lambda text: text[:20],
 )
 def test_what_is_not_translated_is_refused_with_the_reason(expression, reason):
-    with pytest.raises((GapError, ValueError), match=reason):
+    with pytest.raises(GapError, match=reason):
         translate(expression, Row())
 
 
