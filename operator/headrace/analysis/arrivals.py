@@ -6,14 +6,17 @@ An error record notes that. A replay skips the stages above, so they must have d
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import reduce
 
 from headrace.analysis.graph import Graph
 from headrace.analysis.stages import Node
 from headrace.api.model import digest
 from headrace.api.plan import EVERY_FIELD
-from headrace.plugin.hiding import FieldSet
+from headrace.plugin.config import ProcessorConfig
+from headrace.plugin.flows import flows_in_any_table
 from headrace.sql.covers import Cover
-from headrace.sql.flow import ColumnFlow
+from headrace.sql.fields import ALL_FIELDS, FieldSet
+from headrace.sql.flow import ColumnFlow, passes, targets_of, unpacks
 
 _TAG_LENGTH = 8
 
@@ -45,24 +48,21 @@ def _union(given: list[Arrival]) -> Arrival:
 def _leaving(node: Node, entering: Arrival) -> Arrival:
     if node.stage.type == "errors.read":
         return Arrival(getattr(node.config, "masks", {}))
-    flow, masks = node.flow(), entering.masks
-    if flow is None or flow.reads_any or flow.unpacked:
+    parts = flows_in_any_table(node.config) if isinstance(node.config, ProcessorConfig) else [None]
+    return reduce(_after, parts, entering)
+
+
+def _after(entering: Arrival, flow: ColumnFlow | None) -> Arrival:
+    masks = entering.masks
+    if flow is None or flow.reads_any or unpacks(flow):
         return Arrival(
             _gathered((each, tags) for name, tags in masks.items() for each in (name, EVERY_FIELD))
         )
-    removed = _removed(flow, entering.removed)
-    replaced = FieldSet.of(flow.assigned) | removed
-    passed = [(name, tags) for name, tags in masks.items() if name == EVERY_FIELD or name not in replaced]
-    made = [
-        (name.lower(), masks.get(each.lower(), [])) for name, read in flow.assigned.items() for each in read
-    ]
+    gone = entering.removed | FieldSet.of(flow.dropped) if flow.keeps_others else ALL_FIELDS
+    passed = [(name, tags) for name, tags in masks.items() if name == EVERY_FIELD or passes(flow, name)]
+    made = [(each.lower(), tags) for name, tags in masks.items() for each in targets_of(flow, name)]
     added = [(each.field.lower(), [_tag(each)]) for each in flow.covers or flow.covers_in(None)]
-    return Arrival(_gathered([*passed, *made, *added]), removed)
-
-
-def _removed(flow: ColumnFlow, earlier: FieldSet) -> FieldSet:
-    gone = earlier | FieldSet.of(flow.dropped) if flow.keeps_others else ~FieldSet()
-    return gone - FieldSet.of(flow.assigned)
+    return Arrival(_gathered([*passed, *made, *added]), gone - FieldSet.of(flow.assigned))
 
 
 def _tag(cover: Cover) -> str:

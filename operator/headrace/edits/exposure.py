@@ -4,18 +4,17 @@ A stage that declares no flow may put them into any field. So a mask behind it i
 and other code counts as another way out.
 """
 
-import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from headrace.api.model import Json
 from headrace.api.plan import ERRORS, Lane
 from headrace.edits.outline import Outline, OutlinedStage
 from headrace.plugin.config import DestinationConfig, ProcessorConfig
 from headrace.sql.covers import Cover, Strength
-from headrace.sql.expressions import names_in, parse, render, walk
-from headrace.sql.flow import ColumnFlow
+from headrace.sql.disclosure import hashed_by, may_show, only_counts
+from headrace.sql.fields import lowered
+from headrace.sql.flow import ColumnFlow, Parts, assigned_from, holders_of, passes, targets_of, unpacks
 
 # In place of a field's name.
 ANYWHERE, NOWHERE = "*", ""
@@ -23,19 +22,6 @@ ANYWHERE, NOWHERE = "*", ""
 UNNAMED = "?"
 # Routes that part and meet again double the ways. Beyond this many, their conditions are not told apart.
 _MOST_WAYS = 512
-_COUNTS = ("count", "approx_count_distinct")
-_HASHES = ("sha256", "sha1", "md5", "md5_number", "hash")
-_ARITHMETIC = ("+", "-", "*", "/", "//", "%")
-_TESTS = ("OPERATOR_IS_NULL", "OPERATOR_IS_NOT_NULL", "OPERATOR_NOT", "COMPARE_IN", "COMPARE_NOT_IN")
-# Functions from whose result the value cannot be read. Any other may show it.
-_COARSE = frozenset(
-    {*_COUNTS, "sum", "avg", "mean", "median", "stddev", "length", "len", "strlen", "sign", "typeof"}
-    | {"year", "quarter", "month", "week", "dayofweek", "hour", "date_part", "datepart", "date_trunc"}
-    | {"~~", "!~~", "~~*", "!~~*", "contains", "starts_with", "ends_with", "regexp_matches"}
-)
-_DOMAIN = re.compile(r"split_part\(.*, '@', (2|-1)\)")
-# A format without the day of the month makes a date coarser.
-_DAY = re.compile(r"%-?[dejcxF]")
 
 
 class Subject(NamedTuple):
@@ -82,17 +68,21 @@ class Hiding(NamedTuple):
     stage: str
     field: str
     is_mask: bool
+    # How many parts of the stage come before it.
+    part: int = 0
 
 
 def hidings(outline: Outline, table: str | None) -> Iterator[Hiding]:
     """The fields that are masked, hashed in a formula, or dropped by name."""
     for stage in outline.values():
-        for flow in (flow for _, flow in stage.flows(table) if flow):
-            masked = {each.field.lower() for each in flow.covers_in(table)}
-            hashed = (name for _, formula in flow.formulas for name in _hashed_by(formula))
+        for part, flow in (each for _, parts in stage.parts(table) for each in enumerate(parts)):
+            if flow is None:
+                continue
+            masked = {each.field.lower() for each in flow.covers_in(table) if each.strength > Strength.NONE}
+            hashed = (name for _, formula in flow.formulas for name in hashed_by(formula))
             masked.update(name for name in hashed if not passes(flow, name))
             dropped = lowered(flow.dropped) - lowered(flow.used)
-            yield from (Hiding(stage.name, name, name in masked) for name in sorted(masked | dropped))
+            yield from (Hiding(stage.name, name, name in masked, part) for name in sorted(masked | dropped))
 
 
 def keep_lists(outline: Outline, table: str | None) -> Iterator[tuple[str, frozenset[str]]]:
@@ -107,30 +97,35 @@ def keep_lists(outline: Outline, table: str | None) -> Iterator[tuple[str, froze
             yield from ((stage.name, lowered(flow.used)) for flow in flows)
 
 
-def sources(outline: Outline, stage: str, field: str, table: str | None) -> set[Source]:
-    """What goes into a field that enters a stage."""
+def sources(outline: Outline, stage: str, field: str, table: str | None, part: int = 0) -> set[Source]:
+    """What goes into a field that enters a stage, or one of its later parts."""
     found: set[Source] = set()
-    wanted: dict[str, set[tuple[str, bool]]] = {lane.stage: {(field, True)} for lane in outline[stage].inputs}
-    if not wanted:
-        return {Source(Subject(field), is_itself=True)}
-    for each in reversed(list(outline.values())):
-        for name, is_itself in wanted.pop(each.name, ()):
-            for lane, flow in each.flows(table):
-                own = assigned_in(flow).get(name) if flow else None
-                is_copy = bool(flow and name in lowered(flow.copied))
-                if _makes(flow, name):
-                    is_formula = bool(flow and name in lowered(dict(flow.formulas)))
-                    found.add(Source(Subject(name, is_made=True), is_itself, is_formula))
-                if own is None:
-                    own = frozenset({name} if flow is None or passes(flow, name) else ())
-                elif each.looks_up:
-                    continue
-                earlier = {(one, is_itself and (is_copy or one == name)) for one in own}
-                if lane is None:
-                    found.update(Source(Subject(one), is_same) for one, is_same in earlier)
-                elif lane.carries_data:
-                    wanted.setdefault(lane.stage, set()).update(earlier)
+    wanted = {stage: {(field, True)}}
+    for each in (each for each in reversed(list(outline.values())) if each.name in wanted):
+        for lane, parts in each.parts(table):
+            names = wanted[each.name]
+            for flow in reversed(parts[:part] if each.name == stage else parts):
+                found.update(_made(flow, name, is_itself) for name, is_itself in names if _makes(flow, name))
+                names = {one for name, is_itself in names for one in _earlier(each, flow, name, is_itself)}
+            if lane is None:
+                found.update(Source(Subject(name), is_itself) for name, is_itself in names)
+            elif lane.carries_data or each.name == stage:
+                wanted.setdefault(lane.stage, set()).update(names)
     return found
+
+
+def _made(flow: ColumnFlow | None, name: str, is_itself: bool) -> Source:
+    return Source(Subject(name, is_made=True), is_itself, bool(flow and name in lowered(dict(flow.formulas))))
+
+
+def _earlier(
+    stage: OutlinedStage, flow: ColumnFlow | None, name: str, is_itself: bool
+) -> set[tuple[str, bool]]:
+    """The input fields that go into an output field, each with whether it is still the same column."""
+    if flow is None or (read := assigned_from(flow, name)) is None:
+        return {(name, is_itself)} if flow is None or passes(flow, name) else set()
+    is_copy = name in lowered(flow.copied)
+    return {(one, is_itself and (is_copy or one == name)) for one in lowered(() if stage.looks_up else read)}
 
 
 def follow(
@@ -154,13 +149,10 @@ def follow(
     for name, stage in outline.items():
         entering[name], leaving[name] = set(), set()
         found = set() if subject.is_made else {Exposure(name, subject.name)}
-        for lane, flow in stage.flows(table):
+        for lane, parts in stage.parts(table):
             given = carried(lane) if lane else found
             entering[name] |= given if lane else set()
-            leaving[name].update(way for each in given for way in _through(stage, flow, each, table))
-            is_new = all(each.field != subject.name for each in given)
-            if subject.is_made and _makes(flow, subject.name) and is_new:
-                leaving[name].add(Exposure("", subject.name))
+            leaving[name] |= _through_all(stage, parts, given, subject, table)
         if name in lookups and not subject.is_made:
             leaving[name].update(_looked_up(stage, subject))
         if stage.run_if:
@@ -201,6 +193,17 @@ def beyond(
     return [new for new in shown if new.shows and not any(permits(old, new) for old in allowed)]
 
 
+def _through_all(
+    stage: OutlinedStage, parts: Parts, ways: set[Exposure], subject: Subject, table: str | None
+) -> set[Exposure]:
+    for flow in parts:
+        is_new = all(each.field != subject.name for each in ways)
+        ways = {way for each in ways for way in _through(stage, flow, each, table)}
+        if subject.is_made and is_new and _makes(flow, subject.name):
+            ways.add(Exposure("", subject.name))
+    return ways
+
+
 def _through(
     stage: OutlinedStage, flow: ColumnFlow | None, entering: Exposure, table: str | None
 ) -> Iterator[Exposure]:
@@ -219,20 +222,20 @@ def _through(
     else:
         formulas, is_kept = dict(flow.formulas), name == ANYWHERE or passes(flow, name)
         ways = [entering] if is_kept and flow.keeps_others else []
-        for field, read in flow.assigned.items():
-            if stage.looks_up or not (flow.reads_any or (read and name in {*lowered(read), ANYWHERE})):
-                continue
-            if field in formulas and _only_counts(formulas[field], None if name == ANYWHERE else name):
+        known = None if name == ANYWHERE else name
+        made = [each for each, read in flow.assigned.items() if read or flow.reads_any]
+        for field in () if stage.looks_up else targets_of(flow, known) if known else made:
+            if field in formulas and only_counts(formulas[field], known):
                 continue
             is_same = field in flow.copied or (field.lower() == name and field not in formulas)
             how = (
                 stage.meaning(formulas[field]) if field in formulas else _unknown_formula(stage, flow, table)
             )
-            is_whole = _may_show(parse(formulas[field]), name) if field in formulas else flow.reads_any
-            hashed = {Cover("", Strength.HASHED)} if name in _hashed_by(formulas.get(field, "0")) else set()
+            is_whole = may_show(formulas[field], known) if field in formulas else flow.reads_any
+            hashed = {Cover("", Strength.HASHED)} if name in hashed_by(formulas.get(field, "0")) else set()
             copy = replace(entering, field=field.lower(), covers=entering.covers | hashed)
             ways.append(copy if is_same or hashed else derived(field.lower(), how, is_whole=is_whole))
-        if flow.unpacked and not stage.looks_up and name in {*lowered(flow.unpacked), ANYWHERE}:
+        if unpacks(flow, known) and not stage.looks_up:
             ways.append(derived(ANYWHERE, _unknown_formula(stage, flow, table)))
         if isinstance(stage.config, DestinationConfig) and not ways and name in lowered(flow.used):
             ways.append(derived(name, stage.digest, is_whole=False))
@@ -241,7 +244,7 @@ def _through(
 
 def _looked_up(stage: OutlinedStage, subject: Subject) -> Iterator[Exposure]:
     if isinstance(stage.config, ProcessorConfig) and (flow := stage.config.dataset_flow()):
-        fields = [name for name, read in assigned_in(flow).items() if subject.name in read]
+        fields = [name.lower() for name in targets_of(flow, subject.name)]
         yield from (
             Exposure(stage.name, each) for each in fields + [subject.name] * passes(flow, subject.name)
         )
@@ -262,60 +265,6 @@ def is_other_member(shown: Exposure, subject: Subject, allowed: Iterable[Exposur
     return bool(ways) and all(ways)
 
 
-def _only_counts(formula: str, name: str | None) -> bool:
-    """Whether it only counts this field, or asks if it is NULL. None stands for any field."""
-
-    def counts(node: dict[str, Json]) -> bool:
-        is_count = str(node.get("function_name")).lower() in _COUNTS and not node.get("filter")
-        is_test = node.get("type") in ("OPERATOR_IS_NULL", "OPERATOR_IS_NOT_NULL")
-        # Around anything but the plain field, either could ask what its value is.
-        return (is_count or is_test) and all(each["class"] == "COLUMN_REF" for each in list(walk(node))[1:])
-
-    def rest(tree: Json) -> Json:
-        if isinstance(tree, dict):
-            return None if counts(tree) else {key: rest(each) for key, each in tree.items()}
-        return list(map(rest, tree)) if isinstance(tree, list) else tree
-
-    tree = parse(formula)
-    before, after = lowered(names_in(tree)), lowered(names_in(rest(tree)))
-    return bool(before and not after) if name is None else name in before - after
-
-
-def _may_show(tree: Json, name: str) -> bool:
-    """Whether the field, or a telling part of it, may be readable in the result."""
-    if not isinstance(tree, dict):
-        return isinstance(tree, list) and any(_may_show(each, name) for each in tree)
-    match tree.get("class"):
-        case "COLUMN_REF":
-            return name in {*lowered(tree["column_names"]), ANYWHERE}
-        case "CASE":
-            return _may_show([tree["else_expr"], *(each["then_expr"] for each in tree["case_checks"])], name)
-        case "FUNCTION":
-            is_coarse = _is_coarse(tree)
-        case other:
-            is_coarse = other in ("COMPARISON", "CONJUNCTION", "BETWEEN") or tree.get("type") in _TESTS
-    return not is_coarse and _may_show(list(tree.values()), name)
-
-
-def _is_coarse(call: dict[str, Json]) -> bool:
-    match function := call["function_name"].lower():
-        case "strftime":
-            return not _DAY.search(render(call))
-        case "split_part":
-            return bool(_DOMAIN.fullmatch(render(call)))
-        case _:
-            return function in _COARSE or (function in _ARITHMETIC and len(names_in(call)) > 1)
-
-
-def _hashed_by(formula: str) -> frozenset[str]:
-    """The field of which it is a hash. A hash of several is a key, and is not meant to hide them."""
-    tree = parse(formula)
-    while tree["class"] == "CAST":
-        tree = tree["child"]
-    names = lowered(names_in(tree))
-    return names if len(names) == 1 and str(tree.get("function_name")).lower() in _HASHES else frozenset()
-
-
 def _unknown_formula(stage: OutlinedStage, flow: ColumnFlow, table: str | None) -> str:
     """A stage that passes the other fields on takes one apart, whatever its options. Others run code."""
     return type(stage.config).__name__ if flow.keeps_others and not flow.reads_any else stage.code(table)
@@ -331,7 +280,8 @@ def _masked(stage: OutlinedStage, covers: Iterable[Cover], entering: Exposure) -
             for each in ways
             if each.field != field and each.field in lowered(cover.reads)
         }
-        ways = {replace(each, covers=each.covers | {own}) if each.field == field else each for each in ways}
+        added = {own} if own.strength > Strength.NONE else set()
+        ways = {replace(each, covers=each.covers | added) if each.field == field else each for each in ways}
         ways |= copies
     return ways
 
@@ -353,17 +303,6 @@ def _in_error_records(stage: OutlinedStage, entering: Iterable[Exposure]) -> Ite
 def _makes(flow: ColumnFlow | None, name: str) -> bool:
     if flow is None:
         return True
-    read = assigned_in(flow).get(name)
-    return bool(flow.unpacked) if read is None else name not in read and name not in lowered(flow.copied)
-
-
-def passes(flow: ColumnFlow, name: str) -> bool:
-    return flow.keeps_others and name not in lowered([*flow.dropped, *flow.assigned])
-
-
-def assigned_in(flow: ColumnFlow) -> Mapping[str, frozenset[str]]:
-    return {name.lower(): lowered(read) for name, read in flow.assigned.items()}
-
-
-def lowered(names: Iterable[str]) -> frozenset[str]:
-    return frozenset(name.lower() for name in names)
+    if (read := assigned_from(flow, name)) is None:
+        return bool(holders_of(flow, name))
+    return name not in lowered(read | flow.copied)

@@ -4,17 +4,18 @@ Held records have passed the earlier version's stages above them, and will pass 
 So each field that is held must be made in the same way in both.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from headrace.api.plan import Lane
-from headrace.edits.exposure import UNNAMED, assigned_in, lowered, passes
+from headrace.edits.exposure import UNNAMED
 from headrace.edits.outline import Outline, OutlinedStage, downstream, reads, tables_told_apart, upstream
 from headrace.edits.stalls import Stall, consent, quoted
 from headrace.plugin.config import OriginConfig, ProcessorConfig, StageConfig
-from headrace.sql.covers import Cover
-from headrace.sql.flow import ColumnFlow
+from headrace.sql.covers import Cover, Strength
+from headrace.sql.fields import lowered
+from headrace.sql.flow import ColumnFlow, assigned_from, holders_of, passes, unpacks
 from headrace.sql.state import StateTerm
 from headrace.sql.times import TIME
 
@@ -131,7 +132,7 @@ def _paired(old: OutlinedStage, new: OutlinedStage) -> list[tuple[list[Lane], li
 
 def _held_fields(stage: OutlinedStage, lanes: list[Lane], names: set[str]) -> tuple[set[str], bool]:
     """The fields on which its state depends, and whether it merely passes on those that it does not use."""
-    flows = [stage.flow(lane, None) for lane in lanes]
+    flows = [flow for lane, flow in stage.flows(None) if lane in lanes]
     config = stage.config
     times = {TIME} if isinstance(config, ProcessorConfig) and config.uses_time() else set()
     if isinstance(config, ProcessorConfig) and (only := config.remembered_fields()) is not None:
@@ -149,7 +150,7 @@ def _is_addition(name: str, old: _Recipe, new: _Recipe) -> bool:
 
 def _is_newly_masked(old: _Recipe, new: _Recipe) -> bool:
     earlier = [each for each in old if isinstance(each, Cover)]
-    covers = (each for each in new if isinstance(each, Cover))
+    covers = (each for each in new if isinstance(each, Cover) and each.strength > Strength.NONE)
     return bool(old) and any(not any(one.includes(each) for one in earlier) for each in covers)
 
 
@@ -171,9 +172,14 @@ class _Recipes:
 
     def __post_init__(self) -> None:
         for stage in self.outline.values():
-            flows = stage.flows(self.table)
+            results = []
+            for lane, parts in stage.parts(self.table):
+                recipes = {name: self.entering([lane], name) for name in self.names} if lane else None
+                for flow in parts:
+                    recipes = {name: self._made(stage, recipes, flow, name) for name in self.names}
+                results.append(recipes or {})
             self._leaving[stage.name] = {
-                name: frozenset(part for lane, flow in flows for part in self._made(stage, lane, flow, name))
+                name: frozenset(part for each in results for part in each.get(name, ()))
                 for name in self.names
             }
 
@@ -183,34 +189,38 @@ class _Recipes:
         )
         return frozenset(each for part in parts for each in part)
 
-    def _made(self, stage: OutlinedStage, lane: Lane | None, flow: ColumnFlow | None, name: str) -> _Recipe:
+    def _made(
+        self, stage: OutlinedStage, entering: Mapping[str, _Recipe] | None, flow: ColumnFlow | None, name: str
+    ) -> _Recipe:
+        """Nothing enters an origin."""
+
         def given(*names: str) -> _Recipe:
-            if lane is None:
-                return frozenset(
-                    _Read(stage.name if stage.name in self.origins else "", each) for each in names
-                )
-            return frozenset(part for each in names for part in self.entering([lane], each))
+            if entering is None:
+                origin = stage.name if stage.name in self.origins else ""
+                return frozenset(_Read(origin, each.lower()) for each in names)
+            return frozenset(part for each in names for part in entering.get(each.lower(), ()))
 
         config = stage.config
         if name == TIME:
             clock = config.event_time if isinstance(config, OriginConfig) else None
             return given(name) | ({stage.meaning(clock.field or clock.expr or "")} if clock else set())
-        if flow is None or (flow.reads_any and name in assigned_in(flow)):
-            return given(*(self.names - {TIME} if lane else [name])) | {stage.code(self.table)}
+        if flow is None or (flow.reads_any and assigned_from(flow, name) is not None):
+            return given(*(self.names - {TIME} if entering else [name])) | {stage.code(self.table)}
         if flow.masked:
             covers = (each for each in flow.covers_in(self.table) if each.field.lower() == name)
             own = {each.settled(stage.meaning) for each in covers}
-            return given(name) and given(name) | own
-        if (read := assigned_in(flow).get(name)) is None:
-            unpacked = (
-                given(*lowered(flow.unpacked)) | {self._action(stage)} if flow.unpacked else frozenset()
-            )
+            return given(name) and given(name, *(assigned_from(flow, name) or ())) | own
+        if (read := assigned_from(flow, name)) is None:
+            holders = holders_of(flow, name) if name != UNNAMED else flow.unpacked
+            is_unpacked = holders or (name == UNNAMED and unpacks(flow))
+            how = f"{self._action(stage)} {flow.separator}"
+            unpacked = given(*holders) | {how} if is_unpacked else frozenset()
             return unpacked | (given(name) if passes(flow, name) else frozenset())
-        if lane is None or name in lowered(flow.copied):
+        if entering is None or name in lowered(flow.copied):
             return given(*read)
         formulas = {key.lower(): stage.meaning(text) for key, text in flow.formulas}
         types = {key.lower(): type_.upper() for key, type_ in flow.types.items()}
-        is_coded = not _is_per_record(config) and name not in formulas and read != {TIME}
+        is_coded = not _is_per_record(config) and name not in formulas and lowered(read) != {TIME}
         methods = {text for key, text in flow.methods.items() if key.lower() == name}
         own_part = {formulas.get(name) or types.get(name, ""), *[self._action(stage)] * is_coded}
         return given(*read) | own_part | methods

@@ -19,7 +19,7 @@ from headrace.edits.outline import Outline, OutlinedStage, tables_told_apart, up
 from headrace.edits.replicas import described, idle_stall, keeping, newly_hidden, reload_stall
 from headrace.edits.stalls import Stall, consent
 from headrace.plugin.config import DestinationConfig, OriginConfig, StageConfig
-from headrace.plugin.hiding import FieldSet
+from headrace.sql.fields import FieldSet
 from headrace.stages.registry import config_of
 
 if TYPE_CHECKING:

@@ -10,6 +10,7 @@ from headrace.api.plan import Lane
 from headrace.edits.outline import Outline, OutlinedStage, downstream, reads, upstream
 from headrace.edits.replicas import keeping
 from headrace.plugin.config import OriginConfig, ProcessorConfig
+from headrace.sql.fields import lowered
 from headrace.sql.flow import ColumnFlow
 from headrace.stages.database.read_options import DatabaseRead
 from headrace.stages.database.write_options import DatabaseWrite
@@ -88,17 +89,18 @@ def _ways(outline: Outline, lanes: Iterable[Lane], table: str, idle: set[str]) -
 def _idle_renames(stages: Collection[OutlinedStage], table: str, written: Collection[str] | None) -> set[str]:
     """The digests of those that rename only fields of other tables."""
     flows = [(each.digest, flow) for each in stages if each.inputs for _, flow in each.flows(table)]
-    if written is None or any(flow is None or flow.reads_any for _, flow in flows):
+    if written is None or any(flow is None or flow.reads_any or flow.unpacks_any for _, flow in flows):
         return set()
-    known = {digest: flow for digest, flow in flows if flow and not flow.masked}
-    idle = set()
-    for digest, flow in known.items():
-        others = (each.used | each.dropped for key, each in known.items() if key != digest)
-        matter = set(map(str.lower, set(written).union(*others)))
+    known = [(digest, flow) for digest, flow in flows if flow and not flow.masked]
+
+    def is_idle(digest: str, flow: ColumnFlow) -> bool:
+        others = (each.used | each.dropped for key, each in known if key != digest)
+        matter = lowered(set(written).union(*others))
         is_rename = flow.copied and flow.keeps_others and flow.copied == flow.assigned.keys()
-        if is_rename and not flow.conditions and matter.isdisjoint(map(str.lower, flow.used | flow.copied)):
-            idle.add(digest)
-    return idle
+        return bool(is_rename) and not flow.conditions and matter.isdisjoint(lowered(flow.used | flow.copied))
+
+    working = {digest for digest, flow in known if not (is_idle(digest, flow) or _only_hides(flow))}
+    return {digest for digest, _ in known} - working
 
 
 def _only_hides(flow: ColumnFlow | None) -> bool:

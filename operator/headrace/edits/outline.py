@@ -9,7 +9,8 @@ from functools import cached_property
 from headrace.api.model import Json
 from headrace.api.plan import Lane
 from headrace.plugin.config import OriginConfig, ProcessorConfig, StageConfig
-from headrace.sql.flow import ColumnFlow
+from headrace.plugin.flows import flows_by_input, flows_in_any_table, stage_flows
+from headrace.sql.flow import ColumnFlow, Parts
 
 _PARAMETER = re.compile(r"getvariable\('([^']*)'\)")
 _TRY = re.compile(r"\bTRY_(?=CAST\b)", re.IGNORECASE)
@@ -33,15 +34,18 @@ class OutlinedStage:
     def is_origin(self) -> bool:
         return isinstance(self.config, OriginConfig) or not self.inputs
 
-    def flow(self, lane: Lane | None, table: str | None) -> ColumnFlow | None:
-        """What becomes of the fields of one input."""
-        if isinstance(self.config, OriginConfig):
-            return self.config.table_flow(table)
-        return self._flows.get(lane) if lane else None
+    def parts(self, table: str | None) -> list[tuple[Lane | None, Parts]]:
+        """What becomes of the fields of each input. An origin's own is None."""
+        if self._by_input is not None:
+            return [(lane, [flow]) for lane, flow in self._by_input.items()]
+        if table not in self._by_table:
+            self._by_table[table] = stage_flows(self.config, table)
+        lanes: Sequence[Lane | None] = self.inputs or [None]
+        return [(lane, self._by_table[table]) for lane in lanes]
 
     def flows(self, table: str | None) -> list[tuple[Lane | None, ColumnFlow | None]]:
-        lanes: Sequence[Lane | None] = self.inputs or [None]
-        return [(lane, self.flow(lane, table)) for lane in lanes]
+        """Each of those parts, for questions to which their order does not matter."""
+        return [(lane, flow) for lane, parts in self.parts(table) for flow in parts]
 
     def code(self, table: str | None) -> str:
         """Stands for what it does, where no flow says that."""
@@ -63,11 +67,14 @@ class OutlinedStage:
         return _PARAMETER.sub(value, " ".join(_TRY.sub("", sql).split()))
 
     @cached_property
-    def _flows(self) -> Mapping[Lane, ColumnFlow | None]:
-        config, lanes = self.config, {str(lane).rpartition("/")[2]: lane for lane in self.inputs}
-        if isinstance(config, ProcessorConfig) and (flows := config.input_flows(list(lanes))) is not None:
-            return {lane: flows.get(name, ColumnFlow(keeps_others=False)) for name, lane in lanes.items()}
-        return dict.fromkeys(self.inputs, config.column_flow() if config else None)
+    def _by_input(self) -> Mapping[Lane, ColumnFlow | None] | None:
+        lanes = {str(lane).rpartition("/")[2]: lane for lane in self.inputs}
+        flows = flows_by_input(self.config, list(lanes))
+        return None if flows is None else {lanes[name]: flow for name, flow in flows.items()}
+
+    @cached_property
+    def _by_table(self) -> dict[str | None, Parts]:
+        return {}
 
 
 # By name, each after all that it reads.
@@ -103,5 +110,5 @@ def tables_told_apart(*outlines: Outline) -> list[str | None]:
     read = {
         name for each in stages if isinstance(each.config, OriginConfig) for name in each.config.table_names()
     }
-    flows = (flow for each in stages for _, flow in each.flows(None) if flow)
+    flows = (flow for each in stages for flow in flows_in_any_table(each.config) if flow)
     return [None, *sorted(read | {cover.table for flow in flows for cover in flow.covers if cover.table})]

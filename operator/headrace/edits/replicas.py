@@ -47,7 +47,7 @@ def newly_hidden(
         found = sources(old, writer, name.lower(), table)
         subjects |= {each.subject: False for each in found}
     for hiding in hidings(new, table):
-        for each in sources(new, hiding.stage, hiding.field, table):
+        for each in sources(new, hiding.stage, hiding.field, table, hiding.part):
             if each.is_itself and (written is None or each.subject in subjects):
                 subjects[each.subject] = subjects.get(each.subject) or hiding.is_mask
     hidden = set()

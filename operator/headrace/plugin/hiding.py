@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
 
 from headrace.api.errors import StageError
-from headrace.api.plan import EVERY_FIELD
 from headrace.api.suggest import did_you_mean
 from headrace.plugin.config import StageConfig, plan_in
 from headrace.sql import relational
 from headrace.sql.fields import fields_named
 from headrace.sql.flow import ColumnFlow, flow_of, sources_of
-
-_EXCEPT = f"{EVERY_FIELD}-"
 
 
 @dataclass(frozen=True)
@@ -86,43 +83,3 @@ def matches_nothing(
     return StageError(
         f"{problem}{'' if problem.endswith('?') else '.'} {advice}", reason="MaskMatchesNothing"
     )
-
-
-@dataclass(frozen=True)
-class FieldSet:
-    """These names, in lower case. With `inverted`, every name but these."""
-
-    names: frozenset[str] = frozenset()
-    inverted: bool = False
-
-    def __contains__(self, name: object) -> bool:
-        return (str(name).lower() in self.names) != self.inverted
-
-    def __bool__(self) -> bool:
-        return self.inverted or bool(self.names)
-
-    def __invert__(self) -> FieldSet:
-        return FieldSet(self.names, not self.inverted)
-
-    def __or__(self, other: FieldSet) -> FieldSet:
-        inverted = self.inverted or other.inverted
-        named = self.names | other.names
-        return FieldSet(frozenset(n for n in named if (n in self or n in other) != inverted), inverted)
-
-    def __sub__(self, other: FieldSet) -> FieldSet:
-        return ~(~self | other)
-
-    @classmethod
-    def of(cls, names: Iterable[str]) -> FieldSet:
-        return cls(frozenset(map(str.lower, names)))
-
-    def dump(self) -> list[str]:
-        """As a plan holds it."""
-        names = sorted(self.names)
-        return [EVERY_FIELD, *(_EXCEPT + name for name in names)] if self.inverted else names
-
-    @classmethod
-    def load(cls, stored: Sequence[str]) -> FieldSet:
-        if EVERY_FIELD not in stored:
-            return cls.of(stored)
-        return ~cls.of(each.removeprefix(_EXCEPT) for each in stored if each.startswith(_EXCEPT))

@@ -37,6 +37,8 @@ class _Value:
     is_copy: bool = False
     # Its SQL, if that can be said in terms of one input.
     formula: str | None = None
+    # Those of its sources that it takes only if the input has them, since an alias has their name too.
+    shadowed: frozenset[tuple[str, str]] = frozenset()
 
 
 @dataclass
@@ -93,6 +95,8 @@ class _Tracer:
     lanes: Mapping[str, str]
     used: set[tuple[str, str]] = field(default_factory=set)
     evaluated: list[_Value] = field(default_factory=list)
+    # The used columns of which the query leaves no doubt which input has them.
+    qualified: set[tuple[str, str]] = field(default_factory=set)
     # By the identity of a scope's syntax node. None while it is being worked out.
     _relations: dict[int, _Relation | None] = field(default_factory=dict)
 
@@ -117,6 +121,7 @@ class _Tracer:
                 if each.formula and not (is_open and own(each) & (made.keys() - {name}))
             ],
             conditions=[each.formula for each in self.evaluated if each.formula and own(each)],
+            unqualified=own(_Value(frozenset(self.used - self.qualified))),
         )
 
     def relation(self, scope: Scope) -> _Relation:
@@ -141,8 +146,9 @@ class _Tracer:
         for clause in _clauses(node):
             self._value(clause, scope, result.named)
         for name in (each.name for join in _joins(node) for each in join.args.get("using") or ()):
-            found = (each.find(name) for each in self._inputs(scope).values())
-            self.used.update(*(each.sources for each in found if each))
+            keys = [found.sources for each in self._inputs(scope).values() if (found := each.find(name))]
+            self.used.update(*keys)
+            self.qualified.update(*keys)
         return result
 
     def _inputs(self, scope: Scope) -> dict[str, _Relation]:
@@ -182,7 +188,8 @@ class _Tracer:
         parts = [self._column(each, scope, aliases) for each in columns]
         selected = [value for each in inner for value in self.relation(each).named.values()]
         sources = frozenset().union(*(each.sources for each in (*parts, *selected)))
-        self.used |= sources
+        needed = frozenset().union(*(each.sources - each.shadowed for each in (*parts, *selected)))
+        self.used |= needed
         if isinstance(node, exp.Column):
             return parts[0]
         is_direct = all(
@@ -191,7 +198,9 @@ class _Tracer:
         )
         has_one_input = len({lane for lane, _ in sources}) <= 1
         self.evaluated.append(
-            _Value(sources, formula=_plain_sql(node) if is_direct and has_one_input else None)
+            _Value(
+                sources, False, _plain_sql(node) if is_direct and has_one_input else None, sources - needed
+            )
         )
         return self.evaluated[-1]
 
@@ -204,11 +213,22 @@ class _Tracer:
             # A table's name may stand for its whole row.
             raise _UntraceableError
         else:
-            found = [aliases.get(first), *(each.find(first) for each in reach[0].values())]
-            # An alias is taken for the column that it is made from, and for no input column of its name.
-            found = found[:1] if found[0] else found
-        value = _either([each for each in found if each])
-        return _Value(value.sources) if rest else value
+            found = [each.find(first) for each in reach[0].values()]
+        known = [each for each in found if each]
+        value = _either(known)
+        if alias := aliases.get(first) if len(column.parts) == len(rest) + 1 else None:
+            is_there = any(first in each.named for each in reach[0].values()) or value.sources & self.used
+            value = value if is_there else _shadowing(alias, value)
+        if len(known) == 1:
+            self.qualified |= value.sources
+        return _Value(value.sources, shadowed=value.shadowed) if rest else value
+
+
+def _shadowing(alias: _Value, column: _Value) -> _Value:
+    """DuckDB takes a name for an input's column if there is one, and only otherwise for an alias."""
+    if not (shadowed := column.sources - alias.sources):
+        return alias
+    return _Value(alias.sources | shadowed, shadowed=alias.shadowed | shadowed)
 
 
 def _clauses(select: exp.Select) -> Iterator[exp.Expr]:
@@ -252,7 +272,9 @@ def _plain_sql(node: exp.Expr) -> str | None:
 def _either(values: list[_Value]) -> _Value:
     if len(values) == 1:
         return values[0]
-    return _Value(frozenset().union(*(each.sources for each in values)), all(each.is_copy for each in values))
+    sources = frozenset().union(*(each.sources for each in values))
+    needed = frozenset().union(*(each.sources - each.shadowed for each in values))
+    return _Value(sources, all(each.is_copy for each in values), shadowed=sources - needed)
 
 
 def _stacked(top: _Relation, bottom: _Relation, *, by_name: bool) -> _Relation:

@@ -12,6 +12,8 @@ EVERY_ITEM = "*"
 
 
 class Strength(IntEnum):
+    # The whole value can still be read, as after `upper(card)`.
+    NONE = -1
     # Some of each value is left, or it cannot be known how much.
     PARTIAL = 0
     # A list of likely values reverses it.
@@ -38,6 +40,11 @@ class Cover:
     @property
     def hides_all(self) -> bool:
         return self.strength == Strength.CONSTANT and not (self.path or self.when)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it leaves no part of any value as it was, in the tables to which it applies."""
+        return self.strength > Strength.PARTIAL and not (self.path or self.settled(str).when)
 
     def applies_to(self, table: str | None) -> bool:
         return names_table(self.table, table)

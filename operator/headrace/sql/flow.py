@@ -1,8 +1,17 @@
 """Which of a stage's output fields come from which of its input fields.
 
-Lineage, redaction, `headrace plan` and the engine's guards all go by a `ColumnFlow`. A processor's is derived
-here from its relational plan. None stands for a flow that cannot be known, and whoever meets it must assume
-that any input field goes into any output field.
+Lineage, redaction, `headrace plan` and the engine's guards all go by a `ColumnFlow`, and read it through the
+functions that follow the class:
+
+    passes        whether an input field comes out as it went in
+    sources_of    what one output field is made from, and `made_from` for a set of them
+    targets_of    what comes of one input field, and `made_of` for a set of them
+    fields_after  the fields that are known to come out
+
+None stands for a flow that cannot be known, in which any input field may go into any output field.
+
+The rest of the module derives a processor's flows from its relational plan. `flows_of` gives them in parts
+that follow one another, which is exact. `flow_of` joins the parts, for those who can do with less.
 """
 
 from __future__ import annotations
@@ -15,8 +24,8 @@ from typing import Any, Literal, Protocol
 
 from headrace.sql import relational
 from headrace.sql.covers import Cover, Strength
-from headrace.sql.fields import fields_named
-from headrace.sql.metadata import TIME
+from headrace.sql.fields import ALL_FIELDS, NO_FIELDS, FieldSet, fields_named, lowered
+from headrace.sql.metadata import METADATA_FIELDS, TIME
 from headrace.sql.relational import TEXT_METHODS, Operation, Plan, input_name
 
 _STRENGTHS = {
@@ -72,6 +81,12 @@ class ColumnFlow:
     hashed: frozenset[str] = frozenset()
     # For assigned fields without a formula, the options that decide their values.
     methods: Mapping[str, str] = field(default_factory=dict)
+    # If set, the name of each unpacked field is that of the field which held it, this separator, and more.
+    separator: str | None = None
+    # Whether any input field may be unpacked so. One that is not passes through.
+    unpacks_any: bool = False
+    # Used fields that another input may have in place of this one, as a query does not say whose they are.
+    unqualified: frozenset[str] = frozenset()
 
     def covers_in(self, table: str | None) -> list[Cover]:
         """Those that apply to the records of a table, or of none."""
@@ -93,6 +108,98 @@ class ColumnFlow:
         return replace(cls.in_place(types), types=types, keeps_others=keeps_others)
 
 
+# What one stage does: each flow's output is the input of the next.
+Parts = Sequence[ColumnFlow | None]
+
+
+def passes(flow: ColumnFlow, name: str) -> bool:
+    """Whether an input field comes out as it went in."""
+    return flow.keeps_others and not (fields_named(name, flow.dropped) or fields_named(name, flow.assigned))
+
+
+def assigned_from(flow: ColumnFlow, name: str) -> frozenset[str] | None:
+    """The input fields from which it sets an output field. None if it does not set that one."""
+    return flow.assigned[made[-1]] if (made := fields_named(name, flow.assigned)) else None
+
+
+def holders_of(flow: ColumnFlow, name: str) -> frozenset[str]:
+    """The input fields out of which an output field may be unpacked."""
+    if flow.separator is None:
+        return flow.unpacked
+    starts = (
+        name[:end] for end in range(1, len(name)) if name.lower().startswith(flow.separator.lower(), end)
+    )
+    return frozenset(each for each in starts if unpacks(flow, each))
+
+
+def unpacks(flow: ColumnFlow, name: str | None = None) -> bool:
+    """Whether it may make fields of unknown names from this input field, or with None from any."""
+    return flow.unpacks_any or bool(flow.unpacked if name is None else fields_named(name, flow.unpacked))
+
+
+def sources_of(flow: ColumnFlow, name: str) -> frozenset[str]:
+    """The input fields that it names as going into an output field. With `reads_any`, others may too."""
+    if (sources := assigned_from(flow, name)) is not None:
+        return sources
+    return holders_of(flow, name) | ({name} if passes(flow, name) or name.startswith("_hr_") else set())
+
+
+def targets_of(flow: ColumnFlow, name: str) -> list[str]:
+    """The assigned fields that an input field may go into."""
+    return [each for each, sources in flow.assigned.items() if flow.reads_any or fields_named(name, sources)]
+
+
+def made_from(flow: ColumnFlow | None, outputs: FieldSet) -> FieldSet:
+    """The input fields that may go into any of these output fields."""
+    if flow is None or flow.reads_any:
+        return ALL_FIELDS if outputs else NO_FIELDS
+    named = [name for name in flow.assigned if name in outputs] if outputs.inverted else outputs.names
+    found = FieldSet.of(source for name in named for source in sources_of(flow, name))
+    if not outputs.inverted:
+        return found
+    packed = ALL_FIELDS if flow.unpacks_any else FieldSet.of(flow.unpacked)
+    return found | packed | (outputs & _passing(flow))
+
+
+def made_of(flow: ColumnFlow | None, inputs: FieldSet) -> tuple[FieldSet, FieldSet]:
+    """The output fields that show something of these input fields, and those that may."""
+    if flow is None or flow.reads_any:
+        return inputs, ALL_FIELDS if inputs else NO_FIELDS
+    made = FieldSet.of(name for name, read in flow.assigned.items() if any(each in inputs for each in read))
+    is_unpacked = bool(inputs) if flow.unpacks_any else any(name in inputs for name in flow.unpacked)
+    shown = (made | (inputs & _passing(flow))) - FieldSet.of(flow.masked - flow.partly_masked)
+    return shown, ALL_FIELDS if is_unpacked else NO_FIELDS
+
+
+def unchanged_in(flow: ColumnFlow | None, outputs: FieldSet) -> FieldSet:
+    """The input fields whose values are sure to come out whole, in one of these output fields."""
+    if flow is None or flow.reads_any or flow.unpacks_any:
+        return NO_FIELDS
+    converted = (name for name in flow.types if not flow.formulas and flow.assigned.get(name) == {name})
+    kept = [name for name in (*flow.copied, *converted) if name in outputs and name not in flow.masked]
+    copies = FieldSet.of(source for name in kept for source in flow.assigned.get(name, ()))
+    return copies | (outputs & _passing(flow)) if flow.keeps_others else copies
+
+
+def fields_after(parts: Parts, entering: Iterable[str], *, is_all: bool = False) -> tuple[list[str], bool]:
+    """The fields that are known to come out, and whether they are all. `is_all` says that of the input."""
+    names = list(entering)
+    for flow in parts:
+        if flow is None:
+            names, is_all = [], False
+            continue
+        kept = _passing(flow) if flow.keeps_others and not flow.unpacks_any else NO_FIELDS
+        names = [*(name for name in names if name in kept), *flow.assigned]
+        is_all = (is_all or not flow.keeps_others) and not unpacks(flow)
+    return names, is_all
+
+
+def _passing(flow: ColumnFlow) -> FieldSet:
+    """Record metadata passes even a list of fields to keep."""
+    others = ALL_FIELDS if flow.keeps_others else FieldSet.of(METADATA_FIELDS)
+    return others - FieldSet.of([*flow.dropped, *flow.assigned])
+
+
 def fields_in(*expressions: str) -> frozenset[str]:
     from headrace.sql.expressions import referenced_fields
 
@@ -107,7 +214,7 @@ def flows_of(plan: Plan) -> list[ColumnFlow | None]:
 def flow_of(plan: Plan) -> ColumnFlow | None:
     """The whole plan in one flow, which may claim less than `flows_of` does, but never more."""
     flows = flows_of(plan)
-    known = [each for each in flows if each is not None]
+    known = [each for each in flows if each is not None and not each.unpacks_any]
     if len(known) < len(flows):
         return None
     return reduce(_followed_by, known) if known else ColumnFlow()
@@ -160,9 +267,11 @@ def _of_records(operation: Operation) -> ColumnFlow | None:
             return _testing([condition for _, condition in lanes])
         case relational.Project(pairs) | relational.Rename(pairs):
             return _copying(pairs, keeps_others=isinstance(operation, relational.Rename))
-        case relational.Flatten(fields) if fields:
+        case relational.Flatten(fields, separator):
             named = frozenset(fields)
-            return ColumnFlow(used=named, dropped=named, unpacked=named)
+            return ColumnFlow(
+                used=named, dropped=named, unpacked=named, separator=separator, unpacks_any=not named
+            )
         case relational.Parse():
             return _parsing(operation)
     return None
@@ -210,24 +319,38 @@ def _computing(run: Sequence[relational.Compute]) -> ColumnFlow:
 
 
 def _masking(run: Sequence[relational.Mask]) -> ColumnFlow:
-    flow = ColumnFlow.in_place(each.name for each in run)
+    covers = [cover for each in run for cover in _covers(each)]
+    assigned: dict[str, frozenset[str]] = {}
+    hidden: set[str] = set()
+    for each in covers:
+        # A Custom mask may put other fields in, as they are after the masks before it.
+        read = {each.field, *each.reads}
+        others = lowered(read) - {each.field.lower()}
+        earlier = (assigned[made] for name in read for made in fields_named(name, assigned))
+        assigned[each.field] = frozenset(read).union(*earlier)
+        if others:
+            hidden.discard(each.field.lower())
+        elif each.is_whole and not each.table:
+            hidden.add(each.field.lower())
     conditions = [sql for each in run for sql in (each.when, each.expr) if sql]
-    whole = [each for each in run if not each.paths]
-    return replace(
-        flow,
+    return ColumnFlow(
+        assigned=assigned,
         used=fields_in(*conditions).union(each.name for each in run if not each.optional),
-        masked=flow.used,
+        masked=frozenset(assigned),
         hashed=frozenset(each.name for each in run if each.method in ("Hash", "HashSkipFirst")),
-        partly_masked=flow.used.difference(each.name for each in whole if not each.when),
-        types={each.name: "VARCHAR" for each in whole if each.method in TEXT_METHODS},
+        partly_masked=frozenset(name for name in assigned if name.lower() not in hidden),
+        types={each.name: "VARCHAR" for each in run if not each.paths and each.method in TEXT_METHODS},
         conditions=conditions,
-        covers=[cover for each in run for cover in _covers(each)],
+        covers=covers,
     )
 
 
 def _covers(mask: relational.Mask) -> Iterator[Cover]:
-    reads = fields_in(mask.expr) if mask.expr else frozenset()
-    strength = Strength.CONSTANT if mask.expr and not reads else _STRENGTHS.get(mask.method, Strength.PARTIAL)
+    reads, strength = frozenset[str](), _STRENGTHS.get(mask.method, Strength.PARTIAL)
+    if mask.expr:
+        from headrace.sql.disclosure import strength_of
+
+        reads, strength = fields_in(mask.expr), strength_of(mask.expr, mask.name)
     cover = Cover(mask.name, strength, mask.expr or mask.method, mask.keep or 0, mask.table, reads=reads)
     for path in mask.paths or [""]:
         yield replace(cover, path=path.lower() or None, when=mask.when)
@@ -331,15 +454,3 @@ def _with_masks(both: ColumnFlow, first: ColumnFlow, second: ColumnFlow) -> Colu
         hashed=second.hashed | ((first.hashed & standing) - second.masked),
         covers=[*(each for each in first.covers if each.field in standing), *second.covers],
     )
-
-
-def passes(flow: ColumnFlow, name: str) -> bool:
-    """Whether an input field comes out as it went in."""
-    return flow.keeps_others and not (fields_named(name, flow.dropped) or fields_named(name, flow.assigned))
-
-
-def sources_of(flow: ColumnFlow, name: str) -> frozenset[str]:
-    """The input fields that may go into an output field."""
-    if made := fields_named(name, flow.assigned):
-        return flow.assigned[made[-1]]
-    return flow.unpacked | ({name} if passes(flow, name) or name.startswith("_hr_") else set())

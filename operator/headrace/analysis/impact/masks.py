@@ -23,12 +23,11 @@ from headrace.edits.exposure import (
     hidings,
     is_other_member,
     keep_lists,
-    lowered,
     sources,
 )
 from headrace.edits.outline import Outline, OutlinedStage, reads, tables_told_apart, upstream
 from headrace.plugin.config import DestinationConfig, OriginConfig, StageConfig
-from headrace.plugin.hiding import FieldSet
+from headrace.sql.fields import FieldSet, lowered
 from headrace.stages.connectors.files.config import FilesRead
 from headrace.stages.processors.lookup.config import Lookup
 
@@ -234,7 +233,7 @@ class _Comparison:
         before, after = self._before, self._after
         if not (keeper := next((stage for stage, _ in keep_lists(before, table)), None)):
             return
-        flows = (each.flow(None, table) for each in before.values() if not each.inputs)
+        flows = (flow for each in before.values() if not each.inputs for _, flow in each.flows(table))
         declared = {name for flow in flows if flow for name in lowered(flow.copied | flow.used)}
         lists = (names for stage, names in keep_lists(after, table) if not after[stage].is_origin)
         listed = {name for names in lists for name in names}
@@ -316,7 +315,9 @@ class _Comparison:
         found: dict[Subject, tuple[Hiding, bool]] = {}
         before = self._before
         for hiding in hidings(before, table) if reads(before, table) else ():
-            for subject, is_itself, is_formula in sorted(sources(before, hiding.stage, hiding.field, table)):
+            for subject, is_itself, is_formula in sorted(
+                sources(before, hiding.stage, hiding.field, table, hiding.part)
+            ):
                 if hiding.is_mask and is_itself:
                     found[subject] = hiding, True
                 elif self.is_successor and (hiding.is_mask or (is_itself and not is_formula)):

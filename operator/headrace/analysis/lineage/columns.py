@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Literal, NamedTuple
+
+from headrace.sql.covers import Strength
 
 # Source: taken on trust from a System that no Job writes. Made: a stage makes or declares it.
 # Dropped: a stage leaves it out. Opaque: it comes out of a stage whose columns cannot be known.
-# Written: a Job wrote it to a System, and another read it there. Hashed: a mask hashes it without a key.
-Kind = Literal["Source", "Made", "Dropped", "Opaque", "Written", "Hashed"]
+# Written: a Job wrote it to a System, and another read it there.
+Kind = Literal["Source", "Made", "Dropped", "Opaque", "Written"]
 
 
 class Mark(NamedTuple):
@@ -36,9 +39,14 @@ class Column:
     identity: Marks = frozenset()
     # The Written marks since which its values have not changed.
     unchanged_since: Marks = frozenset()
-    # The identities whose values go into it with no mask, and with one that spares some values.
+    # The identities whose values go into it with no mask, with one that spares a part or some of the records,
+    # as a hash without a key, and through any mask at all.
     clear: Marks = frozenset()
     partly_clear: Marks = frozenset()
+    hashed: Marks = frozenset()
+    masked: Marks = frozenset()
+    # Whether it is named only in case it is there, as by an optional mask.
+    is_optional: bool = False
 
     @classmethod
     def beginning(cls, mark: Mark) -> "Column":
@@ -50,6 +58,33 @@ class Column:
 
     def marked(self, mark: Mark) -> "Column":
         return replace(self, history=self.history | {mark})
+
+    def masking(self, source: Mark | None = None) -> str | None:
+        """In a word or two, how well it hides one source, or all that goes into it. None if it does not."""
+        clear, partly, hashed, masked = (
+            source in each if source else bool(each)
+            for each in (self.clear, self.partly_clear, self.hashed, self.masked)
+        )
+        how = "hashed" if hashed else "masked"
+        return None if clear or not masked else f"partly {how}" if partly else how
+
+    def under(self, strength: Strength, *, is_whole: bool = True, hashes: bool = False) -> "Column":
+        """After a mask. `hashes` says that one of another strength hashes what it does not spare."""
+        if strength == Strength.NONE:
+            return self
+        shown, none = self.clear | self.partly_clear, Marks()
+        hashed = self.hashed | (shown if hashes or strength == Strength.HASHED else none)
+        column = replace(self, clear=none, masked=self.masked | shown)
+        if is_whole and strength > Strength.PARTIAL:
+            return replace(column, partly_clear=none, hashed=hashed if strength == Strength.HASHED else none)
+        return replace(column, partly_clear=shown, hashed=hashed)
+
+    def showing(self, sources: Sequence["Column"]) -> "Column":
+        """With exactly what these show."""
+        shown = either(sources or [Column()])
+        return replace(
+            self, clear=shown.clear, partly_clear=shown.partly_clear, hashed=shown.hashed, masked=shown.masked
+        )
 
     def called(self, name: str) -> "Column":
         """One of the columns that this stands for."""
@@ -66,16 +101,27 @@ class Columns:
     known: Mapping[str, Column] = field(default_factory=dict)
     # Stands for each column of another name.
     others: Column = field(default_factory=lambda: Column(present=False))
+    # Takes the place of `others` where what a column is depends on its name, as behind `flatten`.
+    find: Callable[[str], Column] | None = field(default=None, compare=False)
 
     def get(self, name: str) -> Column:
-        return self.known.get(name.lower()) or self.others.called(name)
+        if column := self.known.get(name.lower()):
+            return column
+        return self.find(name) if self.find and name else self.others.called(name)
+
+    def has(self, name: str) -> bool:
+        """Whether the column is sure to be there."""
+        column = self.known.get(name.lower())
+        return bool(column and column.present and not column.is_optional)
 
     def having(self, columns: Iterable[Column]) -> "Columns":
-        return Columns({**self.known, **{each.name.lower(): each for each in columns}}, self.others)
+        return replace(self, known={**self.known, **{each.name.lower(): each for each in columns}})
 
     def each(self, change: Callable[[Column, str], Column]) -> "Columns":
         """`change` is given each column and the name that its marks have."""
-        return Columns({key: change(each, key) for key, each in self.known.items()}, change(self.others, ""))
+        known = {key: change(each, key) for key, each in self.known.items()}
+        find = cache(lambda name: change(self.get(name), name.lower())) if self.find else None
+        return Columns(known, change(self.others, ""), find)
 
 
 def either(columns: Sequence[Column]) -> Column:
@@ -85,6 +131,7 @@ def either(columns: Sequence[Column]) -> Column:
     present = [each for each in columns if each.present]
     types = {each.type for each in present}
     merged = Column((present or columns)[0].name, bool(present), types.pop() if len(types) == 1 else None)
+    merged = replace(merged, is_optional=bool(present) and all(each.is_optional for each in present))
     return _with_marks(merged, lambda part: frozenset().union(*(getattr(each, part) for each in columns)))
 
 
@@ -99,8 +146,15 @@ def combined(parts: Sequence[Columns], merge: Callable[[Sequence[Column]], Colum
     if len(parts) < 2:
         return parts[0] if parts else Columns()
     names = {key: each.name for part in parts for key, each in part.known.items()}
-    known = {key: merge([part.get(name) for part in parts]) for key, name in names.items()}
-    return Columns(known, merge([part.others for part in parts]))
+
+    @cache
+    def find(name: str) -> Column:
+        return merge([part.get(name) for part in parts])
+
+    known = {key: find(name) for key, name in names.items()}
+    return Columns(
+        known, merge([part.others for part in parts]), find if any(x.find for x in parts) else None
+    )
 
 
 def _without_drops(column: Column) -> Column:
@@ -115,4 +169,6 @@ def _with_marks(column: Column, marks: Callable[[str], Marks]) -> Column:
         unchanged_since=marks("unchanged_since"),
         clear=marks("clear"),
         partly_clear=marks("partly_clear"),
+        hashed=marks("hashed"),
+        masked=marks("masked"),
     )

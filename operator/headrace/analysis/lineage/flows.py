@@ -1,13 +1,19 @@
-"""What one stage does to a set of columns, going by the `ColumnFlow` that its type declares."""
+"""What one stage does to a set of columns, going by its flows."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 from headrace.analysis.lineage.columns import Column, Columns, Kind, Mark, combined, either, whichever
+from headrace.analysis.lineage.names import changes_only_case, earlier_names, evaluated
 from headrace.analysis.lineage.types import family, result_type, spelled, with_values
 from headrace.api.model import Json
+from headrace.sql.covers import Cover, Strength
+from headrace.sql.disclosure import may_show, strength_of
 from headrace.sql.expressions import parse, referenced_fields
-from headrace.sql.flow import ColumnFlow
+from headrace.sql.fields import lowered, names_before_a_clash
+from headrace.sql.flow import ColumnFlow, holders_of, unpacks
+from headrace.sql.metadata import TIME
 
 _JSON_FAMILIES = ("number", "VARCHAR", "BOOLEAN")
 _METADATA_PREFIX = "_hr_"
@@ -33,61 +39,151 @@ class StageTrace:
     stage: str
     parameters: Mapping[str, Json]
     is_origin: bool = False
+    # Whether its fields may hold values that are in none of their sources, as those of code do.
+    adds_values: bool = True
+    # Whether records of several tables come by, so that a field which it renames or converts may be absent.
+    has_many_tables: bool = False
+    # What `_hr_time` is made from.
+    time: Column | None = None
     uses: list[Use] = field(default_factory=list)
     masked: list[Column] = field(default_factory=list)
     formulas: list[tuple[str, str]] = field(default_factory=list)
     # What enters it, if there is no telling which of that it uses.
     swallowed: list[Columns] = field(default_factory=list)
 
-    def apply(self, flow: ColumnFlow | None, entering: Columns) -> Columns:
+    def apply(self, flow: ColumnFlow | None, entering: Columns, table: str | None = None) -> Columns:
         if flow is None or flow.reads_any:
             self.swallowed.append(entering)
         if flow is None:
-            return Columns(others=Column.beginning(self._mark("Opaque")))
+            return Columns(others=self._opaque())
+        entering = self._with_optional(flow, entering)
         self.use(flow.used, flow.conditions, entering)
         assigned = self._assigned(flow, entering)
+        assigned |= self._masked(flow, table, entering, assigned)
         leaving = self._passed(flow, entering).having(assigned.values())
         return leaving if flow.keeps_types == "All" else _less_types(leaving, flow)
 
-    def join(self, sides: Sequence[tuple[ColumnFlow, Columns]]) -> Columns:
-        results = [self.apply(flow, entering) for flow, entering in sides]
-        makers: dict[str, list[Column]] = {}
-        for (flow, _), result in zip(sides, results, strict=True):
-            for name in flow.assigned:
-                makers.setdefault(name.lower(), []).append(result.get(name))
-        return combined(results, whichever).having(map(whichever, makers.values()))
+    def rename_all(self, expression: str, entering: Columns) -> Columns:
+        """Known names are evaluated. A column of another name is sought under the parts of that name."""
+        expression = with_values(expression, self.parameters)
+        names = evaluated(expression, "name", tuple(each.name for each in entering.known.values()))
+        if names is None:
+            return self.apply(None, entering)
+        renamed = [self._copy(new, entering.get(old)) for old, new in names.items() if new]
+        renamed.sort(key=lambda each: each.present)
+        if changes_only_case(expression):
+            return entering.having(renamed)
+        self.swallowed.append(Columns(others=entering.others))
+        rest = self._opaque() if entering.others.present else self._dropped("")
+
+        @cache
+        def find(name: str) -> Column:
+            earlier = (old for old in earlier_names(expression, name) if old.lower() not in entering.known)
+            guesses = [self._copy(name, entering.get(old)) for old in earlier]
+            return whichever([*(replace(x, is_optional=True) for x in guesses), rest.called(name)])
+
+        return Columns(others=rest, find=find).having(renamed)
+
+    def join(self, sides: Mapping[str, tuple[ColumnFlow | None, Columns]]) -> Columns:
+        """By lane. A field that one side is sure to have is not sought in the others."""
+        sure = {
+            lane: lowered(filter(each.has, flow.unqualified)) for lane, (flow, each) in sides.items() if flow
+        }
+        results = []
+        for lane, (flow, entering) in sides.items():
+            elsewhere = frozenset[str]().union(*sure.values()) - sure.get(lane, frozenset())
+            own = flow and _without(flow, lowered(flow.unqualified) & elsewhere)
+            results.append((own, self.apply(own, entering)))
+        joined = _side_by_side(results)
+        passed = [each for flow, each in results if flow and flow.keeps_others]
+        if len(sides) < 2 or not passed:
+            return joined
+
+        @cache
+        def find(name: str) -> Column:
+            earlier = sorted(names_before_a_clash(name, sides))
+            clashing = (side.get(each) for each in earlier for side in passed if joined.has(each))
+            guesses = (replace(each, name=name, is_optional=True) for each in clashing if each.present)
+            return whichever([joined.get(name), *guesses])
+
+        return replace(joined, find=find)
+
+    def look_up(self, flow: ColumnFlow, entering: Columns, rows: tuple[ColumnFlow, Columns]) -> Columns:
+        """The keys choose the values that it adds, but do not show in them."""
+        own = self.apply(flow, entering)
+        own = own.having(own.get(name).showing([]) for name in flow.assigned)
+        return _side_by_side([(flow, own), (rows[0], self.apply(*rows))])
 
     def use(self, names: Iterable[str], conditions: Iterable[str], entering: Columns) -> None:
-        self.uses += [Use(self.job, self.stage, (_read(entering, name),)) for name in sorted(names)]
+        self.uses += [Use(self.job, self.stage, (self._read(entering, name),)) for name in sorted(names)]
         for condition in conditions:
             self._evaluate(condition, entering)
 
     def _mark(self, kind: Kind, name: str = "") -> Mark:
         return Mark(kind, self.job, self.stage, name.lower())
 
+    def _opaque(self) -> Column:
+        return Column.beginning(self._mark("Opaque"))
+
+    def _dropped(self, name: str) -> Column:
+        return Column(name, present=False, history=frozenset({self._mark("Dropped", name)}))
+
+    def _read(self, columns: Columns, name: str) -> Column:
+        """Record metadata, and a parameter that has no value, are no columns of the data."""
+        if name.lower() == TIME and self.time:
+            return replace(self.time, name=name, present=True, type=None, unchanged_since=frozenset())
+        if name.lower().startswith(_METADATA_PREFIX):
+            return Column(name, clear=frozenset({self._mark("Made", name)}))
+        return Column(name) if name.startswith("${") else columns.get(name)
+
+    def _with_optional(self, flow: ColumnFlow, entering: Columns) -> Columns:
+        """Notes the fields that it works on only where they are there, so that none of them is invented."""
+        is_lenient = self.has_many_tables and flow.keeps_others and not (flow.formulas or flow.masked)
+        names = flow.masked - flow.used
+        names |= {x for sources in flow.assigned.values() for x in sources} if is_lenient else set()
+        unknown = (name for name in names if name.lower() not in entering.known)
+        return entering.having(replace(entering.get(name), is_optional=True) for name in sorted(unknown))
+
     def _assigned(self, flow: ColumnFlow, entering: Columns) -> dict[str, Column]:
+        """By lower-case name."""
         done: dict[str, Column] = {}
         self.formulas += flow.formulas
         for name, expression in flow.formulas:
             visible = entering.having(done.values()) if flow.keeps_others else entering
-            done[name] = self._computed(name, expression, visible)
+            done[name.lower()] = self._computed(name, expression, visible)
+        computed = set(done)
         for name, sources in flow.assigned.items():
-            if name not in done:
-                done[name] = self._set(name, [_read(entering, each) for each in sorted(sources)], flow)
+            if name.lower() not in computed:
+                done[name.lower()] = self._set(name, self._sources(name, sources, flow, entering), flow)
         return done
+
+    def _sources(self, name: str, names: Iterable[str], flow: ColumnFlow, entering: Columns) -> list[Column]:
+        """A source that the stage does not need counts where it is known to be there."""
+        needed = (
+            None if self.adds_values or flow.masked or name in flow.copied else lowered([name, *flow.used])
+        )
+        wanted = (x for x in sorted(names) if needed is None or x.lower() in needed or entering.has(x))
+        return [self._read(entering, each) for each in wanted]
 
     def _computed(self, name: str, expression: str, visible: Columns) -> Column:
         root = parse(expression)
         if root["class"] == "COLUMN_REF" and root["column_names"] == list(referenced_fields(expression)):
-            return self._copy(name, _read(visible, root["column_names"][0]))
+            return self._copy(name, self._read(visible, root["column_names"][0]))
         use = self._evaluate(expression, visible)
         assert use.expression
         type_ = result_type(use.expression, {each.name: each.type for each in use.columns})
-        return replace(self._derived(name, use.columns), type=type_)
+        shown = [
+            each.under(Strength.HASHED) if strength_of(expression, each.name) == Strength.HASHED else each
+            for each in use.columns
+        ]
+        # A count or a comparison is a value of its own, whether or not what it looks at is masked.
+        if not any(each.history and may_show(expression, each.name.lower()) for each in use.columns):
+            shown.append(Column.beginning(self._mark("Made", name)))
+        return replace(self._derived(name, use.columns).showing(shown), type=type_)
 
     def _evaluate(self, expression: str, visible: Columns) -> Use:
         bound = with_values(expression, self.parameters)
-        columns = tuple(_read(visible, name) for name in referenced_fields(bound))
+        columns = tuple(self._read(visible, name) for name in referenced_fields(bound))
         self.uses.append(Use(self.job, self.stage, columns, bound))
         return self.uses[-1]
 
@@ -95,19 +191,35 @@ class StageTrace:
         if name in flow.copied and len(sources) == 1:
             return self._copy(name, sources[0])
         column = self._derived(name, sources)
-        in_place = [each.name.lower() for each in sources] == [name.lower()]
+        if sources and not self.adds_values:
+            column = column.showing(sources)
+        own = [each for each in sources if each.name.lower() == name.lower()]
         if name in flow.types:
             column = replace(column, type=spelled(flow.types[name]))
-            needed = tuple(each for each in sources if name in flow.used)
+            needed = tuple(each for each in (own if flow.masked else sources) if name in flow.used)
             self.uses.append(Use(self.job, self.stage, needed, converted_to=column.type))
-        elif in_place:
-            column = replace(column, type=sources[0].type)
-        if name in flow.masked:
-            self.masked += sources
-            column = column.marked(self._mark("Hashed", name)) if name in flow.hashed else column
-            spared = column.clear | column.partly_clear if name in flow.partly_masked else frozenset()
-            return replace(column, clear=frozenset(), partly_clear=spared)
+        elif own and own == sources:
+            column = replace(column, type=own[0].type)
         return column.marked(self._mark("Made", name)) if self.is_origin else column
+
+    def _masked(
+        self, flow: ColumnFlow, table: str | None, entering: Columns, assigned: Mapping[str, Column]
+    ) -> dict[str, Column]:
+        """Each mask works on what those before it have left."""
+        done: dict[str, Column] = {}
+
+        def latest(name: str) -> Column:
+            return done.get(name.lower()) or self._read(entering, name)
+
+        for cover in _covers(flow, table):
+            name = cover.field.lower()
+            self.masked.append(self._read(entering, name))
+            hashes = cover.method == "HashSkipFirst"
+            own = latest(name).under(cover.strength, is_whole=cover.is_whole, hashes=hashes)
+            others = sorted(lowered(cover.reads) - {name})
+            put_in = [latest(each).under(strength_of(cover.method, each)) for each in others]
+            done[name] = assigned.get(name, own).showing([own, *put_in])
+        return done
 
     def _copy(self, name: str, source: Column) -> Column:
         copy = replace(source, name=name)
@@ -119,11 +231,12 @@ class StageTrace:
         start = own or Column.beginning(self._mark("Made", name))
         return replace(
             either([start, *sources]),
-            name=name,
+            name=own.name if own and not self.is_origin else name,
             present=all(each.present for each in sources),
             type=None,
             identity=start.identity,
             unchanged_since=frozenset(),
+            is_optional=start.is_optional,
         )
 
     def _passed(self, flow: ColumnFlow, entering: Columns) -> Columns:
@@ -131,21 +244,54 @@ class StageTrace:
             passed = entering.having(self._dropped(name) for name in flow.dropped)
         else:
             passed = Columns(others=self._dropped(""))
-        if not flow.unpacked:
-            return passed
-        packed = [_read(entering, name) for name in sorted(flow.unpacked)]
-        inner = either([Column.beginning(self._mark("Opaque")), *packed])
-        inner = replace(inner, name="", type=None, unchanged_since=frozenset())
+        return self._unpacked(flow, entering, passed) if unpacks(flow) else passed
+
+    def _unpacked(self, flow: ColumnFlow, entering: Columns, passed: Columns) -> Columns:
+        """What the packed fields hold is not known, so each column is sought in them by its name."""
+
+        def inside(holders: Iterable[str]) -> Column:
+            packed = [self._read(entering, name) for name in sorted(holders)]
+            is_possible = not packed or any(each.present for each in packed)
+            inner = whichever([*([self._opaque()] if is_possible else ()), *packed])
+            return replace(inner, name="", type=None, unchanged_since=frozenset())
+
+        @cache
+        def find(name: str) -> Column:
+            if not (holders := holders_of(flow, name)):
+                return passed.get(name)
+            return replace(whichever([inside(holders).called(name), passed.get(name)]), is_optional=True)
+
         kept = {key: each for key, each in passed.known.items() if each.present}
-        return Columns(kept, whichever([inner, passed.others]))
+        if flow.unpacks_any:
+            self.swallowed.append(Columns(kept))
+        doubted = {key: each for key, each in kept.items() if holders_of(flow, key) and not passed.has(key)}
+        known = {key: find(each.name) if key in doubted else each for key, each in kept.items()}
+        return Columns(known, whichever([inside(flow.unpacked), passed.others]), find)
 
-    def _dropped(self, name: str) -> Column:
-        return Column(name, present=False, history=frozenset({self._mark("Dropped", name)}))
+
+def _side_by_side(results: Sequence[tuple[ColumnFlow | None, Columns]]) -> Columns:
+    makers: dict[str, list[Column]] = {}
+    for flow, result in results:
+        for name in flow.assigned if flow else ():
+            makers.setdefault(name.lower(), []).append(result.get(name))
+    return combined([each for _, each in results], whichever).having(map(whichever, makers.values()))
 
 
-def _read(columns: Columns, name: str) -> Column:
-    """Record metadata, and a parameter that has no value, are no columns of the data."""
-    return Column(name) if name.startswith((_METADATA_PREFIX, "${")) else columns.get(name)
+def _covers(flow: ColumnFlow, table: str | None) -> list[Cover]:
+    """A flow that is declared by hand may only say which fields it masks, and is taken at its word."""
+    if flow.covers:
+        return flow.covers_in(table)
+    plain = flow.covers_in(table)
+    return [replace(x, strength=Strength.HASHED if x.field in flow.hashed else Strength.KEYED) for x in plain]
+
+
+def _without(flow: ColumnFlow, absent: frozenset[str]) -> ColumnFlow:
+    """For an input that is known to lack these fields."""
+    if not absent:
+        return flow
+    rest = {name: lowered(sources) - absent for name, sources in flow.assigned.items()}
+    assigned = {name: sources for name, sources in rest.items() if sources or not flow.assigned[name]}
+    return replace(flow, assigned=assigned, used=lowered(flow.used) - absent)
 
 
 def _less_types(columns: Columns, flow: ColumnFlow) -> Columns:

@@ -1,4 +1,8 @@
-"""Passes columns through the stages of one Job."""
+"""Passes columns through the stages of one Job, table by table.
+
+An origin's tables are kept apart up to a stage that joins them, since a mask, an exclusion or a route may be
+for one of them only. A pattern such as `public.*` counts as one table, beside any that a mask singles out.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,14 +11,26 @@ from functools import cached_property
 from headrace.analysis.graph import Graph
 from headrace.analysis.lineage.columns import Column, Columns, Mark, combined, either
 from headrace.analysis.lineage.flows import StageTrace
+from headrace.analysis.lineage.names import evaluated
 from headrace.analysis.redaction import redactions
 from headrace.analysis.stages import Node
 from headrace.api.errors import ERROR_FIELDS
 from headrace.api.model import Json
 from headrace.api.plan import Lane
-from headrace.plugin.config import DestinationConfig, ProcessorConfig
+from headrace.plugin.config import (
+    DestinationConfig,
+    OriginConfig,
+    ProcessorConfig,
+    StageConfig,
+    operations_in,
+    plan_in,
+)
+from headrace.plugin.flows import flows_by_input, stage_flows, time_fields
+from headrace.sql import relational
+from headrace.sql.flow import fields_in
+from headrace.sql.metadata import TABLE
 
-# What a lane carries, by `_hr_table`. Records of no table, or of any, are under None.
+# What a lane carries, by `_hr_table` or a pattern of it. Records of no table, or of any, are under None.
 Tables = Mapping[str | None, Columns]
 
 
@@ -28,17 +44,30 @@ class PipelineTrace:
     stages: dict[str, StageTrace] = field(default_factory=dict)
     _entering: dict[str, Tables] = field(default_factory=dict)
     _leaving: dict[str, Tables] = field(default_factory=dict)
+    # For each origin with an `eventTime`, what that is made from.
+    _times: dict[str, Column] = field(default_factory=dict)
 
     def run(self, read: Mapping[str, Tables]) -> dict[str, Tables]:
         """From what each origin finds in its datasets, to what each destination writes."""
+        origins = self.graph.origins()
         for name, node in self.graph.nodes.items():
-            stage = self.stages[name] = StageTrace(self.job, name, self.parameters, node.is_origin)
             lanes = {str(lane): self._lane(lane) for lane in self.graph.inputs[name]}
+            entering = _union(list(lanes.values()))
+            times = [self._times[each] for each in sorted(origins[name]) if each in self._times]
+            stage = self.stages[name] = StageTrace(
+                self.job,
+                name,
+                self.parameters,
+                node.is_origin,
+                adds_values=not plan_in(node.config),
+                has_many_tables=len(entering) > 1 or any(map(_is_pattern, entering)),
+                time=either(times) if times else None,
+            )
             if node.is_origin:
-                self._leaving[name] = self._entering[name] = _begin(node, stage, read.get(name))
+                self._leaving[name] = self._entering[name] = self._begin(node, stage, read.get(name))
             else:
-                self._entering[name] = _union(list(lanes.values()))
-                self._leaving[name] = _through(node, stage, lanes, self._entering[name], read.get(name))
+                self._entering[name] = entering
+                self._leaving[name] = _through(node, stage, lanes, entering, read.get(name))
             if guards := node.guards.model:
                 for columns in self._entering[name].values():
                     stage.use(guards.required_fields, guards.preconditions, columns)
@@ -47,9 +76,40 @@ class PipelineTrace:
             name: self._leaving[name] for name, node in nodes if isinstance(node.config, DestinationConfig)
         }
 
+    def _begin(self, node: Node, stage: StageTrace, found: Tables | None) -> Tables:
+        config = node.config
+        if found is None:
+            # It reads no dataset, so it has only what it makes, if it says what that is.
+            flow = config.column_flow() if config else None
+            outside = Columns(others=Column.beginning(Mark("Source", stage.job, stage.stage)))
+            found = {None: Columns() if flow and flow.assigned else outside}
+        if not isinstance(config, OriginConfig):
+            return {table: stage.apply(None, columns) for table, columns in found.items()}
+        tables = dict.fromkeys(self._unnamed_tables(config, found), found[None]) if None in found else {}
+        tables |= {table: columns for table, columns in found.items() if table or not tables}
+        leaving = {
+            table: stage.apply(
+                config.table_flow(table) if config.may_read(table) else config.column_flow(), columns
+            )
+            for table, columns in tables.items()
+        }
+        if names := time_fields(config):
+            self._times[node.name] = either([of_table(leaving, None).get(each) for each in sorted(names)])
+        return leaving
+
+    def _unnamed_tables(self, config: OriginConfig, found: Tables) -> list[str | None]:
+        """Of the datasets that name no table: the origin's patterns, and what masks single out of them."""
+        patterns = [each for each in config.table_names() if _is_pattern(each) and config.may_read(each)]
+        masks = (x for node in self.graph.nodes.values() for x in operations_in(node.config, relational.Mask))
+        singled = (x.table for x in masks if patterns and x.table and config.may_read(x.table))
+        named = {each.lower() for each in found if each}
+        return [each for each in dict.fromkeys([*patterns, *singled]) if each.lower() not in named]
+
     def _lane(self, lane: Lane) -> Tables:
         if lane.carries_data:
-            return self._leaving.get(lane.stage, {})
+            config, leaving = self.graph.nodes[lane.stage].config, self._leaving.get(lane.stage, {})
+            taken = {table: each for table, each in leaving.items() if _may_take(config, lane.name, table)}
+            return taken or leaving
         made = {
             name: replace(Column.beginning(Mark("Made", self.job, lane.stage, name)), name=name)
             for name in ERROR_FIELDS
@@ -71,27 +131,57 @@ def of_table(tables: Tables, table: str | None) -> Columns:
     return combined([columns for key, columns in tables.items() if key in (table, None)])
 
 
-def _begin(node: Node, stage: StageTrace, found: Tables | None) -> Tables:
-    flow = node.config.column_flow() if node.config else None
-    if found is None:
-        # It reads no dataset, so it has only what it makes, if it says what that is.
-        outside = Columns(others=Column.beginning(Mark("Source", stage.job, stage.stage)))
-        found = {None: Columns() if flow and flow.assigned else outside}
-    return {table: stage.apply(flow, columns) for table, columns in found.items()}
+def _is_pattern(table: str | None) -> bool:
+    return table is not None and ("*" in table or "?" in table)
+
+
+def _may_take(config: StageConfig | None, lane: str, table: str | None) -> bool:
+    """False where conditions on `_hr_table` alone keep all records of a table from a lane."""
+    if table is None or _is_pattern(table):
+        return True
+
+    def result(condition: str) -> bool | None:
+        found = evaluated(condition, TABLE, (table,)) if fields_in(condition) == {TABLE} else None
+        return None if found is None else found[table] == "true"
+
+    if any(result(each.where) is False for each in operations_in(config, relational.Filter)):
+        return False
+    for route in operations_in(config, relational.Route):
+        is_taken = False
+        for name, condition in route.lanes:
+            if name == lane:
+                return result(condition) is not False and not (is_taken and route.first_match_only)
+            is_taken |= bool(result(condition))
+        return not is_taken
+    return True
 
 
 def _through(
     node: Node, stage: StageTrace, lanes: Mapping[str, Tables], entering: Tables, read: Tables | None
 ) -> Tables:
     config = node.config
-    if isinstance(config, ProcessorConfig) and (flows := config.input_flows(list(lanes))) is not None:
-        sides = [(flow, of_table(lanes[lane], None)) for lane, flow in flows.items() if lane in lanes]
+    if (flows := flows_by_input(config, list(lanes))) is not None:
+        sides = {lane: (flow, of_table(lanes[lane], None)) for lane, flow in flows.items()}
         return {None: stage.join(sides)}
-    flow = config.column_flow() if config else None
-    if flow and read and isinstance(config, ProcessorConfig) and (added := config.dataset_flow()):
-        rows = (added, of_table(read, None))
-        return {table: stage.join([(flow, columns), rows]) for table, columns in entering.items()}
-    return {table: stage.apply(flow, columns) for table, columns in entering.items()}
+    if (
+        isinstance(config, ProcessorConfig)
+        and (added := config.dataset_flow())
+        and (flow := config.column_flow())
+    ):
+        # Rows that are in no dataset come from the stage itself.
+        own = Columns(others=Column.beginning(Mark("Made", stage.job, stage.stage)))
+        rows = (added, of_table(read, None) if read else own)
+        return {table: stage.look_up(flow, columns, rows) for table, columns in entering.items()}
+    return {table: _in_parts(config, stage, table, columns) for table, columns in entering.items()}
+
+
+def _in_parts(config: StageConfig | None, stage: StageTrace, table: str | None, columns: Columns) -> Columns:
+    # Of the operations on single records, only these have no flow.
+    renamings = iter(operations_in(config, relational.RenameAll))
+    for flow in stage_flows(config, table):
+        renaming = None if flow else next(renamings, None)
+        columns = stage.rename_all(renaming.expr, columns) if renaming else stage.apply(flow, columns, table)
+    return columns
 
 
 def _union(lanes: Sequence[Tables]) -> Tables:

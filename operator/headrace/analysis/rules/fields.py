@@ -13,10 +13,11 @@ from headrace.api.model import Json
 from headrace.api.pipeline import Issue
 from headrace.api.plan import ERRORS, Lane
 from headrace.api.suggest import did_you_mean
-from headrace.plugin.config import OriginConfig
+from headrace.plugin.config import OriginConfig, ProcessorConfig
 from headrace.plugin.events import EVENT_FIELDS
+from headrace.plugin.flows import flows_in_any_table
 from headrace.sql.expressions import referenced_fields
-from headrace.sql.flow import ColumnFlow
+from headrace.sql.flow import fields_after
 
 # Each field by its lower-case name, with its spelling.
 Fields = dict[str, str]
@@ -32,7 +33,7 @@ def check_fields(graph: Graph) -> Iterator[Issue]:
     hints_left = _MOST_HINTS
     for name, node in graph.nodes.items():
         entering = _declared(node) if node.is_origin else _union(graph.inputs[name], leaving)
-        leaving[name] = entering if node.is_origin else _after(node.flow(), entering)
+        leaving[name] = entering if node.is_origin else _after(node, entering)
         if entering is None or any("${" in each for each in entering):
             continue
         for field, at in _needs(node):
@@ -65,15 +66,10 @@ def _union(lanes: list[Lane], leaving: dict[str, Fields | None]) -> Fields | Non
     return union if lanes else None
 
 
-def _after(flow: ColumnFlow | None, entering: Fields | None) -> Fields | None:
-    if flow is None or flow.unpacked:
-        return None
-    if not flow.keeps_others:
-        return _fields(flow.assigned)
-    if entering is None:
-        return None
-    dropped = _fields(flow.dropped)
-    return {key: name for key, name in entering.items() if key not in dropped} | _fields(flow.assigned)
+def _after(node: Node, entering: Fields | None) -> Fields | None:
+    parts = flows_in_any_table(node.config) if isinstance(node.config, ProcessorConfig) else [None]
+    names, is_all = fields_after(parts, (entering or {}).values(), is_all=entering is not None)
+    return _fields(names) if is_all else None
 
 
 def _needs(node: Node) -> Iterator[tuple[str, Steps]]:

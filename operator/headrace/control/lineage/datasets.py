@@ -15,14 +15,19 @@ def datasets_of(deployment: Deployment) -> tuple[list[Json], list[Json]]:
     job = deployment.job.name
     lineage = trace({job: deployment})
     named: dict[str, dict[str, None]] = {system: {} for system in sorted(lineage.flow.readers)}
-    for mark in (mark for column in _columns_met(lineage) for mark in _sources(column, lineage)):
+    met = (column for column in _columns_met(lineage) if not column.is_optional)
+    for mark in (mark for column in met for mark in _sources(column, lineage)):
         named[mark.place][mark.name] = None
     inputs = [_dataset(system, _schema([Column(name) for name in names])) for system, names in named.items()]
     passing = [name for names in named.values() for name in names]
     outputs = []
     for system in sorted(lineage.flow.writers):
         columns = _written(lineage.outputs[job, system], passing)
-        outputs.append(_dataset(system, _schema(columns) | _column_lineage(columns, lineage)))
+        outputs.append(
+            _dataset(
+                system, _schema([x for x in columns if not x.is_optional]) | _column_lineage(columns, lineage)
+            )
+        )
     return inputs, outputs
 
 
@@ -72,8 +77,9 @@ def _column_lineage(columns: list[Column], lineage: Lineage) -> dict[str, Json]:
 
 
 def _input_field(source: Mark, column: Column) -> Json:
-    is_masked = not column.clear or (source.kind == "Source" and source not in column.clear)
-    transformation = {"type": "DIRECT", "masking": is_masked}
-    if is_masked and column.marks("Hashed"):
-        transformation["description"] = "hashed"
+    # What a Job reads of its own output is masked if all of the column is.
+    masking = column.masking(source if source.kind == "Source" else None)
+    transformation = {"type": "DIRECT", "masking": masking in ("masked", "hashed")}
+    if masking not in (None, "masked"):
+        transformation["description"] = masking
     return {**dataset_name(source.place), "field": source.name, "transformations": [transformation]}

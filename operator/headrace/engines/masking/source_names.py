@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from headrace.api.plan import PlannedStage
 from headrace.plugin.batch import SOURCE, Batch, with_fields
-from headrace.plugin.hiding import FieldSet
+from headrace.sql.fields import FieldSet
 
 CONCEALED = "***"
 _FOLDER = re.compile(r"([^/=\n]*[^/=\s<>!]=)[^/\n]*(?=/)")

@@ -14,8 +14,8 @@ from headrace.engines.masking.source_names import SourceNames
 from headrace.plugin.batch import METADATA, ROW, SOURCE, Batch, Rejected, Unparsed
 from headrace.plugin.binding import Binder
 from headrace.plugin.config import OriginConfig
-from headrace.plugin.hiding import FieldSet, is_plain_name
-from headrace.sql.fields import numbered_after
+from headrace.plugin.hiding import is_plain_name
+from headrace.sql.fields import FieldSet, numbered_after
 from headrace.sql.text_columns import to_json
 from headrace.stages.registry import config_of
 

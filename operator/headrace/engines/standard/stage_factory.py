@@ -24,9 +24,9 @@ from headrace.plugin.config import DestinationConfig, OriginConfig, ProcessorCon
 from headrace.plugin.context import Context, Mounts, OpenConnection, Writer
 from headrace.plugin.destination import Destination
 from headrace.plugin.feeds import Feeds
-from headrace.plugin.hiding import FieldSet
 from headrace.plugin.metrics import Metrics
 from headrace.plugin.tables import SourceTables
+from headrace.sql.fields import FieldSet
 from headrace.stages.registry import config_of, connection_type, stage_type
 from headrace.stages.storage.disk import Disk
 from headrace.stages.storage.opening import open_storage

@@ -25,8 +25,8 @@ from headrace.engines.masking.source_names import SourceNames
 from headrace.engines.standard.error_records import left_out
 from headrace.plugin.batch import Batch, without_metadata
 from headrace.plugin.config import DestinationConfig
-from headrace.plugin.hiding import FieldSet
 from headrace.plugin.tables import OP, TABLE
+from headrace.sql.fields import FieldSet
 from headrace.sql.steps import Failure, Keep
 from headrace.sql.text_columns import to_json
 from headrace.stages.registry import config_of, stage_type

@@ -27,9 +27,8 @@ from headrace.operations.verify.replicas import Replica
 from headrace.operations.verify.suspects import Age, Key, Suspects
 from headrace.operations.verify.values import IncomparableError, ValueTexts
 from headrace.plugin.batch import METADATA, Batch
-from headrace.plugin.hiding import FieldSet
 from headrace.plugin.tables import TableInfo, table_of
-from headrace.sql.fields import find_field
+from headrace.sql.fields import FieldSet, find_field
 from headrace.sql.metadata import POSITION
 from headrace.stages.database.comparing import (
     CannotJudgeError,

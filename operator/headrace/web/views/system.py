@@ -68,12 +68,12 @@ def _users(lineage: Lineage, system: str) -> dict[str, list[Json]]:
 def _origin(column: Column, lineage: Lineage) -> dict[str, Json]:
     if not column.present:
         return {"missing": True}
-    how = "hashed" if column.marks("Hashed") else "masked"
     made = [mark for mark in column.marks("Made") if mark.name == column.name.lower()]
     return {
         "name": column.name,
         "type": column.type,
-        "mask": None if column.clear else f"partly {how}" if column.partly_clear else how,
+        "mask": column.masking(),
+        "optional": column.is_optional,
         "madeBy": [
             {"job": each.job, "stage": each.place, "formula": _formula(each, lineage)} for each in made
         ],

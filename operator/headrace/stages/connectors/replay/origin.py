@@ -12,11 +12,10 @@ from headrace.api.errors import StageError
 from headrace.api.plan import EVERY_FIELD
 from headrace.plugin.batch import SOURCE, Batch
 from headrace.plugin.context import Context
-from headrace.plugin.hiding import FieldSet
 from headrace.plugin.origin import Emission, Origin, Position
 from headrace.sql.casts import NULL_TYPE, is_nested
 from headrace.sql.expressions import canonical_type
-from headrace.sql.fields import fields_named
+from headrace.sql.fields import FieldSet, fields_named
 from headrace.sql.json_sql import key_pointer
 from headrace.stages.connectors.replay.config import ErrorsRead
 

@@ -4,8 +4,9 @@ import pyarrow as pa
 
 from headrace.plugin.config import ProcessorConfig
 from headrace.plugin.context import Context
+from headrace.plugin.flows import flows_by_input, flows_in_any_table
 from headrace.sql.fields import fields_named
-from headrace.sql.flow import ColumnFlow
+from headrace.sql.flow import fields_after
 from headrace.sql.queries.syntax import RESERVED
 from headrace.sql.relational import input_name
 from headrace.stages.registry import config_of
@@ -28,18 +29,12 @@ def _leaving(name: str, context: Context) -> list[str]:
     """None are known behind a stage that does not say what it does to fields."""
     stage = context.feeds.stages[name]
     config = config_of(stage)
+    parts = flows_in_any_table(config)
     if not isinstance(config, ProcessorConfig):
-        return _after(config.column_flow(), context.catalog.fields.get(name, []))
-    flows = config.input_flows([str(lane) for lane in stage.inputs])
+        return fields_after(parts, context.catalog.fields.get(name, []))[0]
+    flows = flows_by_input(config, [str(lane) for lane in stage.inputs])
     found: list[str] = []
     for lane in (each for each in stage.inputs if each.carries_data):
-        flow = config.column_flow() if flows is None else flows.get(str(lane))
-        found += _after(flow, _leaving(lane.stage, context))
+        own = parts if flows is None else [flows[str(lane)]]
+        found += fields_after(own, _leaving(lane.stage, context))[0]
     return found
-
-
-def _after(flow: ColumnFlow | None, entering: list[str]) -> list[str]:
-    if flow is None:
-        return []
-    kept = (name for name in entering if flow.keeps_others and not fields_named(name, flow.dropped))
-    return [*kept, *flow.assigned]

@@ -17,7 +17,7 @@ function Accesses({ title, accesses, model }) {
   <//>`;
 }
 
-function Column({ name, type, mask, missing, sources = [], madeBy = [], opaque = [], usedBy }) {
+function Column({ name, type, mask, optional, missing, sources = [], madeBy = [], opaque = [], usedBy }) {
   const step = (word, each) => html`<dt>${word}</dt><dd>${each}</dd>`;
   const list = (items) =>
     html`<${Few} limit=${4} items=${items.map((each) => html`<span class="item">${each}</span> `)} />`;
@@ -26,7 +26,7 @@ function Column({ name, type, mask, missing, sources = [], madeBy = [], opaque =
   );
   return html`<div class="column" data-column=${name}>
     <p class="line">
-      <code class="name">${name}</code><span class="grow muted">${type}</span>
+      <code class="name">${name}</code><span class="grow muted">${type}${optional && " (if present)"}</span>
       ${mask && html`<span class="badge small flow">${mask}</span>`}
       ${missing && html`<span class="badge small bad">not written</span>`}
     </p>
