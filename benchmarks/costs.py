@@ -113,11 +113,8 @@ def median(runs: Sequence[Cost], figure: str) -> float:
 
 
 def ratio(runs: Sequence[Cost], limit: Sequence[Cost], figure: str) -> float:
-    """The median of each round's ratio. A single run is held against the limit's median."""
-    if len(runs) != len(limit):
-        return median(runs, figure) / median(limit, figure)
-    pairs = zip(runs, limit, strict=True)
-    return statistics.median(getattr(run, figure) / getattr(base, figure) for run, base in pairs)
+    """Of the medians, so that it follows from the times that are printed beside it."""
+    return median(runs, figure) / median(limit, figure)
 
 
 def report(costs: Mapping[str, Sequence[Cost] | str], title: str = "") -> None:
