@@ -1,5 +1,6 @@
 """A mask or a drop that has lost its field stops the run, and the edit that it names settles that."""
 
+import hashlib
 import json
 import re
 import socket
@@ -696,3 +697,35 @@ def test_an_xml_element_is_hidden_with_attributes_and_without(tmp_path, element,
     site.use(*stages(hidden, other))
     assert site.run() is None
     assert [row[other] for row in site.rows()] == ["hidden"] * 2
+
+
+@pytest.mark.parametrize(
+    "stages",
+    [
+        ["{type: compute, config: {fields: [{name: file, expr: _hr_source || ''}]}}", MASK],
+        [DROP, "{type: compute, config: {fields: [{name: file, expr: _hr_source}]}}"],
+        [MASK, "{type: sql, config: {query: 'SELECT n, _hr_source AS file FROM s0'}}"],
+        [
+            MASK,
+            "{type: sql, config: {query: 'SELECT _hr_source AS file, count(*) AS n FROM s0 GROUP BY ALL'}}",
+        ],
+        [MASK, "{type: select, config: {keep: [n, _hr_source], rename: [{from: _hr_source, to: file}]}}"],
+    ],
+)
+def test_a_field_that_is_made_from_the_source_lacks_a_hidden_folder_value(tmp_path, stages):
+    site = Site(tmp_path, *stages).put("day=1/email=SECRET/a.jsonl", {"n": 1})
+    site.rig.pipeline["stages"][-3]["config"]["includeMetadata"] = []
+    assert site.run() is None
+    assert site.rig.lines("out/data")[0]["file"].endswith("day=1/email=***/a.jsonl")
+
+
+def test_conditions_and_fields_that_are_masked_in_turn_see_the_real_source(tmp_path):
+    only = "{type: filter, config: {where: \"_hr_source LIKE '%SECRET1%'\"}}"
+    fields = "[{name: key, expr: 'right(_hr_source, 15)'}, {name: file, expr: _hr_source}]"
+    made = f"{{type: compute, config: {{fields: {fields}}}}}"
+    hashed = "{type: mask, config: {fields: [{name: key, method: Hash}, {name: email, method: Hidden}]}}"
+    site = Site(tmp_path, only, made, hashed)
+    site.put("email=SECRET1/a.jsonl", {"n": 1}).put("email=SECRET2/a.jsonl", {"n": 2})
+    assert site.run() is None
+    (row,) = site.rig.lines("out/data")
+    assert (row["n"], row["key"]) == (1, hashlib.sha256(b"SECRET1/a.jsonl").hexdigest())

@@ -19,7 +19,7 @@ from headrace.analysis.parameters import (
     given_values,
     run_values,
 )
-from headrace.analysis.redaction import redactions
+from headrace.analysis.redaction import Concealment, concealments, redactions
 from headrace.analysis.rules.runs import check_later_runs, continuous_origins, is_dated
 from headrace.analysis.rules.scaling import check_instances
 from headrace.analysis.rules.state import (
@@ -49,6 +49,7 @@ class _Bound:
     graph: Graph
     issues: tuple[Issue, ...]
     covered: Mapping[str, list[str]]
+    concealments: Mapping[str, Concealment]
     redacts: bool
     arrivals: Mapping[str, Arrival]
 
@@ -176,10 +177,13 @@ def _bind_texts(pipeline: str, parameters: str, of_run: str) -> _Bound:
     spec, given = PipelineSpec.model_validate_json(pipeline), json.loads(parameters)
     graph = build_graph(spec, all_values(spec, given, json.loads(of_run)))
     issues = tuple(limited(chain(check_declarations(spec), check_given(spec, given), check_graph(graph))))
-    return _Bound(graph, issues, redactions(graph), spec.error_records != "Full", arrivals(graph))
+    return _Bound(
+        graph, issues, redactions(graph), concealments(graph), spec.error_records != "Full", arrivals(graph)
+    )
 
 
 def _planned(node: Node, bound: _Bound, source: str | None) -> PlannedStage:
+    concealment = bound.concealments.get(node.name, Concealment([], []))
     return PlannedStage(
         name=node.name,
         type=node.stage.type,
@@ -191,6 +195,8 @@ def _planned(node: Node, bound: _Bound, source: str | None) -> PlannedStage:
         run_if=node.guards.options.get("runIf"),
         redact=bound.covered[node.name] if bound.redacts else [],
         covered=bound.covered[node.name],
+        hidden_folders=concealment.folders,
+        sees_folders=concealment.spared,
         masks=dict(bound.arrivals[node.name].masks),
         source=source,
         renamed_from=node.stage.renamed_from,

@@ -4,6 +4,9 @@ Each operation that hides fields is followed in both directions. Backwards, to t
 from. Then forwards from there, along every lane but its stage's own output, to the fields that are made of
 those. What comes out of a stage that cannot say how it makes its fields is suspect, and is left out too,
 unless the pipeline publishes that very field anyway.
+
+A folder such as `email=ann@example.com` gives a field, and its name is in `_hr_source` too. `concealments`
+finds the stages that would publish such a value in a field that they make from `_hr_source`.
 """
 
 from collections import defaultdict
@@ -16,11 +19,11 @@ from typing import NamedTuple
 from headrace.analysis.graph import Graph
 from headrace.analysis.stages import Node
 from headrace.api.plan import Lane
-from headrace.plugin.config import DestinationConfig, OriginConfig, operations_in
+from headrace.plugin.config import DestinationConfig, OriginConfig, ProcessorConfig, operations_in
 from headrace.plugin.flows import flows_by_input, flows_in_any_table, time_fields
 from headrace.sql import relational
 from headrace.sql.fields import ALL_FIELDS, NO_FIELDS, FieldSet, names_before_a_clash
-from headrace.sql.flow import ColumnFlow, Parts, made_from, made_of, unchanged_in
+from headrace.sql.flow import ColumnFlow, Parts, made_from, made_of, targets_of, unchanged_in, unpacks
 from headrace.sql.metadata import METADATA_FIELDS, SOURCE, TIME
 
 # It holds the fields that the names of folders give.
@@ -58,6 +61,13 @@ class _Copies(NamedTuple):
     suspect: FieldSet = NO_FIELDS
 
 
+class Concealment(NamedTuple):
+    # The hidden fields whose values a stage must not find in `_hr_source`.
+    folders: list[str]
+    # The fields that it may make from the real name, since no destination gets them in clear.
+    spared: list[str]
+
+
 def redactions(graph: Graph) -> dict[str, list[str]]:
     """For each stage, the fields to leave out, as `FieldSet.dump` gives them."""
     covered = dict.fromkeys(graph.nodes, NO_FIELDS)
@@ -72,6 +82,52 @@ def redactions(graph: Graph) -> dict[str, list[str]]:
         for name, (certain, suspect) in _copies(stages, hiding.stage, sources).items():
             covered[name] |= certain | (suspect - published.get(name, NO_FIELDS))
     return {name: fields.dump() for name, fields in covered.items()}
+
+
+def concealments(graph: Graph) -> dict[str, Concealment]:
+    """For a field that a mask or a drop names. That a list of fields to keep omits it is not enough."""
+    hidings = [each for node in graph.nodes.values() for each in _hidings(node)]
+    stages = {name: _described(node, graph.inputs[name]) for name, node in graph.nodes.items() if hidings}
+    found = {}
+    for name, stage in stages.items():
+        if not isinstance(stage.node.config, ProcessorConfig):
+            continue
+        made = {field for flow in stage.flows for field in targets_of(flow, SOURCE)}
+        is_open = not stage.is_known or any(unpacks(flow) and SOURCE in flow.used for flow in stage.flows)
+        if not (made or is_open):
+            continue
+        folders = _hidden_at(graph, stages, hidings, graph.origins()[name])
+        spared = {each for each in made if each.lower() in folders or not _is_shown(stages, name, each)}
+        if folders and (is_open or made - spared):
+            found[name] = Concealment(sorted(folders), sorted(map(str.lower, spared)))
+    return found
+
+
+def _hidden_at(
+    graph: Graph, stages: Mapping[str, _Stage], hidings: Iterable[_Hiding], origins: Collection[str]
+) -> set[str]:
+    """The names that hidden fields have on their way from these origins, as far as they are known."""
+    names: set[str] = set()
+    for hiding in hidings:
+        sources = _sources(graph, stages, hiding)
+        if not sources.keys().isdisjoint(origins):
+            ways = sources.values() if hiding.is_mask else [hiding.fields]
+            names.update(*(each.names for each in ways if not each.inverted))
+    return names - METADATA_FIELDS
+
+
+def _is_shown(stages: Mapping[str, _Stage], maker: str, field: str) -> bool:
+    """Whether a destination may get anything of a field that leaves a stage."""
+    leaving = {maker: _Copies(FieldSet.of([field]))}
+    for name, stage in stages.items():
+        arriving = [
+            leaving[lane.stage] for lane in stage.parts if lane.carries_data and lane.stage in leaving
+        ]
+        if name != maker and any(copies := _together(arriving)):
+            if isinstance(stage.node.config, DestinationConfig):
+                return True
+            leaving[name] = _leaving(stage, copies)
+    return False
 
 
 def _hidings(node: Node) -> Iterator[_Hiding]:

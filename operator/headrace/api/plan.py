@@ -55,6 +55,10 @@ class PlannedStage(Model):
     covered: list[str] = []
     # The masks that each field has been through. Error records note them, for a replay to compare.
     masks: dict[str, list[str]] = {}
+    # Hidden fields that a folder's name may give. It makes fields from `_hr_source` without their values,
+    hidden_folders: list[str] = []
+    # but for these, which are hidden in turn.
+    sees_folders: list[str] = []
     # For an origin: what its offsets refer to. It is the same in every run.
     source: str | None = None
     renamed_from: str | None = None

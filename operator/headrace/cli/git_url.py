@@ -8,8 +8,7 @@ from pydantic import ValidationError
 
 from headrace.api.git_address import transport_of
 from headrace.api.gitsource import GitRef, GitSource
-
-_NAME = "up"
+from headrace.backends.embedded.repository import SOURCE_NAME
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ def source_for(place: str, options: GitOptions) -> GitSource | None:
     if not ref.keys() <= GitRef.model_fields.keys():
         raise typer.BadParameter("give branch=NAME, tag=NAME or commit=HASH", param_hint="--ref")
     annotations = dict(_pair(each, "--annotate") for each in options.annotations)
-    metadata = {"name": _NAME, "namespace": options.namespace, "annotations": annotations}
+    metadata = {"name": SOURCE_NAME, "namespace": options.namespace, "annotations": annotations}
     spec = {"url": place, "ref": ref, "paths": options.paths or ["."], "interval": options.interval}
     try:
         return GitSource.model_validate({"metadata": metadata, "spec": spec})

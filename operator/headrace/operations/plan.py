@@ -24,6 +24,7 @@ from headrace.api.kinds import KINDS, USER_KINDS, parse
 from headrace.api.last_applied import LAST_APPLIED_ANNOTATION
 from headrace.api.resource import GIT_SOURCE_LABEL, Key, Resource
 from headrace.backends.embedded.folder import APPLIED_ANNOTATION, edited
+from headrace.backends.embedded.repository import is_from_command_line
 from headrace.control.ports import Body, Store, key_of
 from headrace.gitops.fields import TRACKING_ANNOTATIONS
 from headrace.gitops.git import GitError
@@ -115,6 +116,7 @@ async def _with_live(request: Request, client: NamespaceClient, base: str) -> _S
         }
     else:
         prunable = _tracked(stored, given) if request.prune is None and request.has_whole_folders else set()
+    prunable -= {key for key, body in stored.items() if is_from_command_line(body)}
     return _Sides(base, manifests, list(_readable(stored.values())), list(_readable(bodies)), prunable, True)
 
 
@@ -209,6 +211,7 @@ def _unstated(live: Body, values: Body, *path: str) -> Body:
 def _tracked(live: Mapping[Key, Body], given: Collection[Key]) -> set[Key]:
     """What `up`, or the GitSource that applied the given resources, deletes when its manifest goes."""
     sources = {_source_of(live[key]) for key in given if key in live}
+    sources |= {key for key, body in live.items() if is_from_command_line(body)}
     pruning = {key for key in sources if key and key in live and live[key]["spec"].get("prune", True)}
 
     def is_tracked(body: Body) -> bool:

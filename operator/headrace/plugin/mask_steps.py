@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from headrace.plugin.context import Context
 
 _DOCUMENT = "_hr_document"
+# Begins the name of the field that says whether a mask spares a record.
+UNMASKED = "_hr_unmasked_"
 
 
 def mask_steps(masks: Sequence[Mask], fields: Fields, context: Context) -> list[Step]:
@@ -30,7 +32,7 @@ def mask_steps(masks: Sequence[Mask], fields: Fields, context: Context) -> list[
     for index, mask in enumerate(masks):
         key, targets, unless = _key(mask, context), _targets(mask, fields, context, masked), None
         if mask.when and targets:
-            unless = f"_hr_unmasked_{index}"
+            unless = f"{UNMASKED}{index}"
             conditions.append(
                 Assign(unless, f"{enclosed(mask.when)} IS FALSE", Failure.of_expression(mask.when))
             )

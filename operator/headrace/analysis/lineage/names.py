@@ -9,7 +9,7 @@ from functools import lru_cache
 import duckdb
 
 from headrace import sql
-from headrace.sql.expressions import Node, parse, referenced_fields, walk
+from headrace.sql.expressions import Node, parse, referenced_fields, render, walk
 from headrace.sql.sandbox import parser
 
 _CASES = ("lower", "upper", "lcase", "ucase")
@@ -20,7 +20,7 @@ _FUNCTIONS = frozenset(
     | {"~~", "!~~", "~~*", "!~~*", "contains", "starts_with", "ends_with", "prefix", "suffix"}
     | {"regexp_matches", "regexp_full_match"}
 )
-_OTHER_NODES = ("COLUMN_REF", "CONSTANT", "CASE", "COMPARISON", "CONJUNCTION", "OPERATOR")
+_OTHER_NODES = ("COLUMN_REF", "CONSTANT", "CASE", "CAST", "COMPARISON", "CONJUNCTION", "OPERATOR")
 _LONGEST_NAME, _LONGEST_RESULT = 128, 100_000
 
 
@@ -63,15 +63,15 @@ def earlier_names(expression: str, new: str) -> list[str]:
 
 
 def _is_cheap(node: Node) -> bool:
-    if node["class"] == "CAST":
-        return node["cast_type"]["id"] in ("VARCHAR", "BOOLEAN")
+    if node["class"] == "TYPE":
+        return node["type_name"].upper() in ("VARCHAR", "TEXT", "BOOLEAN")
     return node["class"] in _OTHER_NODES or node.get("function_name") in _FUNCTIONS
 
 
 def _longest(node: Node) -> int:
     """A bound on the length of its result."""
     if node["class"] in ("COLUMN_REF", "CONSTANT"):
-        return _LONGEST_NAME if node["class"] == "COLUMN_REF" else len(str(node["value"].get("value")))
+        return _LONGEST_NAME if node["class"] == "COLUMN_REF" else len(render(node))
     lengths = [_longest(each) for each in _operands(node)]
     if node.get("function_name") in _REPLACING and len(lengths) > 2:
         return max((lengths[0] + 1) * max(lengths[2], 1), *lengths)

@@ -8,12 +8,20 @@ from dataclasses import dataclass
 import structlog
 
 from headrace.api.gitsource import GitSource
-from headrace.backends.embedded.folder import edited, secrets_for_engines
+from headrace.backends.embedded.folder import APPLIED_ANNOTATION, edited, secrets_for_engines
 from headrace.backends.embedded.launcher import ProcessLauncher
-from headrace.control.ports import Store
+from headrace.control.ports import Body, Store
 from headrace.gitops.snapshot import Snapshot
 
 log = structlog.get_logger(__name__)
+SOURCE_NAME = "up"
+
+
+def is_from_command_line(body: Body) -> bool:
+    """Whether this is that GitSource, which no manifest describes."""
+    metadata = body["metadata"]
+    is_applied = APPLIED_ANNOTATION in metadata.get("annotations", {})
+    return is_applied and (body["kind"], metadata["name"]) == ("GitSource", SOURCE_NAME)
 
 
 @dataclass

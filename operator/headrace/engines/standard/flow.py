@@ -19,6 +19,7 @@ from headrace.engines.evaluation.chain import Chain, Link, chains
 from headrace.engines.evaluation.changes import for_destination, require_no_tombstones, require_no_updates
 from headrace.engines.evaluation.text_numbers import TextNumbers
 from headrace.engines.masking.guard import MaskGuard
+from headrace.engines.masking.source_names import concealed_batch, concealed_steps
 from headrace.engines.standard.destination_writer import DestinationWriter
 from headrace.engines.standard.error_records import ErrorRecords
 from headrace.engines.standard.event_time import EventTimeAssigner, stamped
@@ -213,7 +214,9 @@ class Flow:
         def steps(fields: Fields) -> list[Step]:
             self.mask_guard.check_fields(stage.name, fields)
             own = (running.destination if isinstance(running, DestinationWriter) else running).steps(fields)
-            return self._text_numbers.steps(stage, running, fields, [*_entry_checks(stage), *own])
+            return self._text_numbers.steps(
+                stage, running, fields, [*_entry_checks(stage), *concealed_steps(stage, own)]
+            )
 
         return Link(stage.name, steps)
 
@@ -279,7 +282,7 @@ class Flow:
             name = lane_batch.input or (
                 node.last.name in self._naming and input_name(str(node.last.inputs[0]))
             )
-            batch = self._text_numbers.entering(node.last.name, batch, name or "")
+            batch = self._text_numbers.entering(node.last.name, concealed_batch(node.last, batch), name or "")
             with blaming(node.last.name):
                 output = running.process_input(name, batch) if name else running.process(batch)
                 self._put_pieces(node, output, from_errors=lane_batch.from_errors)

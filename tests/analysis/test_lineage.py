@@ -1,0 +1,118 @@
+"""Column lineage, as `plan`, the page and OpenLineage see it."""
+
+import pytest
+
+from headrace.analysis.impact import Namespace
+from headrace.analysis.lineage import trace
+from headrace.control.lineage.datasets import datasets_of
+from tests.analysis.impact.builders import (
+    columns,
+    compute,
+    job,
+    manifest,
+    mask,
+    read,
+    resources,
+    stage,
+    verdicts,
+    write,
+)
+
+SHOP = [
+    manifest(
+        "Connection", "shop", {"type": "postgres", "config": {"host": "db", "database": "shop", "user": "u"}}
+    )
+]
+COPY = stage("postgres.write", connection="shop", schema="copy")
+TOTAL = stage("aggregate", fields=[{"name": "total", "expr": "sum(amount)"}])
+
+
+def tables(*entries):
+    return stage(
+        "postgres.read",
+        connection="shop",
+        tables=[x if isinstance(x, dict) else {"name": x} for x in entries],
+    )
+
+
+def deployments(*stages):
+    return Namespace(resources([SHOP, job("one", *stages)])).deployments
+
+
+def outputs(*stages):
+    """By the last word of each dataset's name."""
+    found = trace(deployments(*stages)).outputs
+    return {system.replace("/", ".").rpartition(".")[2]: each for (_, system), each in found.items()}
+
+
+def told(column):
+    return column.masking(), [each.name for each in column.marks("Source")]
+
+
+@pytest.mark.parametrize("others", [[], ["public.customers"], ["other.*"]])
+def test_to_exclude_a_column_that_a_mart_sums_is_breaking(others):
+    def jobs(**orders):
+        mart = job("mart", tables("copy.orders"), TOTAL, write("mart", mode="Replace"))
+        return [SHOP, job("copy", tables({"name": "public.orders", **orders}, *others), COPY), mart]
+
+    assert verdicts(jobs(), jobs(excludeColumns=["amount"])) == {"copy:drop:amount": ["mart"]}
+    assert verdicts(jobs(), jobs(excludeColumns=["note"])) == {}
+
+
+def test_a_mask_for_one_table_leaves_the_others_alone():
+    found = outputs(tables("public.customers", "public.staff"), mask("email", table="public.customers"), COPY)
+    assert [found[each].get("email").masking() for each in ("customers", "staff")] == ["hashed", None]
+    assert found["staff"].known == {}
+
+
+def test_an_optional_mask_adds_no_column_to_a_schema():
+    stages = tables("public.customers", "public.staff"), mask("email", optional=True), COPY
+    inputs, written = datasets_of(deployments(*stages)["one"])
+    assert [list(each["facets"]) for each in (*inputs, *written)] == [[]] * 2 + [["columnLineage"]] * 2
+
+
+def test_a_filter_by_table_passes_on_only_that_table():
+    only = stage("filter", where="_hr_table = 'public.customers'")
+    stages = tables("public.customers", "public.staff"), mask("email", table="*.customers"), only
+    assert outputs(*stages, write("out", mode="Replace"))["out"].get("email").masking() == "hashed"
+
+
+@pytest.mark.parametrize(
+    ("stages", "name", "masking", "sources"),
+    [
+        ([mask("card", "SkipEnds", keep=2)], "card", "partly masked", ["card"]),
+        ([mask("card", "HashSkipFirst", keep=2)], "card", "partly hashed", ["card"]),
+        ([mask("card", when="card IS NOT NULL")], "card", "hashed", ["card"]),
+        ([mask("card"), mask("card", "Hidden")], "card", "masked", ["card"]),
+        ([mask("card", "Custom", expr="card")], "card", None, ["card"]),
+        ([mask("card", "Custom", expr="right(card, 4)")], "card", "partly masked", ["card"]),
+        ([mask("card", "Custom", expr="'none'")], "card", "masked", ["card"]),
+        ([mask("card", "Custom", expr="name")], "card", None, ["card", "name"]),
+        ([mask("card"), compute(big="upper(card)")], "big", "hashed", ["card"]),
+        ([mask("card"), compute(size="length(card)")], "size", None, ["card"]),
+        ([mask("card"), compute(card="card || _hr_source")], "card", None, ["card"]),
+        ([mask("card"), stage("select", renameAll="'src_' || name")], "src_card", "hashed", ["card"]),
+        ([stage("select", renameAll="'src_' || name")], "src_card", None, ["card"]),
+        ([mask("card"), stage("select", renameAll="repeat(name, 2)")], "cardcard", None, []),
+        ([mask("card"), stage("flatten")], "card", "hashed", ["card"]),
+        ([stage("flatten")], "user_card", None, ["user", "user_card"]),
+        ([mask("card"), stage("sql", query="SELECT card AS number FROM s1")], "number", "hashed", ["card"]),
+        ([stage("sql", query="SELECT sha256(card) AS card, card AS b FROM s0")], "b", None, ["card"]),
+    ],
+)
+def test_what_a_column_is_said_to_be(stages, name, masking, sources):
+    assert told(outputs(read("in"), *stages, write("out"))["out"].get(name)) == (masking, sources)
+
+
+def test_a_bare_name_in_a_join_is_the_column_of_the_input_that_is_sure_to_have_it():
+    text = "SELECT email AS customer_email FROM s1 JOIN s2 USING (id)"
+    both = stage("sql", query=text) | {"inputs": ["s1", "s2"]}
+    stages = read("customers"), mask("email"), read("orders") | {"inputs": []}, both, write("out")
+    assert told(outputs(*stages)["out"].get("customer_email")) == ("hashed", ["email"])
+
+
+def test_openlineage_calls_a_partial_mask_no_masking():
+    origin = read("in", columns=columns(card="VARCHAR"))
+    _, (written,) = datasets_of(deployments(origin, mask("card", "SkipEnds", keep=2), write("out"))["one"])
+    (source,) = written["facets"]["columnLineage"]["fields"]["card"]["inputFields"]
+    assert source["transformations"] == [{"type": "DIRECT", "masking": False, "description": "partly masked"}]
