@@ -9,10 +9,9 @@ from headrace.analysis.connections import check_fixed_names, resolve_connection
 from headrace.analysis.graph import Graph, build_graph
 from headrace.analysis.issues import issue, limited
 from headrace.analysis.parameters import ANY_RUN, all_values, check_declarations
-from headrace.analysis.rules.aggregates import check_grouping
 from headrace.analysis.rules.changelogs import check_changelogs
 from headrace.analysis.rules.clock import check_clock_conditions
-from headrace.analysis.rules.fields import check_fields
+from headrace.analysis.rules.fields import check_fields, check_grouping
 from headrace.analysis.rules.files import check_own_files, check_replaced_files
 from headrace.analysis.rules.lanes import check_events, check_lanes
 from headrace.analysis.rules.runs import check_whole_runs

@@ -1,7 +1,8 @@
-"""What installed packages offer through entry points. Each is imported only when it is asked for."""
+"""What is installed beside Headrace: plugins and drivers. Each is imported only when it is asked for."""
 
 from collections.abc import Mapping
 from functools import cache
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from headrace.api.errors import StageError
@@ -38,3 +39,9 @@ def load(group: str, name: str) -> object:
         return first.load()
     except (Exception, SystemExit) as error:
         raise BrokenPluginError(group, name, f"cannot be loaded: {type(error).__name__}: {error}") from None
+
+
+def require_driver(module: str, extra: str) -> None:
+    if find_spec(module) is None:
+        message = f"the driver {module} is not installed; run: pip install 'headrace[{extra}]'"
+        raise StageError(message, reason="DriverMissing")

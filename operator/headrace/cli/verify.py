@@ -45,7 +45,7 @@ def verify(
     from headrace.api.wording import printable
     from headrace.cli.logs import configure_logging
     from headrace.operations.selection import select_pipeline
-    from headrace.operations.verify_pipeline import verify_pipeline
+    from headrace.operations.verify.pipeline import verify_pipeline
 
     configure_logging(as_json=False, level="WARNING")
     selection = select_pipeline(

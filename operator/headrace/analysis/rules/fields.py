@@ -7,21 +7,22 @@ from collections.abc import Iterable, Iterator
 
 from headrace.analysis.graph import Graph
 from headrace.analysis.issues import Steps, listed
+from headrace.analysis.rules.expressions import fields_outside_aggregates
 from headrace.analysis.stages import Node
 from headrace.api.errors import ERROR_FIELDS
 from headrace.api.model import Json
 from headrace.api.pipeline import Issue
 from headrace.api.plan import ERRORS, Lane
 from headrace.api.suggest import did_you_mean
-from headrace.plugin.config import OriginConfig, ProcessorConfig
+from headrace.plugin.config import OriginConfig, ProcessorConfig, operations_in
 from headrace.plugin.events import EVENT_FIELDS
 from headrace.plugin.flows import flows_in_any_table
+from headrace.sql import relational
 from headrace.sql.expressions import referenced_fields
 from headrace.sql.flow import fields_after
 
 # Each field by its lower-case name, with its spelling.
 Fields = dict[str, str]
-
 _METADATA_PREFIX = "_hr_"
 # Each compares a name with every field.
 _MOST_HINTS = 20
@@ -90,3 +91,24 @@ def _mentions(field: str, value: Json, steps: Steps) -> Iterator[Steps]:
     elif isinstance(value, dict | list):
         for step, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _mentions(field, item, (*steps, step))
+
+
+def check_grouping(graph: Graph) -> Iterator[Issue]:
+    for node in graph.written:
+        for aggregate in operations_in(node.config, relational.Aggregate):
+            yield from _ungrouped(node, aggregate)
+
+
+def _ungrouped(node: Node, aggregate: relational.Aggregate) -> Iterator[Issue]:
+    results = {field.name.lower() for field in aggregate.fields}
+    keys = {name.lower() for name in (*aggregate.bounds, *aggregate.group_by)}
+    for index, field in enumerate(aggregate.fields):
+        for name in fields_outside_aggregates(field.expr):
+            if name.lower() not in keys:
+                advice = (
+                    "to use another result, add a compute stage after this one"
+                    if name.lower() in results - {field.name.lower()}
+                    else "add it to groupBy, or put it in a function such as sum() or any_value()"
+                )
+                message = f"'{name}' is neither grouped nor aggregated; {advice}"
+                yield node.issue("UngroupedField", ("config", "fields", index, "expr"), message)

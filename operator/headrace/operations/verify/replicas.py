@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from importlib import import_module
 
 from headrace.api.errors import StageError
+from headrace.api.installed import require_driver
 from headrace.api.plan import PlannedStage
 from headrace.engines.standard.branches import data_stages
 from headrace.engines.standard.stage_factory import StageFactory
 from headrace.operations.verify.results import TableResult
 from headrace.plugin.config import DestinationConfig, OriginConfig
-from headrace.plugin.drivers import require_driver
 from headrace.sql.metadata import TABLE
 from headrace.stages.database.comparing import AnyHashing, CannotJudgeError, ComparedDatabase, HashingDatabase
 from headrace.stages.database.options import DatabaseStage

@@ -11,9 +11,8 @@ from datetime import datetime, timedelta
 
 from headrace.analysis.compile import connection_names
 from headrace.analysis.discovery import job_id
-from headrace.api.job import Job, Phase
+from headrace.api.job import Job, Phase, Rollout, RolloutStatus
 from headrace.api.model import seconds
-from headrace.api.rollout import Rollout, RolloutStatus
 from headrace.api.sla import DataSLA
 from headrace.reconcile.job.observe import ObservedJob
 from headrace.reconcile.job.target import TargetVersion, attempt_of, rollback_from

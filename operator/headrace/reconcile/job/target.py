@@ -18,13 +18,12 @@ from headrace.analysis.issues import InvalidError
 from headrace.analysis.parameters import SOME_RUN
 from headrace.api.checkpoint import FORMAT_VERSION, Run
 from headrace.api.connection import Connection, ConnectionSpec
-from headrace.api.job import Job
+from headrace.api.job import Job, RolloutStatus
 from headrace.api.model import Model, digest
 from headrace.api.orphans import find_orphans
 from headrace.api.pipeline import Pipeline, PipelineSpec
 from headrace.api.plan import Plan
 from headrace.api.revision import Revision
-from headrace.api.rollout import RolloutStatus
 from headrace.edits.history import History, with_supposed_delivery
 from headrace.reconcile.checkpoints import JobCheckpoints
 from headrace.reconcile.conditions import Stalled, Waiting

@@ -8,11 +8,11 @@ from urllib.parse import quote
 
 from pydantic import Field, model_validator
 
+from headrace.api.installed import require_driver
 from headrace.api.job import Guarantee
 from headrace.api.model import ObjectName, TimeLimit
 from headrace.plugin.config import Connections, Dataset, Options, StageConfig
 from headrace.plugin.contract import Layout
-from headrace.plugin.drivers import require_driver
 from headrace.plugin.probe import Check
 from headrace.plugin.tls import OptionalTls
 from headrace.stages.messages.config import ReadsMessages, Size, WritesMessages

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from headrace.api.installed import require_driver
 from headrace.api.model import ObjectName, TimeLimit
 from headrace.plugin.config import Connections, Dataset, StageConfig
 from headrace.plugin.contract import Layout
-from headrace.plugin.drivers import require_driver
 from headrace.plugin.probe import Check, Found
 from headrace.plugin.tls import OptionalTls
 from headrace.sql.fields import require_distinct

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
+from headrace.api.installed import require_driver
 from headrace.api.model import ObjectName, TimeLimit
 from headrace.plugin.config import Connections, Dataset
-from headrace.plugin.drivers import require_driver
 from headrace.plugin.probe import Check, Found
 from headrace.plugin.tls import AllowPlainHttp, TlsClient, plain_http_problem
 from headrace.stages.messages.config import ReadsLog

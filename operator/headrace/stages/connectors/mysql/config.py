@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
+from headrace.api.installed import require_driver
 from headrace.api.model import TimeLimit
-from headrace.plugin.drivers import require_driver
 from headrace.plugin.tls import OptionalTls
 from headrace.stages.database.options import DatabaseConnection, DatabaseExecute, Name
 from headrace.stages.database.read_options import DatabaseRead

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
+from headrace.api.installed import require_driver
 from headrace.api.model import Duration
-from headrace.plugin.drivers import require_driver
 from headrace.plugin.tls import is_exposed
 from headrace.stages.database.options import DatabaseConnection, DatabaseExecute, Name
 from headrace.stages.database.read_options import DatabaseRead

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Self
 
 from pydantic import Field, model_validator
 
+from headrace.api.installed import require_driver
 from headrace.api.model import ObjectName, TimeLimit
 from headrace.plugin.config import Options
-from headrace.plugin.drivers import require_driver
 from headrace.plugin.tls import AllowPlainHttp, plain_http_problem
 from headrace.stages.connectors.snowflake.quoting import folded, parts_of
 from headrace.stages.database.options import DatabaseConnection, Name

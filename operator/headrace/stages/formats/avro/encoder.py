@@ -6,8 +6,8 @@ from itertools import count
 import pyarrow as pa
 
 from headrace.api.errors import StageError
+from headrace.api.installed import require_driver
 from headrace.plugin.batch import Batch
-from headrace.plugin.drivers import require_driver
 from headrace.stages.formats.avro.types import avro_type, storable
 from headrace.stages.formats.encoder import Encoder, drain
 

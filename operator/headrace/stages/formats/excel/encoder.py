@@ -10,8 +10,8 @@ import pyarrow as pa
 from pyarrow import types
 
 from headrace.api.errors import StageError
+from headrace.api.installed import require_driver
 from headrace.plugin.batch import Batch
-from headrace.plugin.drivers import require_driver
 from headrace.sql.text_columns import arrays, is_number, plain
 from headrace.stages.formats.encoder import Encoder, drain
 from headrace.stages.formats.xml.encoder import allowed_in_xml

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from functools import cached_property
 from typing import BinaryIO
 
-from headrace.plugin.drivers import require_driver
+from headrace.api.installed import require_driver
 from headrace.stages.connectors.files.read.input_file import Block, FilesReading, InputFile
 from headrace.stages.connectors.files.read.offsets import Entry
 from headrace.stages.connectors.files.read.text_file import TextFile

@@ -9,8 +9,8 @@ import pyarrow as pa
 from zlib_ng.zlib_ng import crc32
 
 from headrace.api.errors import StageError
+from headrace.api.installed import require_driver
 from headrace.plugin.batch import Batch, Unparsed
-from headrace.plugin.drivers import require_driver
 from headrace.stages.connectors.files.read.input_file import UNREADABLE, Block, InputFile
 from headrace.stages.connectors.files.read.offsets import Entry
 from headrace.stages.formats.compression import Unpacked
