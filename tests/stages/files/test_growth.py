@@ -92,7 +92,7 @@ def test_batches_that_fall_into_many_partitions_are_split_together(partitioning,
     keys = [[str(k) for k in range(20)]] * 10
     keys[5] = [*keys[5][:19], "long" * 70]
     TABLES["in"] = [pa.table({"k": each, "v": [n] * 20}) for n, each in enumerate(keys)]
-    writes, rig = counted(monkeypatch, destination.JsonLines, "write"), partitioning()
+    writes, rig = counted(monkeypatch, destination.JsonLinesEncoder, "write"), partitioning()
     rig.pipeline["stages"][1]["onError"] = "Discard"
     assert (rig.run().totals.out, rig.totals.errors) == (199, 1)
     assert rig.lines("out/k=3") == [{"v": n} for n in range(10)]

@@ -37,8 +37,8 @@ from headrace.stages.database.comparing import (
     HashingDatabase,
     kind_of,
 )
-from headrace.stages.database.rows import keys_to_match
-from headrace.stages.database.source import TableSource
+from headrace.stages.database.read.source import TableSource
+from headrace.stages.database.write.rows import keys_to_match
 
 CONCEALED = "***"
 # For more keys than this, a look reads whatever differs in the whole table.
