@@ -11,6 +11,7 @@ import typer
 
 from headrace.analysis.diff import SIGNS, describe_difference
 from headrace.analysis.impact import Finding
+from headrace.analysis.impact.findings import remedy
 from headrace.analysis.impact.preview import Preview, ResourceChange
 from headrace.api.wording import printable
 from headrace.operations.plan import Report
@@ -101,9 +102,8 @@ def _sections_of(preview: Preview) -> Iterator[Section]:
     yield Section("Breaking, and let through", findings(lambda each: each.excused_by))
     yield Section("Breaking", findings(lambda each: each.blocks))
     if preview.allow_with:
-        only_leaks = all(each.is_leak for each in preview.findings if each.blocks)
-        remedy = "Hide it again" if only_leaks else "Change those Jobs too"
-        title = f"{remedy} or, to go ahead all the same, annotate the Pipeline or Job"
+        how = remedy(preview.findings) or "Change those Jobs too"
+        title = f"{how} or, to go ahead all the same, annotate the Pipeline or Job"
         yield Section(title, [Line(preview.allow_with)], "yaml")
 
 

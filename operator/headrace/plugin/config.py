@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import UnionType
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self, TypeVar
 
@@ -25,6 +25,7 @@ from headrace.plugin.tables import Fields
 from headrace.sql import relational
 from headrace.sql.flow import ColumnFlow, flow_of, flows_of, join_flows, looked_up_flow
 from headrace.sql.metadata import METADATA_FIELDS
+from headrace.sql.requirements import Requirement
 from headrace.sql.state import ONLY_NEW_RECORDS, Needs, StateTerm, needs_of
 from headrace.sql.steps import Step
 
@@ -273,7 +274,13 @@ class OriginConfig(StageConfig):
         return self.column_flow() if self._overrides(OriginConfig.column_flow) else self._scanned(table)
 
     def _scanned(self, table: str | None) -> ColumnFlow | None:
-        return None if (scan := self.table_scan(table)) is None else scan.flow()
+        if (scan := self.table_scan(table)) is None:
+            return None
+        needed = [Requirement(name) for name in self.partitioned_by]
+        if time := self.event_time:
+            needed += [Requirement(time.field, "Time")] if time.field else []
+            needed += [Requirement(time.expr, "Expression")] if time.expr else []
+        return replace(scan.flow(), requirements=needed) if needed else scan.flow()
 
     def table_query(self, table: str | None) -> str | None:
         """For a table without a flow: the text that decides its fields. None stands for all the options."""

@@ -7,9 +7,8 @@ stored, so that `headrace plan` can compare what one Job writes with what anothe
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Literal
 
-from headrace.sql.flow import ColumnFlow, fields_in
+from headrace.sql.flow import ColumnFlow, KeptTypes, fields_in
 from headrace.sql.relational import Compute
 
 
@@ -98,8 +97,7 @@ class Write:
     expressions: Sequence[str] = ()
     # Columns that it fills by itself.
     added: Sequence[str] = ()
-    # Which types a reader gets back: all, those that JSON has, or none.
-    keeps_types: Literal["All", "Json", "None"] = "All"
+    keeps_types: KeptTypes = "All"
 
     def flow(self) -> ColumnFlow:
         stored = self.columns or {}
@@ -111,4 +109,5 @@ class Write:
             keeps_others=self.columns is None,
             conditions=self.expressions,
             keeps_types=self.keeps_types,
+            stored_as_text=frozenset(self.partitions),
         )

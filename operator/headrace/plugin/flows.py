@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 
-from headrace.plugin.config import OriginConfig, ProcessorConfig, StageConfig, plan_in
+from headrace.plugin.config import DestinationConfig, OriginConfig, ProcessorConfig, StageConfig, plan_in
 from headrace.sql.flow import ColumnFlow, Parts, fields_in, flows_of
 
 
 def stage_flows(config: StageConfig | None, table: str | None) -> Parts:
     """What it does to the records of one table, or of none, if it takes the union of its inputs."""
-    if isinstance(config, OriginConfig):
+    if isinstance(config, OriginConfig | DestinationConfig):
         return [config.table_flow(table)]
     if isinstance(config, ProcessorConfig):
         return config.table_flows(table)

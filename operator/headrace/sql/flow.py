@@ -27,12 +27,16 @@ from headrace.sql.covers import Cover, Strength
 from headrace.sql.fields import ALL_FIELDS, NO_FIELDS, FieldSet, fields_named, lowered
 from headrace.sql.metadata import METADATA_FIELDS, TIME
 from headrace.sql.relational import TEXT_METHODS, Operation, Plan, input_name
+from headrace.sql.requirements import Requirement, keys_of, requirements_of
 
 _STRENGTHS = {
     "Hash": Strength.HASHED,
     "Hmac": Strength.KEYED,
     **dict.fromkeys(("Hidden", "SetNull", "Number"), Strength.CONSTANT),
 }
+
+# Which types a reader gets back: all, those of JSON, those inferred from CSV, only text, or none known.
+KeptTypes = Literal["All", "Json", "Csv", "Text", "None"]
 
 
 class _Declared(Protocol):
@@ -73,8 +77,8 @@ class ColumnFlow:
     unpacked: frozenset[str] = frozenset()
     # Whether any input field may be read, and go into any assigned field, as in code.
     reads_any: bool = False
-    # Which types survive in what a destination writes: all, those that JSON has, or none.
-    keeps_types: Literal["All", "Json", "None"] = "All"
+    # For a destination.
+    keeps_types: KeptTypes = "All"
     # How much of each masked field is hidden, in order, if it says more than `partly_masked` does.
     covers: Sequence[Cover] = ()
     # Masked fields that are hashed without a key, so that a guessed value can be confirmed.
@@ -87,6 +91,10 @@ class ColumnFlow:
     unpacks_any: bool = False
     # Used fields that another input may have in place of this one, as a query does not say whose they are.
     unqualified: frozenset[str] = frozenset()
+    # What it needs of input fields, besides what its SQL does. An origin needs that of its own output.
+    requirements: Sequence[Requirement] = ()
+    # Fields that a destination stores as text, whatever it does with the others.
+    stored_as_text: frozenset[str] = frozenset()
 
     def covers_in(self, table: str | None) -> list[Cover]:
         """Those that apply to the records of a table, or of none."""
@@ -227,7 +235,9 @@ def join_flows(join: relational.Join, lanes: Sequence[str]) -> dict[str, ColumnF
         if lane := named.get(input_name(side.name)):
             own = (each for each in join.fields if input_name(each.input) == input_name(side.name))
             flow = _copying([(each.name, each.source) for each in own], keeps_others=not join.fields)
-            flows[lane] = replace(flow, used=flow.used.union(side.keys), dropped=frozenset())
+            flows[lane] = replace(
+                flow, used=flow.used.union(side.keys), dropped=frozenset(), requirements=keys_of(side.keys)
+            )
     return flows
 
 
@@ -239,6 +249,7 @@ def looked_up_flow(lookup: relational.Lookup) -> ColumnFlow:
         used=keys.union(each.source for each in lookup.fields),
         dropped=keys,
         keeps_others=not lookup.fields,
+        requirements=keys_of([column for _, column in lookup.keys]),
         copied=frozenset(each.name for each in lookup.fields if each.default is None),
     )
 
@@ -250,13 +261,19 @@ def _of_run(kind: type, run: list[Any]) -> Iterator[ColumnFlow | None]:
             yield _computing(run)
         case relational.Cast:
             formats = {each.name: each.format for each in run if each.format}
-            yield replace(ColumnFlow.declaring(run), methods=formats)
+            yield _requiring(replace(ColumnFlow.declaring(run), methods=formats), run)
         case relational.Mask:
-            yield _masking(run)
+            yield _requiring(_masking(run), run)
         case relational.Drop:
             yield ColumnFlow(dropped=frozenset(each.name for each in run))
         case _:
-            yield from map(_of_records if issubclass(kind, relational.RecordOperation) else _of_batches, run)
+            derive = _of_records if issubclass(kind, relational.RecordOperation) else _of_batches
+            yield from (_requiring(derive(each), [each]) for each in run)
+
+
+def _requiring(flow: ColumnFlow | None, run: Plan) -> ColumnFlow | None:
+    needed = [each for operation in run for each in requirements_of(operation)]
+    return replace(flow, requirements=needed) if flow and needed else flow
 
 
 def _of_records(operation: Operation) -> ColumnFlow | None:

@@ -97,6 +97,10 @@ class Script(_NeverRuns, ProcessorConfig):
     code: str = ""
 
 
+class Sink(_NeverRuns, DestinationConfig):
+    pass
+
+
 class Unpack(_NeverRuns, ProcessorConfig):
     field: str
 

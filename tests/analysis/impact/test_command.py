@@ -73,6 +73,11 @@ def test_the_shop_example_against_git(shop, renamed):
     assert f'{ALLOW}: "clean-orders:drop:total"' in done.stdout
 
     edit(shop / "revenue.yaml", "total", "amount")
+    done = headrace("plan", shop, "--base", "main")
+    assert (done.exit_code, "Use coalesce(amount, total)" in done.stdout) == (1, True)
+
+    edit(shop / "revenue.yaml", "sum(amount)", '"sum(coalesce(amount, total))"')
+    edit(shop / "revenue.yaml", "spec:\n  stages:", "spec:\n  optionalFields: [amount, total]\n  stages:")
     assert headrace("plan", shop, "--base", "main").exit_code == 0
 
     said = headrace("plan", shop.rename(shop.with_name("moved")), "--base", "main").stdout
@@ -258,6 +263,9 @@ def test_on_a_cluster(shop, kube, operator):
     assert status()["version"] == 1
 
     edit(shop / "revenue.yaml", "total", "amount")
+    assert planned(*here)[0] == 1
+    allowing = f"metadata: {{name: revenue, annotations: {{{ALLOW}: 'clean-orders:drop:total'}}}}"
+    edit(shop / "revenue.yaml", "metadata: {name: revenue}", allowing)
     code, found = planned(*here)
     assert (code, effects(found)) == (0, {"clean-orders": "Restarts"})
     apply("revenue.yaml")

@@ -76,6 +76,28 @@ def test_writers_and_readers_that_change_together_move_in_any_order(shop, order)
     assert shop.versions() == {"a": 2, "b": 2, "c": 2}
 
 
+def test_a_layout_that_a_reader_cannot_follow_holds_the_writer_back(shop):
+    shop.deploy("c", reader("total", "orders/*.parquet", to="end"))
+    shop.deploy(
+        "a", chain(read("raw", follow=True), compute(total="price * 2"), write("orders", partitionBy=["day"]))
+    )
+    assert shop.versions() == {"a": 1, "b": 1, "c": 1}
+
+
+def test_a_reader_of_earlier_files_stays_with_its_writer_until_it_takes_both_names(shop):
+    def report(column, **spec):
+        return chain(
+            read("orders", read="All"), where(f"{column} > 0"), write("report", mode="Replace"), **spec
+        )
+
+    shop.deploy("b", report("total"))
+    shop.deploy("a", writer("amount"))
+    shop.deploy("b", report("amount"))
+    assert shop.versions() == {"a": 1, "b": 2}
+    shop.deploy("b", report("coalesce(amount, total)", optionalFields=["amount", "total"]))
+    assert shop.versions() == {"a": 2, "b": 4}
+
+
 def test_a_reader_that_cannot_take_its_own_change_mends_nothing(shop):
     shop.deploy("c", reader("id", "report", to="end"))
     shop.deploy("b", reader("amount", "orders", stage("select", drop=["id"])))

@@ -71,6 +71,15 @@ def _reaches(glob: Sequence[str], folder: Sequence[str]) -> bool:
     return len(glob) > len(folder)
 
 
+def may_match(glob: Sequence[str], path: Sequence[str]) -> bool:
+    """Whether the glob can match a file with this path, in which `*` stands for what only the data tells."""
+    if not glob:
+        return not path
+    if glob[0] == "**":
+        return any(may_match(glob[1:], path[start:]) for start in range(len(path) + 1))
+    return bool(path) and _may_be_equal(glob[0], path[0]) and may_match(glob[1:], path[1:])
+
+
 def _may_be_equal(one: str, other: str) -> bool:
     ours, theirs = _WILDCARD.split(one), _WILDCARD.split(other)
     if len(ours) == 1 or len(theirs) == 1:

@@ -4,7 +4,7 @@
 the Job reconciler all go by it, so that they cannot disagree.
 """
 
-from headrace.analysis.impact.comparison import compare, may_break, unmasking
+from headrace.analysis.impact.comparison import compare, may_break, meets_earlier_data, unmasking
 from headrace.analysis.impact.findings import Finding, allowed_by, annotation_for, refusal
 from headrace.analysis.impact.masks import unmasked_since
 from headrace.analysis.impact.namespace import Namespace, check_change
@@ -17,6 +17,7 @@ __all__ = [
     "check_change",
     "compare",
     "may_break",
+    "meets_earlier_data",
     "refusal",
     "unmasked_since",
     "unmasking",

@@ -1,88 +1,207 @@
-"""Judges each use of a column by what has become of the handovers that it depends on."""
+"""Judges each use of a column by what has become of the handovers that it depends on.
 
-from collections.abc import Iterator, Mapping
+A use is held against what its writers will write. Where it also meets what they wrote earlier, it is held
+against that too: see `rereading`.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
-from headrace.analysis.impact.findings import Affected, Finding, change_name
+from headrace.analysis.discovery import Access
+from headrace.analysis.impact.findings import EARLIER_DATA, Affected, Finding, change_name
 from headrace.analysis.impact.handovers import Handovers
+from headrace.analysis.impact.retyping import TEXT, Change, Verdict, still_works, still_works_inside
 from headrace.analysis.lineage import Column, Deployment, Mark, Use
-from headrace.analysis.lineage.types import converts, survives
+from headrace.analysis.lineage.types import Types
 
 
 class _Hit(NamedTuple):
     code: str
     handover: Mark
+    # For a breaking change: the verb in its name.
+    verb: str = ""
 
 
 _Hits = Iterator[tuple[_Hit, Affected]]
-_VERBS = {"ColumnDropped": "drop", "ColumnRetyped": "retype"}
+_LATE = "LateColumn"
 
 
-def column_findings(handovers: Handovers, after: Mapping[str, Deployment]) -> Iterator[Finding]:
+def column_findings(
+    handovers: Handovers,
+    after: Mapping[str, Deployment],
+    rereaders: Mapping[tuple[str, str], Sequence[Access]],
+) -> Iterator[Finding]:
     affected: dict[_Hit, dict[Affected, None]] = {}
-    for hit, victim in _hits(handovers):
+    for hit, victim in _Uses(handovers, after, rereaders).hits():
         # A Job that stays as it is can only have lost or gained a writer, which is told by itself.
         if hit.handover.job in handovers.changed:
             affected.setdefault(hit, {})[victim] = None
-    for (code, handover), victims in sorted(affected.items()):
-        pipeline, verb = after[handover.job].job.spec.pipeline.name, _VERBS.get(code)
+    for (code, handover, verb), victims in sorted(affected.items()):
+        pipeline = after[handover.job].job.spec.pipeline.name
         yield Finding(
-            severity="Breaking" if verb else "Unknown",
+            severity="Breaking" if verb else "Warning" if code == _LATE else "Unknown",
             code=code,
             job=handover.job,
             message=_message(code, handover, handovers),
             dataset=handover.place,
             column=handovers.old(handover).name or None,
             affected=list(victims),
-            name=verb and change_name(pipeline, verb, handover.name),
+            name=change_name(pipeline, verb, handover.name) if verb else None,
         )
 
 
-def _hits(handovers: Handovers) -> _Hits:
-    for use in handovers.after.uses:
-        lost = [each for column in use.columns for each in _losses(use, column, handovers)]
-        yield from lost or _retypings(use, handovers)
-    for stage in handovers.after.stages:
-        reaching = {each for columns in stage.swallowed for each in handovers.within(columns)}
-        guess = Affected(job=stage.job, stage=stage.stage, how="may use it: its columns cannot be known")
-        for applies in (handovers.is_lost, handovers.is_surely_retyped, handovers.is_obscured):
-            yield from ((_Hit("UnknownUse", each), guess) for each in handovers.first(reaching, applies))
+@dataclass
+class _Uses:
+    handovers: Handovers
+    after: Mapping[str, Deployment]
+    rereaders: Mapping[tuple[str, str], Sequence[Access]]
+
+    def hits(self) -> _Hits:
+        handovers = self.handovers
+        for use in handovers.after.uses:
+            needed = () if use.requirement and use.requirement.is_optional else use.columns
+            lost = [each for column in needed for each in self._losses(use, column)]
+            yield from lost or [
+                *self._retypings(use),
+                *(x for each in needed for x in self._gains(use, each)),
+            ]
+        for stage in handovers.after.stages:
+            reaching = {each for columns in stage.swallowed for each in handovers.within(columns)}
+            guess = Affected(job=stage.job, stage=stage.stage, how="may use it: its columns cannot be known")
+            for applies in (handovers.is_lost, handovers.is_surely_retyped, handovers.is_obscured):
+                yield from ((_Hit("UnknownUse", each), guess) for each in handovers.first(reaching, applies))
+
+    def _losses(self, use: Use, column: Column) -> _Hits:
+        handovers = self.handovers
+        lost = handovers.first(column.history, handovers.is_lost)
+        for each in (each for each in lost if not self._takes_either(use, each)):
+            indirectly = "" if each.name == column.name.lower() else ", which comes from it"
+            yield _Hit("ColumnDropped", each, "drop"), _affected(use, f"uses '{column.name}'{indirectly}")
+        for each in () if lost else handovers.first(column.history, handovers.is_obscured):
+            yield _Hit("UnknownColumns", each._replace(name="")), _affected(use, f"uses '{column.name}'")
+
+    def _takes_either(self, use: Use, lost: Mark) -> bool:
+        """Whether the stage also reads a new column from there, and the old one is said to be optional."""
+        met = self._met_by[use.job, use.stage]
+        if not any(self._is_optional(job, lost.name) for job in {use.job, *(each.job for each in met)}):
+            return False
+        return any(each[:3] == lost[:3] and self.handovers.is_gained(each) for each in met)
+
+    def _gains(self, use: Use, column: Column) -> _Hits:
+        """What was written earlier lacks a new column."""
+        handovers = self.handovers
+        if not any(handovers.is_gained(each) for each in self._read_again(use, column)):
+            return
+        is_optional = any(self._is_optional(job, column.name) for job in _jobs_on_the_way(use, column))
+        for each in handovers.first(column.history, handovers.is_gained):
+            lost = handovers.lost_beside(each)
+            if not self._met_by[use.job, use.stage].isdisjoint(lost):
+                continue
+            how = f"uses '{column.name}', which the earlier data lacks"
+            if lost and not (is_optional or self._is_optional(use.job, each.name)):
+                both = f"coalesce({handovers.new(each).name}, {handovers.old(lost[0]).name})"
+                how += f". Use {both}, and list both in optionalFields"
+                yield _Hit(EARLIER_DATA, lost[0], "drop"), _affected(use, how)
+            else:
+                yield _Hit(_LATE, each), _affected(use, how)
+
+    def _retypings(self, use: Use) -> _Hits:
+        if not (use.expression or use.converted_to or use.requirement):
+            return
+        changes = {
+            (column, each): self._change(column, each)
+            for column in use.columns
+            for each in self.handovers.first(column.unchanged_since, self.handovers.may_differ)
+        }
+        types = {column.name: column.type for column in use.columns}
+        before = types | {each.name: each.old.type for each in changes.values()}
+        after = types | {each.name: each.new.type for each in changes.values()}
+        peers = self._peers(use)
+        for (column, each), change in changes.items():
+            how = _how(use, column.name)
+            if not (verdict := still_works(use, change, (before, after), peers)):
+                yield _retyped(each, verdict), _affected(use, how)
+            elif self._read_again(use, column) and _fails_on_earlier(use, change, (after, before), peers):
+                yield _Hit(EARLIER_DATA, each, "retype"), _affected(use, f"{how}, also in the earlier data")
+        for column in (each for each in use.columns if each.type in TEXT):
+            # A reader that takes a column as JSON has declared nothing of what is in it.
+            behind = {
+                each
+                for each in column.marks("Written")
+                if self.handovers.new(each).identity & column.identity
+            }
+            for each in self.handovers.first(behind - column.unchanged_since, self.handovers.may_differ):
+                if not (verdict := still_works_inside(use, self._change(column, each), peers)):
+                    yield _retyped(each, verdict), _affected(use, _how(use, column.name))
+
+    def _change(self, column: Column, handover: Mark) -> Change:
+        handovers = self.handovers
+        return Change(
+            column.name, handovers.old(handover), handovers.new(handover), handovers.is_recomputed(handover)
+        )
+
+    def _peers(self, use: Use) -> list[Column]:
+        """The keys of the stage's other inputs that this one is matched with."""
+        own = use.requirement
+        if own is None or own.kind != "Key":
+            return []
+        others = (each for each in self._by_stage[use.job, use.stage] if each is not use and each.requirement)
+        return [
+            each.columns[0]
+            for each in others
+            if each.requirement and each.requirement.is_key_at(own.position)
+        ]
+
+    def _read_again(self, use: Use, column: Column) -> list[Mark]:
+        """The handovers on its way at which earlier data is read again."""
+        jobs = _jobs_on_the_way(use, column)
+        return [
+            mark
+            for mark in column.marks("Written")
+            if mark.name and any(each.job in jobs for each in self.rereaders.get((mark.job, mark.place), ()))
+        ]
+
+    def _is_optional(self, job: str, name: str) -> bool:
+        return job in self.after and name.lower() in map(str.lower, self.after[job].pipeline.optional_fields)
+
+    @cached_property
+    def _by_stage(self) -> dict[tuple[str, str], list[Use]]:
+        return {(each.job, each.stage): each.uses for each in self.handovers.after.stages}
+
+    @cached_property
+    def _met_by(self) -> dict[tuple[str, str], set[Mark]]:
+        """For each stage, the handovers that go into anything that it uses."""
+        return {
+            key: {
+                mark
+                for use in uses
+                for column in use.columns
+                for mark in column.history
+                if mark.kind == "Written"
+            }
+            for key, uses in self._by_stage.items()
+        }
 
 
-def _losses(use: Use, column: Column, handovers: Handovers) -> _Hits:
-    lost = handovers.first(column.history, handovers.is_lost)
-    for each in lost:
-        indirectly = "" if each.name == column.name.lower() else ", which comes from it"
-        yield _Hit("ColumnDropped", each), _affected(use, f"uses '{column.name}'{indirectly}")
-    for each in () if lost else handovers.first(column.history, handovers.is_obscured):
-        yield _Hit("UnknownColumns", each._replace(name="")), _affected(use, f"uses '{column.name}'")
+def _fails_on_earlier(use: Use, change: Change, types: tuple[Types, Types], peers: Sequence[Column]) -> bool:
+    are_known = bool(change.old.type and change.new.type)
+    return are_known and still_works(use, change.reversed(), types, peers) is False
 
 
-def _retypings(use: Use, handovers: Handovers) -> _Hits:
-    if not use.expression and not use.converted_to:
-        return
-    retyped = {
-        (column.name, each)
-        for column in use.columns
-        for each in handovers.first(column.unchanged_since, handovers.is_retyped)
-    }
-    types = {column.name: column.type for column in use.columns}
-    before = types | {name: handovers.old(each).type for name, each in retyped}
-    after = types | {name: handovers.new(each).type for name, each in retyped}
-    for name, each in sorted(retyped):
-        old, new = handovers.old(each).type, handovers.new(each).type
-        if use.expression:
-            how = f"evaluates {use.expression}"
-            is_fine = survives(use.expression, before | {name: old}, after | {name: new})
-        else:
-            how = f"reads '{name}' as {use.converted_to}"
-            is_fine = _still_converts(old, new, use.converted_to or "")
-        if new is None or not is_fine:
-            yield _Hit("ColumnRetyped" if new else "UnknownType", each), _affected(use, how)
+def _jobs_on_the_way(use: Use, column: Column) -> set[str]:
+    return {use.job, *(each.job for each in column.marks("Written"))}
 
 
-def _still_converts(old: str | None, new: str | None, target: str) -> bool:
-    return new is None or converts(new, target) or not converts(old or target, target)
+def _retyped(handover: Mark, verdict: Verdict) -> _Hit:
+    return _Hit("UnknownType", handover) if verdict is None else _Hit("ColumnRetyped", handover, "retype")
+
+
+def _how(use: Use, name: str) -> str:
+    if use.requirement:
+        return use.requirement.in_words(name)
+    return f"evaluates {use.expression}" if use.expression else f"reads '{name}' as {use.converted_to}"
 
 
 def _affected(use: Use, how: str) -> Affected:
@@ -99,13 +218,23 @@ def _message(code: str, handover: Mark, handovers: Handovers) -> str:
         return f"{job} changes, and the columns that {where} passes on to {place} cannot be known"
     if not handover.name:
         return f"{job} now writes only the columns that it names to {place}"
+    if code == _LATE:
+        return (
+            f"{job} now writes '{new.name}' to {place}, where what it wrote earlier stays and is read again"
+        )
+    stays = ", and what it wrote earlier stays and is read again" * (code == EARLIER_DATA)
     if not handovers.is_lost(handover):
+        if old.type == new.type:
+            how = (
+                "in a form that keeps fewer types" if old.stored_as != new.stored_as else "with other values"
+            )
+            return f"{job} now writes '{old.name}' to {place} {how}"
         was = f", not {old.type}" if old.type else ""
-        return f"{job} now writes '{old.name}' to {place} as {new.type or 'whatever type the data has'}{was}"
+        now = new.type or "whatever type the data has"
+        return f"{job} now writes '{old.name}' to {place} as {now}{was}{stays}"
     successor = handovers.successor(handover)
-    return f"{job} no longer writes '{old.name}' to {place}" + (
-        f" (it is now '{successor}')" if successor else ""
-    )
+    renamed = f" (it is now '{successor}')" if successor else ""
+    return f"{job} no longer writes '{old.name}' to {place}{renamed}{stays}"
 
 
 def missing_columns(handovers: Handovers) -> Iterator[Finding]:
@@ -118,12 +247,11 @@ def missing_columns(handovers: Handovers) -> Iterator[Finding]:
     }
     made = _made_by_job(handovers)
     found: dict[tuple[str, str], dict[Affected, None]] = {}
-    origins = {(each.job, each.stage) for each in handovers.after.stages if each.is_origin}
     for use in handovers.after.uses:
-        for column in use.columns:
+        for column in () if use.requirement and use.requirement.is_optional else use.columns:
             name = column.name.lower()
             # An origin that declares a column says that the outside has it.
-            was_made = (use.job, name) in made and (use.job, use.stage) not in origins
+            was_made = (use.job, name) in made and (use.job, use.stage) not in handovers.origins
             is_gone = not column.present or (was_made and name in handovers.phantoms(column))
             is_news = (use.job, name) not in missing_already
             if is_gone and is_news and not handovers.first(column.history, handovers.is_lost):

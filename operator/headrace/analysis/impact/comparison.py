@@ -2,10 +2,13 @@
 
 from collections.abc import Collection, Mapping
 
+from headrace.analysis.impact.column_order import Orders
 from headrace.analysis.impact.columns import column_findings, missing_columns
 from headrace.analysis.impact.findings import Finding
 from headrace.analysis.impact.handovers import Handovers
+from headrace.analysis.impact.layouts import layout_findings
 from headrace.analysis.impact.masks import unmasked_columns
+from headrace.analysis.impact.rereading import reads_again, rereaders
 from headrace.analysis.impact.writers import lost_writers
 from headrace.analysis.lineage import Deployment, connect, trace
 
@@ -25,12 +28,23 @@ def compare(
     if not changed and before.keys() == after.keys():
         return []
     handovers = Handovers(trace(before), trace(after), changed)
+    lineages = (handovers.before, handovers.after)
+    stopped, again = list(lost_writers(before, after)), rereaders(before, after, lineages)
+    told = {(each.job, each.dataset) for each in stopped}
     findings = [
-        *column_findings(handovers, after),
-        *lost_writers(before, after),
+        *column_findings(handovers, after, again),
+        *stopped,
+        *(each for each in layout_findings(before, after, lineages) if (each.job, each.dataset) not in told),
         *unmasked_columns(before, after, (handovers.before.flow, handovers.after.flow), changed),
         *missing_columns(handovers),
     ]
+    # What a writer now drops or masks is still there in its earlier data, for a reader that stops hiding it.
+    exposed = {x.job for (writer, _), each in again.items() for x in each if {writer, x.job} <= changed}
+    named = {each.name for each in findings if each.name}
+    for job in sorted(exposed & before.keys()):
+        findings += [
+            each for each in unmasking(before[job], after[job]) if each.name and each.name not in named
+        ]
     excused = (_excused(each, allowed, rolled_back) for each in findings)
     return sorted(excused, key=lambda each: (_ORDER.index(each.severity), not each.blocks))
 
@@ -50,11 +64,21 @@ def may_break(before: Deployment, after: Deployment) -> bool:
     return _handed_over(before) != _handed_over(after)
 
 
+def meets_earlier_data(deployment: Deployment) -> bool:
+    """Whether it reads a dataset again in each run, so that its change must suit what is there already."""
+    accesses, own = deployment.footprint.accesses, {deployment.job.name: deployment}
+    return any(not each.writes and not each.dataset.pod_local and reads_again(each, own) for each in accesses)
+
+
 def _handed_over(deployment: Deployment) -> object:
     lineage = trace({deployment.job.name: deployment})
     datasets = {(each.dataset, each.writes, each.errors_only) for each in deployment.footprint.accesses}
     # The type of a formula may depend on what another Job writes, so the formulas themselves count.
-    return datasets, lineage.outputs, [each for stage in lineage.stages for each in stage.formulas]
+    formulas = [each for stage in lineage.stages for each in stage.formulas]
+    stored = (each for each in deployment.footprint.accesses if each.writes and each.dataset.layout)
+    orders = Orders({deployment.job.name: deployment}, lineage)
+    positions = [orders.written_by(x) for x in stored if x.dataset.layout and x.dataset.layout.delimiter]
+    return datasets, lineage.outputs, formulas, positions
 
 
 def _essence(deployment: Deployment) -> object:

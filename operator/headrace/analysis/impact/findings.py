@@ -9,7 +9,7 @@ from headrace.api.model import Model
 from headrace.api.resource import ALLOW_BREAKING_ANNOTATION, Resource
 
 Severity = Literal["Breaking", "Warning", "Unknown"]
-UNMASKED = "Unmasked"
+UNMASKED, EARLIER_DATA = "Unmasked", "EarlierData"
 _MOST_TOLD = 5
 
 
@@ -44,8 +44,23 @@ class Finding(Model):
     def is_leak(self) -> bool:
         return self.code == UNMASKED
 
+    @property
+    def held_back(self) -> set[str]:
+        """The Jobs that must keep their version. A reader that moves ahead of its writer would only fail."""
+        readers = {each.job for each in self.affected} if self.code == EARLIER_DATA else set()
+        return {self.job, *readers} if self.blocks else set()
+
     def __str__(self) -> str:
         return f"{self.message}: {_some(self.affected, ', ')}" if self.affected else self.message
+
+
+def merged(findings: Iterable[Finding]) -> list[Finding]:
+    """One finding for each change, with all whom it affects."""
+    found: dict[tuple[str, str, str], Finding] = {}
+    for each in findings:
+        first = found.setdefault(key := (each.code, each.job, each.message), each)
+        found[key] = first.but(affected=list(dict.fromkeys([*first.affected, *each.affected])))
+    return [each for _, each in sorted(found.items())]
 
 
 def change_name(pipeline: str, verb: str, subject: str) -> str:
@@ -71,8 +86,16 @@ def annotation_for(findings: Iterable[Finding]) -> str:
 def refusal(findings: Sequence[Finding]) -> str:
     """For a status: what breaks whom, and how to go ahead."""
     what = _some([each for each in findings if each.blocks], "; ")
-    remedy = "Hide it again" if all(each.is_leak for each in findings if each.blocks) else "Change those too"
-    return f"{what}. {remedy}, or annotate the Pipeline or Job with {annotation_for(findings)}"
+    how = remedy(findings) or "Change those too"
+    return f"{what}. {how}, or annotate the Pipeline or Job with {annotation_for(findings)}"
+
+
+def remedy(findings: Iterable[Finding]) -> str | None:
+    """What settles them, where that is not to change the readers along with the writer."""
+    codes = {each.code for each in findings if each.blocks}
+    if codes == {EARLIER_DATA}:
+        return "Have the readers take the earlier data too"
+    return "Hide it again" if codes <= {UNMASKED} else None
 
 
 def _some(items: Sequence[object], separator: str) -> str:

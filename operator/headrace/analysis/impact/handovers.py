@@ -33,6 +33,33 @@ class Handovers:
         newly_dropped = _names(new, "Dropped") - _names(old, "Dropped")
         return not new.present or bool(newly_dropped or self.phantoms(new) & _names(old, "Made"))
 
+    def is_gained(self, handover: Mark) -> bool:
+        """Whether the Job did not write it before. To declare a column at the origin is not to add it."""
+        old, new = self.old(handover), self.new(handover)
+        made = {mark.name for mark in new.marks("Made") if (mark.job, mark.place) not in self.origins}
+        return new.present and (not old.present or bool(self.phantoms(old) & made))
+
+    def lost_beside(self, handover: Mark) -> list[Mark]:
+        """What the same output no longer has. The one that this column takes the place of comes first."""
+        outputs = (self.old_output(handover), self.after.outputs[handover.job, handover.place])
+        marks = (
+            handover._replace(name=name) for name in sorted({key for each in outputs for key in each.known})
+        )
+        lost = filter(self.is_lost, marks)
+        return sorted(lost, key=lambda each: (self.successor(each) or "").lower() != handover.name)
+
+    def is_recomputed(self, handover: Mark) -> bool:
+        """Whether a formula that goes into it differs."""
+        marks = (*self.old(handover).history, *self.new(handover).history, handover)
+        names, jobs = {mark.name for mark in marks}, {mark.job for mark in marks}
+        return any(not names.isdisjoint(self._recomputed.get(job, ())) for job in jobs)
+
+    def may_differ(self, handover: Mark) -> bool:
+        """Whether anything about it is new that a use might not survive."""
+        old, new = self.old(handover), self.new(handover)
+        forms = [(each.type, each.text_of, each.stored_as, each.masking()) for each in (old, new)]
+        return old.present and new.present and (forms[0] != forms[1] or self.is_recomputed(handover))
+
     def is_retyped(self, handover: Mark) -> bool:
         old, new = self.old(handover), self.new(handover)
         return old.present and new.present and old.type != new.type
@@ -82,6 +109,22 @@ class Handovers:
             if each.present and key not in old.known and each.marks("Source") == sources
         ]
         return added[0].name if len(added) == 1 and sources else None
+
+    @cached_property
+    def origins(self) -> set[tuple[str, str]]:
+        return {(each.job, each.stage) for each in self.after.stages if each.is_origin}
+
+    @cached_property
+    def _recomputed(self) -> dict[str, set[str]]:
+        """By Job, the fields whose formulas differ."""
+        old, new = (
+            {(each.job, name.lower(), text) for each in lineage.stages for name, text in each.formulas}
+            for lineage in (self.before, self.after)
+        )
+        found: dict[str, set[str]] = {}
+        for job, name, _ in old ^ new:
+            found.setdefault(job, set()).add(name)
+        return found
 
     @cached_property
     def _proven(self) -> set[tuple[str, str]]:

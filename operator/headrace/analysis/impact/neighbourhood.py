@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from headrace.analysis.discovery import Flow, Footprint, discover, job_id, job_names
+from headrace.analysis.impact.comparison import meets_earlier_data
 from headrace.analysis.lineage import Deployment
 
 
@@ -23,7 +24,10 @@ def neighbourhood(name: str, before: Mapping[str, Deployment], moves: Mapping[st
         return set(job_names(direction(*map(job_id, names))))
 
     # One that reads elsewhere may get around a mask in the Job that it read before.
-    if not along(flow.downstream, [name]) and name not in rewired:
+    follows_writer = (
+        name in moves and along(flow.upstream, [name]) & moves.keys() and meets_earlier_data(moves[name])
+    )
+    if not along(flow.downstream, [name]) and name not in rewired and not follows_writer:
         return {name}
     near = {name} | along(flow.upstream, [name])
     near |= along(flow.downstream, near & moves.keys())

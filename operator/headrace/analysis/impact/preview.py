@@ -44,7 +44,7 @@ class Preview(Model):
 
 def preview(namespace: str, before: Namespace, after: Namespace, *, is_live: bool) -> Preview:
     findings = judge(before, after)
-    held_back = {each.job for each in findings if each.blocks}
+    held_back = {job for each in findings for job in each.held_back}
     effects = Effects(before, after, is_live)
     jobs = list(effects.on_jobs(held_back))
     old, new = connect(before.deployments.values()), connect(after.deployments.values())

@@ -6,6 +6,7 @@ from functools import cache
 from typing import Literal, NamedTuple
 
 from headrace.sql.covers import Strength
+from headrace.sql.flow import KeptTypes
 
 # Source: taken on trust from a System that no Job writes. Made: a stage makes or declares it.
 # Dropped: a stage leaves it out. Opaque: it comes out of a stage whose columns cannot be known.
@@ -47,6 +48,10 @@ class Column:
     masked: Marks = frozenset()
     # Whether it is named only in case it is there, as by an optional mask.
     is_optional: bool = False
+    # Where its values have only been written out as text: the type that they had.
+    text_of: str | None = None
+    # How the last destination on its way has stored it.
+    stored_as: KeptTypes = "All"
 
     @classmethod
     def beginning(cls, mark: Mark) -> "Column":
@@ -132,6 +137,8 @@ def either(columns: Sequence[Column]) -> Column:
     types = {each.type for each in present}
     merged = Column((present or columns)[0].name, bool(present), types.pop() if len(types) == 1 else None)
     merged = replace(merged, is_optional=bool(present) and all(each.is_optional for each in present))
+    if len({(each.type, each.text_of, each.stored_as) for each in present}) == 1:
+        merged = replace(merged, text_of=present[0].text_of, stored_as=present[0].stored_as)
     return _with_marks(merged, lambda part: frozenset().union(*(getattr(each, part) for each in columns)))
 
 

@@ -6,7 +6,8 @@ from functools import cache
 
 from headrace.analysis.lineage.columns import Column, Columns, Kind, Mark, combined, either, whichever
 from headrace.analysis.lineage.names import changes_only_case, earlier_names, evaluated
-from headrace.analysis.lineage.types import family, result_type, spelled, with_values
+from headrace.analysis.lineage.storing import stored
+from headrace.analysis.lineage.types import result_type, spelled, with_values
 from headrace.api.model import Json
 from headrace.sql.covers import Cover, Strength
 from headrace.sql.disclosure import may_show, strength_of
@@ -14,8 +15,8 @@ from headrace.sql.expressions import parse, referenced_fields
 from headrace.sql.fields import lowered, names_before_a_clash
 from headrace.sql.flow import ColumnFlow, holders_of, unpacks
 from headrace.sql.metadata import TIME
+from headrace.sql.requirements import Requirement
 
-_JSON_FAMILIES = ("number", "VARCHAR", "BOOLEAN")
 _METADATA_PREFIX = "_hr_"
 
 
@@ -29,6 +30,7 @@ class Use:
     # What it evaluates on them, or the type to which it converts them, if it does either.
     expression: str | None = None
     converted_to: str | None = None
+    requirement: Requirement | None = None
 
 
 @dataclass
@@ -61,7 +63,8 @@ class StageTrace:
         assigned = self._assigned(flow, entering)
         assigned |= self._masked(flow, table, entering, assigned)
         leaving = self._passed(flow, entering).having(assigned.values())
-        return leaving if flow.keeps_types == "All" else _less_types(leaving, flow)
+        self._require(flow.requirements, leaving if self.is_origin else entering)
+        return _as_stored(leaving, flow)
 
     def rename_all(self, expression: str, entering: Columns) -> Columns:
         """Known names are evaluated. A column of another name is sought under the parts of that name."""
@@ -118,6 +121,15 @@ class StageTrace:
         self.uses += [Use(self.job, self.stage, (self._read(entering, name),)) for name in sorted(names)]
         for condition in conditions:
             self._evaluate(condition, entering)
+
+    def _require(self, requirements: Iterable[Requirement], columns: Columns) -> None:
+        for each in requirements:
+            if each.kind == "Expression":
+                self._evaluate(each.field, columns)
+            else:
+                self.uses.append(
+                    Use(self.job, self.stage, (self._read(columns, each.field),), requirement=each)
+                )
 
     def _mark(self, kind: Kind, name: str = "") -> Mark:
         return Mark(kind, self.job, self.stage, name.lower())
@@ -196,6 +208,13 @@ class StageTrace:
         own = [each for each in sources if each.name.lower() == name.lower()]
         if name in flow.types:
             column = replace(column, type=spelled(flow.types[name]))
+            if (
+                column.type in ("VARCHAR", "JSON")
+                and own == sources
+                and own
+                and not (flow.masked or flow.methods)
+            ):
+                column = replace(column, text_of=own[0].text_of or own[0].type)
             needed = tuple(each for each in (own if flow.masked else sources) if name in flow.used)
             self.uses.append(Use(self.job, self.stage, needed, converted_to=column.type))
         elif own and own == sources:
@@ -234,6 +253,8 @@ class StageTrace:
             name=own.name if own and not self.is_origin else name,
             present=all(each.present for each in sources),
             type=None,
+            text_of=None,
+            stored_as="All",
             identity=start.identity,
             unchanged_since=frozenset(),
             is_optional=start.is_optional,
@@ -294,9 +315,8 @@ def _without(flow: ColumnFlow, absent: frozenset[str]) -> ColumnFlow:
     return replace(flow, assigned=assigned, used=lowered(flow.used) - absent)
 
 
-def _less_types(columns: Columns, flow: ColumnFlow) -> Columns:
-    def stored(column: Column, _: str) -> Column:
-        is_kept = column.type and flow.keeps_types == "Json" and family(column.type) in _JSON_FAMILIES
-        return column if is_kept else replace(column, type=None)
-
-    return columns.each(stored)
+def _as_stored(columns: Columns, flow: ColumnFlow) -> Columns:
+    texts = [stored(columns.get(name), "Text") for name in sorted(flow.stored_as_text)]
+    if flow.keeps_types != "All":
+        columns = columns.each(lambda column, _: stored(column, flow.keeps_types))
+    return columns.having(texts) if texts else columns

@@ -73,6 +73,10 @@ def survives(expression: str, before: Types, after: Types) -> bool:
     return old == new or any(type_ and not before[name] for name, type_ in after.items())
 
 
+def makes_sense(expression: str, types: Types) -> bool:
+    return _meaning(expression, types) is not None
+
+
 def _meaning(expression: str, types: Types) -> str | None:
     result = _bound(expression, _filled(types, NULL_TYPE))
     by_name = {name.lower(): type_ for name, type_ in types.items()}

@@ -13,6 +13,7 @@ from headrace.analysis.impact import (
     allowed_by,
     compare,
     may_break,
+    meets_earlier_data,
     refusal,
     unmasked_since,
     unmasking,
@@ -58,7 +59,9 @@ def breaking_change(
     before, after = versions.deployment(job, versions.taken(job)), versions.deployment(job, wanted)
     if before and after and before.pipeline != after.pipeline:
         is_rewired = _read_by(before) != _read_by(after)
-        if is_rewired or (not versions.goes_back(job, wanted) and may_break(before, after)):
+        if is_rewired or (
+            not versions.goes_back(job, wanted) and (may_break(before, after) or meets_earlier_data(after))
+        ):
             more = _reasons_to_stay(job.name, wanted, versions, can_move)
             findings = more + [each for each in findings if each.name not in {one.name for one in more}]
     if not any(each.blocks for each in findings):
@@ -195,7 +198,7 @@ def _reasons_to_stay(
     # A Job that has to stay no longer mends what another breaks, so each round may hold back more.
     while True:
         findings = compare(before, before | moves, allowed, rolled_back)
-        staying = {each.job for each in findings if each.blocks} & moves.keys()
+        staying = {job for each in findings for job in each.held_back} & moves.keys()
         if name in staying or not staying:
-            return [each for each in findings if each.job in staying & {name}]
+            return [each for each in findings if name in staying and name in {each.job, *each.held_back}]
         moves = {key: each for key, each in moves.items() if key not in staying}

@@ -24,6 +24,7 @@ from headrace.plugin.config import (
 )
 from headrace.plugin.contract import Layout, Scan, Write
 from headrace.sql.fields import require_distinct
+from headrace.sql.flow import KeptTypes
 from headrace.sql.metadata import SOURCE, MetadataField
 from headrace.stages.formats.options import DeclaredColumns, Delimiter, ReadOptions
 from headrace.stages.storage import partitions, paths
@@ -36,12 +37,12 @@ if TYPE_CHECKING:
 
 
 _SIZE = r"^([1-9][0-9]*)(Ki|Mi|Gi)$"
-_TYPES_KEPT: dict[str, Literal["All", "None"]] = {
+_TYPES_KEPT: dict[str, KeptTypes] = {
     "parquet": "All",
     "avro": "All",
-    "csv": "None",
+    "csv": "Csv",
     "xml": "None",
-    "xlsx": "None",
+    "xlsx": "Csv",
     "text": "None",
 }
 _SHIFT = {"Ki": 10, "Mi": 20, "Gi": 30}

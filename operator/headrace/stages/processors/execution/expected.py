@@ -31,7 +31,8 @@ def _leaving(name: str, context: Context) -> list[str]:
     config = config_of(stage)
     parts = flows_in_any_table(config)
     if not isinstance(config, ProcessorConfig):
-        return fields_after(parts, context.catalog.fields.get(name, []))[0]
+        # An origin's fields have been seen, whether or not it says what they are.
+        return fields_after(list(filter(None, parts)), context.catalog.fields.get(name, []))[0]
     flows = flows_by_input(config, [str(lane) for lane in stage.inputs])
     found: list[str] = []
     for lane in (each for each in stage.inputs if each.carries_data):

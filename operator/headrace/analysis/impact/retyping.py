@@ -1,0 +1,279 @@
+"""Whether one use of a column survives a change of the column's type or shape.
+
+Each answer is True, False, or None where only the data can tell. Types are those that a reader gets back, so
+a time in JSON is text. `Column.text_of` then says what that text spells.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from headrace.analysis.lineage import Column, Use
+from headrace.analysis.lineage.storing import stored
+from headrace.analysis.lineage.types import Types, converts, family, makes_sense, result_type, survives
+from headrace.sql.casts import is_moment, is_nested, is_number
+from headrace.sql.comparisons import ordered, references
+from headrace.sql.covers import EVERY_ITEM
+from headrace.sql.expressions import parse, struct_members
+from headrace.sql.requirements import Requirement
+
+Verdict = bool | None
+TEXT = ("VARCHAR", "JSON")
+# One of each family, for a column whose type is not known.
+STAND_INS = ("VARCHAR", "BIGINT", "BOOLEAN", "DATE", "TIMESTAMP", "VARCHAR[]", "STRUCT(a VARCHAR)")
+
+
+@dataclass(frozen=True)
+class Change:
+    """What becomes of one column that a stage uses under `name`."""
+
+    name: str
+    old: Column
+    new: Column
+    # Whether its values are now worked out in another way.
+    is_recomputed: bool = False
+
+    @property
+    def is_newly_masked(self) -> bool:
+        return _is_hidden(self.new) and not _is_hidden(self.old)
+
+    def reversed(self) -> "Change":
+        return Change(self.name, self.new, self.old)
+
+
+def _is_hidden(column: Column) -> bool:
+    return column.type == "VARCHAR" and column.masking() in ("masked", "hashed")
+
+
+def _spelt(column: Column) -> str | None:
+    """The type of its values, also where they are written out as text."""
+    return column.text_of or (None if column.stored_as == "Text" else column.type)
+
+
+def all_of(verdicts: Iterable[Verdict]) -> Verdict:
+    found = set(verdicts)
+    return False if False in found else None if None in found else True
+
+
+def agreed(verdicts: Iterable[Verdict]) -> Verdict:
+    """For cases of which it is not known which one applies."""
+    found = set(verdicts)
+    return found.pop() if len(found) == 1 else None
+
+
+def still_works(use: Use, change: Change, others: tuple[Types, Types], peers: Sequence[Column]) -> Verdict:
+    """`others` has the types of all that it reads, before and after. `peers` are the keys that it meets."""
+    old, new = change.old, change.new
+    if (
+        old.stored_as != new.stored_as
+        and _spelt(old) is None
+        and _spelt(new) is None
+        and "None" not in (old.stored_as, new.stored_as)
+    ):
+        # The type comes from the data, so each type that the use makes sense for is put through the change.
+        forms = {each: (each, stored(Column(type=each), old.stored_as).type or each) for each in STAND_INS}
+        possible = [
+            x for x in forms if all(_could_work(use, change.name, each, others[0]) for each in forms[x])
+        ]
+        if not possible:
+            return new.stored_as in ("All", "Json") or None
+        return agreed(_as_if(use, change, each, others, peers) for each in possible)
+    if use.requirement:
+        return _meets(use.requirement, change, peers)
+    if old.type == new.type:
+        return use.converted_to in (None, *TEXT) or not change.is_newly_masked
+    if use.expression:
+        return _evaluates(use.expression, change, *others)
+    return _converts(change, use.converted_to) if use.converted_to else True
+
+
+def _as_if(
+    use: Use, change: Change, type_: str, others: tuple[Types, Types], peers: Sequence[Column]
+) -> Verdict:
+    old, new = (stored(Column(type=type_), each.stored_as) for each in (change.old, change.new))
+    # Text that looks like a number is the data's own doing.
+    old, new = (replace(each, type=each.type or type_) for each in (old, new))
+    return still_works(use, Change(change.name, old, new), others, peers)
+
+
+def still_works_inside(use: Use, change: Change, peers: Sequence[Column]) -> Verdict:
+    """For a column that the reader has turned into JSON or text, whatever it was."""
+    if use.requirement is None:
+        return _keeps_members_named(use.expression or "", change)
+    if use.requirement.kind in ("Document", "Time", "Key"):
+        return _meets(use.requirement, change, peers)
+    if use.requirement.kind == "List":
+        old, new = (Column(type="JSON", text_of=_spelt(each)) for each in (change.old, change.new))
+        return _still_fits(use.requirement, replace(change, old=old, new=new))
+    return not change.is_newly_masked
+
+
+def _could_work(use: Use, name: str, type_: str, others: Types) -> bool:
+    """Whether the use makes sense for a column of this type."""
+    if use.expression:
+        return makes_sense(use.expression, {**others, name: type_})
+    if use.requirement:
+        return _fits(replace(use.requirement, paths=()), Column(type=type_)) is not False
+    return not use.converted_to or converts(type_, use.converted_to)
+
+
+def _evaluates(expression: str, change: Change, before: Types, after: Types) -> Verdict:
+    name, old, new = change.name, change.old.type, change.new.type
+
+    def as_(type_: str) -> bool:
+        return survives(expression, {**before, name: old}, {**after, name: type_})
+
+    if new is None:
+        # Text in CSV is read as a number if all of it looks like one.
+        numbers = {**after, name: "BIGINT"}
+        names_a_word = result_type(expression, numbers) and not makes_sense(expression, numbers)
+        texts = ["VARCHAR"] if names_a_word else ["VARCHAR", "BIGINT"]
+        return all(map(as_, texts if change.new.text_of else STAND_INS)) or None
+    if not as_(new):
+        return False
+    # The binder has no objection where text, in which 10 is less than 9, takes the place of a number.
+    if new == "VARCHAR" and old not in ("DATE", "BOOLEAN", *TEXT) and _orders(expression, name):
+        return None if old is None else False
+    return _keeps_members_named(expression, change)
+
+
+def _orders(expression: str, name: str) -> bool:
+    found = (each for node in ordered([parse(expression)]) for each in references(node))
+    return any(each.get("column_names", [""])[-1].lower() == name.lower() for each in found)
+
+
+def _keeps_members_named(expression: str, change: Change) -> bool:
+    """A path into JSON is only text to the binder."""
+    gone = _member_names(_spelt(change.old)) - _member_names(_spelt(change.new))
+    return _spelt(change.new) in (None, *TEXT) or gone.isdisjoint(re.findall(r"\w+", expression.lower()))
+
+
+def _member_names(type_: str | None) -> set[str]:
+    members = struct_members(re.sub(r"(\[\d*\])+$", "", type_ or ""))
+    return {each for name, inner in members for each in (name.lower(), *_member_names(inner))}
+
+
+def _converts(change: Change, target: str) -> Verdict:
+    old, new = _spelt(change.old), _spelt(change.new)
+    if target in TEXT or old == new or (old and not converts(old, target)):
+        return True
+    if new in (None, *TEXT):
+        if change.is_newly_masked:
+            return False
+        # Without a new formula, the text spells the values that were converted before.
+        return bool(new and (old in TEXT or not change.is_recomputed)) or None
+    if old in (None, *TEXT) and converts(new, target):
+        return _has_members(new, target)
+    return converts(new, target) and _has_members(new, target, old)
+
+
+def _has_members(type_: str, wanted: str, earlier: str | None = None) -> bool:
+    """Whether it has each member of the wanted type, or at least those that the earlier type had."""
+    if type_.endswith("]") and wanted.endswith("]"):
+        return _has_members(
+            _item(type_), _item(wanted), _item(earlier) if earlier and earlier.endswith("]") else None
+        )
+    has, had = _members(type_), _members(earlier or wanted)
+    needed = {name: inner for name, inner in _members(wanted).items() if name in had}
+    return converts(type_, wanted) and all(
+        name in has and _has_members(has[name], inner, had[name]) for name, inner in needed.items()
+    )
+
+
+def _members(type_: str) -> dict[str, str]:
+    return {name.lower(): inner for name, inner in struct_members(type_)}
+
+
+def _item(list_type: str) -> str:
+    return list_type[: list_type.rindex("[")]
+
+
+def _meets(requirement: Requirement, change: Change, peers: Sequence[Column]) -> Verdict:
+    old, new = change.old, change.new
+    if requirement.kind == "Value":
+        return True
+    if requirement.kind == "Key":
+        return _still_matches(change, peers)
+    if change.is_newly_masked:
+        return False
+    if requirement.kind == "Document":
+        singly = (replace(requirement, paths=(path,)) for path in requirement.paths)
+        return all_of(_still_fits(each, change) for each in singly)
+    if requirement.kind == "Struct" and old.type and new.type and struct_members(old.type):
+        return bool(struct_members(new.type)) and _keeps_leaves(old.type, new.type)
+    return _still_fits(requirement, change)
+
+
+def _still_fits(requirement: Requirement, change: Change) -> Verdict:
+    was, now = _fits(requirement, change.old), _fits(requirement, change.new)
+    if was is False or now is not None:
+        return was is False or now
+    if was is None and not change.is_recomputed:
+        return True
+
+    return None
+
+
+def _fits(requirement: Requirement, column: Column) -> Verdict:
+    type_, spelt = column.type, _spelt(column)
+    if type_ is None or spelt is None:
+        return (
+            False
+            if (type_ or spelt) == "VARCHAR" and requirement.kind in ("List", "Struct", "Number")
+            else None
+        )
+    match requirement.kind:
+        case "List":
+            return (
+                (None if spelt == "JSON" else spelt.endswith("]")) if type_ == "JSON" else type_.endswith("]")
+            )
+        case "Struct":
+            return bool(struct_members(type_)) and None
+        case "Number":
+            return is_number(type_)
+        case "Time":
+            return None if spelt in TEXT else is_moment(spelt)
+        case "Text":
+            return None if type_ in TEXT else False
+        case "Document":
+            paths = requirement.paths or ("",)
+            return all_of(_has_path(spelt, [key for key in path.lower().split("/") if key]) for path in paths)
+    return True
+
+
+def _has_path(type_: str, keys: list[str]) -> Verdict:
+    if type_ in TEXT or type_.startswith(("MAP", "UNION")):
+        return None if keys else True
+    if not keys:
+        return True
+    if type_.endswith("]"):
+        return (keys[0] == EVERY_ITEM or keys[0].isdigit()) and _has_path(_item(type_), keys[1:])
+    inner = _members(type_).get(keys[0])
+    return inner is not None and _has_path(inner, keys[1:])
+
+
+def _keeps_leaves(old: str, new: str) -> bool:
+    """Each member of a struct that is flattened becomes a column, and keeps its kind."""
+    if not (had := _members(old)):
+        return family(old) == family(new)
+    has = _members(new)
+    return all(name in has and _keeps_leaves(inner, has[name]) for name, inner in had.items())
+
+
+def _still_matches(change: Change, peers: Sequence[Column]) -> Verdict:
+    """Beside text, a key is compared by its spelling."""
+    if change.is_newly_masked:
+        return None if any(map(_is_hidden, peers)) else False
+    old, new = _spelt(change.old), _spelt(change.new)
+    if old == new or (old and new and family(old) == family(new)):
+        return True
+    theirs = [_spelt(each) for each in peers]
+    if new is None:
+        return None
+    if theirs and all(each and family(each) == family(new) for each in theirs):
+        return None if new in TEXT else True
+    if is_nested(new):
+        return False
+    if old in (None, *TEXT) and new not in TEXT:
+        return not any(each not in (None, *TEXT) for each in theirs)
+    return None if new in TEXT else False

@@ -1,0 +1,235 @@
+"""A reader relies on how a dataset is stored and on the shape of its columns, and not only on their names."""
+
+import pytest
+
+from tests.analysis.impact.builders import (
+    columns,
+    compute,
+    convert,
+    findings,
+    job,
+    manifest,
+    mask,
+    read,
+    rename,
+    stage,
+    verdicts,
+    where,
+    write,
+)
+
+TYPES = columns(
+    id="BIGINT", country="VARCHAR", ts="TIMESTAMP", tags="VARCHAR[]", who="STRUCT(email VARCHAR, age INT)"
+)
+REFORMAT = {"a:reformat:lake/orders": ["b"]}
+CSV, BARE = {"format": "csv"}, {"format": "csv", "header": False}
+IN_ORDER = {"header": False, "columns": columns(id="BIGINT", country="VARCHAR")}
+
+
+def a(*stages, types=TYPES, **options):
+    return job("a", read("raw", columns=types), *stages, write("orders", **options))
+
+
+def b(*stages, path="orders", optional=(), **options):
+    return job("b", read(path, **options), *stages, write("report", mode="Replace"), optionalFields=optional)
+
+
+def keep(*names):
+    return stage("select", keep=list(names))
+
+
+def result(expression):
+    return stage("aggregate", fields=[{"name": "result", "expr": expression}])
+
+
+def by(*fields):
+    return {"partitionBy": list(fields)}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reader", "breaks"),
+    [
+        ({}, by("country"), {"path": "orders/*.parquet"}, True),
+        ({}, by("country"), {"path": "orders/**/*.parquet"}, False),
+        ({}, by("country"), {}, False),
+        (by("country"), {}, {"path": "orders/*/*"}, True),
+        (by("country"), by("id"), {"path": "orders/*/*"}, False),
+        (by("country"), by("country", "id"), {"path": "orders/country=DE"}, False),
+        (by("country"), by("id", "country"), {"path": "orders/country=DE"}, True),
+        (by("country"), by("id"), {"match": "country=DE"}, True),
+        (by("country"), by("id", "country"), {"match": "country=DE"}, False),
+        (CSV, BARE, {}, True),
+        (BARE, CSV, {"header": False}, True),
+        (CSV, CSV | {"delimiter": ";"}, {}, False),
+        (CSV, CSV | {"delimiter": ";"}, {"delimiter": ","}, True),
+        (CSV, CSV | {"delimiter": "~"}, {}, True),
+        (CSV, CSV | {"byteOrderMark": True}, {}, False),
+        (CSV, CSV | {"byteOrderMark": True}, {"encoding": "latin-1"}, True),
+        (CSV, CSV | {"compression": "gzip"}, {}, False),
+        (CSV, CSV | {"compression": "gzip"}, {"match": r"\.csv$"}, True),
+        ({}, {"compression": "zstd"}, {"path": "orders/*.parquet"}, False),
+        ({}, CSV, {}, False),
+        ({}, CSV, {"format": "parquet"}, True),
+        ({}, CSV, {"quote": ""}, True),
+        ({}, {"format": "text"}, {}, True),
+    ],
+)
+def test_a_layout_is_breaking_only_if_the_reader_cannot_follow(old, new, reader, breaks):
+    assert verdicts([a(**old), b(**reader)], [a(**new), b(**reader)]) == (REFORMAT if breaks else {})
+
+
+def test_a_second_writer_does_not_hide_the_loss_of_the_first():
+    rest = [job("other", read("more"), write("orders")), b(path="orders/*.parquet")]
+    assert verdicts([a(), *rest], [a(**CSV), *rest]) == REFORMAT
+
+
+def test_a_reader_that_changes_alone_is_warned():
+    assert verdicts([a(**CSV), b()], [a(**CSV), b(delimiter=";")]) == {"LayoutMismatch": ["b"]}
+
+
+def test_the_format_of_messages_is_a_layout():
+    broker = [manifest("Connection", "k", {"type": "kafka", "config": {"brokers": ["localhost:9092"]}})]
+    reader = job("b", stage("kafka.read", connection="k", topic="t"), write("report"))
+    old, new = (
+        job("a", read("raw"), stage("kafka.write", connection="k", topic="t", format=each))
+        for each in ("json", "text")
+    )
+    assert verdicts([broker, old, reader], [broker, new, reader]) == {"a:reformat:localhost:9092/t": ["b"]}
+
+
+@pytest.mark.parametrize(
+    ("after", "reader", "found"),
+    [
+        ([keep("country", "id")], IN_ORDER, REFORMAT),
+        ([keep("id", "country"), compute(more="1")], IN_ORDER, REFORMAT),
+        ([keep("id", "country"), compute(more="1")], {"header": False}, {}),
+        ([keep("id", "country"), compute(country="upper(country)")], IN_ORDER, {}),
+        ([stage("select", drop=["ts", "tags", "who"])], IN_ORDER, {}),
+        ([keep("id", "country"), stage("Script")], {"header": False}, {"UnknownLayout": ["b"]}),
+    ],
+)
+def test_a_reader_that_goes_by_position_needs_the_order(after, reader, found):
+    assert (
+        verdicts([a(keep("id", "country"), **BARE), b(**reader)], [a(*after, **BARE), b(**reader)]) == found
+    )
+
+
+JOINED = compute(tags="array_to_string(tags, ',')")
+RESHAPED = compute(who="struct_pack(mail := who.email, age := who.age)")
+EXPLODE, HIDE = stage("explode", field="tags"), mask("who", "Hidden", paths=["email"])
+AS_JSON = {"columnTypes": columns(who="JSON")}
+PARSE = stage("parse", field="country", format="csv", columns=columns(x="VARCHAR"))
+LOOK_UP = stage("lookup", records=[{"k": 1, "v": 2}], keys=[{"field": "id", "column": "k"}])
+
+
+@pytest.mark.parametrize("format_", ["parquet", "jsonl"])
+@pytest.mark.parametrize(
+    ("change", "reader", "name"),
+    [
+        (stage("select", drop=["ts"]), b(eventTime={"field": "ts"}), "a:drop:ts"),
+        (stage("select", drop=["id"]), b(eventTime={"expr": "epoch_ms(id)"}), "a:drop:id"),
+        (stage("select", drop=["id"]), b(partitionedBy=["id"]), "a:drop:id"),
+        (compute(ts="epoch(ts)"), b(eventTime={"field": "ts"}), "a:retype:ts"),
+        (mask("ts"), b(eventTime={"field": "ts"}), "a:retype:ts"),
+        (convert(ts="VARCHAR"), b(eventTime={"field": "ts"}), None),
+        (compute(ts="strftime(ts, '%d/%m')"), b(eventTime={"field": "ts"}), "UnknownType"),
+        (JOINED, b(EXPLODE), "a:retype:tags"),
+        (compute(tags="list_sort(tags)"), b(EXPLODE), None),
+        (RESHAPED, b(HIDE), "a:retype:who"),
+        (RESHAPED, b(HIDE, **AS_JSON), "a:retype:who"),
+        (RESHAPED, b(where("who ->> 'email' IS NOT NULL"), **AS_JSON), "a:retype:who"),
+        (RESHAPED, b(columnTypes=columns(who="STRUCT(email VARCHAR)")), "a:retype:who"),
+        (RESHAPED, b(mask("who", "Number", paths=["age"])), None),
+        (RESHAPED, b(stage("flatten", fields=["who"])), "a:retype:who"),
+        (compute(who="struct_insert(who, more := 1)"), b(stage("flatten", fields=["who"])), None),
+        (compute(who="json_object('mail', who.email)"), b(HIDE), "UnknownType"),
+        (compute(country="length(country)"), b(PARSE), "a:retype:country"),
+        (compute(id="to_timestamp(id)::DATE"), b(LOOK_UP), "a:retype:id"),
+        (mask("id"), b(LOOK_UP), "a:retype:id"),
+        (mask("country", "Hidden"), b(stage("dedupe", keys=["country"])), "a:retype:country"),
+        (convert(id="VARCHAR"), b(LOOK_UP), None),
+        (convert(id="VARCHAR"), b(result("arg_max(country, id)")), "a:retype:id"),
+        (convert(id="VARCHAR"), b(result("count(DISTINCT id)")), None),
+    ],
+)
+def test_what_an_operation_needs_of_a_column_is_a_use(change, reader, name, format_):
+    found = verdicts([a(format=format_), reader], [a(change, format=format_), reader])
+    assert found == ({name: ["b"]} if name else {})
+
+
+@pytest.mark.parametrize("types", [TYPES, None], ids=["declared", "inferred"])
+@pytest.mark.parametrize(
+    ("new", "use", "declared", "inferred"),
+    [
+        (by("id"), result("max(id)"), "a:retype:id", "UnknownType"),
+        (by("id"), result("sum(id)"), "a:retype:id", "a:retype:id"),
+        (by("id"), convert(id="BIGINT"), None, None),
+        (by("country"), where("country = 'DE'"), None, None),
+        (CSV, EXPLODE, "a:retype:tags", "a:retype:tags"),
+        (CSV, result("sum(id)"), None, None),
+        (CSV, where("country = 'DE'"), None, None),
+        ({"format": "jsonl"}, EXPLODE, None, None),
+        ({"format": "jsonl"}, where("year(ts) > 2020"), "a:retype:ts", "a:retype:ts"),
+    ],
+)
+def test_a_layout_decides_which_types_come_back(new, use, declared, inferred, types):
+    name = declared if types else inferred
+    assert verdicts([a(types=types), b(use)], [a(types=types, **new), b(use)]) == (
+        {name: ["b"]} if name else {}
+    )
+
+
+def test_join_keys_must_still_match_each_other():
+    sides = [{"name": "s0", "keys": ["id"]}, {"name": "s1", "keys": ["id"]}]
+    other = read("other", columns=columns(id="BIGINT")) | {"inputs": []}
+    reader = b(other, stage("join", inputs=sides) | {"inputs": ["s0", "s1"]}, read="All")
+    old = [a(mode="Replace"), reader]
+    assert verdicts(old, [a(compute(id="id > 0"), mode="Replace"), reader]) == {"a:retype:id": ["b"]}
+    assert verdicts(old, [a(convert(id="DOUBLE"), mode="Replace"), reader]) == {}
+
+
+@pytest.mark.parametrize(("mode", "again"), [("Append", "All"), ("Append", "New"), ("Replace", "All")])
+@pytest.mark.parametrize(
+    ("stages", "options", "old", "new", "name"),
+    [
+        ([rename("id", "key")], CSV, {"use": "sum(id)"}, {"use": "sum(key)"}, "a:drop:id"),
+        ([convert(id="VARCHAR")], {}, {"use": "sum(id)"}, {"use": "max(upper(id))"}, "a:retype:id"),
+        ([], BARE, {}, {"header": False}, "a:reformat:lake/orders"),
+        (
+            [],
+            {"format": "avro"},
+            {"path": "orders/*.csv"},
+            {"path": "orders/*.avro"},
+            "a:reformat:lake/orders",
+        ),
+    ],
+)
+def test_to_change_both_is_breaking_where_earlier_files_are_read_again(
+    stages, options, old, new, name, mode, again
+):
+    def reader(use="count(*)", **more):
+        return b(result(use), read=again, **more)
+
+    before, after = a(mode=mode, **CSV if options else {}), a(*stages, mode=mode, **options)
+    found = findings([before, reader(**old)], [after, reader(**new)])
+    expected = [("EarlierData", name, {"a", "b"})] if (mode, again) == ("Append", "All") else []
+    assert [(each.code, each.name, each.held_back) for each in found] == expected
+
+
+def test_a_reader_may_take_both_names_and_a_new_column_only_warns():
+    before = [a(), b(result("sum(id)"), read="All")]
+    both = b(result("sum(coalesce(key, id))"), read="All", optional=["key", "id"])
+    assert verdicts(before, [a(rename("id", "key")), both]) == {}
+    assert verdicts(before, [a(compute(tax="1")), b(result("sum(tax)"), read="All")]) == {"LateColumn": ["b"]}
+
+
+def test_earlier_files_still_hold_what_the_writer_now_drops():
+    drop = stage("select", drop=["country"])
+    assert verdicts([a(), b(mask("country"), read="All")], [a(drop), b(read="All")]) == {
+        "b:unmask:country": ["b"]
+    }
+
+
+def test_a_destination_that_says_nothing_may_use_any_column():
+    reader = job("b", read("orders"), stage("Sink"))
+    assert verdicts([a(), reader], [a(stage("select", drop=["id"])), reader]) == {"UnknownUse": ["b"]}
