@@ -23,7 +23,7 @@ from headrace.stages.formats.decoder import (
     mark_length,
 )
 from headrace.stages.formats.json.decoder import JsonLinesDecoder, open_json
-from headrace.stages.formats.text import PlainTextDecoder
+from headrace.stages.formats.text.decoder import PlainTextDecoder
 from headrace.stages.storage.interface import StoredFile
 from headrace.stages.storage.paths import Format, printable
 

@@ -36,7 +36,7 @@ from headrace.stages.formats.excel.encoder import ExcelEncoder
 from headrace.stages.formats.fields import carried
 from headrace.stages.formats.json.encoder import JsonArrayEncoder, JsonLinesEncoder
 from headrace.stages.formats.parquet.encoder import ParquetEncoder
-from headrace.stages.formats.text import PlainTextEncoder
+from headrace.stages.formats.text.encoder import PlainTextEncoder
 from headrace.stages.formats.xml.encoder import XmlEncoder
 from headrace.stages.storage import paths
 from headrace.stages.storage.interface import StoredFile

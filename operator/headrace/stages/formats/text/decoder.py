@@ -1,11 +1,8 @@
-"""Plain text: each line is a record with the field `text`."""
+"""Decodes plain text: each line is a record with the field `text`."""
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.api.errors import StageError
-from headrace.plugin.batch import Batch
-from headrace.sql.text_columns import arrays
 from headrace.stages.formats.decoder import (
     MALFORMED,
     NOT_UTF8,
@@ -16,7 +13,6 @@ from headrace.stages.formats.decoder import (
     is_utf8,
     was_windows_1252,
 )
-from headrace.stages.formats.encoder import Encoder
 from headrace.stages.formats.json.arrow import as_array
 
 
@@ -41,13 +37,3 @@ class PlainTextDecoder(Decoder):
 
     def first_release_places(self, data: bytes) -> Places | None:
         return Places(data.removesuffix(b"\n").count(b"\n") + 1) if was_windows_1252(data) else None
-
-
-class PlainTextEncoder(Encoder):
-    def write(self, batch: Batch) -> None:
-        if batch.num_columns != 1:
-            raise StageError(
-                "the format text takes records of one field; select it first", reason="UnsupportedType"
-            )
-        (column,) = arrays(batch)
-        self.write_rows([self.renderer.text(column).fill_null(""), "\n"], batch.num_rows)
