@@ -4,7 +4,9 @@ import pytest
 
 from headrace.analysis.impact import Namespace
 from headrace.analysis.lineage import trace
-from headrace.control.lineage.datasets import datasets_of
+from headrace.control.lineage.events import datasets_of
+from headrace.plugin import ProcessorConfig, relational
+from headrace.stages.registry import STAGE_TYPES
 from tests.analysis.impact.builders import (
     columns,
     compute,
@@ -104,15 +106,57 @@ def test_what_a_column_is_said_to_be(stages, name, masking, sources):
     assert told(outputs(read("in"), *stages, write("out"))["out"].get(name)) == (masking, sources)
 
 
-def test_a_bare_name_in_a_join_is_the_column_of_the_input_that_is_sure_to_have_it():
-    text = "SELECT email AS customer_email FROM s1 JOIN s2 USING (id)"
-    both = stage("sql", query=text) | {"inputs": ["s1", "s2"]}
-    stages = read("customers"), mask("email"), read("orders") | {"inputs": []}, both, write("out")
-    assert told(outputs(*stages)["out"].get("customer_email")) == ("hashed", ["email"])
-
-
 def test_openlineage_calls_a_partial_mask_no_masking():
     origin = read("in", columns=columns(card="VARCHAR"))
     _, (written,) = datasets_of(deployments(origin, mask("card", "SkipEnds", keep=2), write("out"))["one"])
     (source,) = written["facets"]["columnLineage"]["fields"]["card"]["inputFields"]
     assert source["transformations"] == [{"type": "DIRECT", "masking": False, "description": "partly masked"}]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "SELECT o.*, c.email AS customer_email FROM s2 o LEFT JOIN s1 c ON c.id = o.customer",
+        "SELECT email AS customer_email FROM s1 JOIN s2 USING (id)",
+        "SELECT *, email AS customer_email FROM s1 JOIN s2 USING (id)",
+        "WITH c AS (SELECT id, email AS customer_email FROM s1) SELECT * FROM s2 JOIN c USING (id)",
+        "SELECT email AS customer_email, sum(n) AS n FROM s1 JOIN s2 USING (id) GROUP BY customer_email",
+    ],
+)
+def test_an_alias_keeps_the_trail_and_the_mask(text):
+    both = stage("sql", query=text) | {"inputs": ["s1", "s2"]}
+    stages = read("customers"), mask("email"), read("orders") | {"inputs": []}, both, write("out")
+    assert told(outputs(*stages)["out"].get("customer_email")) == ("hashed", ["email"])
+
+
+class Contact(ProcessorConfig):
+    """Gives nothing but a plan of several operations."""
+
+    copies_first: bool = False
+
+    def relational_plan(self):
+        copy, hide = relational.Compute("copy", "lower(contact)"), relational.Mask("contact", "Hash")
+        return [
+            relational.Rename([("contact", "email")]),
+            *([copy, hide] if self.copies_first else [hide, copy]),
+        ]
+
+
+def test_a_type_that_gives_only_a_plan_is_followed_operation_by_operation(monkeypatch):
+    monkeypatch.setitem(STAGE_TYPES, "contact", f"{__name__}:Contact")
+    safe, leaky = ([read("in"), stage("contact", copiesFirst=each), write("out")] for each in (False, True))
+    assert [told(outputs(*safe)["out"].get(each)) for each in ("contact", "copy")] == [
+        ("hashed", ["email"])
+    ] * 2
+    assert told(outputs(*leaky)["out"].get("copy")) == (None, ["email"])
+    assert verdicts([job("one", *safe)], [job("one", *leaky)]) == {"one:unmask:contact": ["one"]}
+    assert verdicts([job("one", *leaky)], [job("one", *safe)]) == {}
+
+
+def test_a_custom_mask_that_hides_nothing_may_be_replaced_or_removed():
+    def jobs(*stages):
+        return [job("one", read("in"), *stages, write("out"))]
+
+    idle = jobs(mask("card", "Custom", expr="card"))
+    assert (verdicts(idle, jobs(mask("card", "SkipEnds", keep=2))), verdicts(idle, jobs())) == ({}, {})
+    assert verdicts(jobs(mask("card", "SkipEnds", keep=2)), idle) == {"one:unmask:card": ["one"]}

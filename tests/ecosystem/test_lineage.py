@@ -10,8 +10,7 @@ import pytest
 
 from headrace.api.job import Job
 from headrace.control.lineage import reporter
-from headrace.control.lineage.datasets import dataset_name
-from headrace.control.lineage.events import next_due, with_told
+from headrace.control.lineage.events import dataset_name, next_due, with_told
 from headrace.control.loop.controller import Controller, Settings
 from headrace.control.loop.entries import Stored
 from headrace.reconcile.sla.outbox import Receipt

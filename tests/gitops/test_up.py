@@ -49,6 +49,11 @@ def test_it_runs_a_commit_once_and_wipes_only_when_confirmed(local, tmp_path):
     assert first["Revision/pipeline-copy-v1"]["spec"]["commit"]["id"] == commit
     assert "Connection/other" not in first
 
+    for options in ([], ["--prune"]):
+        plan = [*HEADRACE, "plan", local.tree / "live", "--state", tmp_path, "-o", "json", *options]
+        (planned,) = json.loads(subprocess.run(plan, capture_output=True, check=True).stdout)["namespaces"]
+        assert planned["changes"] == []
+
     local.push({"live": None})
     code, refused = up_once(*arguments, env=environment)
     assert (code, refused["Job/copy"]["metadata"]["uid"]) == (1, first["Job/copy"]["metadata"]["uid"])

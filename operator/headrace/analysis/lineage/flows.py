@@ -7,7 +7,7 @@ from functools import cache
 from headrace.analysis.lineage.columns import Column, Columns, Kind, Mark, combined, either, whichever
 from headrace.analysis.lineage.names import changes_only_case, earlier_names, evaluated
 from headrace.analysis.lineage.storing import stored
-from headrace.analysis.lineage.types import result_type, spelled, with_values
+from headrace.analysis.lineage.types import family, result_type, spelled, with_values
 from headrace.api.model import Json
 from headrace.sql.covers import Cover, Strength
 from headrace.sql.disclosure import may_show, strength_of
@@ -170,11 +170,13 @@ class StageTrace:
         return done
 
     def _sources(self, name: str, names: Iterable[str], flow: ColumnFlow, entering: Columns) -> list[Column]:
-        """A source that the stage does not need counts where it is known to be there."""
+        """A source that the stage does not need counts unless it is known to be absent."""
         needed = (
             None if self.adds_values or flow.masked or name in flow.copied else lowered([name, *flow.used])
         )
-        wanted = (x for x in sorted(names) if needed is None or x.lower() in needed or entering.has(x))
+        wanted = (
+            x for x in sorted(names) if needed is None or x.lower() in needed or entering.get(x).present
+        )
         return [self._read(entering, each) for each in wanted]
 
     def _computed(self, name: str, expression: str, visible: Columns) -> Column:
@@ -285,9 +287,15 @@ class StageTrace:
         kept = {key: each for key, each in passed.known.items() if each.present}
         if flow.unpacks_any:
             self.swallowed.append(Columns(kept))
+            kept = {key: self._unless_struct(each) for key, each in kept.items()}
         doubted = {key: each for key, each in kept.items() if holders_of(flow, key) and not passed.has(key)}
         known = {key: find(each.name) if key in doubted else each for key, each in kept.items()}
         return Columns(known, whichever([inside(flow.unpacked), passed.others]), find)
+
+    def _unless_struct(self, column: Column) -> Column:
+        if column.type is None:
+            return replace(column, is_optional=True)
+        return self._dropped(column.name) if family(column.type) == "STRUCT" else column
 
 
 def _side_by_side(results: Sequence[tuple[ColumnFlow | None, Columns]]) -> Columns:

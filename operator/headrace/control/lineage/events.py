@@ -1,23 +1,37 @@
-"""Which OpenLineage events a Job's runs call for, and their bodies."""
+"""Which OpenLineage events a Job's runs call for, and their bodies.
+
+A Job is traced alone, so each column leads back to its own inputs. The back end joins the Jobs.
+"""
 
 import uuid
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
 from headrace import __version__
 from headrace.analysis.graph import build_graph
-from headrace.analysis.lineage import Deployment
+from headrace.analysis.lineage import Column, Columns, Deployment, Lineage, Mark, trace
 from headrace.analysis.parameters import ANY_RUN, all_values
 from headrace.analysis.rules.runs import continuous_origins
 from headrace.api.job import Job, Phase, RunSummary
 from headrace.api.model import Json
+from headrace.api.resource import GROUP
 from headrace.api.revision import RevisionSpec
-from headrace.control.lineage.datasets import datasets_of
-from headrace.control.lineage.facets import CORE, PRODUCER, facet
 
 EventType = Literal["START", "RUNNING", "COMPLETE", "FAIL", "ABORT"]
 _ENDINGS: dict[Phase, EventType] = {"Succeeded": "COMPLETE", "Failed": "FAIL", "Stopped": "ABORT"}
 _FIRST_HEARTBEAT, _HEARTBEAT = timedelta(minutes=1), timedelta(minutes=5)
+_PRODUCER = f"https://{GROUP}/{__version__}"
+_CORE = "https://openlineage.io/spec/2-0-2/OpenLineage.json#/$defs/"
+_VERSIONS = {
+    "ColumnLineageDatasetFacet": "1-2-0",
+    "DocumentationJobFacet": "1-1-0",
+    "ErrorMessageRunFacet": "1-0-1",
+    "JobTypeJobFacet": "2-0-4",
+    "OwnershipJobFacet": "1-0-1",
+    "ProcessingEngineRunFacet": "1-1-1",
+    "SchemaDatasetFacet": "1-2-0",
+}
 
 
 class Milestone(NamedTuple):
@@ -87,8 +101,8 @@ def run_event(
     return {
         "eventType": type_,
         "eventTime": time.isoformat(),
-        "producer": PRODUCER,
-        "schemaURL": f"{CORE}RunEvent",
+        "producer": _PRODUCER,
+        "schemaURL": f"{_CORE}RunEvent",
         "run": {"runId": str(run_id), "facets": _run_facets(type_, run, revision)},
         "job": {"namespace": job.metadata.namespace, "name": job.name, "facets": _job_facets(deployment)},
         "inputs": inputs,
@@ -107,11 +121,11 @@ def _run_facets(type_: EventType, run: RunSummary, revision: RevisionSpec) -> di
     own |= {"commit": revision.commit.id} if revision.commit else {}
     own |= {} if type_ == "START" else {"records": run.records.dump()}
     facets = {
-        "processing_engine": facet("ProcessingEngineRunFacet", name="headrace", version=__version__),
-        "headrace_run": facet("RunFacet", **own),
+        "processing_engine": _facet("ProcessingEngineRunFacet", name="headrace", version=__version__),
+        "headrace_run": _facet("RunFacet", **own),
     }
     if type_ == "FAIL":
-        facets["errorMessage"] = facet(
+        facets["errorMessage"] = _facet(
             "ErrorMessageRunFacet", message=run.message or "", programmingLanguage="python"
         )
     return facets
@@ -122,10 +136,91 @@ def _job_facets(deployment: Deployment) -> dict[str, Json]:
     graph = build_graph(spec, all_values(spec, deployment.job.spec.parameters, ANY_RUN))
     processing = "STREAMING" if continuous_origins(graph) else "BATCH"
     facets = {
-        "jobType": facet("JobTypeJobFacet", processingType=processing, integration="HEADRACE", jobType="JOB")
+        "jobType": _facet("JobTypeJobFacet", processingType=processing, integration="HEADRACE", jobType="JOB")
     }
     if spec.description:
-        facets["documentation"] = facet("DocumentationJobFacet", description=spec.description)
+        facets["documentation"] = _facet("DocumentationJobFacet", description=spec.description)
     if spec.owner:
-        facets["ownership"] = facet("OwnershipJobFacet", owners=[{"name": spec.owner}])
+        facets["ownership"] = _facet("OwnershipJobFacet", owners=[{"name": spec.owner}])
     return facets
+
+
+def datasets_of(deployment: Deployment) -> tuple[list[Json], list[Json]]:
+    """What a Job reads and what it writes, with their columns."""
+    job = deployment.job.name
+    lineage = trace({job: deployment})
+    named: dict[str, dict[str, None]] = {system: {} for system in sorted(lineage.flow.readers)}
+    met = (column for column in _columns_met(lineage) if not column.is_optional)
+    for mark in (mark for column in met for mark in _sources(column, lineage)):
+        named[mark.place][mark.name] = None
+    inputs = [_dataset(system, _schema([Column(name) for name in names])) for system, names in named.items()]
+    passing = [name for names in named.values() for name in names]
+    outputs = []
+    for system in sorted(lineage.flow.writers):
+        columns = _written(lineage.outputs[job, system], passing)
+        outputs.append(
+            _dataset(
+                system, _schema([x for x in columns if not x.is_optional]) | _column_lineage(columns, lineage)
+            )
+        )
+    return inputs, outputs
+
+
+def dataset_name(system: str) -> dict[str, str]:
+    scheme, separator, rest = system.partition("://")
+    authority, _, name = rest.partition("/")
+    if scheme == "file" or not separator:
+        return {"namespace": "file", "name": rest or system}
+    return {"namespace": f"{scheme}://{authority}", "name": name or "/"}
+
+
+def _dataset(system: str, facets: dict[str, Json]) -> Json:
+    return {**dataset_name(system), "facets": facets}
+
+
+def _columns_met(lineage: Lineage) -> Iterator[Column]:
+    yield from (column for use in lineage.uses for column in use.columns)
+    yield from (
+        column for columns in lineage.outputs.values() for column in columns.known.values() if column.present
+    )
+
+
+def _sources(column: Column, lineage: Lineage) -> list[Mark]:
+    marks = (*column.marks("Source"), *column.marks("Written"))
+    return [mark for mark in marks if mark.name and mark.place in lineage.flow.readers]
+
+
+def _written(columns: Columns, passing: list[str]) -> list[Column]:
+    """Those that a stage sets, and those of the input that a stage names and that pass through."""
+    return [
+        column for name in dict.fromkeys([*passing, *columns.known]) if (column := columns.get(name)).present
+    ]
+
+
+def _schema(columns: list[Column]) -> dict[str, Json]:
+    fields = [{"name": each.name} | ({"type": each.type} if each.type else {}) for each in columns]
+    return {"schema": _facet("SchemaDatasetFacet", fields=fields)} if fields else {}
+
+
+def _column_lineage(columns: list[Column], lineage: Lineage) -> dict[str, Json]:
+    fields = {
+        column.name: {"inputFields": [_input_field(mark, column) for mark in marks]}
+        for column in columns
+        if (marks := _sources(column, lineage))
+    }
+    return {"columnLineage": _facet("ColumnLineageDatasetFacet", fields=fields)} if fields else {}
+
+
+def _input_field(source: Mark, column: Column) -> Json:
+    # What a Job reads of its own output is masked if all of the column is.
+    masking = column.masking(source if source.kind == "Source" else None)
+    transformation = {"type": "DIRECT", "masking": masking in ("masked", "hashed")}
+    if masking not in (None, "masked"):
+        transformation["description"] = masking
+    return {**dataset_name(source.place), "field": source.name, "transformations": [transformation]}
+
+
+def _facet(schema: str, /, **fields: Json) -> dict[str, Json]:
+    version = _VERSIONS.get(schema)
+    base = f"https://openlineage.io/spec/facets/{version}/{schema}.json#/$defs/" if version else _CORE
+    return {"_producer": _PRODUCER, "_schemaURL": base + schema, **fields}
