@@ -19,7 +19,7 @@ from typing import NamedTuple
 from headrace.analysis.graph import Graph
 from headrace.analysis.stages import Node
 from headrace.api.plan import Lane
-from headrace.plugin.config import DestinationConfig, OriginConfig, ProcessorConfig, operations_in
+from headrace.plugin.config import DestinationConfig, OriginConfig, ProcessorConfig, plan_in
 from headrace.plugin.flows import flows_by_input, flows_in_any_table, time_fields
 from headrace.sql import relational
 from headrace.sql.fields import ALL_FIELDS, NO_FIELDS, FieldSet, names_before_a_clash
@@ -135,7 +135,7 @@ def _hidings(node: Node) -> Iterator[_Hiding]:
         return
     parts = flows_in_any_table(node.config)
     # A query that leaves a column out does not ask for it to be hidden.
-    removes = operations_in(node.config, relational.Drop) or operations_in(node.config, relational.Project)
+    removes = any(isinstance(each, relational.Drop | relational.Project) for each in plan_in(node.config))
     for index, flow in enumerate(parts):
         if flow and flow.masked:
             yield _Hiding(node.name, _behind(parts[:index], FieldSet.of(flow.masked)), is_mask=True)
@@ -155,7 +155,7 @@ def _sources(graph: Graph, stages: Mapping[str, _Stage], hiding: _Hiding) -> dic
     """For the hiding stage and each above it, the input fields that may go into the hidden ones."""
     wanted: dict[str, FieldSet] = {}
     found: dict[str, FieldSet] = {}
-    for name in (each for each in reversed(stages) if each == hiding.stage or each in wanted):
+    for name in (each for each in reversed(list(stages)) if each == hiding.stage or each in wanted):
         if name == hiding.stage:
             found[name] = hiding.fields
         elif not (hiding.is_mask or stages[name].is_known) and _are_made_above(

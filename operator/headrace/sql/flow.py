@@ -183,7 +183,9 @@ def unchanged_in(flow: ColumnFlow | None, outputs: FieldSet) -> FieldSet:
     """The input fields whose values are sure to come out whole, in one of these output fields."""
     if flow is None or flow.reads_any or flow.unpacks_any:
         return NO_FIELDS
-    converted = (name for name in flow.types if not flow.formulas and flow.assigned.get(name) == {name})
+    converted = (
+        name for name in flow.types if not flow.formulas and flow.assigned.get(name) == frozenset({name})
+    )
     kept = [name for name in (*flow.copied, *converted) if name in outputs and name not in flow.masked]
     copies = FieldSet.of(source for name in kept for source in flow.assigned.get(name, ()))
     return copies | (outputs & _passing(flow)) if flow.keeps_others else copies
