@@ -227,6 +227,14 @@ def test_a_field_that_only_comes_late_is_null_in_the_files_before_it(tmp_path):
     assert ids(land(land(rig, "1.csv", {"id": 1}), "2.csv", {"id": 2, "status": "paid"}).run()) == [2]
 
 
+def test_a_header_from_before_its_writer_left_it_out_is_no_record(tmp_path):
+    columns = [{"name": name, "type": "VARCHAR"} for name in ("id", "status")]
+    rig = Rig(tmp_path, pipeline("select", read="All", header=False, columns=columns))
+    land(rig, "1.csv", {"id": 1, "status": "paid"})
+    (tmp_path / "in/2.csv").write_text("2,paid\n")
+    assert ids(rig.run()) == ["1", "2"]
+
+
 def test_a_number_that_became_text_is_not_ordered_as_text(tmp_path):
     (tmp_path / "in").mkdir()
     for id_, value in enumerate(["9", 10]):

@@ -19,11 +19,14 @@ from headrace.sql.queries.query import INPUT, Query
 from headrace.sql.queries.syntax import RESERVED, relation, rewritten
 from headrace.sql.queries.windows import END, START
 from headrace.sql.relational import input_name
+from headrace.sql.requirements import Kind, Requirement
 from headrace.sql.times import TIME
 
 _DIALECT = "duckdb"
 # Each of these names columns by what only the data can tell.
 _UNTRACEABLE = (exp.Columns, exp.Pivot, exp.PositionalColumn)
+
+_ORDERING = (exp.Ordered, exp.Min, exp.Max, exp.GT, exp.GTE, exp.LT, exp.LTE, exp.Between)
 
 
 class _UntraceableError(Exception):
@@ -97,6 +100,8 @@ class _Tracer:
     evaluated: list[_Value] = field(default_factory=list)
     # The used columns of which the query leaves no doubt which input has them.
     qualified: set[tuple[str, str]] = field(default_factory=set)
+    # Each with its lane, where no formula says what the query needs of a column.
+    required: dict[tuple[str, Requirement], None] = field(default_factory=dict)
     # By the identity of a scope's syntax node. None while it is being worked out.
     _relations: dict[int, _Relation | None] = field(default_factory=dict)
 
@@ -122,6 +127,7 @@ class _Tracer:
             ],
             conditions=[each.formula for each in self.evaluated if each.formula and own(each)],
             unqualified=own(_Value(frozenset(self.used - self.qualified))),
+            requirements=tuple(each for its_lane, each in self.required if its_lane == lane),
         )
 
     def relation(self, scope: Scope) -> _Relation:
@@ -202,7 +208,14 @@ class _Tracer:
                 sources, False, _plain_sql(node) if is_direct and has_one_input else None, sources - needed
             )
         )
+        for column, part in () if self.evaluated[-1].formula else zip(columns, parts, strict=True):
+            if not isinstance(column.parent, exp.Group):
+                self._require(part, "Order" if isinstance(column.parent, _ORDERING) else "Type")
         return self.evaluated[-1]
+
+    def _require(self, value: _Value, kind: Kind, *paths: str) -> None:
+        for lane, name in sorted(value.sources) if value.is_copy else ():
+            self.required[lane, Requirement(name, kind, paths, is_optional=True)] = None
 
     def _column(self, column: exp.Column, scope: Scope, aliases: Mapping[str, _Value]) -> _Value:
         first, *rest = (part.name for part in column.parts)
@@ -221,7 +234,10 @@ class _Tracer:
             value = value if is_there else _shadowing(alias, value)
         if len(known) == 1:
             self.qualified |= value.sources
-        return _Value(value.sources, shadowed=value.shadowed) if rest else value
+        if not rest:
+            return value
+        self._require(value, "Document", "/".join(rest))
+        return _Value(value.sources, shadowed=value.shadowed)
 
 
 def _shadowing(alias: _Value, column: _Value) -> _Value:

@@ -12,8 +12,11 @@ from headrace.sql import relational
 
 # Value: any type will do. Document: JSON or a nested value, with `paths` in it. Text: what a parser takes.
 # Key: it is matched with the keys in the same `position`, of other inputs or of earlier records.
+# Order: it is sorted or compared. Type: it goes into SQL that cannot be bound apart from its query.
 # Expression: `field` is SQL that an origin evaluates on its own output.
-Kind = Literal["Value", "List", "Struct", "Document", "Text", "Time", "Number", "Key", "Expression"]
+Kind = Literal[
+    "Value", "List", "Struct", "Document", "Text", "Time", "Number", "Key", "Order", "Type", "Expression"
+]
 _WORDS = {
     "List": "a list",
     "Struct": "a struct with the same members",
@@ -21,6 +24,8 @@ _WORDS = {
     "Time": "a time",
     "Number": "a number",
     "Key": "a key that still matches",
+    "Order": "in the same order",
+    "Type": "of the same kind",
 }
 
 

@@ -42,6 +42,10 @@ def result(expression):
     return stage("aggregate", fields=[{"name": "result", "expr": expression}])
 
 
+def query(text):
+    return stage("sql", query=text)
+
+
 def by(*fields):
     return {"partitionBy": list(fields)}
 
@@ -71,6 +75,8 @@ def by(*fields):
         ({}, CSV, {}, False),
         ({}, CSV, {"format": "parquet"}, True),
         ({}, CSV, {"quote": ""}, True),
+        ({"format": "json"}, {"format": "jsonl"}, {"format": "json"}, False),
+        ({"format": "jsonl"}, {"format": "json"}, {"format": "jsonl"}, True),
         ({}, {"format": "text"}, {}, True),
     ],
 )
@@ -147,9 +153,12 @@ LOOK_UP = stage("lookup", records=[{"k": 1, "v": 2}], keys=[{"field": "id", "col
         (compute(id="to_timestamp(id)::DATE"), b(LOOK_UP), "a:retype:id"),
         (mask("id"), b(LOOK_UP), "a:retype:id"),
         (mask("country", "Hidden"), b(stage("dedupe", keys=["country"])), "a:retype:country"),
-        (convert(id="VARCHAR"), b(LOOK_UP), None),
+        (convert(id="VARCHAR"), b(LOOK_UP, columnTypes=columns(id="VARCHAR")), None),
+        (compute(tags="[1]"), b(EXPLODE), "UnknownType"),
+        (RESHAPED, b(query("SELECT who.email FROM s0")), "a:retype:who"),
+        (convert(id="VARCHAR"), b(query("SELECT rank() OVER (ORDER BY id) AS n FROM s0")), "a:retype:id"),
         (convert(id="VARCHAR"), b(result("arg_max(country, id)")), "a:retype:id"),
-        (convert(id="VARCHAR"), b(result("count(DISTINCT id)")), None),
+        (convert(id="DOUBLE"), b(result("arg_max(country, id)")), None),
     ],
 )
 def test_what_an_operation_needs_of_a_column_is_a_use(change, reader, name, format_):
@@ -177,6 +186,37 @@ def test_a_layout_decides_which_types_come_back(new, use, declared, inferred, ty
     assert verdicts([a(types=types), b(use)], [a(types=types, **new), b(use)]) == (
         {name: ["b"]} if name else {}
     )
+
+
+@pytest.mark.parametrize(
+    ("format_", "reader", "breaks"),
+    [
+        ("jsonl", {}, True),
+        ("jsonl", {"read": "All"}, True),
+        ("jsonl", {"columnTypes": columns(id="VARCHAR")}, False),
+        ("csv", {}, True),
+        ("parquet", {}, False),
+    ],
+)
+def test_a_reader_of_text_keeps_the_type_that_it_inferred(format_, reader, breaks):
+    found = verdicts([a(format=format_), b(**reader)], [a(mask("id"), format=format_), b(**reader)])
+    assert found == ({"a:retype:id": ["b"]} if breaks else {})
+
+
+def test_types_that_lineage_cannot_follow_into_csv_are_unknown():
+    by_position, unknown = b(header=False, columns=columns(x="BIGINT")), {"UnknownLayout": ["b"]}
+    old, new = a(keep("id"), **BARE), a(keep("id"), mask("id"), **BARE)
+    assert verdicts([old, by_position], [new, by_position]) == unknown
+    assert verdicts([a(), b(inferTypes=False)], [a(**CSV), b(inferTypes=False)]) == unknown
+
+
+def test_a_table_that_loses_its_own_folder_is_lost_to_its_reader():
+    def writer(**options):
+        return job("a", stage("ReadTables", host="shop", tables=["t"]), write("orders", **options))
+
+    reader = b(path="orders/t")
+    assert verdicts([writer(perTable=True), reader], [writer(), reader]) == REFORMAT
+    assert verdicts([writer(), b()], [writer(perTable=True), b()]) == {}
 
 
 def test_join_keys_must_still_match_each_other():

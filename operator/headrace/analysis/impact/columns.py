@@ -12,9 +12,20 @@ from typing import NamedTuple
 from headrace.analysis.discovery import Access
 from headrace.analysis.impact.findings import EARLIER_DATA, Affected, Finding, change_name
 from headrace.analysis.impact.handovers import Handovers
-from headrace.analysis.impact.retyping import TEXT, Change, Verdict, still_works, still_works_inside
-from headrace.analysis.lineage import Column, Deployment, Mark, Use
+from headrace.analysis.impact.rereading import config_behind, reads_again
+from headrace.analysis.impact.retyping import (
+    TEXT,
+    Change,
+    Verdict,
+    still_inferred,
+    still_works,
+    still_works_inside,
+)
+from headrace.analysis.lineage import Column, Columns, Deployment, Mark, Use
 from headrace.analysis.lineage.types import Types
+from headrace.plugin.config import OriginConfig
+from headrace.plugin.contract import Scan
+from headrace.sql.fields import fields_named
 
 
 class _Hit(NamedTuple):
@@ -67,11 +78,36 @@ class _Uses:
                 *self._retypings(use),
                 *(x for each in needed for x in self._gains(use, each)),
             ]
+        yield from self._inferences()
         for stage in handovers.after.stages:
             reaching = {each for columns in stage.swallowed for each in handovers.within(columns)}
             guess = Affected(job=stage.job, stage=stage.stage, how="may use it: its columns cannot be known")
             for applies in (handovers.is_lost, handovers.is_surely_retyped, handovers.is_obscured):
                 yield from ((_Hit("UnknownUse", each), guess) for each in handovers.first(reaching, applies))
+
+    def _inferences(self) -> _Hits:
+        """An origin that infers a column's type depends on it, even if its Job only passes the column on."""
+        handovers = self.handovers
+        known = {(each.reader.job, each.reader.stage, each.system) for each in handovers.before.feeds}
+        for reader, system, writers in handovers.after.feeds:
+            scan = (
+                _inferring_scan(reader, self.after) if (reader.job, reader.stage, system) in known else None
+            )
+            for job in sorted({each.job for each in writers}) if scan else ():
+                # One that reads everything infers anew in each run.
+                if reads_again(reader, self.after) and reader not in self.rereaders.get((job, system), ()):
+                    continue
+                for name in handovers.after.outputs.get((job, system), Columns()).known:
+                    if scan and not fields_named(name, [*scan.types, *scan.excluded]):
+                        yield from self._inferred(reader, Mark("Written", job, system, name))
+
+    def _inferred(self, reader: Access, handover: Mark) -> _Hits:
+        handovers = self.handovers
+        old, new = handovers.old(handover), handovers.new(handover)
+        if handovers.is_retyped(handover) and not (verdict := still_inferred(Change(new.name, old, new))):
+            how = f"has inferred that '{new.name}' is {old.type}. Give it a type in columnTypes"
+            for each in handovers.first({handover, *new.history}, handovers.is_retyped):
+                yield _retyped(each, verdict), Affected(job=reader.job, stage=reader.stage or "", how=how)
 
     def _losses(self, use: Use, column: Column) -> _Hits:
         handovers = self.handovers
@@ -123,7 +159,9 @@ class _Uses:
             how = _how(use, column.name)
             if not (verdict := still_works(use, change, (before, after), peers)):
                 yield _retyped(each, verdict), _affected(use, how)
-            elif self._read_again(use, column) and _fails_on_earlier(use, change, (after, before), peers):
+            elif self._in_earlier_files(use, column) and _fails_on_earlier(
+                use, change, (after, before), peers
+            ):
                 yield _Hit(EARLIER_DATA, each, "retype"), _affected(use, f"{how}, also in the earlier data")
         for column in (each for each in use.columns if each.type in TEXT):
             # A reader that takes a column as JSON has declared nothing of what is in it.
@@ -163,6 +201,11 @@ class _Uses:
             if mark.name and any(each.job in jobs for each in self.rereaders.get((mark.job, mark.place), ()))
         ]
 
+    def _in_earlier_files(self, use: Use, column: Column) -> bool:
+        """A database converts the rows that it has when a column's type changes."""
+        readers = (x for each in self._read_again(use, column) for x in self.rereaders[each.job, each.place])
+        return any(each.dataset.layout for each in readers)
+
     def _is_optional(self, job: str, name: str) -> bool:
         return job in self.after and name.lower() in map(str.lower, self.after[job].pipeline.optional_fields)
 
@@ -183,6 +226,12 @@ class _Uses:
             }
             for key, uses in self._by_stage.items()
         }
+
+
+def _inferring_scan(reader: Access, deployments: Mapping[str, Deployment]) -> Scan | None:
+    config, layout = config_behind(reader, deployments), reader.dataset.layout
+    scan = config.table_scan(reader.dataset.table) if isinstance(config, OriginConfig) else None
+    return scan if scan and scan.columns is None and layout and layout.infers_types else None
 
 
 def _fails_on_earlier(use: Use, change: Change, types: tuple[Types, Types], peers: Sequence[Column]) -> bool:
@@ -226,7 +275,7 @@ def _message(code: str, handover: Mark, handovers: Handovers) -> str:
     if not handovers.is_lost(handover):
         if old.type == new.type:
             how = (
-                "in a form that keeps fewer types" if old.stored_as != new.stored_as else "with other values"
+                "in a form that keeps other types" if old.stored_as != new.stored_as else "with other values"
             )
             return f"{job} now writes '{old.name}' to {place} {how}"
         was = f", not {old.type}" if old.type else ""

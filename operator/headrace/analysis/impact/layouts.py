@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import zip_longest
 from typing import NamedTuple
 
 from headrace.analysis.discovery import Access, names
@@ -39,6 +40,10 @@ class _Pair(NamedTuple):
     system: str
     writer: Access
     reader: Access
+
+    def takes_the_place_of(self, other: "_Pair") -> bool:
+        is_same_writer = (self.writer.job, self.writer.stage) == (other.writer.job, other.writer.stage)
+        return self.reader.job == other.reader.job and (self.system == other.system or is_same_writer)
 
 
 @dataclass(frozen=True)
@@ -76,9 +81,8 @@ def layout_findings(
     ended = [pair for key, pair in old.pairs.items() if key not in new.pairs]
     found: list[Finding] = []
     for key, pair in new.pairs.items():
-        # A writer that takes another's place is held to its layout.
-        heirs = (each for each in ended if (each.system, each.reader.job) == (pair.system, pair.reader.job))
-        found += _judged(old.pairs.get(key) or next(heirs, None), pair, old, new)
+        was = old.pairs.get(key) or next((each for each in ended if pair.takes_the_place_of(each)), None)
+        found += _judged(was, pair, old, new)
     return merged(found)
 
 
@@ -95,7 +99,7 @@ def _judged(was: _Pair | None, now: _Pair, old: _Side, new: _Side) -> Iterator[F
     if _is_unread(known) and _is_unread(mismatches(writer, reader)):
         return
     is_changed = _stored(was.writer.dataset) != _stored(writer)
-    moved = _moved_columns(old.order(was), new.order(now), was, now)
+    moved = _moved_columns(old.order(was), new.order(now), was, now) or _untraced(was, now, old, new)
     fresh = [
         each for each in mismatches(writer, reader) if each not in known or (is_changed and not each.is_sure)
     ]
@@ -115,6 +119,22 @@ def _is_unread(found: list[Mismatch]) -> bool:
 
 def _stored(dataset: Dataset) -> tuple[list[str], Layout | None]:
     return _folders(dataset), dataset.layout
+
+
+def _untraced(was: _Pair, now: _Pair, old: _Side, new: _Side) -> list[Mismatch]:
+    """Lineage follows a type by the column's name, and takes it that the reader infers it from CSV."""
+    reader, writer, earlier = (each.dataset.layout for each in (now.reader, now.writer, was.writer))
+    if not (reader and writer and earlier and writer.format == "csv"):
+        return []
+    if earlier.format != "csv" and not reader.infers_types:
+        return [Mismatch("types", "takes each column of CSV for text", is_sure=False)]
+    had, has = (side.lineage.outputs[x.writer.job, x.system] for side, x in ((old, was), (new, now)))
+    for one, other, given in zip_longest(old.order(was) or (), new.order(now) or (), reader.columns):
+        if not (isinstance(one, str) and isinstance(other, str)) or other == (given or "").lower():
+            continue
+        if had.get(one).type != has.get(other).type:
+            return [Mismatch("types", f"reads '{other}', which changes its type, by position", is_sure=False)]
+    return []
 
 
 def _moved_columns(old: Order | None, new: Order | None, was: _Pair, now: _Pair) -> list[Mismatch]:
@@ -177,7 +197,7 @@ def mismatches(written: Dataset, read: Dataset) -> list[Mismatch]:
     if writer.ending is not None and (missed := _missed_files(written, writer, read, reader)):
         return [missed]
     expected = reader.format or (writer.format if writer.ending is None else _format_told(writer, read))
-    if expected != writer.format:
+    if expected != writer.format and (expected, writer.format) != ("json", "jsonl"):
         how = (
             f"reads {expected}, not {writer.format}"
             if expected

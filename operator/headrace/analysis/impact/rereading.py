@@ -28,7 +28,7 @@ def rereaders(
 
 
 def reads_again(reader: Access, deployments: Mapping[str, Deployment]) -> bool:
-    config, dataset = _config(reader, deployments), reader.dataset
+    config, dataset = config_behind(reader, deployments), reader.dataset
     if _is_of_one_run(reader):
         return False
     # Any other stage looks things up, in all that there is.
@@ -36,7 +36,7 @@ def reads_again(reader: Access, deployments: Mapping[str, Deployment]) -> bool:
 
 
 def keeps_earlier(writer: Access, deployments: Mapping[str, Deployment]) -> bool:
-    config, dataset = _config(writer, deployments), writer.dataset
+    config, dataset = config_behind(writer, deployments), writer.dataset
     if not isinstance(config, DestinationConfig) or _is_of_one_run(writer):
         return config is not None
     graph, _ = deployments[writer.job].resolved
@@ -63,7 +63,7 @@ def _is_of_one_run(access: Access) -> bool:
     return names.any_run(place) != place
 
 
-def _config(access: Access, deployments: Mapping[str, Deployment]) -> StageConfig | None:
+def config_behind(access: Access, deployments: Mapping[str, Deployment]) -> StageConfig | None:
     node = (
         deployments[access.job].resolved[0].nodes.get(access.stage or "")
         if access.job in deployments

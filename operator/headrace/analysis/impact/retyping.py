@@ -189,19 +189,55 @@ def _item(list_type: str) -> str:
 
 
 def _meets(requirement: Requirement, change: Change, peers: Sequence[Column]) -> Verdict:
-    old, new = change.old, change.new
-    if requirement.kind == "Value":
-        return True
-    if requirement.kind == "Key":
-        return _still_matches(change, peers)
-    if change.is_newly_masked:
-        return False
-    if requirement.kind == "Document":
-        singly = (replace(requirement, paths=(path,)) for path in requirement.paths)
-        return all_of(_still_fits(each, change) for each in singly)
-    if requirement.kind == "Struct" and old.type and new.type and struct_members(old.type):
-        return bool(struct_members(new.type)) and _keeps_leaves(old.type, new.type)
+    old, new = change.old.type, change.new.type
+    match requirement.kind:
+        case "Value":
+            return True
+        case "Key":
+            return _still_matches(change, peers)
+        case "Order" | "Type":
+            return _keeps_its_kind(change, is_ordered=requirement.kind == "Order")
+        case _ if change.is_newly_masked:
+            return False
+        case "Document":
+            return all_of(
+                _still_fits(replace(requirement, paths=(each,)), change) for each in requirement.paths
+            )
+        case "Struct" if old and new and struct_members(old):
+            return bool(struct_members(new)) and _keeps_leaves(old, new)
+        case "List" if old and new and old.endswith("]") and new.endswith("]"):
+            # What becomes of the items further on is not traced.
+            return _keeps_leaves(_item(old), _item(new)) or None
     return _still_fits(requirement, change)
+
+
+def _keeps_its_kind(change: Change, *, is_ordered: bool) -> Verdict:
+    old, new = change.old.type, change.new.type
+    if old is None:
+        return None if is_ordered and new == "VARCHAR" else True
+    if new is None:
+        return None
+    if is_ordered and new == "VARCHAR" and old not in TEXT:
+        return old in ("DATE", "BOOLEAN") and change.new.text_of == old
+    return _keeps_leaves(old, new) or None
+
+
+def still_inferred(change: Change) -> Verdict:
+    """A reader of text keeps the type that it first inferred, and rejects a value of another kind."""
+    old, new = change.old, change.new
+    if old.type is None or not {old.stored_as, new.stored_as} <= {"Json", "Csv"}:
+        return True
+    return _holds(old.type, new.type) if new.type else old.type in TEXT or None
+
+
+def _holds(settled: str, type_: str) -> bool:
+    if settled.endswith("]") and type_.endswith("]"):
+        return _holds(_item(settled), _item(type_))
+    had, has = _members(settled), _members(type_)
+    is_alike = family(settled) == family(type_) and all(
+        _holds(had[x], has[x]) for x in had.keys() & has.keys()
+    )
+    return is_alike or settled in TEXT
 
 
 def _still_fits(requirement: Requirement, change: Change) -> Verdict:

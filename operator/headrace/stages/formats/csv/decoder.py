@@ -111,8 +111,9 @@ class CsvDecoder(Decoder):
     def _without_others(self, texts: list[pa.Array], rows: Rows) -> list[pa.Array]:
         """With the rows that are no records made empty, so that they settle no type."""
         config, is_start = self._reading.config, self.is_at_start
-        if config.header:
-            is_masked = bool(self._reading.covered)
+        # A row that repeats the names in `columns` is a header too, from before its writer left that out.
+        if config.header or config.columns:
+            is_masked = config.header and bool(self._reading.covered)
             texts = _emptied(texts, repeated_headers(self._layout, texts, is_masked=is_masked))
         skips = config.units_row == "Skip"
         may_have_units = config.header and is_start and config.units_row != "Keep" and len(texts[0])
