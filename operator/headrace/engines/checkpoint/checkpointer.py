@@ -37,7 +37,7 @@ _RESOLUTION = 0.1
 
 
 @dataclass(frozen=True)
-class Standing:
+class EnginePosition:
     """Where this engine is, since it started. All that it has read has reached the destinations."""
 
     moves: Mapping[str, Position] = field(default_factory=dict)
@@ -68,14 +68,14 @@ class Checkpointer:
         self._recovered = recovered
         self._state = recovered.state
         self._meter = Meter((stage.name for stage in plan.stages), datetime.now(UTC))
-        self._stored: tuple[Standing, Progress] | None = None
+        self._stored: tuple[EnginePosition, Progress] | None = None
         # The seconds that it took to store the offsets and the state, the last time.
         self.cost = 0.0
         # All that are open, whether or not they take part in a checkpoint.
         self.writers: list[DestinationWriter] = []
 
     def checkpoint(
-        self, writers: Sequence[DestinationWriter], standing: Standing, *, ended: bool = False
+        self, writers: Sequence[DestinationWriter], position: EnginePosition, *, ended: bool = False
     ) -> dict[str, Sequence[Event]]:
         """Returns what each destination has to tell of its commit."""
         prepared = [(writer, writer.call(writer.destination.prepare)) for writer in writers]
@@ -86,41 +86,43 @@ class Checkpointer:
             )
             for writer, what in staged
         ]
-        self.store(standing, "Committing" if ended else "Reading", pending)
+        self.store(position, "Committing" if ended else "Reading", pending)
         commits = {writer.stage.name: writer.commit(what) for writer, what in staged}
         for writer in writers:
             writer.has_uncommitted = False
         return {stage: future.result() for stage, future in commits.items()}
 
-    def store(self, standing: Standing, progress: Progress, pending: Sequence[PendingCommit] = ()) -> None:
-        if not pending and not self._state.has_pending and self._stored == (standing, progress):
+    def store(
+        self, position: EnginePosition, progress: Progress, pending: Sequence[PendingCommit] = ()
+    ) -> None:
+        if not pending and not self._state.has_pending and self._stored == (position, progress):
             # Nothing to write. Looking is how an idle engine learns that it has been replaced.
             self._handle.confirm()
             self.cost = 0
             return
         stopwatch = Stopwatch()
-        state, named = self._packed(standing, progress, pending)
+        state, named = self._packed(position, progress, pending)
         self._handle.store(state)
         self.cost = stopwatch.worked()
         if self._archive:
             self._archive.put_head(self._handle.spec)
         self._pieces.collect(named, self._handle.is_granted)
-        self._state, self._stored = state.but(packed=None), (standing, progress)
+        self._state, self._stored = state.but(packed=None), (position, progress)
         # This only tidies up, so nothing waits for it, or fails with it.
         for writer in self.writers:
             writer.call(writer.destination.forget_commits)
 
     def _packed(
-        self, standing: Standing, progress: Progress, pending: Sequence[PendingCommit]
+        self, position: EnginePosition, progress: Progress, pending: Sequence[PendingCommit]
     ) -> tuple[EngineState, set[str]]:
         """With the pieces that it names. The snapshots are freed before the store makes its own copies."""
         grant = self._handle.spec
-        held = offsets.advanced(self._recovered.own, standing.moves, grant.epoch)
-        snapshots = {} if self._plan.ephemeral else standing.snapshots()
+        held = offsets.advanced(self._recovered.own, position.moves, grant.epoch)
+        snapshots = {} if self._plan.ephemeral else position.snapshots()
         remembered = processor_state.updated(self._recovered.held, snapshots, grant.epoch)
         if progress != "Reading":
             remembered = processor_state.outliving_the_run(self._plan, remembered)
-        state = self._next_state(standing).but(
+        state = self._next_state(position).but(
             progress=progress,
             sources=offsets.sources_of(self._plan.stages, held, grant.epoch),
             layouts=processor_state.layouts_of(self._plan, remembered),
@@ -130,14 +132,14 @@ class Checkpointer:
         packed = pack(grant.but(state=state), payload, self._archive, roomy=self._plan.roomy)
         return packed, processor_state.piece_names(remembered)
 
-    def _next_state(self, standing: Standing) -> EngineState:
+    def _next_state(self, position: EnginePosition) -> EngineState:
         grant, start, last = self._handle.spec, self._recovered.state, self._state
         now = datetime.now(UTC)
         same_run = start.run_id == grant.run.id
-        totals = start.totals + standing.counted
+        totals = start.totals + position.counted
         earlier = start.metrics if same_run else {}
         metrics = earlier | {
-            name: each.added_to(earlier.get(name, {})) for name, each in standing.metrics.items()
+            name: each.added_to(earlier.get(name, {})) for name, each in position.metrics.items()
         }
         return EngineState(
             epoch=grant.epoch,
@@ -145,17 +147,17 @@ class Checkpointer:
             time=now,
             instances=grant.instances,
             run_id=grant.run.id,
-            records=(start.records if same_run else Records()) + standing.counted,
+            records=(start.records if same_run else Records()) + position.counted,
             totals=totals,
-            stages=self._meter.read(standing.tally, start.stages if same_run else {}, now),
+            stages=self._meter.read(position.tally, start.stages if same_run else {}, now),
             metrics={name: values for name, values in metrics.items() if values},
-            last_error=standing.tally.last_error or last.last_error,
+            last_error=position.tally.last_error or last.last_error,
             history=extended_history(last.history, Sample(time=now, totals=totals)),
             delivered_at=now if totals.out > last.totals.out else last.delivered_at,
-            lag_seconds=standing.lag_seconds,
-            warnings=list(standing.warnings),
-            left_behind=list(standing.left_behind),
-            skipped=list(standing.skipped),
+            lag_seconds=position.lag_seconds,
+            warnings=list(position.warnings),
+            left_behind=list(position.left_behind),
+            skipped=list(position.skipped),
         )
 
 

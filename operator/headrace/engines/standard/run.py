@@ -11,7 +11,7 @@ import structlog
 
 from headrace.api.errors import StageError, unexpected
 from headrace.api.plan import PLAN_FORMAT_VERSION, Launch, Report
-from headrace.engines.checkpoint.checkpointer import Checkpointer, Standing
+from headrace.engines.checkpoint.checkpointer import Checkpointer, EnginePosition
 from headrace.engines.checkpoint.handle import CheckpointHandle, FencedError, newer_format
 from headrace.engines.checkpoint.recovery import RestoredError, recover
 from headrace.engines.checkpoint.store import CheckpointStore
@@ -99,7 +99,9 @@ def _resume(
     if progress == "Done":
         # The state may have come from the stateStore, and the operator has yet to see it.
         checkpointer.store(
-            Standing(lag_seconds=state.lag_seconds, warnings=state.warnings, left_behind=state.left_behind),
+            EnginePosition(
+                lag_seconds=state.lag_seconds, warnings=state.warnings, left_behind=state.left_behind
+            ),
             "Done",
         )
         return Report(outcome="Succeeded")

@@ -17,7 +17,7 @@ from headrace.api.errors import StageError, blaming
 from headrace.api.model import seconds
 from headrace.api.plan import EVENTS, Lane, PlannedStage, Report
 from headrace.engines.checkpoint import offsets, processor_state
-from headrace.engines.checkpoint.checkpointer import Checkpointer, Standing
+from headrace.engines.checkpoint.checkpointer import Checkpointer, EnginePosition
 from headrace.engines.checkpoint.recovery import Recovered
 from headrace.engines.standard.actions import act_after
 from headrace.engines.standard.branches import data_stages
@@ -107,12 +107,12 @@ class Session:
         ended = outcome == "Succeeded"
         self._flow.collect(wait=True)
         while writers := [writer for writer in self._writers if writer.has_uncommitted]:
-            self._tell(self._checkpointer.checkpoint(writers, self._standing(), ended=ended))
+            self._tell(self._checkpointer.checkpoint(writers, self._engine_position(), ended=ended))
             self._flow.collect(wait=True)
         if ended:
             self._factory.act_after_run()
         act_after(self._factory, report := Report(outcome=outcome))
-        self._checkpointer.store(self._standing(), "Done" if ended else "Reading")
+        self._checkpointer.store(self._engine_position(), "Done" if ended else "Reading")
         return report
 
     @property
@@ -188,7 +188,7 @@ class Session:
         self._flow.fields.judge()
         self._guard.judge_loads()
         with self._stats.checkpointing():
-            self._tell(self._checkpointer.checkpoint(self._writers, self._standing(), ended=ended))
+            self._tell(self._checkpointer.checkpoint(self._writers, self._engine_position(), ended=ended))
         for reader in (each for each in self._readers if not each.sample):
             with blaming(reader.stage):
                 reader.origin.acknowledge(self._position(reader))
@@ -207,7 +207,7 @@ class Session:
         )
         return [error.at(reader.stage) for reader, some in errors for error in some][:10]
 
-    def _standing(self) -> Standing:
+    def _engine_position(self) -> EnginePosition:
         skipped = [str(error) for error in self._skipped()]
         for message in (each for each in skipped if self._follows and each not in self._told_skipped):
             log.warning("skipped", message=message)
@@ -217,7 +217,7 @@ class Session:
             text for reader in self._readers if (text := reader.origin.left_behind(self._position(reader)))
         ]
         lag = max(self._lags.values(), default=None)
-        return Standing(
+        return EnginePosition(
             dict(self._moves),
             self._flow.counted,
             lag,

@@ -40,7 +40,7 @@ class StoredState:
 
 
 @dataclass(frozen=True)
-class Standing:
+class CatchUp:
     # Whether it has published all that was in the source at the first look. None if that cannot be known.
     has_caught_up: bool | None
     is_running: bool
@@ -79,7 +79,7 @@ class Progress:
         if self._replica.entry.method == "LogBased":
             self._log_end = self._replica.source.log_end()
 
-    def standing(self) -> Standing:
+    def catch_up(self) -> CatchUp:
         replica, specs, job = self._replica, self._state.specs(), self._job.spec
         method, splits = replica.entry.method, self._splits(specs)
         log = replica.source.log_reading(self._log_end, splits) if method == "LogBased" else LogReading()
@@ -94,7 +94,7 @@ class Progress:
         has_passed = True if is_read_since else False if is_mid_run and is_running else log.has_passed
         reloads = method == "FullTable" and replica.read.follow and replica.read.reload_interval
         is_scheduled = job.state == "Running" and bool(job.schedule or job.after or reloads)
-        return Standing(
+        return CatchUp(
             has_caught_up=has_passed and (bool(log.is_active) or self._is_published(specs)),
             is_running=is_running,
             is_scheduled=is_scheduled,

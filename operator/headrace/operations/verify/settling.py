@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from headrace.operations.verify.comparison import Comparison
-from headrace.operations.verify.progress import Progress, Standing
+from headrace.operations.verify.progress import CatchUp, Progress
 from headrace.operations.verify.replicas import Replica
 from headrace.operations.verify.results import Keys, TableResult
 from headrace.operations.verify.suspects import Difference, Group, Suspects
@@ -32,7 +32,7 @@ Fate = Difference | Literal["unsettled", "in_flight"]
 
 @dataclass(frozen=True)
 class Evidence:
-    job: Standing
+    job: CatchUp
     # Whether it deletes the rows that the source has deleted.
     sees_deletes: bool
     # Whether the source has told which rows are recent.
@@ -116,7 +116,7 @@ def _evidence(
     if recent:
         comparison.mark(source, f"{among} AND {recent}", "is_recent", suspects)
     return Evidence(
-        progress.standing(),
+        progress.catch_up(),
         sees_deletes=replica.entry.method != "Incremental",
         knows_recent=bool(recent),
         may_have_deleted=replica.source.may_have_deleted(source, progress.run_began),
@@ -132,7 +132,7 @@ def _watch(
     while True:
         time.sleep(pause)
         # Asked before the look, which then sees all that the Job had published.
-        job, now = progress.standing(), time.monotonic()
+        job, now = progress.catch_up(), time.monotonic()
         with comparison.tables() as tables:
             comparison.look_again(*tables, suspects)
         # The databases are left alone for at least half of the time.
