@@ -7,7 +7,7 @@ import tempfile
 import pytest
 from pydantic import ValidationError
 
-from headrace.api.git_address import transport_of
+from headrace.api.gitsource import transport_of
 from headrace.gitops.git import Bounds, GitError
 from headrace.gitops.remote import fetch
 from tests.gitops.builders import names, pipeline, remote

@@ -23,12 +23,14 @@ FETCH_ANNOTATION = f"{GROUP}/fetch-requested"
 CONFIRM_PRUNE_ANNOTATION = f"{GROUP}/confirm-prune"
 # On what it manages.
 PRUNE_ANNOTATION = f"{GROUP}/prune"
-
 # In seconds.
 SHORTEST_INTERVAL, LONGEST_TIMEOUT = 1.0, 600.0
-
 _CREDENTIALS = "(?i)^(https?://[^/]*@|[a-z+]+://[^/]*:[^/]*@)"
 RefName = Annotated[str, Field(pattern=r"^[^-\x00-\x20~^:?*\[\\][^\x00-\x20~^:?*\[\\]*$", max_length=255)]
+URL_FORMS = "https://HOST/PATH, http://HOST/PATH, ssh://USER@HOST/PATH or USER@HOST:PATH"
+WITH_SCHEME = re.compile(r"(?P<origin>(?P<scheme>https?|ssh)://(\w[^/@]*@)?[\w\[][^/@?#]*)(/[^?#]*)?")
+_SCP_STYLE = re.compile(r"(\w[\w.-]*@)?\w[\w.-]*:(?!:|//|-).+")
+_LOCAL = re.compile(r"(file://)?/.*")
 
 
 class GitRef(Model):
@@ -143,3 +145,14 @@ class GitSource(Resource):
     kind: Literal["GitSource"] = "GitSource"
     spec: GitSourceSpec
     status: GitSourceStatus = GitSourceStatus()
+
+
+def transport_of(url: str) -> str | None:
+    """None for all else that git would take, such as `ext::` commands and remote helpers."""
+    if not url.isprintable():
+        return None
+    if found := WITH_SCHEME.fullmatch(url):
+        return found["scheme"]
+    if _SCP_STYLE.fullmatch(url):
+        return "ssh"
+    return "file" if _LOCAL.fullmatch(url) else None

@@ -6,8 +6,7 @@ from pathlib import Path
 import typer
 from pydantic import ValidationError
 
-from headrace.api.git_address import transport_of
-from headrace.api.gitsource import GitRef, GitSource
+from headrace.api.gitsource import GitRef, GitSource, transport_of
 from headrace.backends.embedded.repository import SOURCE_NAME
 
 

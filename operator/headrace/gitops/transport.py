@@ -9,7 +9,7 @@ import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
-from headrace.api.git_address import URL_FORMS, WITH_SCHEME, transport_of
+from headrace.api.gitsource import URL_FORMS, WITH_SCHEME, transport_of
 from headrace.gitops.git import GitError
 
 Secret = Mapping[str, bytes]

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Mapping
 from posixpath import normpath
 
 from headrace.analysis.issues import issue
-from headrace.api.git_address import URL_FORMS, transport_of
-from headrace.api.gitsource import LONGEST_TIMEOUT, SHORTEST_INTERVAL, GitSourceSpec
+from headrace.api.gitsource import LONGEST_TIMEOUT, SHORTEST_INTERVAL, URL_FORMS, GitSourceSpec, transport_of
 from headrace.api.job import ENGINE_CONTAINER
 from headrace.api.model import Json, seconds
 from headrace.api.pipeline import Issue
