@@ -706,6 +706,16 @@ def test_an_xml_element_is_hidden_with_attributes_and_without(tmp_path, element,
         [DROP, "{type: compute, config: {fields: [{name: file, expr: _hr_source}]}}"],
         [MASK, "{type: sql, config: {query: 'SELECT n, _hr_source AS file FROM s0'}}"],
         [
+            "{type: select, config: {rename: [{from: email, to: e}]}}",
+            "{type: compute, config: {fields: [{name: file, expr: _hr_source}]}}",
+            "{type: select, config: {drop: [e]}}",
+        ],
+        [
+            "{type: parse, config: {field: _hr_source, format: regex, pattern: '(?P<file>.*)', "
+            "columns: [{name: file}], keep: true}}",
+            MASK,
+        ],
+        [
             MASK,
             "{type: sql, config: {query: 'SELECT _hr_source AS file, count(*) AS n FROM s0 GROUP BY ALL'}}",
         ],

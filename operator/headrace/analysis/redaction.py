@@ -74,11 +74,7 @@ def redactions(graph: Graph) -> dict[str, list[str]]:
     hidings = [each for node in graph.nodes.values() for each in _hidings(node)]
     stages = {name: _described(node, graph.inputs[name]) for name, node in graph.nodes.items() if hidings}
     for hiding in hidings:
-        sources = _sources(graph, stages, hiding)
-        published = _published(stages, hiding.stage, sources)
-        if not hiding.is_mask:
-            # To drop a working field says nothing of the published ones that went into it.
-            sources = {name: each - published[name] for name, each in sources.items()}
+        sources, published = _withheld(graph, stages, hiding)
         for name, (certain, suspect) in _copies(stages, hiding.stage, sources).items():
             covered[name] |= certain | (suspect - published.get(name, NO_FIELDS))
     return {name: fields.dump() for name, fields in covered.items()}
@@ -108,11 +104,10 @@ def _hidden_at(
 ) -> set[str]:
     """The names that hidden fields have on their way from these origins, as far as they are known."""
     names: set[str] = set()
-    for hiding in hidings:
-        sources = _sources(graph, stages, hiding)
+    for hiding in (each for each in hidings if each.is_mask or not each.fields.inverted):
+        sources, _ = _withheld(graph, stages, hiding)
         if not sources.keys().isdisjoint(origins):
-            ways = sources.values() if hiding.is_mask else [hiding.fields]
-            names.update(*(each.names for each in ways if not each.inverted))
+            names.update(*(each.names for each in sources.values() if not each.inverted))
     return names - METADATA_FIELDS
 
 
@@ -149,6 +144,18 @@ def _described(node: Node, lanes: list[Lane]) -> _Stage:
     if (flows := flows_by_input(node.config, list(map(str, lanes)))) is not None:
         return _Stage(node, {lane: [flows[str(lane)]] for lane in lanes}, joins=True)
     return _Stage(node, dict.fromkeys(lanes, flows_in_any_table(node.config)))
+
+
+def _withheld(
+    graph: Graph, stages: Mapping[str, _Stage], hiding: _Hiding
+) -> tuple[dict[str, FieldSet], dict[str, FieldSet]]:
+    """For the hiding stage and each above it: the input fields that are hidden, and the published."""
+    sources = _sources(graph, stages, hiding)
+    published = _published(stages, hiding.stage, sources)
+    if not hiding.is_mask:
+        # To drop a working field says nothing of the published ones that went into it.
+        sources = {name: each - published[name] for name, each in sources.items()}
+    return sources, published
 
 
 def _sources(graph: Graph, stages: Mapping[str, _Stage], hiding: _Hiding) -> dict[str, FieldSet]:

@@ -98,10 +98,13 @@ class PipelineTrace:
         return leaving
 
     def _unnamed_tables(self, config: OriginConfig, found: Tables) -> list[str | None]:
-        """Of the datasets that name no table: the origin's patterns, and what masks single out of them."""
-        patterns = [each for each in config.table_names() if _is_pattern(each) and config.may_read(each)]
+        """Of the datasets that name no table: the origin's entries, and what masks single out of them."""
+        listed = (each for each in config.table_names() if config.may_read(each))
+        patterns = [each for each in listed if _is_pattern(each) or len(found) == 1]
         masks = (x for node in self.graph.nodes.values() for x in operations_in(node.config, relational.Mask))
-        singled = (x.table for x in masks if patterns and x.table and config.may_read(x.table))
+        singled = (
+            x.table for x in masks if any(map(_is_pattern, patterns)) and x.table and config.may_read(x.table)
+        )
         named = {each.lower() for each in found if each}
         return [each for each in dict.fromkeys([*patterns, *singled]) if each.lower() not in named]
 
