@@ -68,6 +68,8 @@ class Spool:
         if self._recent_bytes > MEMORY_BYTES:
             self._spilled.append(_Piece(self._on_disk(stacked([each.table for each in self._recent]))))
             self._recent, self._recent_bytes, self._combined = [], 0, 0
+            # What describes the file stays on the heap, amid the freed records, so each spill would grow it.
+            pa.default_memory_pool().release_unused()
         elif name:
             self._combined = len(self._recent)
         elif len(self._recent) > self._combined + _MOST_PIECES:
