@@ -3,6 +3,8 @@
 Each case has one process. It runs at size 1, and that cost of starting is taken off the other two. One run
 varies by more than the target allows, so the sizes take turns for some rounds, and the medians count.
 It prints a Markdown table.
+
+With --limit-mb, each case that needs no server runs once instead, under that limit on its memory.
 """
 
 import argparse
@@ -17,6 +19,7 @@ from typing import NamedTuple
 
 from benchmarks.costs import python
 from benchmarks.growth_cases import CASES, Case, Command
+from benchmarks.growth_limited import limited
 from benchmarks.growth_sources import SERVERS, SOURCE_CASES
 
 _RUNNER = Path(__file__).with_name("growth_runner.py")
@@ -69,7 +72,22 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1, help="multiplies the usual sizes")
     parser.add_argument("--rounds", type=int, default=3, help="how often each size is run")
     parser.add_argument("--python", type=Path, help="in place of one with the image's packages")
+    parser.add_argument("--limit-mb", type=int, help="tells which cases finish in so many MiB of memory")
     options = parser.parse_args()
+    (_print_outcomes if options.limit_mb else _print_growth)(options)
+
+
+def _print_outcomes(options: argparse.Namespace) -> None:
+    print("| Case | Size | Outcome | CPU s | Peak MiB without mapped files |")
+    print("|---" * 5 + "|")
+    for label, (case, usual) in CASES.items():
+        if re.search(options.only, label):
+            size = max(2, round(usual * options.scale))
+            cells = limited(case, size, options.limit_mb, options.python or python())
+            print(f"| {label} | {size:,} | {cells} |", flush=True)
+
+
+def _print_growth(options: argparse.Namespace) -> None:
     print("| Case | Usual size | CPU s | At 10 times | Ratio | In rounds | Peak MB | At 10 times |")
     print("|---" * 8 + "|")
     with SERVERS:
