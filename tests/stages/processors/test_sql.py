@@ -141,7 +141,7 @@ def test_a_plain_select_passes_a_changelog_on(tmp_path):
 
 
 def test_a_query_that_outgrows_its_memory_goes_on_on_disk(tmp_path, monkeypatch):
-    monkeypatch.setattr(confined, "SHARE_OF_MEMORY", "24MB")
+    monkeypatch.setattr("headrace.sql.sandbox.SHARE_OF_MEMORY", "24MB")
     with confined.connect(spill=tmp_path / "spill") as connection:
         ordered = connection.sql(
             "SELECT repeat(n::VARCHAR, 20) AS text FROM range(400_000) t(n) ORDER BY text DESC"

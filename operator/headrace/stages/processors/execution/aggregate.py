@@ -1,10 +1,10 @@
-"""Aggregates a finite run: the fields that it needs go to disk, and one query reads them at the end.
+"""Aggregates a finite run: the fields that it needs go to disk, and a query reads them at the end.
 
 That takes any aggregate, median and count(DISTINCT) included, and gives the one query's exact result.
 """
 
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import duckdb
@@ -22,6 +22,12 @@ from headrace.sql.flow import flow_of
 from headrace.sql.relational import Aggregate
 from headrace.sql.steps import Attempt, Failure, Project, Step
 from headrace.sql.times import BEGINNING
+from headrace.stages.processors.execution.passes import (
+    SortedQuery,
+    is_out_of_memory,
+    out_of_memory,
+    stream_sorted,
+)
 
 
 class WholeRunAggregate(BatchProcessor):
@@ -67,16 +73,14 @@ class WholeRunAggregate(BatchProcessor):
         connection = self._files.enter_context(
             sql.connect(self._context.parameters, self._context.scratch / "spill")
         )
-        for index, (path, _) in enumerate(self._spools.values()):
-            connection.register(
-                f"spool{index}", pa.ipc.open_stream(self._files.enter_context(pa.OSFile(str(path))))
-            )
         try:
-            for batch in sql.stream(connection.sql(self._query()), self._context.batch_size):
+            for batch in self._results(connection):
                 yield Output({MAIN: batch})
         except duckdb.Error as error:
             if is_disk_full(error):
                 raise
+            if is_out_of_memory(error):
+                raise out_of_memory() from None
             may_quote_values = not isinstance(error, duckdb.BinderException | duckdb.CatalogException)
             cause = (
                 type(error).__name__
@@ -85,8 +89,29 @@ class WholeRunAggregate(BatchProcessor):
             )
             raise StageError(f"the aggregate failed: {cause}", reason="InvalidExpression") from None
 
-    def _query(self) -> str:
-        keys = [f"records.{sql.identifier(name)}" for name in self._aggregate.group_by]
+    def _results(self, connection: duckdb.DuckDBPyConnection) -> Iterator[Batch]:
+        @contextmanager
+        def bind(text: str) -> Iterator[duckdb.DuckDBPyRelation]:
+            with ExitStack() as files:
+                for index, (path, _) in enumerate(self._spools.values()):
+                    file = files.enter_context(pa.OSFile(str(path)))
+                    connection.register(f"spool{index}", pa.ipc.open_stream(file))
+                yield connection.sql(text)
+
+        if keys := self._keys:
+            order = ", ".join(str(place) for place in range(1, len(keys) + 1))
+            query = SortedQuery(self._query, order, keys=keys)
+            yield from stream_sorted(query, connection, bind, self._context.batch_size)
+        else:
+            with bind(self._query("true")) as relation:
+                yield from sql.stream(relation, self._context.batch_size)
+
+    @property
+    def _keys(self) -> list[str]:
+        return [f"records.{sql.identifier(name)}" for name in self._aggregate.group_by]
+
+    def _query(self, condition: str) -> str:
+        keys = self._keys
         outputs = [
             f"{key} AS {sql.identifier(name)}"
             for key, name in zip(keys, self._aggregate.group_by, strict=True)
@@ -95,8 +120,8 @@ class WholeRunAggregate(BatchProcessor):
             f"{sql.enclosed(each.expr)} AS {sql.identifier(each.name)}" for each in self._aggregate.fields
         ]
         records = " UNION ALL ".join(f"FROM spool{index}" for index in range(len(self._spools)))
-        grouping = f"GROUP BY {', '.join(keys)} ORDER BY {', '.join(keys)}" if keys else ""
-        return f"SELECT {', '.join(outputs)} FROM ({records}) records {grouping}"
+        grouping = f"GROUP BY {', '.join(keys)}" if keys else ""
+        return f"SELECT {', '.join(outputs)} FROM ({records}) records WHERE {condition} {grouping}"
 
     def close(self) -> None:
         self._files.close()

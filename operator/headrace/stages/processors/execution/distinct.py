@@ -238,7 +238,7 @@ class SeenKeys:
     def __init__(self, folder: Path, connection: duckdb.DuckDBPyConnection) -> None:
         self._folder = folder
         self._connection = connection
-        self._spool = Spool(folder)
+        self._spool = Spool(folder, contiguous=True)
         self._spool.append(_SCHEMA.empty_table())
         self._index, self._indexed = HashIndex(folder), 0
         # Of integer keys. Ids mostly rise, and then none has to be looked up.
@@ -263,7 +263,7 @@ class SeenKeys:
         return self._spool.store(store)
 
     def restore(self, pieces: Iterable[tuple[pa.Table, str | None]]) -> None:
-        self._spool = Spool(self._folder)
+        self._spool = Spool(self._folder, contiguous=True)
         for piece in pieces:
             self.add(*piece)
 

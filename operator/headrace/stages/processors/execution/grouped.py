@@ -21,7 +21,7 @@ from headrace.sql.fields import find_field
 from headrace.sql.queries import scope
 from headrace.sql.queries.plans import Grouped, mentions_bounds
 from headrace.sql.queries.query import table_for
-from headrace.sql.queries.syntax import column_name, item, relation, text_of
+from headrace.sql.queries.syntax import column_name, item, of_class, relation, text_of
 from headrace.sql.queries.windows import (
     BEGINS,
     END,
@@ -37,6 +37,7 @@ from headrace.sql.queries.windows import (
 from headrace.sql.steps import Assign, Step
 from headrace.sql.times import TIME
 from headrace.stages.processors.execution.partials import on_operands, operands_of, partials_of, with_names
+from headrace.stages.processors.execution.passes import SortedQuery
 from headrace.stages.processors.execution.sessions import OpenSessions
 from headrace.stages.processors.execution.spool import stacked
 from headrace.stages.processors.execution.timed import TimedProcessor
@@ -200,7 +201,6 @@ class WindowAggregator(TimedProcessor):
         source = with_bounds(self._window, windows, ENDS) if self._bounds else windows
         select = {
             **select,
-            "from_table": relation(f"({source})", select["from_table"]["alias"]),
             "select_list": [
                 *select["select_list"],
                 item(f"make_timestamptz(max({ENDS}) - 1) AS {OUTPUT_TIME}"),
@@ -209,8 +209,18 @@ class WindowAggregator(TimedProcessor):
         if select["group_sets"]:
             groups = [*select["group_expressions"], *map(item, self._bounds)]
             select |= {"group_expressions": groups, "group_sets": [list(range(len(groups)))]}
-        query = f"SELECT {OUTPUT_TIME}, * EXCLUDE ({OUTPUT_TIME}) FROM ({render_select(select)}) ORDER BY ALL"
-        return self.workspace.stream(query, {_PANES: held})
+
+        def unsorted(condition: str) -> str:
+            records = relation(f"(FROM ({source}) WHERE {condition})", select["from_table"]["alias"])
+            return render_select({**select, "from_table": records})
+
+        # OVER looks across the groups.
+        fields = [] if of_class(select, "WINDOW") else scope.plain_fields(select, scope.groups(select))
+        keys = [
+            sql.identifier(each) for each in fields if find_field(each, [*held.column_names, *self._bounds])
+        ]
+        query = SortedQuery(unsorted, "ALL", f"{OUTPUT_TIME}, * EXCLUDE ({OUTPUT_TIME})", keys)
+        return self.workspace.stream_sorted(query, {_PANES: held})
 
     def _fold(self) -> None:
         """Adds the records to the partial results in the order of their arrival, as one query would."""

@@ -42,6 +42,11 @@ class HashIndex:
         while len(last := self._runs[-_RUNS_TO_MERGE:]) == _RUNS_TO_MERGE and last[0].level == last[-1].level:
             self._runs[-_RUNS_TO_MERGE:] = [self._merged(last[0].level + 1, [run.entries for run in last])]
 
+    def compact(self) -> None:
+        """For an index that is complete: one run is the quickest to search."""
+        if len(self._runs) > 1:
+            self._runs = [self._merged(self._runs[0].level + 1, [run.entries for run in self._runs])]
+
     def candidates(self, hashes: pa.ChunkedArray) -> pa.Array:
         """The positions, in order, of all rows with these hashes and of a few others."""
         wanted = pc.bit_wise_and(hashes, _HASH).unique().sort()

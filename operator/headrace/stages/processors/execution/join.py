@@ -30,7 +30,9 @@ def joiner(join: Join, context: Context) -> Processor:
         return _parsed(_select(join, shapes)).tree
 
     outline = _parsed(_outline(join))
-    return (IntervalJoin if join.within else WholeRunQuery)(outline, context, statement)
+    if join.within:
+        return IntervalJoin(outline, context, statement)
+    return WholeRunQuery(outline, context, statement, [_field(each, PLACE) for each in _in_order(join)])
 
 
 @lru_cache(maxsize=64)
@@ -63,14 +65,9 @@ def _select(join: Join, shapes: Shapes) -> str:
         conditions.append(_near(join, side, _first([_field(each, TIME) for each in sides[earlier]])))
         joins.append(f"{_kind(side, sides)} JOIN {_table(side)} ON {' AND '.join(conditions)}")
     items = [f"{value} AS {sql.identifier(name)}" for name, value in _output(join, shapes, spelt).items()]
-    source = f"{_table(sides[0])} {' '.join(joins)}"
-    if join.within:
-        return f"SELECT {', '.join(items)} FROM {source}"
-    if all(TIME in shape for shape in shapes.values()):
+    if not join.within and all(TIME in shape for shape in shapes.values()):
         items.append(f"greatest({', '.join(_field(each, TIME) for each in sides)}) AS {OUTPUT_TIME}")
-    return (
-        f"SELECT {', '.join(items)} FROM {source} ORDER BY {', '.join(_field(each, PLACE) for each in sides)}"
-    )
+    return f"SELECT {', '.join(items)} FROM {_table(sides[0])} {' '.join(joins)}"
 
 
 def _output(join: Join, shapes: Shapes, keys: list[list[str]]) -> dict[str, str]:

@@ -4,7 +4,7 @@ A row with a record of every input is final once the watermark has passed the la
 that lacks one is final a span later, when no match can still come.
 """
 
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 
 from headrace import sql
 from headrace.plugin.batch import Batch
@@ -16,6 +16,7 @@ from headrace.sql.queries.syntax import RESERVED, both, item
 from headrace.sql.queries.windows import PLACE
 from headrace.sql.times import END, TIME
 from headrace.stages.processors.execution.expected import with_expected_fields
+from headrace.stages.processors.execution.passes import SortedQuery
 from headrace.stages.processors.execution.spool import any_between
 from headrace.stages.processors.execution.timed import NO_RECORDS, TimedProcessor, with_metadata
 from headrace.stages.processors.execution.workspace import OUTPUT_TIME, Tables, Workspace
@@ -47,7 +48,7 @@ class IntervalJoin(TimedProcessor):
     def release(self, after: int, until: int) -> Iterator[Batch]:
         tables = self._tables()
         if any(any_between(table, after - self._wait, until) for table in tables.values()):
-            yield from self.workspace.stream(self._query(tables, after, until), tables)
+            yield from self.workspace.stream_sorted(self._query(tables, after, until), tables)
         for spool in self.spools.values():
             spool.forget_before(until - self._wait - self._span)
 
@@ -57,7 +58,7 @@ class IntervalJoin(TimedProcessor):
             yield from self.release_all(after)
             return latest + self._span + 1
         tables = self._tables()
-        yield from self.workspace.stream(self._query(tables, after, END), tables)
+        yield from self.workspace.stream_sorted(self._query(tables, after, END), tables)
         for spool in self.spools.values():
             spool.forget_before(latest - self._span)
         return latest
@@ -66,7 +67,7 @@ class IntervalJoin(TimedProcessor):
         spools = self.spools.items()
         return {name: with_expected_fields(spool.table(), name, self._context) for name, spool in spools}
 
-    def _query(self, tables: Tables, after: int, until: int) -> str:
+    def _query(self, tables: Tables, after: int, until: int) -> SortedQuery:
         aliases = list(map(sql.identifier, self._aliases))
         latest = f"greatest({', '.join(f'{alias}.{TIME}' for alias in aliases)})"
         due = f"epoch_us({latest})"
@@ -77,17 +78,21 @@ class IntervalJoin(TimedProcessor):
         if self.flushed:
             places = ", ".join(f"{alias}.{PLACE}" for alias in aliases)
             wanted += f" AND greatest({places}) >= {self.flushed}"
-        order = [due, *(f"{alias}.{PLACE}" for alias in aliases)]
-        added = [f"{latest} AS {OUTPUT_TIME}", *(f"{each} AS _hr_order{n}" for n, each in enumerate(order))]
         select = self._statement(tables, self.workspace)
         select = {
             **select,
-            "select_list": [*select["select_list"], *map(item, added)],
+            "select_list": [*select["select_list"], item(f"{latest} AS {OUTPUT_TIME}")],
             "where_clause": both(select["where_clause"], wanted),
         }
-        by = ", ".join(f"_hr_order{n}" for n in range(len(order)))
-        columns = f"lambda name: NOT starts_with(name, '{RESERVED}') OR name = '{OUTPUT_TIME}'"
-        return f"SELECT COLUMNS({columns}) FROM ({runnable(select, self.workspace.measure)}) ORDER BY {by}"
+        return sorted_join(select, [due, *(f"{alias}.{PLACE}" for alias in aliases)], self.workspace)
 
     def watermark(self, of_input: int) -> int:
         return END if of_input == END else of_input - self._wait
+
+
+def sorted_join(select: Node, order: Sequence[str], workspace: Workspace) -> SortedQuery:
+    named = {f"_hr_order{n}": each for n, each in enumerate(order)}
+    added = [item(f"{each} AS {name}") for name, each in named.items()]
+    text = runnable({**select, "select_list": [*select["select_list"], *added]}, workspace.measure)
+    columns = f"COLUMNS(lambda name: NOT starts_with(name, '{RESERVED}') OR name = '{OUTPUT_TIME}')"
+    return SortedQuery(lambda _: text, ", ".join(named), columns)

@@ -2,10 +2,12 @@
 
 from collections.abc import Generator, Iterator
 
+from headrace import sql
 from headrace.plugin.batch import Batch
 from headrace.plugin.context import Context
 from headrace.plugin.tables import Fields
 from headrace.sql.expressions import Node, render_select, walk
+from headrace.sql.fields import find_field
 from headrace.sql.queries.plans import Sliding
 from headrace.sql.queries.query import Query, table_for
 from headrace.sql.queries.scope import Scope
@@ -13,6 +15,7 @@ from headrace.sql.queries.syntax import arguments, both, item, of_class, relatio
 from headrace.sql.queries.windows import MOMENT, PLACE
 from headrace.sql.steps import Step
 from headrace.sql.times import END, TIME
+from headrace.stages.processors.execution.passes import SortedQuery
 from headrace.stages.processors.execution.spool import any_between
 from headrace.stages.processors.execution.timed import TimedProcessor, with_metadata
 from headrace.stages.processors.execution.workspace import OUTPUT_TIME
@@ -60,12 +63,9 @@ class SlidingWindows(TimedProcessor):
         super().withdraw_watermark(beyond)
 
     def _answer(self, after: int, until: int) -> Iterator[Batch]:
-        table = table_for(self._input)
+        table, held = table_for(self._input), self.spools[self._input].table()
         select = {
             **self._select,
-            "from_table": relation(
-                f"(FROM {table} WHERE {MOMENT} < {until})", self._select["from_table"]["alias"]
-            ),
             "select_list": [
                 *self._select["select_list"],
                 item(f"{TIME} AS {OUTPUT_TIME}"),
@@ -73,8 +73,14 @@ class SlidingWindows(TimedProcessor):
             ],
             "qualify": both(self._select["qualify"], f"{MOMENT} >= {after} AND {PLACE} >= {self.flushed}"),
         }
-        query = f"FROM ({render_select(select)}) ORDER BY {OUTPUT_TIME}, _hr_order"
-        return self.workspace.stream(query, {self._input: self.spools[self._input].table()})
+
+        def unsorted(condition: str) -> str:
+            records = f"(FROM {table} WHERE {MOMENT} < {until} AND {condition})"
+            return render_select({**select, "from_table": relation(records, select["from_table"]["alias"])})
+
+        keys = [sql.identifier(each) for each in self._plan.keys or () if find_field(each, held.column_names)]
+        query = SortedQuery(unsorted, f"{OUTPUT_TIME}, _hr_order", keys=keys)
+        return self.workspace.stream_sorted(query, {self._input: held})
 
     def _forget(self, until: int) -> None:
         spool, table = self.spools[self._input], table_for(self._input)

@@ -37,8 +37,10 @@ class _Piece:
 
 
 class Spool:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, contiguous: bool = False) -> None:
+        """A `contiguous` one has a single chunk in each file, which costs a copy and makes `taken` quick."""
         self._folder = folder
+        self._contiguous = contiguous
         self._spilled: list[_Piece] = []
         self._recent: list[_Piece] = []
         self._recent_bytes = 0
@@ -68,8 +70,9 @@ class Spool:
         if self._recent_bytes > MEMORY_BYTES:
             self._spilled.append(_Piece(self._on_disk(stacked([each.table for each in self._recent]))))
             self._recent, self._recent_bytes, self._combined = [], 0, 0
-            # What describes the file stays on the heap, amid the freed records, so each spill would grow it.
-            pa.default_memory_pool().release_unused()
+            if self._contiguous:
+                # Small things settle in the room of each freed copy, so the next would grow the heap.
+                pa.default_memory_pool().release_unused()
         elif name:
             self._combined = len(self._recent)
         elif len(self._recent) > self._combined + _MOST_PIECES:
@@ -145,7 +148,7 @@ class Spool:
         # The file loses its name at once, and its space when the last table that maps it is gone.
         with tempfile.NamedTemporaryFile(dir=self._folder) as file:
             with pa.OSFile(file.name, "wb") as sink, pa.ipc.new_stream(sink, table.schema) as writer:
-                writer.write_table(table.combine_chunks())
+                writer.write_table(table.combine_chunks() if self._contiguous else table)
             with pa.memory_map(file.name) as source:
                 return pa.ipc.open_stream(source).read_all()
 

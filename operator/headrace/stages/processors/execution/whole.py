@@ -1,6 +1,6 @@
 """Holds all of a finite run's records, and runs one query when they have come."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
@@ -12,14 +12,18 @@ from headrace.sql.queries.query import Query, runnable
 from headrace.sql.queries.windows import PLACE
 from headrace.sql.times import BEGINNING, TIME
 from headrace.stages.processors.execution.expected import with_expected_fields
-from headrace.stages.processors.execution.joined import Statement
+from headrace.stages.processors.execution.joined import Statement, sorted_join
 from headrace.stages.processors.execution.spool import Spool
 from headrace.stages.processors.execution.timed import NO_RECORDS, with_metadata
 from headrace.stages.processors.execution.workspace import Workspace, as_records
 
 
 class WholeRunQuery(BatchProcessor):
-    def __init__(self, outline: Query, context: Context, statement: Statement | None = None) -> None:
+    def __init__(
+        self, outline: Query, context: Context, statement: Statement | None = None, order: Sequence[str] = ()
+    ) -> None:
+        """A join gives its `order` apart from its statement, so that the sort can be a pass of its own."""
+        self._order = order
         self._workspace = Workspace(context, outline.aliases)
         self._statement = statement or (lambda *_: outline.tree)
         self._metadata = outline.metadata
@@ -45,8 +49,16 @@ class WholeRunQuery(BatchProcessor):
     def finish(self) -> Iterator[Output]:
         tables = {name: self._table(name, spool) for name, spool in self._spools.items()}
         with self._workspace.explaining():
-            query = runnable(self._statement(tables, self._workspace), self._workspace.measure)
-        for result in self._workspace.stream(f"FROM ({query})", tables):
+            select = self._statement(tables, self._workspace)
+            if self._order:
+                results = self._workspace.stream_sorted(
+                    sorted_join(select, self._order, self._workspace), tables
+                )
+            else:
+                results = self._workspace.stream(
+                    f"FROM ({runnable(select, self._workspace.measure)})", tables
+                )
+        for result in results:
             yield Output({MAIN: as_records(result)})
 
     def _table(self, name: str, spool: Spool) -> pa.Table:

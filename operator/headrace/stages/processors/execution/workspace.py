@@ -18,6 +18,7 @@ from headrace.sql.queries.query import table_name
 from headrace.sql.queries.syntax import RESERVED
 from headrace.sql.queries.windows import measured
 from headrace.sql.times import TIME
+from headrace.stages.processors.execution.passes import SortedQuery, out_of_memory, stream_sorted
 
 Tables = Mapping[str, pa.Table]
 # An output column that becomes the record's time.
@@ -48,6 +49,12 @@ class Workspace:
     def stream(self, query: str, tables: Tables, rows: int | None = None) -> Iterator[Batch]:
         with self.explaining(), self.bound(query, tables) as relation:
             yield from sql.stream(relation, rows or self._context.batch_size)
+
+    def stream_sorted(self, query: SortedQuery, tables: Tables) -> Iterator[Batch]:
+        with self.explaining():
+            yield from stream_sorted(
+                query, self._connection, lambda text: self.bound(text, tables), self._context.batch_size
+            )
 
     @contextmanager
     def bound(self, query: str, tables: Tables) -> Iterator[duckdb.DuckDBPyRelation]:
@@ -90,10 +97,7 @@ class Workspace:
         except duckdb.OutOfMemoryException as error:
             if is_disk_full(error):
                 raise
-            message = (
-                "out of memory: the query keeps something that cannot go to disk, such as one huge group"
-            )
-            raise StageError(message, reason="OutOfMemory", retryable=True) from None
+            raise out_of_memory() from None
         except (duckdb.Error, InvalidSqlError) as error:
             if is_disk_full(error):
                 raise

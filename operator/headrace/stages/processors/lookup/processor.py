@@ -24,6 +24,7 @@ from headrace.sql.steps import Attempt, Failure, Step
 from headrace.sql.typed_text import TypedText, marked, marks_in, typed_text
 from headrace.stages.processors.execution.index import HashIndex, taken
 from headrace.stages.processors.execution.matching import comparable, key_types
+from headrace.stages.processors.execution.passes import SortedQuery
 from headrace.stages.processors.execution.spool import Spool
 from headrace.stages.processors.execution.workspace import Tables, Workspace
 from headrace.stages.processors.lookup.cache import Cached
@@ -38,6 +39,9 @@ _FOUND = "_hr_found"
 MOST_SCANNED = 2**16
 # With fewer, it matters little how many share a key.
 _FEW = 64
+# As the values in which rows may differ: no two do.
+_NOTHING = "1"
+_INDEXED_AT_ONCE = 2**19
 _RECORDS, _ROWS = f"{table_for('keys')} record", f"{table_for('rows')} known"
 
 
@@ -89,25 +93,57 @@ class _Candidates:
             ", ".join(f"TRY_CAST({key} AS {type_})" for key, type_ in zip(side, types, strict=True))
             for side in zip(*keys, strict=True)
         )
-        query = f"SELECT hash({theirs}) AS hash, {_FOUND} FROM {_ROWS}"
-        entries = self._fetch(query, {"rows": self.rows})
-        if differing and pc.count_distinct(entries["hash"]).as_py() < len(entries):
-            same = ", ".join(each.of_row for each in keys)
-            firsts = (
-                f"SELECT row({same}) AS key, min({_FOUND}) AS {_FOUND} FROM {_ROWS} "
-                f"GROUP BY row({same}), row({differing})"
+        hashed, tables = f"hash({theirs})", {"rows": self.rows}
+        entries = self._spooled(
+            self._workspace.stream(
+                f"SELECT {hashed} AS hash, {_FOUND} FROM {_ROWS}", tables, _INDEXED_AT_ONCE
             )
-            needed = f"SELECT unnest(min({_FOUND}, 2)) FROM ({firsts}) GROUP BY key ORDER BY 1"
-            entries = entries.take(self._fetch(needed, {"rows": self.rows}).column(0))
+        )
+        if differing and self._has_repeats(entries):
+            needed = _needed_rows(hashed, [each.of_row for each in keys], differing)
+            entries = self._spooled(self._workspace.stream_sorted(needed, tables))
         if len(entries) <= MOST_SCANNED:
             return taken(self.rows, entries[_FOUND].combine_chunks())
         index = HashIndex(self._folder)
-        index.add(entries["hash"], entries[_FOUND].combine_chunks())
+        for start in range(0, len(entries), _INDEXED_AT_ONCE):
+            part = entries.slice(start, _INDEXED_AT_ONCE)
+            index.add(part["hash"], part[_FOUND].combine_chunks())
+        index.compact()
         return _Indexed(index, f"SELECT hash({ours}) FROM {_RECORDS}")
+
+    def _spooled(self, batches: Iterator[pa.Table]) -> pa.Table:
+        spool = Spool(self._folder)
+        for batch in batches:
+            spool.append(batch)
+        return spool.table()
+
+    def _has_repeats(self, entries: pa.Table) -> bool:
+        """Arrow counts faster, but only DuckDB can spill."""
+        first = entries["hash"][:_INDEXED_AT_ONCE]
+        if pc.count_distinct(first).as_py() < len(first):
+            return True
+        query = f"SELECT count(DISTINCT hash) FROM {_ROWS}"
+        return len(first) < len(entries) and self._fetch(query, {"rows": entries})[0][0].as_py() < len(
+            entries
+        )
 
     def _fetch(self, query: str, tables: Tables) -> pa.Table:
         with self._workspace.explaining(), self._workspace.bound(query, tables) as relation:
             return sql.fetch(relation)
+
+
+def _needed_rows(hashed: str, keys: list[str], differing: str) -> SortedQuery:
+    """The hash and the position of each key's first row, and of the first that differs from it."""
+
+    def unsorted(condition: str) -> str:
+        key, items = f"row({', '.join(keys)})", f"min({hashed}) AS hash, min({_FOUND}) AS {_FOUND}"
+        groups = f"FROM {_ROWS} WHERE {condition} GROUP BY {key}"
+        if differing == _NOTHING:
+            return f"SELECT {items} {groups}"
+        firsts = f"SELECT {key} AS key, {items} {groups}, row({differing})"
+        return f"SELECT min(hash) AS hash, unnest(min({_FOUND}, 2)) AS {_FOUND} FROM ({firsts}) GROUP BY key"
+
+    return SortedQuery(unsorted, _FOUND, keys=keys)
 
 
 class Enricher(BatchProcessor):
@@ -133,7 +169,8 @@ class Enricher(BatchProcessor):
         return [Attempt(name, Failure.of_expression(name)) for name in absent]
 
     def _read(self) -> pa.Table:
-        spool, count, typed = Spool(self._context.scratch), 0, dict[str, TypedText]()
+        spool = Spool(self._context.scratch, contiguous=True)
+        count, typed = 0, dict[str, TypedText]()
         spool.append(pa.table({_FOUND: pa.array([], pa.int64())}))
         for batch in self._context.read_all(self._origin):
             if table := table_of(batch):
@@ -267,14 +304,14 @@ class Enricher(BatchProcessor):
             if self._config.on_multiple == "All"
             else f"QUALIFY row_number() OVER ({same} ORDER BY {_FOUND}) = 1"
         )
-        taken = ", ".join(["1", *(f"known.{sql.identifier(each.source)}" for each in fields)])
+        taken = ", ".join([_NOTHING, *(f"known.{sql.identifier(each.source)}" for each in fields)])
         counted = f"DISTINCT row({taken})" if distinct else "*"
         items = ", ".join(
             [f"record.{PLACE}", _FOUND, f"count({counted}) OVER ({same}) AS {_MATCHES}", *values]
         )
         source = f"{table_for('keys')} record LEFT JOIN {table_for('rows')} known"
         query = f"SELECT {items} FROM {source} ON {' AND '.join(conditions)} {first_only} ORDER BY 1, 2"
-        differing = {"All": None, "First": "1", "Error": taken}[self._config.on_multiple]
+        differing = {"All": None, "First": _NOTHING, "Error": taken}[self._config.on_multiple]
         return query, {"keys": keys, "rows": self._candidates.of(keys, tuple(compared), differing)}
 
     def close(self) -> None:
