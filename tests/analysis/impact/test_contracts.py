@@ -273,3 +273,110 @@ def test_earlier_files_still_hold_what_the_writer_now_drops():
 def test_a_destination_that_says_nothing_may_use_any_column():
     reader = job("b", read("orders"), stage("Sink"))
     assert verdicts([a(), reader], [a(stage("select", drop=["id"])), reader]) == {"UnknownUse": ["b"]}
+
+
+@pytest.mark.parametrize("use", ["array_to_string(tags, '+')", "len(tags)", "tags[1]"])
+def test_text_does_not_take_the_place_of_a_list(use):
+    reader, joined = b(compute(x=use)), compute(tags="array_to_string(tags, ',')")
+    assert verdicts([a(), reader], [a(joined), reader]) == {"a:retype:tags": ["b"]}
+
+
+def test_files_that_are_no_longer_replaced_would_be_read_twice():
+    def moved_to(path, mode):
+        return job("a", read("raw", read="All" if mode == "Replace" else "New"), write(path, mode=mode))
+
+    def verdict(mode, path="orders"):
+        return verdicts(
+            [moved_to("orders", mode), b(read="All")], [moved_to("orders/v2", mode), b(path=path, read="All")]
+        )
+
+    assert list(verdict("Replace").values()) == [["b"]]
+    assert not verdict("Replace", "orders/v2")
+    assert not verdict("Append")
+
+
+def test_a_lookup_in_listed_rows_adds_only_their_columns():
+    lookup = stage("lookup", records=[{"country": "DE", "region": "EU"}], keys=[{"field": "country"}])
+    reader = b(keep("id", "region"))
+    assert not verdicts([a(lookup), reader], [a(lookup, compute(x="1")), reader])
+    assert verdicts([a(lookup), reader], [a(keep("country"), lookup), reader]) == {"a:drop:id": ["b"]}
+
+
+@pytest.mark.parametrize(
+    ("use", "breaks"),
+    [
+        ("country ->> 'code'", True),
+        ("country IN ('DE', 'FR')", True),
+        ("lower(country) = 'de'", True),
+        ("country LIKE 'D%'", True),
+        ("CAST(country AS INTEGER)", True),
+        ("country IS NULL OR country <> ''", False),
+        ("length(country) + 1 > 2", False),
+        ("upper(country) || '!'", False),
+    ],
+)
+@pytest.mark.parametrize("types", [TYPES, None])
+def test_a_new_mask_breaks_an_expression_that_looks_into_the_text(use, breaks, types):
+    reader = b(compute(x=use))
+    found = verdicts([a(types=types), reader], [a(mask("country"), types=types), reader])
+    assert found == ({"a:retype:country": ["b"]} if breaks else {})
+
+
+@pytest.mark.parametrize("method", ["Hidden", "SetNull"])
+def test_a_constant_mask_can_be_carried_on_but_not_grouped_by(method):
+    def verdict(*stages):
+        return verdicts([a(), b(*stages)], [a(mask("country", method)), b(*stages)])
+
+    counted = stage("aggregate", groupBy=["country"], fields=[{"name": "n", "expr": "count(*)"}])
+    assert verdict(counted) == verdict(where("country IS NOT NULL")) == {"a:retype:country": ["b"]}
+    assert not verdict(keep("id", "country"), mask("country"))
+
+
+def test_a_line_of_text_is_the_only_field_of_its_writer():
+    reader = b(compute(x="text ->> 'code'"), format="text")
+    before, after = (a(*more, keep("country"), format="text") for more in ([], [mask("country")]))
+    assert verdicts([before, reader], [after, reader]) == {"a:retype:text": ["b"]}
+
+
+@pytest.mark.parametrize("types", [TYPES, None])
+def test_items_do_not_take_the_place_of_their_list(types):
+    reader, exploded = b(columns=columns(tags="VARCHAR[]")), stage("explode", field="tags")
+    found = verdicts([a(types=types), reader], [a(exploded, types=types), reader])
+    assert found == {"a:retype:tags": ["b"]}
+
+
+@pytest.mark.parametrize(("formula", "expected"), [("[id]", {"UnknownType": ["b"]}), ("id + 1", {})])
+def test_a_formula_may_change_the_kind_of_a_column_of_unknown_type(formula, expected):
+    reader = b(where("id BETWEEN 1 AND 9"))
+    assert verdicts([a(types=None), reader], [a(compute(id=formula), types=None), reader]) == expected
+
+
+@pytest.mark.parametrize(
+    "maker",
+    [
+        rename("id", "who_age"),
+        stage("flatten", fields=["who"]),
+        stage("lookup", records=[{"id": 1, "who_age": 2}], keys=[{"field": "id"}]),
+    ],
+)
+@pytest.mark.parametrize("types", [TYPES, None])
+def test_a_new_column_must_not_have_a_name_that_a_reader_gives(maker, types):
+    before = [a(types=types), b(maker)]
+    assert verdicts(before, [a(compute(who_age="1"), types=types), b(maker)]) == {"a:add:who_age": ["b"]}
+    assert not verdicts(before, [a(compute(age="1"), types=types), b(maker)])
+
+
+def test_only_an_edit_up_to_a_flatten_puts_its_columns_in_doubt():
+    def verdict(*stages):
+        reader = b(keep("who_age"))
+        return verdicts([a(stage("flatten"), types=None), reader], [a(*stages, types=None), reader])
+
+    assert not verdict(stage("flatten"), compute(x="1"))
+    assert verdict(stage("flatten"), keep("id")) == {"a:drop:who_age": ["b"]}
+    assert verdict(stage("flatten", depth=1)) == {"UnknownColumns": ["b"]}
+
+
+def test_a_boolean_that_is_written_out_is_no_number():
+    reader = b(columnTypes=columns(id="DOUBLE"))
+    found = verdicts([a(format="jsonl"), reader], [a(compute(id="id > 9"), format="jsonl"), reader])
+    assert found == {"a:retype:id": ["b"]}

@@ -23,8 +23,9 @@ from headrace.analysis.impact.retyping import (
 )
 from headrace.analysis.lineage import Column, Columns, Deployment, Mark, Use
 from headrace.analysis.lineage.types import Types
-from headrace.plugin.config import OriginConfig
+from headrace.plugin.config import OriginConfig, operations_in
 from headrace.plugin.contract import Scan
+from headrace.sql import relational
 from headrace.sql.fields import fields_named
 
 
@@ -37,6 +38,7 @@ class _Hit(NamedTuple):
 
 _Hits = Iterator[tuple[_Hit, Affected]]
 _LATE = "LateColumn"
+_CLASH = "ColumnClash"
 
 
 def column_findings(
@@ -75,15 +77,24 @@ class _Uses:
             needed = () if use.requirement and use.requirement.is_optional else use.columns
             lost = [each for column in needed for each in self._losses(use, column)]
             yield from lost or [
-                *self._retypings(use),
+                *(list(self._blankings(use)) or self._retypings(use)),
                 *(x for each in needed for x in self._gains(use, each)),
             ]
         yield from self._inferences()
+        yield from self._clashes()
         for stage in handovers.after.stages:
             reaching = {each for columns in stage.swallowed for each in handovers.within(columns)}
             guess = Affected(job=stage.job, stage=stage.stage, how="may use it: its columns cannot be known")
             for applies in (handovers.is_lost, handovers.is_surely_retyped, handovers.is_obscured):
                 yield from ((_Hit("UnknownUse", each), guess) for each in handovers.first(reaching, applies))
+
+    def _clashes(self) -> _Hits:
+        for stage in self.handovers.after.stages:
+            for column in (each for each in stage.in_the_way if each.present):
+                how = f"makes a column '{column.name}' of its own"
+                own = (each for each in column.marks("Written") if each.name == column.name.lower())
+                for each in self.handovers.first(list(own), self.handovers.is_gained):
+                    yield _Hit(_CLASH, each, "add"), Affected(job=stage.job, stage=stage.stage, how=how)
 
     def _inferences(self) -> _Hits:
         """An origin that infers a column's type depends on it, even if its Job only passes the column on."""
@@ -105,7 +116,8 @@ class _Uses:
         handovers = self.handovers
         old, new = handovers.old(handover), handovers.new(handover)
         if handovers.is_retyped(handover) and not (verdict := still_inferred(Change(new.name, old, new))):
-            how = f"has inferred that '{new.name}' is {old.type}. Give it a type in columnTypes"
+            settled = old.type or "of another shape"
+            how = f"has inferred that '{new.name}' is {settled}. Give it a type in columnTypes"
             for each in handovers.first({handover, *new.history}, handovers.is_retyped):
                 yield _retyped(each, verdict), Affected(job=reader.job, stage=reader.stage or "", how=how)
 
@@ -142,6 +154,20 @@ class _Uses:
                 yield _Hit(EARLIER_DATA, lost[0], "drop"), _affected(use, how)
             else:
                 yield _Hit(_LATE, each), _affected(use, how)
+
+    def _blankings(self, use: Use) -> _Hits:
+        """A column that is masked with a constant can be carried on, but no longer tells records apart."""
+        for column in use.columns:
+            own = [x for x in column.marks("Written") if self.handovers.new(x).identity & column.identity]
+            for each in self.handovers.first(own, self.handovers.is_blanked):
+                if not self._only_carries(use):
+                    yield _retyped(each, False), _affected(use, f"needs the values of '{column.name}'")
+
+    def _only_carries(self, use: Use) -> bool:
+        config = self.after[use.job].resolved[0].nodes[use.stage].config
+        carrying = (relational.Project, relational.Rename, relational.Drop, relational.Mask)
+        is_carrier = isinstance(config, OriginConfig) or any(operations_in(config, x) for x in carrying)
+        return is_carrier and not (use.expression or use.requirement)
 
     def _retypings(self, use: Use) -> _Hits:
         if not (use.expression or use.converted_to or use.requirement):
@@ -267,11 +293,15 @@ def _message(code: str, handover: Mark, handovers: Handovers) -> str:
         return f"{job} changes, and the columns that {where} passes on to {place} cannot be known"
     if not handover.name:
         return f"{job} now writes only the columns that it names to {place}"
+    if code == _CLASH:
+        return f"{job} now writes '{new.name}' to {place}"
     if code == _LATE:
         return (
             f"{job} now writes '{new.name}' to {place}, where what it wrote earlier stays and is read again"
         )
     stays = ", and what it wrote earlier stays and is read again" * (code == EARLIER_DATA)
+    if handovers.is_blanked(handover):
+        return f"{job} now writes '{old.name}' to {place} with the same value in each record"
     if not handovers.is_lost(handover):
         if old.type == new.type:
             how = (

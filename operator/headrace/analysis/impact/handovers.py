@@ -57,12 +57,16 @@ class Handovers:
     def may_differ(self, handover: Mark) -> bool:
         """Whether anything about it is new that a use might not survive."""
         old, new = self.old(handover), self.new(handover)
-        forms = [(each.type, each.text_of, each.stored_as, each.masking()) for each in (old, new)]
+        forms = [(_shape(each), each.text_of, each.stored_as, each.masking()) for each in (old, new)]
         return old.present and new.present and (forms[0] != forms[1] or self.is_recomputed(handover))
+
+    def is_blanked(self, handover: Mark) -> bool:
+        old, new = self.old(handover), self.new(handover)
+        return old.present and new.is_blank and not old.is_blank
 
     def is_retyped(self, handover: Mark) -> bool:
         old, new = self.old(handover), self.new(handover)
-        return old.present and new.present and old.type != new.type
+        return old.present and new.present and _shape(old) != _shape(new)
 
     def is_surely_retyped(self, handover: Mark) -> bool:
         """A new column has a type, too, but whether it replaces one that passed through is not known."""
@@ -72,7 +76,8 @@ class Handovers:
     def is_obscured(self, handover: Mark) -> bool:
         """Whether a stage whose columns cannot be known has a part in it, in a Job that changes."""
         marks = (*self.old(handover).marks("Opaque"), *self.new(handover).marks("Opaque"))
-        return any(mark.job == handover.job and mark.job in self.changed for mark in marks)
+        doubtful = (mark for mark in marks if (mark.job, mark.place) not in self._unpacking_as_before)
+        return any(mark.job == handover.job and mark.job in self.changed for mark in doubtful)
 
     def phantoms(self, column: Column) -> set[str]:
         """The names under which it needs something from outside that nothing has asked for so far.
@@ -127,6 +132,13 @@ class Handovers:
         return found
 
     @cached_property
+    def _unpacking_as_before(self) -> set[tuple[str, str]]:
+        """A `flatten` gives the columns that it gave, whichever they are, if nothing changes up to it."""
+        earlier = {(each.job, each.stage): each.recipe for each in self.before.stages}
+        same = (each for each in self.after.stages if earlier.get((each.job, each.stage)) == each.recipe)
+        return {(each.job, each.stage) for each in same if not each.adds_values}
+
+    @cached_property
     def _proven(self) -> set[tuple[str, str]]:
         """The outside columns that some stage already relies on."""
         return {
@@ -148,6 +160,10 @@ class Handovers:
         stages = [(job, each.stage or "") for each in self.after.flow.writers[system] if each.job == job]
         moved = [self.before.destinations[key] for key in stages if key in self.before.destinations]
         return combined(replaced or moved)
+
+
+def _shape(column: Column) -> object:
+    return column.type or (column.unnested, column.reshaped)
 
 
 def _names(column: Column, kind: Kind) -> set[str]:

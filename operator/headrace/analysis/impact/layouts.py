@@ -105,12 +105,27 @@ def _judged(was: _Pair | None, now: _Pair, old: _Side, new: _Side) -> Iterator[F
     ]
     for each in fresh or moved:
         yield _finding(each, now, new, is_writers=is_changed or not fresh)
-    if fresh or moved or was.system != now.system or not reads_again(now.reader, new.deployments):
-        return
-    if keeps_earlier(was.writer, old.deployments) and keeps_earlier(now.writer, new.deployments):
-        stale = [each for each in mismatches(was.writer.dataset, reader) if is_changed and each not in known]
-        for each in stale or _moved_columns(new.order(now), old.order(was), now, now):
+    if not (fresh or moved) and reads_again(now.reader, new.deployments):
+        for each in _in_earlier_files(was, now, old, new):
             yield _finding(each, now, new, is_earlier=True)
+
+
+def _in_earlier_files(was: _Pair, now: _Pair, old: _Side, new: _Side) -> list[Mismatch]:
+    """What goes wrong for a reader that meets the old files beside the new ones."""
+    written, reader = was.writer.dataset, now.reader.dataset
+    found, known = mismatches(written, reader), mismatches(written, was.reader.dataset)
+    was_kept = keeps_earlier(was.writer, old.deployments)
+    is_kept = keeps_earlier(now.writer, new.deployments)
+    if written.id != now.writer.dataset.id:
+        if _is_unread(found) or not f"{written.id}/".startswith(f"{reader.id}/"):
+            return []
+        if not (was_kept and is_kept):
+            return [Mismatch("earlier", "would read the files in the old folder too, which nothing replaces")]
+    elif not (was_kept and is_kept):
+        return []
+    is_changed = _stored(written) != _stored(now.writer.dataset)
+    stale = [each for each in found if is_changed and each not in known]
+    return stale or _moved_columns(new.order(now), old.order(was), now, now)
 
 
 def _is_unread(found: list[Mismatch]) -> bool:

@@ -14,13 +14,19 @@ from headrace.analysis.lineage.types import Types, converts, family, makes_sense
 from headrace.sql.casts import is_moment, is_nested, is_number
 from headrace.sql.comparisons import ordered, references
 from headrace.sql.covers import EVERY_ITEM
-from headrace.sql.expressions import parse, struct_members
+from headrace.sql.expressions import Node, parse, render, struct_members, walk
 from headrace.sql.requirements import Requirement
 
 Verdict = bool | None
 TEXT = ("VARCHAR", "JSON")
 # One of each family, for a column whose type is not known.
 STAND_INS = ("VARCHAR", "BIGINT", "BOOLEAN", "DATE", "TIMESTAMP", "VARCHAR[]", "STRUCT(a VARCHAR)")
+# The functions that make as much sense of a masked value as of a clear one.
+_FOR_ANY_TEXT = frozenset(
+    {"count", "approx_count_distinct", "min", "max", "any_value", "first", "last", "list", "string_agg"}
+    | {"||", "concat", "concat_ws", "upper", "lower", "trim", "len", "length", "nullif", "to_text"}
+    | {"md5", "sha256", "hash", "struct_pack", "list_value", "to_json", "arg_min", "arg_max"}
+)
 
 
 @dataclass(frozen=True)
@@ -37,12 +43,20 @@ class Change:
     def is_newly_masked(self) -> bool:
         return _is_hidden(self.new) and not _is_hidden(self.old)
 
+    @property
+    def is_reshaped(self) -> bool:
+        """By an `explode`, or by a formula whose result has no known type."""
+        old, new = self.old, self.new
+        is_untyped = old.type is None and new.type is None
+        return old.unnested != new.unnested or (is_untyped and old.reshaped != new.reshaped)
+
     def reversed(self) -> "Change":
         return Change(self.name, self.new, self.old)
 
 
 def _is_hidden(column: Column) -> bool:
-    return column.type == "VARCHAR" and column.masking() in ("masked", "hashed")
+    is_text = column.type == "VARCHAR" or column.stored_as == "None"
+    return is_text and column.masking() in ("masked", "hashed")
 
 
 def _spelt(column: Column) -> str | None:
@@ -64,6 +78,8 @@ def agreed(verdicts: Iterable[Verdict]) -> Verdict:
 def still_works(use: Use, change: Change, others: tuple[Types, Types], peers: Sequence[Column]) -> Verdict:
     """`others` has the types of all that it reads, before and after. `peers` are the keys that it meets."""
     old, new = change.old, change.new
+    if change.is_reshaped and not (verdict := _takes_new_shape(use, change, others[1])):
+        return verdict
     if (
         old.stored_as != new.stored_as
         and _spelt(old) is None
@@ -80,11 +96,24 @@ def still_works(use: Use, change: Change, others: tuple[Types, Types], peers: Se
         return agreed(_as_if(use, change, each, others, peers) for each in possible)
     if use.requirement:
         return _meets(use.requirement, change, peers)
+    if change.is_newly_masked and use.expression and _looks_into(use.expression, change.name):
+        return False
     if old.type == new.type:
         return use.converted_to in (None, *TEXT) or not change.is_newly_masked
     if use.expression:
         return _evaluates(use.expression, change, *others)
     return _converts(change, use.converted_to) if use.converted_to else True
+
+
+def _takes_new_shape(use: Use, change: Change, others: Types) -> Verdict:
+    old, new, name = change.old, change.new, change.name
+    if old.unnested > new.unnested:
+        return _could_work(use, name, "VARCHAR[]", others)
+    if old.unnested < new.unnested:
+        kind = use.requirement.kind if use.requirement else None
+        is_listed = kind == "List" or (use.converted_to or "").endswith("]")
+        return not (is_listed or (use.expression and _takes_a_list(use.expression, name, "VARCHAR[]")))
+    return all(_could_work(use, name, each, others) for each in STAND_INS) or None
 
 
 def _as_if(
@@ -99,6 +128,8 @@ def _as_if(
 def still_works_inside(use: Use, change: Change, peers: Sequence[Column]) -> Verdict:
     """For a column that the reader has turned into JSON or text, whatever it was."""
     if use.requirement is None:
+        if change.is_newly_masked and use.expression and _looks_into(use.expression, change.name):
+            return False
         return _keeps_members_named(use.expression or "", change)
     if use.requirement.kind in ("Document", "Time", "Key"):
         return _meets(use.requirement, change, peers)
@@ -129,12 +160,55 @@ def _evaluates(expression: str, change: Change, before: Types, after: Types) -> 
         names_a_word = result_type(expression, numbers) and not makes_sense(expression, numbers)
         texts = ["VARCHAR"] if names_a_word else ["VARCHAR", "BIGINT"]
         return all(map(as_, texts if change.new.text_of else STAND_INS)) or None
-    if not as_(new):
+    if not as_(new) or (new in TEXT and old not in TEXT and _takes_a_list(expression, name, old)):
         return False
     # The binder has no objection where text, in which 10 is less than 9, takes the place of a number.
     if new == "VARCHAR" and old not in ("DATE", "BOOLEAN", *TEXT) and _orders(expression, name):
         return None if old is None else False
     return _keeps_members_named(expression, change)
+
+
+def _looks_into(expression: str, name: str) -> bool:
+    """Whether it takes the text apart, or compares it with a constant. A mask leaves neither as it was."""
+
+    def reads_it(node: Node) -> bool:
+        return name.lower() in (x.get("column_names", [""])[-1].lower() for x in walk(node))
+
+    for node in filter(reads_it, walk(parse(expression))):
+        if node["class"] == "FUNCTION" and node["function_name"].lower() not in _FOR_ANY_TEXT:
+            # Arithmetic on a length or a count does not see the text.
+            if any(each["class"] == "COLUMN_REF" and reads_it(each) for each in _operands(node)):
+                return True
+        elif node["class"] == "CAST" and node["child"]["class"] == "COLUMN_REF":
+            if result_type(render(node), {name: "VARCHAR"}) != "VARCHAR":
+                return True
+        elif node["class"] == "COMPARISON" or node["type"] in ("COMPARE_IN", "COMPARE_NOT_IN"):
+            operands = node.get("children") or [node["left"], node["right"]]
+            constants = (render(each) for each in operands if each["class"] == "CONSTANT")
+            if any(each.startswith("'") and each != "''" for each in constants):
+                return True
+    return False
+
+
+def _takes_a_list(expression: str, name: str, old: str | None) -> bool:
+    """Given text, these functions fail only when they run, or count and pick characters in place of items."""
+    if old and not old.endswith("]"):
+        return False
+    for node in walk(parse(expression)):
+        function = node.get("function_name", "").lower()
+        is_for_both = function in ("len", "length", "contains") or node["type"] in (
+            "ARRAY_EXTRACT",
+            "ARRAY_SLICE",
+        )
+        if function.startswith(("list_", "array_")) or (old and is_for_both):
+            operands = (each.get("column_names", [""])[-1] for each in _operands(node)[:1])
+            if name.lower() in map(str.lower, operands) and function not in ("list_value", "array_agg"):
+                return True
+    return False
+
+
+def _operands(node: Node) -> list[Node]:
+    return node.get("children") or [each["expression"] for each in node.get("arguments", ())]
 
 
 def _orders(expression: str, name: str) -> bool:
@@ -157,6 +231,9 @@ def _converts(change: Change, target: str) -> Verdict:
     old, new = _spelt(change.old), _spelt(change.new)
     if target in TEXT or old == new or (old and not converts(old, target)):
         return True
+    if new == "BOOLEAN" and change.new.stored_as != "All":
+        # Written out, it is a word and no number.
+        return target == "BOOLEAN"
     if new in (None, *TEXT):
         if change.is_newly_masked:
             return False
@@ -225,6 +302,8 @@ def _keeps_its_kind(change: Change, *, is_ordered: bool) -> Verdict:
 def still_inferred(change: Change) -> Verdict:
     """A reader of text keeps the type that it first inferred, and rejects a value of another kind."""
     old, new = change.old, change.new
+    if change.is_reshaped and old.type is None and {old.stored_as, new.stored_as} <= {"Json", "Csv"}:
+        return None if old.unnested == new.unnested else False
     if old.type is None or not {old.stored_as, new.stored_as} <= {"Json", "Csv"}:
         return True
     return _holds(old.type, new.type) if new.type else old.type in TEXT or None

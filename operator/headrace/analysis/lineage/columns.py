@@ -46,6 +46,12 @@ class Column:
     partly_clear: Marks = frozenset()
     hashed: Marks = frozenset()
     masked: Marks = frozenset()
+    # Whether a mask has put one value, or NULL, in the place of all.
+    is_blank: bool = False
+    # How often its items have taken its place, which tells of a new shape even where no type is known.
+    unnested: int = 0
+    # Where its type is not known: how formulas have changed its kind, as in `number to list`.
+    reshaped: tuple[str, ...] = ()
     # Whether it is named only in case it is there, as by an optional mask.
     is_optional: bool = False
     # Where its values have only been written out as text: the type that they had.
@@ -137,6 +143,12 @@ def either(columns: Sequence[Column]) -> Column:
     types = {each.type for each in present}
     merged = Column((present or columns)[0].name, bool(present), types.pop() if len(types) == 1 else None)
     merged = replace(merged, is_optional=bool(present) and all(each.is_optional for each in present))
+    merged = replace(merged, is_blank=bool(present) and all(each.is_blank for each in present))
+    merged = replace(
+        merged,
+        unnested=max(each.unnested for each in columns),
+        reshaped=max(each.reshaped for each in columns),
+    )
     if len({(each.type, each.text_of, each.stored_as) for each in present}) == 1:
         merged = replace(merged, text_of=present[0].text_of, stored_as=present[0].stored_as)
     return _with_marks(merged, lambda part: frozenset().union(*(getattr(each, part) for each in columns)))

@@ -7,7 +7,7 @@ from functools import cache
 from headrace.analysis.lineage.columns import Column, Columns, Kind, Mark, combined, either, whichever
 from headrace.analysis.lineage.names import changes_only_case, earlier_names, evaluated
 from headrace.analysis.lineage.storing import stored
-from headrace.analysis.lineage.types import family, result_type, spelled, with_values
+from headrace.analysis.lineage.types import family, kinds_of_result, result_type, spelled, with_values
 from headrace.api.model import Json
 from headrace.sql.covers import Cover, Strength
 from headrace.sql.disclosure import may_show, strength_of
@@ -50,6 +50,10 @@ class StageTrace:
     uses: list[Use] = field(default_factory=list)
     masked: list[Column] = field(default_factory=list)
     formulas: list[tuple[str, str]] = field(default_factory=list)
+    # Differs if the stage does, or any before it in its Job.
+    recipe: int = field(default=0, compare=False)
+    # The columns that must be absent, since it gives their names to others.
+    in_the_way: list[Column] = field(default_factory=list)
     # What enters it, if there is no telling which of that it uses.
     swallowed: list[Columns] = field(default_factory=list)
 
@@ -185,7 +189,8 @@ class StageTrace:
             return self._copy(name, self._read(visible, root["column_names"][0]))
         use = self._evaluate(expression, visible)
         assert use.expression
-        type_ = result_type(use.expression, {each.name: each.type for each in use.columns})
+        types = {each.name: each.type for each in use.columns}
+        type_ = result_type(use.expression, types)
         shown = [
             each.under(Strength.HASHED) if strength_of(expression, each.name) == Strength.HASHED else each
             for each in use.columns
@@ -193,7 +198,9 @@ class StageTrace:
         # A count or a comparison is a value of its own, whether or not what it looks at is masked.
         if not any(each.history and may_show(expression, each.name.lower()) for each in use.columns):
             shown.append(Column.beginning(self._mark("Made", name)))
-        return replace(self._derived(name, use.columns).showing(shown), type=type_)
+        earlier = tuple(step for each in use.columns for step in each.reshaped)
+        reshaped = () if type_ else (*earlier, *kinds_of_result(use.expression, types))
+        return replace(self._derived(name, use.columns).showing(shown), type=type_, reshaped=reshaped)
 
     def _evaluate(self, expression: str, visible: Columns) -> Use:
         bound = with_values(expression, self.parameters)
@@ -220,7 +227,10 @@ class StageTrace:
             needed = tuple(each for each in (own if flow.masked else sources) if name in flow.used)
             self.uses.append(Use(self.job, self.stage, needed, converted_to=column.type))
         elif own and own == sources:
-            column = replace(column, type=own[0].type)
+            column = replace(column, type=own[0].type, unnested=own[0].unnested, reshaped=own[0].reshaped)
+            if Requirement(name, "List") in flow.requirements:
+                item = column.type[:-2] if column.type and column.type.endswith("[]") else None
+                column = replace(column, type=item, unnested=column.unnested + 1)
         return column.marked(self._mark("Made", name)) if self.is_origin else column
 
     def _masked(
@@ -239,7 +249,8 @@ class StageTrace:
             own = latest(name).under(cover.strength, is_whole=cover.is_whole, hashes=hashes)
             others = sorted(lowered(cover.reads) - {name})
             put_in = [latest(each).under(strength_of(cover.method, each)) for each in others]
-            done[name] = assigned.get(name, own).showing([own, *put_in])
+            is_blank = cover.is_whole and cover.strength == Strength.CONSTANT and not others
+            done[name] = replace(assigned.get(name, own).showing([own, *put_in]), is_blank=is_blank)
         return done
 
     def _copy(self, name: str, source: Column) -> Column:
@@ -257,6 +268,8 @@ class StageTrace:
             type=None,
             text_of=None,
             stored_as="All",
+            unnested=0,
+            reshaped=(),
             identity=start.identity,
             unchanged_since=frozenset(),
             is_optional=start.is_optional,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from headrace.analysis.discovery import Access, Flow, Footprint, discover, footprint, job_names
 from headrace.analysis.graph import Graph, build_graph
-from headrace.analysis.lineage.columns import Column, Columns, Mark, combined
+from headrace.analysis.lineage.columns import Column, Columns, Mark, combined, either
 from headrace.analysis.lineage.flows import StageTrace, Use
 from headrace.analysis.lineage.pipelines import PipelineTrace, Tables, of_table
 from headrace.analysis.parameters import ANY_RUN, all_values
@@ -112,9 +112,18 @@ def _trace_job(
     written = pipeline.run(_read(feeds, lineage))
     lineage.destinations |= {(job.name, stage): of_table(tables, None) for stage, tables in written.items()}
     for system, accesses in writes.items():
-        parts = [of_table(written.get(each.stage or "", {}), each.dataset.table) for each in accesses]
+        parts = [_as_written(written.get(each.stage or "", {}), each) for each in accesses]
         lineage.outputs[job.name, system] = combined(parts)
     return pipeline.stages.values()
+
+
+def _as_written(tables: Tables, access: Access) -> Columns:
+    """Lines of plain text have no names, so a reader gets the records' only field as `text`."""
+    columns, layout = of_table(tables, access.dataset.table), access.dataset.layout
+    if layout is None or layout.format != "text":
+        return columns
+    line = either([each for each in columns.known.values() if each.present] or [columns.get("text")])
+    return Columns({"text": replace(line, name="text", type="VARCHAR")})
 
 
 def _read(feeds: list[Feed], lineage: Lineage) -> dict[str, Tables]:

@@ -27,6 +27,7 @@ from headrace.plugin.config import (
 )
 from headrace.plugin.flows import flows_by_input, stage_flows, time_fields
 from headrace.sql import relational
+from headrace.sql.expressions import struct_members
 from headrace.sql.flow import fields_in
 from headrace.sql.metadata import TABLE
 
@@ -68,6 +69,9 @@ class PipelineTrace:
             else:
                 self._entering[name] = entering
                 self._leaving[name] = _through(node, stage, lanes, entering, read.get(name))
+            above = (self.stages.get(lane.stage) for lane in self.graph.inputs[name])
+            stage.recipe = hash((repr((node.stage, self.parameters)), *(x and x.recipe for x in above)))
+            stage.in_the_way = [x for each in entering.values() for x in _in_the_way(node.config, each)]
             if guards := node.guards.model:
                 for columns in self._entering[name].values():
                     stage.use(guards.required_fields, guards.preconditions, columns)
@@ -185,6 +189,24 @@ def _in_parts(config: StageConfig | None, stage: StageTrace, table: str | None, 
         renaming = None if flow else next(renamings, None)
         columns = stage.rename_all(renaming.expr, columns) if renaming else stage.apply(flow, columns, table)
     return columns
+
+
+def _in_the_way(config: StageConfig | None, entering: Columns) -> list[Column]:
+    """The columns whose names a stage gives to others. It fails rather than overwrite one."""
+    lookups = operations_in(config, relational.Lookup)
+    names = {each.name for lookup in lookups for each in lookup.fields}
+    for rename in operations_in(config, relational.Rename):
+        freed = {old.lower() for _, old in rename.fields}
+        names |= {new for new, _ in rename.fields if new.lower() not in freed}
+    for flatten in operations_in(config, relational.Flatten):
+        for struct in map(entering.get, flatten.fields or entering.known):
+            prefix = f"{struct.name}{flatten.separator}".lower()
+            if struct.type:
+                names |= {prefix + member for member, _ in struct_members(struct.type)}
+            else:
+                names |= {each for each in entering.known if each.startswith(prefix) and flatten.fields}
+    names -= {each.name for each in operations_in(config, relational.Drop)}
+    return [] if any(operations_in(config, relational.Project)) else [entering.get(x) for x in sorted(names)]
 
 
 def _union(lanes: Sequence[Tables]) -> Tables:

@@ -65,6 +65,17 @@ def result_type(expression: str, types: Types) -> str | None:
     return results.pop() if len(results) == 1 else None
 
 
+def kinds_of_result(expression: str, types: Types) -> tuple[str, ...]:
+    """How it changes the kind of the fields whose type is not known: not at all for `qty + 1`."""
+    results = {each: _bound(expression, _filled(types, each)) for each in (*_STAND_INS, "VARCHAR[]")}
+    kinds = {(family(given), family(result)) for given, result in results.items() if result}
+    if not kinds:
+        return (expression,)
+    is_kept = any(given == result for given, result in kinds)
+    changes = sorted(f"{given} to {result}" for given, result in kinds if given != result)
+    return () if is_kept and not any("list" in each for each in changes) else tuple(changes)
+
+
 def survives(expression: str, before: Types, after: Types) -> bool:
     """False if it made sense with the earlier types, and now fails or gives another kind of result."""
     old, new = _meaning(expression, before), _meaning(expression, after)
