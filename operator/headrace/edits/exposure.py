@@ -12,7 +12,7 @@ from headrace.api.plan import ERRORS, Lane
 from headrace.edits.outline import Outline, OutlinedStage
 from headrace.plugin.config import DestinationConfig, ProcessorConfig
 from headrace.sql.covers import Cover, Strength
-from headrace.sql.disclosure import hashed_by, may_show, only_counts
+from headrace.sql.disclosure import hashed_by, is_placeholder, may_show, only_counts, redacts
 from headrace.sql.fields import lowered
 from headrace.sql.flow import ColumnFlow, Parts, assigned_from, holders_of, passes, targets_of, unpacks
 
@@ -73,7 +73,9 @@ class Hiding(NamedTuple):
 
 
 def hidings(outline: Outline, table: str | None) -> Iterator[Hiding]:
-    """The fields that are masked, hashed in a formula, or dropped by name."""
+    """The fields that are masked, hashed or redacted in a formula, overwritten, or dropped by name."""
+    origins = (flow for each in outline.values() if each.is_origin for _, flow in each.flows(table))
+    declared = {name for flow in origins if flow for name in lowered(flow.used)}
     for stage in outline.values():
         for part, flow in (each for _, parts in stage.parts(table) for each in enumerate(parts)):
             if flow is None:
@@ -81,8 +83,15 @@ def hidings(outline: Outline, table: str | None) -> Iterator[Hiding]:
             masked = {each.field.lower() for each in flow.covers_in(table) if each.strength > Strength.NONE}
             hashed = (name for _, formula in flow.formulas for name in hashed_by(formula))
             masked.update(name for name in hashed if not passes(flow, name))
-            dropped = lowered(flow.dropped) - lowered(flow.used)
+            masked.update(name.lower() for name, formula in flow.formulas if redacts(formula, name))
+            dropped = (lowered(flow.dropped) | _overwritten(flow, declared)) - lowered(flow.used)
             yield from (Hiding(stage.name, name, name in masked, part) for name in sorted(masked | dropped))
+
+
+def _overwritten(flow: ColumnFlow, declared: Collection[str]) -> frozenset[str]:
+    """The fields that it sets to a constant, where that is known not to be a new field."""
+    constants = ((name, formula) for name, formula in flow.formulas if not assigned_from(flow, name))
+    return lowered(name for name, formula in constants if name.lower() in declared or is_placeholder(formula))
 
 
 def keep_lists(outline: Outline, table: str | None) -> Iterator[tuple[str, frozenset[str]]]:
@@ -232,14 +241,22 @@ def _through(
                 stage.meaning(formulas[field]) if field in formulas else _unknown_formula(stage, flow, table)
             )
             is_whole = may_show(formulas[field], known) if field in formulas else flow.reads_any
-            hashed = {Cover("", Strength.HASHED)} if name in hashed_by(formulas.get(field, "0")) else set()
-            copy = replace(entering, field=field.lower(), covers=entering.covers | hashed)
-            ways.append(copy if is_same or hashed else derived(field.lower(), how, is_whole=is_whole))
+            covers = _formula_covers(formulas[field], name, field, how) if field in formulas else set()
+            copy = replace(entering, field=field.lower(), covers=entering.covers | covers)
+            ways.append(copy if is_same or covers else derived(field.lower(), how, is_whole=is_whole))
         if unpacks(flow, known) and not stage.looks_up:
             ways.append(derived(ANYWHERE, _unknown_formula(stage, flow, table)))
         if isinstance(stage.config, DestinationConfig) and not ways and name in lowered(flow.used):
             ways.append(derived(name, stage.digest, is_whole=False))
         yield from ways or [replace(entering, field=NOWHERE)]
+
+
+def _formula_covers(formula: str, name: str, target: str, meaning: str) -> set[Cover]:
+    """The mask that a formula amounts to for the field `name`, if any."""
+    if name in hashed_by(formula):
+        return {Cover("", Strength.HASHED)}
+    is_redacted = target.lower() == name and redacts(formula, name)
+    return {Cover("", Strength.PARTIAL, meaning)} if is_redacted else set()
 
 
 def _looked_up(stage: OutlinedStage, subject: Subject) -> Iterator[Exposure]:

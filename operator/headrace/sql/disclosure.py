@@ -31,6 +31,11 @@ _DOMAIN = re.compile(r"split_part\(.*, '@', (2|-1)\)")
 # A format without the day of the month makes a date coarser.
 _DAY = re.compile(r"%-?[dejcxF]")
 
+# To keep more characters than this only makes a text fit somewhere.
+_LONGEST_HINT = 6
+_PLACEHOLDER = re.compile(r"'.*(\*\*|xxx|redacted|masked|hidden).*'|'[*x]'", re.IGNORECASE)
+_LOCAL_PART = re.compile(r"'\^?(\.|\[\^@\])[*+]\??@?'")
+
 
 def strength_of(expression: str, field: str) -> Strength:
     """How well it hides a field. Where that cannot be told, the answer is `PARTIAL`."""
@@ -64,6 +69,37 @@ def hashed_by(expression: str) -> frozenset[str]:
         tree = tree["child"]
     names = lowered(names_in(tree))
     return names if len(names) == 1 and str(tree.get("function_name")).lower() in _HASHES else frozenset()
+
+
+def redacts(expression: str, field: str) -> bool:
+    """Whether it reads the field only to leave a hint of it, as `'***' || right(card, 4)` does."""
+
+    def rest(tree: Json) -> Json:
+        if isinstance(tree, dict):
+            return None if _leaves_a_hint(tree) else {key: rest(each) for key, each in tree.items()}
+        return list(map(rest, tree)) if isinstance(tree, list) else tree
+
+    tree = parse(expression)
+    return field.lower() in lowered(names_in(tree)) - lowered(names_in(rest(tree)))
+
+
+def _leaves_a_hint(node: Node) -> bool:
+    if node.get("class") != "FUNCTION":
+        return False
+    arguments = node.get("children") or [each["expression"] for each in node.get("arguments", ())]
+    if any(each["class"] != "CONSTANT" for each in arguments[1:]):
+        return False
+    match [node["function_name"].lower(), *map(render, arguments[1:])]:
+        case ["left" | "right", length] | ["substr" | "substring", _, length]:
+            return length.isdigit() and int(length) <= _LONGEST_HINT
+        case ["regexp_replace", pattern, replacement, *_]:
+            return bool(_PLACEHOLDER.fullmatch(replacement) or _LOCAL_PART.fullmatch(pattern))
+    return bool(_DOMAIN.fullmatch(render(node)))
+
+
+def is_placeholder(expression: str) -> bool:
+    """Whether it is a text such as `'***'`, which is only ever written in the place of something."""
+    return parse(expression)["class"] == "CONSTANT" and bool(_PLACEHOLDER.fullmatch(expression.strip()))
 
 
 def only_counts(expression: str, name: str | None) -> bool:

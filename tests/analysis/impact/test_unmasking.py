@@ -64,6 +64,7 @@ PEOPLE, BOTH = tables("public.people"), tables("public.people", "public.staff")
 EXCLUDED = {"name": "public.people", "excludeColumns": ["email"]}
 ERRORS = [after_("*.errors", write("errors"))]
 PARSED = stage("parse", field="body", format="json", columns=[{"name": "email", "type": "VARCHAR"}])
+DECLARED = read("raw", columnTypes=[{"name": "email", "type": "VARCHAR"}])
 DOMAIN = compute(domain="split_part(email, '@', 2)")
 
 LEAKS = {
@@ -132,6 +133,19 @@ LEAKS = {
     ),
     "a hash of its own removed": (a(compute(email="sha256(email)")), a()),
     "a hash of its own undone": (a(compute(email="md5(lower(email))")), a(compute(email="lower(email)"))),
+    **{
+        f"no longer redacted by {formula}": (a(compute(email=formula)), a())
+        for formula in (
+            *("'***' || right(email, 4)", "substr(email, 1, 3)", "split_part(email, '@', 2)", "'REDACTED'"),
+            *("regexp_replace(email, '.*@', '')", "regexp_replace(email, '[a-z]', '*', 'g')"),
+        )
+    },
+    "redacted less": (a(compute(email="left(email, 1)")), a(compute(email="left(email, 5)"))),
+    "a query no longer redacts it": (
+        a(stage("sql", query="SELECT id, left(email, 2) AS email FROM s0")),
+        a(stage("sql", query="SELECT id, email FROM s0")),
+    ),
+    "no longer overwritten": (a(compute(email="NULL"), source=DECLARED), a(source=DECLARED)),
     "a query no longer hashes it": (
         a(stage("sql", query="SELECT id, sha256(email) AS contact FROM s0")),
         a(stage("sql", query="SELECT id, email AS contact FROM s0")),
@@ -211,6 +225,12 @@ HARMLESS = {
             "CASE WHEN email > 'a' THEN x END",
         )
     },
+    **{
+        f"no longer tidied by {formula}": (a(compute(email=formula)), a())
+        for formula in ("left(email, 255)", "regexp_replace(email, ' +', '')", "'unknown'")
+    },
+    "a mask in place of a redaction": (a(compute(email="left(email, 2)")), a(EMAIL)),
+    "redacted as before": (a(compute(email="left(email, 2)")), a(compute(x="1", email="left( email,2 )"))),
     "a mask in place of a hash of its own": (a(compute(email="sha256(email)")), a(EMAIL)),
     "another hash of its own": (a(compute(email="md5(email)")), a(compute(email="sha256(trim(email))"))),
     "a hash beside it removed": (a(compute(key="md5(email)")), a()),
