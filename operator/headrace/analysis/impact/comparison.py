@@ -1,5 +1,6 @@
 """Everything that one set of Jobs would break of what another set relies on."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping
 
 from headrace.analysis.impact.column_order import Orders
@@ -8,7 +9,8 @@ from headrace.analysis.impact.findings import Finding
 from headrace.analysis.impact.handovers import Handovers
 from headrace.analysis.impact.layouts import layout_findings
 from headrace.analysis.impact.masks import unmasked_columns
-from headrace.analysis.impact.rereading import reads_again, rereaders
+from headrace.analysis.impact.records import record_findings
+from headrace.analysis.impact.rereading import contents, reads_again, rereaders
 from headrace.analysis.impact.writers import lost_writers
 from headrace.analysis.lineage import Deployment, connect, trace
 
@@ -35,6 +37,7 @@ def compare(
         *column_findings(handovers, after, again),
         *stopped,
         *(each for each in layout_findings(before, after, lineages) if (each.job, each.dataset) not in told),
+        *record_findings(before, after, lineages),
         *unmasked_columns(before, after, (handovers.before.flow, handovers.after.flow), changed),
         *missing_columns(handovers),
     ]
@@ -78,7 +81,9 @@ def _handed_over(deployment: Deployment) -> object:
     stored = (each for each in deployment.footprint.accesses if each.writes and each.dataset.layout)
     orders = Orders({deployment.job.name: deployment}, lineage)
     positions = [orders.written_by(x) for x in stored if x.dataset.layout and x.dataset.layout.delimiter]
-    return datasets, lineage.outputs, formulas, positions
+    writers = (each for each in deployment.footprint.accesses if each.writes)
+    records = Counter((x.dataset.id, contents(x, {deployment.job.name: deployment})) for x in writers)
+    return datasets, lineage.outputs, formulas, positions, records
 
 
 def _essence(deployment: Deployment) -> object:

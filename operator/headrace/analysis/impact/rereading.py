@@ -5,6 +5,7 @@ Such a reader must suit both versions of the writer, so it does not help to chan
 """
 
 from collections.abc import Mapping
+from typing import Literal
 
 from headrace.analysis.discovery import Access, names
 from headrace.analysis.lineage import Deployment, Lineage
@@ -39,12 +40,7 @@ def keeps_earlier(writer: Access, deployments: Mapping[str, Deployment]) -> bool
     config, dataset = config_behind(writer, deployments), writer.dataset
     if not isinstance(config, DestinationConfig) or _is_of_one_run(writer):
         return config is not None
-    graph, _ = deployments[writer.job].resolved
-    above = (graph.nodes[name].config for name in graph.origins()[writer.stage or ""])
-    origins = [each for each in above if isinstance(each, OriginConfig)]
-    is_whole = all(_covers(each, dataset.table) for each in origins)
-    name = dataset.table or next((name for each in origins for name in each.table_names()), None)
-    table = TableInfo(name=name, keys=("key",), load="any" if is_whole else None) if name else None
+    is_whole, table = _delivered(writer, deployments)
     match config.write_mode(table):
         case "Replace":
             return bool(dataset.layout and dataset.layout.keeps_earlier_files and not is_whole)
@@ -52,6 +48,36 @@ def keeps_earlier(writer: Access, deployments: Mapping[str, Deployment]) -> bool
             # A replica whose rows an edit outdates is loaded anew: see `edits.outdated`.
             return not (is_whole or table)
     return True
+
+
+def contents(
+    writer: Access, deployments: Mapping[str, Deployment]
+) -> Literal["All", "Copies", "Latest"] | None:
+    """Which records it leaves after several runs: each once, each many times, or those of the last run."""
+    config, layout = config_behind(writer, deployments), writer.dataset.layout
+    if not isinstance(config, DestinationConfig):
+        return None
+    # What goes by the run's date is another part of the source each time, even if it is read whole.
+    deployment = deployments[writer.job]
+    if "${run." in deployment.pipeline.model_dump_json() + deployment.job.spec.model_dump_json():
+        return None
+    is_whole, table = _delivered(writer, deployments)
+    match config.write_mode(table):
+        case "Append" if is_whole:
+            return "Copies"
+        case "Replace" if not is_whole:
+            return None if layout and layout.keeps_earlier_files else "Latest"
+    return "All"
+
+
+def _delivered(writer: Access, deployments: Mapping[str, Deployment]) -> tuple[bool, TableInfo | None]:
+    """Whether each run brings the writer all of its source, and the table that this is."""
+    graph, _ = deployments[writer.job].resolved
+    above = (graph.nodes[name].config for name in graph.origins()[writer.stage or ""])
+    origins = [each for each in above if isinstance(each, OriginConfig)]
+    is_whole = all(_covers(each, writer.dataset.table) for each in origins)
+    name = writer.dataset.table or next((name for each in origins for name in each.table_names()), None)
+    return is_whole, TableInfo(name=name, keys=("key",), load="any" if is_whole else None) if name else None
 
 
 def _covers(origin: OriginConfig, table: str | None) -> bool:
