@@ -13,6 +13,7 @@ from headrace.edits.outline import Outline, OutlinedStage
 from headrace.plugin.config import DestinationConfig, ProcessorConfig
 from headrace.sql.covers import Cover, Strength
 from headrace.sql.disclosure import hashed_by, is_placeholder, may_show, only_counts, redacts
+from headrace.sql.expressions import parse, render
 from headrace.sql.fields import lowered
 from headrace.sql.flow import ColumnFlow, Parts, assigned_from, holders_of, passes, targets_of, unpacks
 
@@ -91,7 +92,8 @@ def hidings(outline: Outline, table: str | None) -> Iterator[Hiding]:
 def _overwritten(flow: ColumnFlow, declared: Collection[str]) -> frozenset[str]:
     """The fields that it sets to a constant, where that is known not to be a new field."""
     constants = ((name, formula) for name, formula in flow.formulas if not assigned_from(flow, name))
-    return lowered(name for name, formula in constants if name.lower() in declared or is_placeholder(formula))
+    known = (name for name, formula in constants if name.lower() in declared or is_placeholder(formula))
+    return lowered(known) - flow.introduces
 
 
 def keep_lists(outline: Outline, table: str | None) -> Iterator[tuple[str, frozenset[str]]]:
@@ -230,7 +232,7 @@ def _through(
         yield from _masked(stage, flow.covers_in(table), entering)
     else:
         formulas, is_kept = dict(flow.formulas), name == ANYWHERE or passes(flow, name)
-        ways = [entering] if is_kept and flow.keeps_others else []
+        ways = [entering] if (is_kept and flow.keeps_others) or name in flow.introduces else []
         known = None if name == ANYWHERE else name
         made = [each for each, read in flow.assigned.items() if read or flow.reads_any]
         for field in () if stage.looks_up else targets_of(flow, known) if known else made:
@@ -241,7 +243,7 @@ def _through(
                 stage.meaning(formulas[field]) if field in formulas else _unknown_formula(stage, flow, table)
             )
             is_whole = may_show(formulas[field], known) if field in formulas else flow.reads_any
-            covers = _formula_covers(formulas[field], name, field, how) if field in formulas else set()
+            covers = _formula_covers(stage, formulas[field], name, field) if field in formulas else set()
             copy = replace(entering, field=field.lower(), covers=entering.covers | covers)
             ways.append(copy if is_same or covers else derived(field.lower(), how, is_whole=is_whole))
         if unpacks(flow, known) and not stage.looks_up:
@@ -251,12 +253,12 @@ def _through(
         yield from ways or [replace(entering, field=NOWHERE)]
 
 
-def _formula_covers(formula: str, name: str, target: str, meaning: str) -> set[Cover]:
+def _formula_covers(stage: OutlinedStage, formula: str, name: str, target: str) -> set[Cover]:
     """The mask that a formula amounts to for the field `name`, if any."""
     if name in hashed_by(formula):
         return {Cover("", Strength.HASHED)}
     is_redacted = target.lower() == name and redacts(formula, name)
-    return {Cover("", Strength.PARTIAL, meaning)} if is_redacted else set()
+    return {Cover("", Strength.PARTIAL, stage.meaning(render(parse(formula))))} if is_redacted else set()
 
 
 def _looked_up(stage: OutlinedStage, subject: Subject) -> Iterator[Exposure]:

@@ -6,6 +6,7 @@ The tables' columns are not known, so a bare name may come from any table in rea
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import count
 
 import sqlglot
 from sqlglot import exp
@@ -54,6 +55,11 @@ class _Relation:
         sources = frozenset((lane, name) for lane, left_out in self.stars.items() if name not in left_out)
         return self.named.get(name) or (_Value(sources, is_copy=True) if sources else None)
 
+    def add(self, name: str, value: _Value) -> None:
+        """A second column of one name does not replace the first. DuckDB numbers it."""
+        numbered = (f"{name}_{number}" if number else name for number in count())
+        self.named[next(each for each in numbered if each not in self.named)] = value
+
 
 def select_flows(query: str, tables: Mapping[str, str]) -> dict[str, ColumnFlow] | None:
     """`tables` gives the lane that each table name stands for. None if the columns cannot be known."""
@@ -70,6 +76,9 @@ def select_flows(query: str, tables: Mapping[str, str]) -> dict[str, ColumnFlow]
         # The innermost come first, and the whole query last.
         result = [tracer.relation(scope) for scope in scopes][-1]
     except (sqlglot.errors.SqlglotError, _UntraceableError, RecursionError):
+        return None
+    # As in `SELECT *, sha256(email) AS email`, where both come out, and their order decides the names.
+    if tracer.introduced & tracer.used & tracer.qualified:
         return None
     return {
         lane: tracer.flow(lane, result, is_first=index == 0) for index, lane in enumerate(tables.values())
@@ -102,6 +111,8 @@ class _Tracer:
     qualified: set[tuple[str, str]] = field(default_factory=set)
     # Each with its lane, where no formula says what the query needs of a column.
     required: dict[tuple[str, Requirement], None] = field(default_factory=dict)
+    # The columns that an input must not have, since the query gives their names to something else.
+    introduced: set[tuple[str, str]] = field(default_factory=set)
     # By the identity of a scope's syntax node. None while it is being worked out.
     _relations: dict[int, _Relation | None] = field(default_factory=dict)
 
@@ -128,6 +139,7 @@ class _Tracer:
             conditions=[each.formula for each in self.evaluated if each.formula and own(each)],
             unqualified=own(_Value(frozenset(self.used - self.qualified))),
             requirements=tuple(each for its_lane, each in self.required if its_lane == lane),
+            introduces=own(_Value(frozenset(self.introduced))),
         )
 
     def relation(self, scope: Scope) -> _Relation:
@@ -147,11 +159,20 @@ class _Tracer:
         if not isinstance(node, exp.Select):
             raise _UntraceableError
         result = _Relation()
-        for projection in node.expressions:
-            self._project(projection, scope, result)
+        parts = [self._project(projection, scope, result) for projection in node.expressions]
+        for index, part in enumerate(parts):
+            beside = (
+                {name for other in (*parts[:index], *parts[index + 1 :]) for name in other.named}
+                if part.stars
+                else set()
+            )
+            for lane, left_out in part.stars.items():
+                self.introduced |= {
+                    (lane, name) for name in beside - left_out - {START, END} - part.named.keys()
+                }
         for clause in _clauses(node):
             self._value(clause, scope, result.named)
-        for name in (each.name for join in _joins(node) for each in join.args.get("using") or ()):
+        for name in _join_keys(scope):
             keys = [found.sources for each in self._inputs(scope).values() if (found := each.find(name))]
             self.used.update(*keys)
             self.qualified.update(*keys)
@@ -168,25 +189,35 @@ class _Tracer:
                 raise _UntraceableError
         return found
 
-    def _project(self, projection: exp.Expr, scope: Scope, result: _Relation) -> None:
+    def _project(self, projection: exp.Expr, scope: Scope, result: _Relation) -> _Relation:
+        """Adds what one entry of the select list gives to the result, and returns it."""
         star = projection.this if isinstance(projection, exp.Column) else projection
         if not isinstance(star, exp.Star):
             # Of a struct, it makes a column of each member.
             if isinstance(projection, exp.Explode):
                 raise _UntraceableError
             name = projection.output_name or projection.sql(_DIALECT).lower()
-            result.named[name] = self._value(projection.unalias(), scope, result.named)
-            return
+            result.add(name, value := self._value(projection.unalias(), scope, result.named))
+            return _Relation({name: value})
         inputs, table = self._inputs(scope), projection.text("table")
         if (table and table not in inputs) or star.args.get("ilike"):
             raise _UntraceableError
         changes = [*(star.args.get("replace") or ()), *(star.args.get("rename") or ())]
         left_out = {each.name for each in star.args.get("except_") or ()}
         left_out |= {each.this.name for each in star.args.get("rename") or ()}
+        part, merged = _Relation(), _join_keys(scope)
         for each in [inputs[table]] if table else inputs.values():
-            result.named |= {name: value for name, value in each.named.items() if name not in left_out}
-            result.stars |= {lane: names | left_out for lane, names in each.stars.items()}
-        result.named |= {each.alias: self._value(each.this, scope, {}) for each in changes}
+            for name, value in each.named.items():
+                if name in merged and name in part.named:
+                    part.named[name] = _either([part.named[name], value])
+                elif name not in left_out:
+                    part.add(name, value)
+            part.stars |= {lane: names | left_out for lane, names in each.stars.items()}
+        part.named |= {each.alias: self._value(each.this, scope, {}) for each in changes}
+        for name, value in part.named.items():
+            result.add(name, value)
+        result.stars |= part.stars
+        return part
 
     def _value(self, node: exp.Expr, scope: Scope, aliases: Mapping[str, _Value]) -> _Value:
         inner = [each for each in scope.subquery_scopes if _is_within(each.expression, node)]
@@ -232,6 +263,8 @@ class _Tracer:
         if alias := aliases.get(first) if len(column.parts) == len(rest) + 1 else None:
             is_there = any(first in each.named for each in reach[0].values()) or value.sources & self.used
             value = value if is_there else _shadowing(alias, value)
+            if isinstance(column.find_ancestor(exp.Where, exp.Group, exp.Select), exp.Where | exp.Group):
+                self.introduced |= {each for each in value.shadowed if each[1] == first}
         if len(known) == 1:
             self.qualified |= value.sources
         if not rest:
@@ -259,6 +292,11 @@ def _clauses(select: exp.Select) -> Iterator[exp.Expr]:
 def _joins(select: exp.Select) -> list[exp.Join]:
     """Those in parentheses too, which is how DuckDB prints them."""
     return [join for join in select.find_all(exp.Join) if join.parent_select is select]
+
+
+def _join_keys(scope: Scope) -> list[str]:
+    joins = _joins(scope.expression) if isinstance(scope.expression, exp.Select) else []
+    return [each.name for join in joins for each in join.args.get("using") or ()]
 
 
 def _outwards(scope: Scope) -> Iterator[Scope]:

@@ -95,6 +95,9 @@ class ColumnFlow:
     requirements: Sequence[Requirement] = ()
     # Fields that a destination stores as text, whatever it does with the others.
     stored_as_text: frozenset[str] = frozenset()
+    # Names that it gives out, and counts on its input not to have. An input field of such a name is not
+    # replaced: it fails the stage, takes the new field's place, or comes out beside it.
+    introduces: frozenset[str] = frozenset()
 
     def covers_in(self, table: str | None) -> list[Cover]:
         """Those that apply to the records of a table, or of none."""
@@ -284,8 +287,11 @@ def _of_records(operation: Operation) -> ColumnFlow | None:
             return _testing([condition])
         case relational.Route(lanes):
             return _testing([condition for _, condition in lanes])
-        case relational.Project(pairs) | relational.Rename(pairs):
-            return _copying(pairs, keeps_others=isinstance(operation, relational.Rename))
+        case relational.Project(pairs):
+            return _copying(pairs, keeps_others=False)
+        case relational.Rename(pairs):
+            flow = _copying(pairs, keeps_others=True)
+            return replace(flow, introduces=lowered(flow.assigned) - lowered(flow.used))
         case relational.Flatten(fields, separator):
             named = frozenset(fields)
             return ColumnFlow(

@@ -62,6 +62,26 @@ def test_it_has_duckdbs_columns_and_uses_all_that_the_query_cannot_do_without(qu
         assert needed <= found[table].used | found[table].dropped
 
 
+def test_a_repeated_name_is_numbered():
+    found = flows("SELECT id, total AS id FROM o")["o"]
+    assert found.assigned == {"id": {"id"}, "id_1": {"total"}}
+    assert found.assigned.keys() == output_of("FROM (SELECT id, total AS id FROM o)")
+
+
+@pytest.mark.parametrize(
+    ("query", "names"),
+    [
+        ("SELECT *, total * 2 AS net FROM o", {"net"}),
+        ("SELECT total * 2 AS net FROM o WHERE net > 1", {"net"}),
+        ("SELECT total * 2 AS net FROM o ORDER BY net", set()),
+        ("SELECT * EXCLUDE (total), total * 2 AS total FROM o", set()),
+        ("SELECT * REPLACE (total * 2 AS total) FROM o", set()),
+    ],
+)
+def test_it_tells_the_names_that_an_input_must_not_have(query, names):
+    assert flows(query)["o"].introduces == names
+
+
 def test_each_field_is_traced_to_its_own_input():
     found = flows(
         "SELECT c.name AS who, sum(o.total) AS spent FROM o JOIN c USING (cid) WHERE o.id > 0 GROUP BY 1"
@@ -86,6 +106,7 @@ def test_each_field_is_traced_to_its_own_input():
         "SELECT place.* FROM o",
         "SELECT * FROM elsewhere",
         "SELECT * FROM o UNION ALL SELECT 1, 2, 3, 4",
+        "SELECT *, total + 1 AS total FROM o",
         "SELEKT",
     ],
 )

@@ -140,6 +140,16 @@ LEAKS = {
             *("regexp_replace(email, '.*@', '')", "regexp_replace(email, '[a-z]', '*', 'g')"),
         )
     },
+    **{
+        f"hashed only beside itself, by {select}": (
+            a(stage("sql", query="SELECT * REPLACE (sha256(email) AS email) FROM s0")),
+            a(stage("sql", query=f"SELECT {select} FROM s0")),
+        )
+        for select in (
+            *("*, sha256(email) AS email", "sha256(email) AS email, *", "*, NULL AS email"),
+            *("email, sha256(email) AS email", "* FROM (SELECT *, 'x' AS email FROM s0) UNION SELECT *"),
+        )
+    },
     "redacted less": (a(compute(email="left(email, 1)")), a(compute(email="left(email, 5)"))),
     "a query no longer redacts it": (
         a(stage("sql", query="SELECT id, left(email, 2) AS email FROM s0")),

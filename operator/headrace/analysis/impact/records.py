@@ -76,9 +76,9 @@ def _changes(
 ) -> Iterator[tuple[str, Access, str]]:
     for writer, system in has.items():
         own = [each for each, its in had.items() if each.job == writer.job and its == system]
-        if {contents(each, before) for each in own} == {"All"} and reads_again(reader, after):
-            if what := _CONTENTS.get(contents(writer, after) or ""):
-                yield system, writer, what
+        what = _CONTENTS.get(contents(writer, after) or "")
+        if what and {contents(each, before) for each in own} == {"All"} and reads_again(reader, after):
+            yield system, writer, what
         if not (had and writer.dataset.layout) or any(_is_same_stage(writer, each) for each in had):
             continue
         if writer.errors_only:
