@@ -6,6 +6,7 @@ refuses is run, to count its false alarms.
 """
 
 import json
+import os
 import shutil
 from collections import Counter
 from copy import deepcopy
@@ -92,7 +93,8 @@ def judge(seed, folder, tally):
 
 
 def batches():
-    chosen = seeds(1 / _EDITS_OF_A_CHAIN)
+    # An edit costs more than a case of the other oracles, so the short form has half as many.
+    chosen = seeds((1 if "CHAOS_CASES" in os.environ else 0.5) / _EDITS_OF_A_CHAIN)
     return [chosen[start : start + _CHAINS_OF_A_TEST] for start in range(0, len(chosen), _CHAINS_OF_A_TEST)]
 
 
