@@ -1,6 +1,7 @@
 """What does not fit in memory gives the same output, in the same order, as what does."""
 
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import duckdb
 import pyarrow as pa
@@ -8,8 +9,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from headrace import sql as confined
+from headrace.api.errors import StageError
 from headrace.sql import sandbox
-from headrace.stages.processors.execution import index, passes, spool
+from headrace.sql.queries.query import Query, runnable
+from headrace.stages.processors.execution import index, passes, spool, whole
+from headrace.stages.processors.execution.workspace import Workspace, as_records
 from headrace.stages.processors.lookup import processor
 from tests.stages.processors.harness import Trial, sql, timed, windows
 from tests.support.engine import transform
@@ -24,6 +28,7 @@ STAGES = {
         "FROM tumble(a, INTERVAL 1 MINUTE) GROUP BY window_start, k"
     ),
     "over": sql("SELECT v, sum(v) OVER (PARTITION BY k ORDER BY _hr_time ROWS 2 PRECEDING) AS s FROM a"),
+    "query": sql("SELECT k, median(v) AS m FROM a GROUP BY k ORDER BY m, k"),
     "aggregate": {"type": "aggregate", "config": {"groupBy": ["k"], "fields": MEDIAN}},
     "join": {"type": "join", "config": {"inputs": SIDES}},
     "join within": {"type": "join", "config": {"inputs": SIDES, "within": "20s"}},
@@ -36,7 +41,7 @@ def force_passes(monkeypatch):
 
     def failing(relation, rows):
         text = relation.sql_query()
-        if "ORDER BY" in text.rpartition(")")[2] and passes._UNSORTED not in text:
+        if "ORDER BY" in text.rstrip(")").rpartition(")")[2] and passes._UNSORTED not in text:
             raise duckdb.OutOfMemoryException("could not allocate")
         return stream(relation, rows)
 
@@ -58,6 +63,46 @@ def test_passes_give_what_one_query_gives(tmp_path, monkeypatch, name):
     assert output(tmp_path / "passes") == expected
     assert expected
     assert stored
+
+
+@pytest.mark.parametrize(
+    ("query", "splits"),
+    [
+        ("SELECT k, median(v) AS m FROM a GROUP BY ALL ORDER BY m DESC, 1 NULLS FIRST", True),
+        ("SELECT a.k, list(v) FROM a WHERE v > 3 OR v = 1 GROUP BY a.k ORDER BY count(*), sum(v), k", True),
+        ("SELECT k, v % 2, median(v) FROM a GROUP BY 1, 2 ORDER BY ALL DESC", True),
+        ("SELECT k, median(v) FROM a GROUP BY k", True),
+        ("SELECT k, median(v) FROM a GROUP BY ROLLUP (k) ORDER BY 2, 1", True),
+        ("SELECT k, sum(sum(v)) OVER () FROM a GROUP BY k ORDER BY k", True),
+        ("SELECT -x.v AS v, x.k, y.k FROM a x JOIN a y ON x.v = y.v + 1 ORDER BY v", True),
+        ("FROM a x JOIN a y USING (k) ORDER BY y.v DESC, x.v", True),
+        ("SELECT -v AS v FROM a ORDER BY v + 1", False),
+        ("SELECT k, median(v) FROM a GROUP BY k ORDER BY k LIMIT 2", False),
+        ("SELECT DISTINCT k FROM a ORDER BY k", False),
+    ],
+)
+def test_a_users_query_is_split_only_where_that_means_the_same(tmp_path, monkeypatch, query, splits):
+    records = pa.table({"k": [None if n % 11 == 0 else n * 7 % 13 for n in range(60)], "v": range(60)})
+    select, stream = Query.of(query).tree, confined.stream
+    workspace = Workspace(SimpleNamespace(parameters={}, scratch=tmp_path, batch_size=100, redacting=False))
+
+    def failing(*_):
+        monkeypatch.setattr(confined, "stream", stream)
+        raise duckdb.OutOfMemoryException("could not allocate")
+
+    def output():
+        text, tables = f"FROM ({runnable(select, int)})", {"a": records}
+        found = workspace.stream_or_split(text, lambda: whole._split(select, tables, workspace), tables)
+        rows = [row for each in found for row in as_records(each).to_pylist()]
+        return rows if "ORDER BY" in query else sorted(rows, key=str)
+
+    expected = output()
+    monkeypatch.setattr(confined, "stream", failing)
+    if splits:
+        assert output() == expected
+    else:
+        with pytest.raises(StageError, match="out of memory"):
+            output()
 
 
 def medians(folder, monkeypatch, groups):

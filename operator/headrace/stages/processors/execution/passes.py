@@ -30,13 +30,14 @@ _MOST_SHARES = _SPLIT**5
 class SortedQuery:
     # Gives the unsorted SELECT, over the records that meet a condition on the keys.
     unsorted: Callable[[str], str]
+    # Empty if any order will do.
     order: str
     items: str = "*"
     # Records that differ in one of these have no part in the same row.
     keys: Sequence[str] = ()
 
     def over(self, source: str) -> str:
-        return f"SELECT {self.items} FROM {source} ORDER BY {self.order}"
+        return f"SELECT {self.items} FROM {source}" + (f" ORDER BY {self.order}" if self.order else "")
 
     def share(self, index: int, count: int) -> str:
         # Hashed twice, or the groups of a share would crowd into the same slots of DuckDB's own hash table.
@@ -48,15 +49,26 @@ class SortedQuery:
 def stream_sorted(
     query: SortedQuery, connection: duckdb.DuckDBPyConnection, bind: Bind, rows: int
 ) -> Iterator[pa.Table]:
+    return stream_or_split(query.over(f"({query.share(0, 1)})"), lambda: query, connection, bind, rows)
+
+
+def stream_or_split(
+    text: str,
+    split: Callable[[], SortedQuery | None],
+    connection: duckdb.DuckDBPyConnection,
+    bind: Bind,
+    rows: int,
+) -> Iterator[pa.Table]:
+    """If the query does not fit, `split` gives one that means the same, or None if there is none."""
     has_begun = False
     try:
-        with bind(query.over(f"({query.share(0, 1)})")) as relation:
+        with bind(text) as relation:
             for batch in sql.stream(relation, rows):
                 has_begun = True
                 yield batch
         return
     except duckdb.Error as error:
-        if has_begun or not is_out_of_memory(error):
+        if has_begun or not is_out_of_memory(error) or not (query := split()):
             raise
     _store_unsorted(query, connection, bind)
     yield from sql.stream(connection.sql(query.over(_UNSORTED)), rows)

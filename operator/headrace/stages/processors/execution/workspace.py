@@ -1,7 +1,7 @@
 """The connection on which one stage runs its queries."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 
@@ -18,7 +18,12 @@ from headrace.sql.queries.query import table_name
 from headrace.sql.queries.syntax import RESERVED
 from headrace.sql.queries.windows import measured
 from headrace.sql.times import TIME
-from headrace.stages.processors.execution.passes import SortedQuery, out_of_memory, stream_sorted
+from headrace.stages.processors.execution.passes import (
+    SortedQuery,
+    out_of_memory,
+    stream_or_split,
+    stream_sorted,
+)
 
 Tables = Mapping[str, pa.Table]
 # An output column that becomes the record's time.
@@ -54,6 +59,18 @@ class Workspace:
         with self.explaining():
             yield from stream_sorted(
                 query, self._connection, lambda text: self.bound(text, tables), self._context.batch_size
+            )
+
+    def stream_or_split(
+        self, query: str, split: Callable[[], SortedQuery | None], tables: Tables
+    ) -> Iterator[Batch]:
+        with self.explaining():
+            yield from stream_or_split(
+                query,
+                split,
+                self._connection,
+                lambda text: self.bound(text, tables),
+                self._context.batch_size,
             )
 
     @contextmanager
