@@ -5,6 +5,7 @@ import subprocess
 import sys
 from typing import ClassVar
 
+import pyarrow as pa
 import pytest
 from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
@@ -21,6 +22,7 @@ from headrace.plugin import (
     identifier,
     relational,
 )
+from headrace.plugin.tables import TableInfo, with_table
 from headrace.sql.flow import passes, sources_of
 from headrace.stages import registry
 from tests.support.engine import transform
@@ -125,6 +127,60 @@ def test_a_later_mask_reaches_back_through_a_plan(tmp_path):
     assert [each["record"] for each in result.errors] == [{"b": "<b>", "c": "<c>"}]
 
 
+ADDRESS = "ada@example.com"
+FLATTEN = relational.Flatten(["user"])
+
+
+@pytest.mark.parametrize(
+    ("plan", "record"),
+    [
+        ([FLATTEN, relational.Mask("user_email", "Hash")], lambda key: {"user": {key: ADDRESS, "n": 1}}),
+        ([FLATTEN, relational.Drop("user_email")], lambda key: {"user": {key: ADDRESS, "n": 1}}),
+        (
+            [relational.RenameAll("'c_' || name"), relational.Mask("c_email", "Hash")],
+            lambda key: {key: ADDRESS},
+        ),
+        (
+            [relational.Compute("eu", "true"), relational.Mask("email", "Hash", when="eu")],
+            lambda key: {"eu": False, key: ADDRESS},
+        ),
+        (
+            [
+                relational.Parse("text", "json", [relational.ParsedColumn("user", "JSON")]),
+                relational.Mask("user", "Hash", paths=["email"]),
+            ],
+            lambda key: {"text": json.dumps({"user": {key: ADDRESS}})},
+        ),
+    ],
+)
+def test_a_rename_is_noticed_whatever_comes_before_the_mask(tmp_path_factory, plan, record):
+    before, after = (pa.Table.from_pylist([{"id": 1, **record(key)}]) for key in ("email", "contact"))
+    (row,) = run(tmp_path_factory.mktemp("before"), plan, [before]).out
+    assert ADDRESS not in json.dumps(row)
+    result = run(
+        tmp_path_factory.mktemp("after"),
+        plan,
+        [before, pa.concat_tables([before[:0], after], promote_options="permissive")],
+    )
+    assert result.report.reason == "MaskMatchesNothing"
+    assert ADDRESS not in json.dumps(result.out + result.errors, default=str)
+
+
+def changes(*ops):
+    records = pa.table({"_hr_op": ops, "id": [1] * len(ops)})
+    return [with_table(records, TableInfo(name="public.users", keys=("id",), changelog=True))]
+
+
+def test_a_delete_keeps_a_key_that_is_renamed_and_then_changed(tmp_path):
+    plan = [relational.Rename([("key", "id")]), relational.Compute("key", "key + 100")]
+    assert [each["key"] for each in run(tmp_path, plan, changes("insert", "delete")).out] == [101, 101]
+
+
+def test_a_renamed_key_takes_no_mask_that_would_merge_rows(tmp_path):
+    plan = [relational.Rename([("key", "id")]), relational.Mask("key", "Hidden")]
+    assert run(tmp_path, plan, changes("insert")).report.reason == "MaskDoesNotFit"
+
+
 def test_an_operation_knows_the_type_that_an_earlier_one_gave(tmp_path):
     plan = [relational.Compute("half", "n / 2"), relational.Cast("half", "INTEGER")]
     result = run(tmp_path, plan, [{"n": 4}, {"n": 5}])
@@ -147,6 +203,20 @@ def test_an_operation_on_many_records_brings_its_lanes_and_its_state(tmp_path):
         ([relational.Filter("true"), relational.Distinct()], "Distinct works on many records"),
         ([relational.Route([("x", "true")]), relational.Drop("a")], "Route must be the plan's last"),
         (["trim(a)"], "a str is no operation"),
+        (None, "relational_plan returns nothing"),
+        (iter([]), "a plan is a list of operations"),
+        ([relational.Distinct("id")], "'keys' of Distinct must be a list of str"),
+        ([relational.Project(["id", "qty"])], "must be a list of (str, str)"),
+        ([relational.Rename({"to": "a"})], "must be a list of (str, str)"),
+        ([relational.Aggregate([], [relational.Compute("n", 1)])], "'expr' of Compute must be str"),
+        ([relational.Parse("a", "yaml")], "one of json, csv, regex"),
+        ([relational.Parse("a", "regex", [relational.ParsedColumn("d")])], "pattern goes with"),
+        ([relational.Cast("a", "INTT")], "INTT"),
+        ([relational.Project([])], "is empty"),
+        ([relational.Project([("d", "a"), ("d", "b")])], "'d' is named twice"),
+        ([relational.Route([("errors", "true")])], "the lane 'errors' is built in"),
+        ([relational.Distinct(count=0)], "at least 1"),
+        ([relational.Distinct(within="soon")], "soon"),
     ],
 )
 def test_validation_names_what_is_wrong_with_a_plan(plan, problem):

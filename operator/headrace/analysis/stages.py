@@ -6,7 +6,7 @@ from typing import Literal
 
 from headrace.analysis.issues import Steps, below, issue, listed
 from headrace.analysis.options import Resolved, resolve_options
-from headrace.analysis.rules.expressions import sql_problems
+from headrace.analysis.rules.plans import plan_problem
 from headrace.api.installed import BrokenPluginError
 from headrace.api.model import Json
 from headrace.api.pipeline import UNSUPPORTED, Issue, Stage
@@ -20,7 +20,6 @@ from headrace.plugin.config import (
     ProcessorConfig,
     StageConfig,
 )
-from headrace.sql import relational
 from headrace.sql.flow import ColumnFlow
 from headrace.stages.registry import stage_type, stage_type_names
 
@@ -88,22 +87,10 @@ def resolve_stage(index: int, stage: Stage, values: Mapping[str, Json]) -> Node:
     if isinstance(kind, Issue):
         return Node(index, stage, None, Resolved(None, stage.config, [kind]), guards)
     resolved = resolve_options(kind, stage.config, values, ("config",))
-    if isinstance(resolved.model, ProcessorConfig) and (problem := _plan_problem(resolved.model)):
+    if isinstance(resolved.model, ProcessorConfig) and (problem := plan_problem(resolved.model)):
         message = f"the type '{stage.type}' makes no valid relational plan of these options: {problem}"
         resolved = Resolved(None, resolved.options, [issue("InvalidPlan", ("config",), message)])
     return Node(index, stage, kind, resolved, guards)
-
-
-def _plan_problem(config: ProcessorConfig) -> str | None:
-    """A type may put options into SQL of its own, which the check of each option does not see."""
-    try:
-        plan = config.relational_plan() or ()
-        relational.check_plan(plan)
-    except (ValueError, TypeError) as error:
-        return str(error)
-    texts = (text for operation in plan for text in relational.expressions_in(operation))
-    found = (f"{message}, in {text}" for text in texts for _, message in sql_problems(text, "sql-expression"))
-    return next(found, None)
 
 
 def _gap(stage: Stage) -> Issue:

@@ -409,11 +409,11 @@ class ProcessorConfig(StageConfig):
         return (plan := self.relational_plan()) is not None and relational.is_per_record(plan)
 
     def open(self, context: Context) -> Processor:
-        from headrace.plugin.steps import steps_of
+        from headrace.plugin.steps import PlanProcessor
 
         plan = self.relational_plan()
         assert plan is not None, "a processor defines relational_plan or open"
-        return StepsProcessor(lambda fields: steps_of(plan, fields, context))
+        return PlanProcessor(plan, context)
 
 
 class StepsConfig(ProcessorConfig):

@@ -36,18 +36,25 @@ class Hidden:
         return "drop" if self.is_dropped else "mask"
 
 
-def hidden_by(config: StageConfig | None) -> list[Hidden]:
-    """The input fields that a stage masks or drops. The engine keeps them out of all that it says."""
-    plan = plan_in(config)
-    found: list[Hidden] = []
-    start = 0
+def hidden_in(plan: relational.Plan) -> Iterator[tuple[int, Hidden]]:
+    """What each mask and drop names, with the number of operations that come before it.
+
+    Adjacent masks all see the same record, and so do adjacent drops, so those share their number.
+    """
+    place = 0
     for kind, run in groupby(plan, type):
         operations = list(run)
         if kind in (relational.Mask, relational.Drop):
-            earlier = flow_of(plan[:start])
-            found += (each for one in operations for each in _on_entry(_hidden(one), earlier))
-        start += len(operations)
-    return found
+            yield from ((place, _hidden(each)) for each in operations)
+        place += len(operations)
+
+
+def hidden_by(config: StageConfig | None) -> list[Hidden]:
+    """The input fields that a stage masks or drops. The engine keeps them out of all that it says."""
+    plan = plan_in(config)
+    found = list(hidden_in(plan))
+    earlier = {place: flow_of(plan[:place]) for place in {place for place, _ in found}}
+    return [each for place, hidden in found for each in _on_entry(hidden, earlier[place])]
 
 
 def _hidden(operation: relational.Operation) -> Hidden:

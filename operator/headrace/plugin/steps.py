@@ -7,6 +7,7 @@ whether they are there at all. So it is lowered again whenever the shape of the 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import reduce
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +18,8 @@ from headrace.api.errors import StageError
 from headrace.api.model import Json
 from headrace.plugin.hiding import matches_nothing, nearest_field
 from headrace.plugin.mask_steps import mask_steps
-from headrace.plugin.tables import Fields
+from headrace.plugin.processor import Processor
+from headrace.plugin.tables import Fields, TableInfo
 from headrace.sql import relational
 from headrace.sql.casts import NULL_TYPE, parse_time, strict_cast
 from headrace.sql.expressions import canonical_type, struct_members
@@ -27,6 +29,23 @@ from headrace.sql.steps import Assign, Branch, Failure, Keep, Project, Require, 
 
 if TYPE_CHECKING:
     from headrace.plugin.context import Context
+
+
+class PlanProcessor(Processor):
+    """Runs a plan of operations on single records, and tells the engine's guards what each one is given."""
+
+    def __init__(self, plan: relational.Plan, context: Context) -> None:
+        self._plan = plan
+        self._context = context
+
+    def steps(self, fields: Fields) -> list[Step]:
+        return steps_of(self._plan, fields, self._context)
+
+    def steps_before(self, place: int, fields: Fields) -> list[Step]:
+        return steps_of(self._plan[:place], fields, self._context)
+
+    def fields_before(self, place: int, fields: Fields) -> Fields:
+        return _after(self.steps_before(place, fields), fields, self._context)
 
 
 def steps_of(plan: relational.Plan, fields: Fields, context: Context) -> list[Step]:
@@ -43,13 +62,33 @@ def steps_of(plan: relational.Plan, fields: Fields, context: Context) -> list[St
 def _after(steps: Sequence[Step], fields: Fields, context: Context) -> Fields:
     if not steps:
         return fields
+    table = fields.table and reduce(table_past, steps, fields.table)
     if len(steps) == 1 and isinstance(only := steps[0], Project):
         kept = {name: fields.get(find_field(old, fields) or "", NULL_TYPE) for name, old in only.fields}
-        return Fields(kept, fields.table)
+        return Fields(kept, table)
     from headrace.plugin.binding import Binder
 
     with sql.connect(context.parameters) as connection:
-        return Fields(Binder(connection).bind(context.stage, steps, fields).output, fields.table)
+        return Fields(Binder(connection).bind(context.stage, steps, fields).output, table)
+
+
+def table_past(table: TableInfo, step: Step) -> TableInfo:
+    """The table as the next step finds it: its keys may have other names, and its fields other types."""
+    if isinstance(step, Assign):
+        return table.but(types=tuple(pair for pair in table.types if pair[0].lower() != step.name.lower()))
+    if not isinstance(step, Project):
+        return table
+    names = {old.lower(): new for new, old in step.fields}
+
+    def renamed(fields: Iterable[str]) -> tuple[str, ...]:
+        return tuple(names[each.lower()] for each in fields if each.lower() in names)
+
+    return table.but(
+        keys=renamed(table.keys),
+        absent=renamed(table.absent),
+        odd=renamed(table.odd),
+        types=tuple((names[name.lower()], type_) for name, type_ in table.types if name.lower() in names),
+    )
 
 
 def _of_run(kind: type, run: list[Any], fields: Fields, context: Context) -> list[Step]:

@@ -303,20 +303,6 @@ Operation = RecordOperation | BatchOperation
 Plan = Sequence[Operation]
 
 
-def check_plan(plan: Plan) -> None:
-    """Raises ValueError for a list that is no plan."""
-    for place, each in enumerate(plan, start=1):
-        name = type(each).__name__
-        if not isinstance(each, Operation):
-            raise ValueError(f"a {name} is no operation of a relational plan")
-        if isinstance(each, BatchOperation) and len(plan) > 1:
-            raise ValueError(f"{name} works on many records, so it must be the plan's only operation")
-        if isinstance(each, Route) and place < len(plan):
-            raise ValueError("Route must be the plan's last operation")
-        if isinstance(each, Mask) and (each.method == "Hmac") != bool(each.connection):
-            raise ValueError("connection holds the key of the method Hmac, and that needs it")
-
-
 def expressions_in(operation: Operation) -> list[str]:
     """Those that it evaluates on each record."""
     match operation:

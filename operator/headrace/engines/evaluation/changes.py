@@ -13,6 +13,7 @@ from headrace.engines.evaluation.conditions import selector
 from headrace.plugin.batch import METADATA, ROW, Batch, with_fields
 from headrace.plugin.binding import Evaluation, Program, Projection
 from headrace.plugin.config import DestinationConfig, OriginConfig, StageConfig, operations_in
+from headrace.plugin.steps import table_past
 from headrace.plugin.tables import DELETE, INSERT, OP, TRUNCATE, UPDATE, TableInfo, table_of, with_table
 from headrace.sql import relational
 from headrace.sql.fields import fields_named
@@ -47,6 +48,7 @@ def for_changelog(steps: Sequence[Step], table: TableInfo) -> Iterator[Step]:
                 continue
             case _:
                 yield replace(step, sql=_passing_removals(Keep(step.sql, step.failure)).sql)
+        table = table_past(table, step)
 
 
 def _passing_removals(test: Keep) -> Keep:

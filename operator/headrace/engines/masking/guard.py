@@ -7,8 +7,8 @@ would reach the stage that hides the field, or an error lane on the way there.
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from functools import lru_cache, reduce
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache, partial, reduce
 
 import duckdb
 import pyarrow as pa
@@ -35,6 +35,7 @@ from headrace.engines.masking.source_names import SourceNames
 from headrace.plugin.batch import LINE, METADATA, SOURCE, Batch, absent_in, numbered, with_absent
 from headrace.plugin.config import OriginConfig
 from headrace.plugin.hiding import Hidden, matches_nothing
+from headrace.plugin.steps import PlanProcessor
 from headrace.plugin.tables import Fields, SourceTables, TableInfo, table_of, with_table
 from headrace.sql.fields import fields_named, repeats_of, spellings
 from headrace.sql.steps import Failure, Keep
@@ -49,7 +50,7 @@ class MaskGuard:
         catalog: SourceTables,
         connection: duckdb.DuckDBPyConnection,
         link: Callable[[PlannedStage], Link],
-        stateless: Collection[str],
+        stateless: Mapping[str, object],
     ) -> None:
         self._stages = {stage.name: stage for stage in plan.stages}
         self._paths = HiddenPaths(plan.stages, plan.parameters)
@@ -60,6 +61,8 @@ class MaskGuard:
         self.matches = MaskMatches(self._stages, self._paths, catalog)
         self.sources = SourceNames(plan.stages, self.matches.has_doubts)
         self._alone = lru_cache(maxsize=None)(lambda name: Chain([link(self._stages[name])], connection))
+        self._plans = {name: each for name, each in stateless.items() if isinstance(each, PlanProcessor)}
+        self._before = lru_cache(maxsize=None)(self._chain_before)
         self._watches = lru_cache(maxsize=256)(self._find_watches)
         self._agreed = set(plan.discard_offsets)
         self._check_computed = lru_cache(maxsize=1024)(self._refuse_computed)
@@ -312,13 +315,23 @@ class MaskGuard:
             return True
         result = self._alone(name).evaluate(records)
         if name == target.stage:
-            return bool(result.rejected or self._concerned(records, target.hidden).num_rows)
+            reaching = self._reaching(target, records)
+            return bool(result.rejected or (reaching and self._concerned(reaching, target.hidden).num_rows))
         return bool(result.rejected) or any(
             self._is_at_risk(reader, batch, target)
             for lane, batch in result.lanes.items()
             for reader in sorted(self._paths.above[target.stage])
             if batch.num_rows and Lane(name, lane) in self._stages[reader].inputs
         )
+
+    def _reaching(self, target: HiddenTarget, records: Batch) -> Batch | None:
+        """What the operations before a mask or a drop make of the records that enter its stage."""
+        if not (target.place and target.stage in self._plans):
+            return records
+        return self._before(target.stage, target.place).evaluate(records).lanes.get(MAIN)
+
+    def _chain_before(self, stage: str, place: int) -> Chain:
+        return Chain([Link(stage, partial(self._plans[stage].steps_before, place))], self._connection)
 
     def _concerned(self, records: Batch, hidden: Hidden) -> Batch:
         return self._condition(hidden.when).evaluate(records).lanes[MAIN] if hidden.when else records
@@ -329,11 +342,13 @@ class MaskGuard:
 
     # What enters a stage that hides something.
 
-    def check_documents(self, stage: str, batch: Batch) -> None:
+    def check_documents(self, stage: str, entering: Batch) -> None:
         """The keys of JSON are in no schema, so they are compared where a mask's `paths` meet them."""
-        table = info.name if (info := table_of(batch)) else None
+        table = info.name if (info := table_of(entering)) else None
         own = [each for each in self._paths.targets if each.stage == stage and each.hidden.applies_to(table)]
         for target in (each for each in own if each.hidden.paths):
+            if (batch := self._reaching(target, entering)) is None:
+                continue
             name = target.hidden.name.lower()
             alike = (each.hidden for each in own if each.hidden.name.lower() == name)
             masked = {segments(path) for each in alike for path in each.paths}
@@ -360,11 +375,15 @@ class MaskGuard:
             if not known.has(key) and (each.is_alike or (each.is_in_its_place and not target.hidden.optional))
         }
 
-    def check_fields(self, stage: str, fields: Fields) -> None:
-        for target in self._paths.targets:
-            if target.stage == stage and target.hidden.applies_to(fields.table_name):
+    def check_fields(self, stage: str, entering: Fields) -> None:
+        own = [each for each in self._paths.targets if each.stage == stage]
+        for place in sorted({each.place for each in own}):
+            fields = self._plans[stage].fields_before(place, entering) if stage in self._plans else entering
+            targets = [each for each in own if each.place == place]
+            for target in (each for each in targets if each.hidden.applies_to(fields.table_name)):
                 self._refuse_namesakes(target, fields)
-        self.matches.check_fields(stage, fields)
+            for target in targets:
+                self.matches.check_fields(target, fields)
 
     def _refuse_namesakes(self, target: HiddenTarget, fields: Fields) -> None:
         key = (target.stage, fields.table_name or "", target.hidden.name.lower())

@@ -8,8 +8,8 @@ from functools import cached_property
 from headrace.api.errors import blaming
 from headrace.api.model import Json
 from headrace.api.plan import PlannedStage
-from headrace.plugin.config import DestinationConfig, ProcessorConfig
-from headrace.plugin.hiding import Hidden, hidden_by
+from headrace.plugin.config import DestinationConfig, ProcessorConfig, plan_in
+from headrace.plugin.hiding import Hidden, hidden_in
 from headrace.plugin.steps import new_names
 from headrace.sql import relational
 from headrace.sql.covers import EVERY_ITEM
@@ -28,6 +28,8 @@ _Trails = set[tuple[Path, Path]]
 class HiddenTarget:
     stage: str
     hidden: Hidden
+    # How many of the stage's operations come first. `hidden` names a field as those leave it.
+    place: int = 0
 
 
 @dataclass(frozen=True)
@@ -57,10 +59,10 @@ class HiddenPaths:
         self._stages = {stage.name: stage for stage in stages}
         self._parameters = parameters
         self.targets = [
-            HiddenTarget(stage.name, hidden)
+            HiddenTarget(stage.name, hidden, place)
             for stage in stages
             if issubclass(stage_type(stage.type), ProcessorConfig)
-            for hidden in hidden_by(config_of(stage))
+            for place, hidden in hidden_in(plan_in(config_of(stage)))
         ]
         # For each stage that hides something: itself, and the stages whose records can reach it.
         self.above = {name: self._above(name) for name in {target.stage for target in self.targets}}
@@ -87,29 +89,38 @@ class HiddenPaths:
             found[name] = {lane.stage: flows.get(str(lane)) or config.column_flow() for lane in lanes}
         return found
 
+    def _earlier(self, target: HiddenTarget) -> relational.Plan:
+        return plan_in(self._configs[target.stage])[: target.place] if target.place else ()
+
     def is_made_above(self, target: HiddenTarget) -> bool:
-        return self.is_assigned_above(target.stage, target.hidden.name)
+        own = (flow_of([operation]) for operation in self._earlier(target))
+        return _makes(own, target.hidden.name) or self.is_assigned_above(target.stage, target.hidden.name)
 
     def is_assigned_above(self, stage: str, name: str) -> bool:
         flows = (flow for each in self.above[stage] - {stage} for flow in self._flows.get(each, {}).values())
-        name = name.lower()
-        made = (pair for flow in flows if flow for pair in flow.assigned.items())
-        return any(field.lower() == name and name not in folded(sources) for field, sources in made)
+        return _makes(flows, name)
 
-    def is_published(self, stage: str, path: Path, table: str | None, through: str | None = None) -> bool:
+    def is_published(
+        self, stage: str, path: Path, table: str | None, through: str | None = None, place: int = 0
+    ) -> bool:
         """Whether what enters a stage there gets to a destination, and meets no mask or drop of its field.
 
-        With `through`, only the ways that pass that stage count.
+        With `through`, only the ways that pass that stage count. With `place`, the path is one that the
+        stage has after so many operations.
         """
         through = None if stage == through else through
-        own = (each.hidden for each in self.targets if each.stage == stage and each.hidden.applies_to(table))
-        if any(each.name.lower() == path[0].lower() for each in own):
-            return False
         config = config_of(self._stages[stage])
         if isinstance(config, DestinationConfig):
             return through is None
         trails = {(path, path)}
-        if isinstance(config, ProcessorConfig):
+        own = [each for each in self.targets if each.stage == stage and each.hidden.applies_to(table)]
+        if own or place:
+            for index, operation in enumerate(plan_in(config)[place:], start=place):
+                names = folded(each.hidden.name for each in own if each.place == index)
+                trails = self._after(
+                    [operation], {each for each in trails if each[0][0].lower() not in names}
+                )
+        elif isinstance(config, ProcessorConfig):
             trails = set(self._through(config, config.column_flow(), trails))
         return any(
             self.is_published(name, moved, table, through)
@@ -124,9 +135,12 @@ class HiddenPaths:
     def expected(self, target: HiddenTarget) -> set[Path] | None:
         """Fields of which an origin needs one for this target. None if a stage between may supply it."""
         names = {target.hidden.name}
-        for name in self.above[target.stage] & self._configs.keys() - {target.stage}:
-            flow = self._configs[name].column_flow()
-            if not self._configs[name].is_per_record() or flow is None or flow.unpacked:
+        between = [
+            self._configs[name] for name in self.above[target.stage] & self._configs.keys() - {target.stage}
+        ]
+        flows = [each.column_flow() if each.is_per_record() else None for each in between]
+        for flow in (*flows, flow_of(self._earlier(target))):
+            if flow is None or flow.unpacked:
                 return None
             names |= flow.used
         return {(name,) for name in names if not name.startswith("_hr_")}
@@ -139,10 +153,10 @@ class HiddenPaths:
         for name, config in self._configs.items():
             flows = {source: flow for source, flow in self._flows[name].items() if source in leaving}
             entering = set[tuple[Path, Path]]().union(*(leaving[source] for source in flows))
-            for target in self.targets:
-                if target.stage == name and target.hidden.applies_to(table):
-                    _meet(target, entering, repeats, found)
             with blaming(name):
+                for target in self.targets:
+                    if target.stage == name and target.hidden.applies_to(table):
+                        _meet(target, self._after(self._earlier(target), entering), repeats, found)
                 after = [self._through(config, flow, leaving[source]) for source, flow in flows.items()]
                 leaving[name] = {trail for trails in after for trail in trails}
         return found
@@ -155,9 +169,12 @@ class HiddenPaths:
             isinstance(each, relational.RenameAll | relational.Flatten) for each in plan
         ):
             return self._past(plan[0] if len(plan) == 1 else None, flow, trails)
+        return iter(self._after(plan, trails))
+
+    def _after(self, plan: relational.Plan, trails: _Trails) -> _Trails:
         for operation in plan:
-            trails = set(self._past(operation, flow_of([operation]), trails))
-        return iter(trails)
+            trails = set(self._past(operation, flow_of([operation]), trails)) if trails else trails
+        return trails
 
     def _past(
         self, operation: relational.Operation | None, flow: ColumnFlow | None, trails: _Trails
@@ -176,6 +193,12 @@ class HiddenPaths:
                 yield (path[0], *path[2:]), start
             else:
                 yield from ((each, start) for each in _moved(path, flow))
+
+
+def _makes(flows: Iterable[ColumnFlow | None], name: str) -> bool:
+    name = name.lower()
+    made = (pair for flow in flows if flow for pair in flow.assigned.items())
+    return any(field.lower() == name and name not in folded(sources) for field, sources in made)
 
 
 def _flattened(flatten: relational.Flatten, path: Path) -> Path:

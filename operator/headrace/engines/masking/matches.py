@@ -79,25 +79,23 @@ class MaskMatches:
         is_named = table and (target.hidden.table or "").lower() == table.lower()
         return bool(table and self.is_later(table) and target in self.sighted and not is_named)
 
-    def check_fields(self, stage: str, fields: Fields) -> None:
+    def check_fields(self, target: HiddenTarget, fields: Fields) -> None:
         """Some tables may lack what is `optional` in a mask, or what is dropped. Not all of them may."""
-        table = fields.table_name
-        for target in self._paths.targets:
-            hidden = target.hidden
-            if target.stage == stage and hidden.applies_to(table):
-                self._refuse_other_xml_form(target, fields)
-            if target.stage == stage and spellings(hidden.name, fields):
-                self.sighted.add(target)
-            if target.stage == stage and table and not (hidden.optional or hidden.is_dropped):
-                self._require_in_table(target, table, fields)
-            if target.stage != stage or hidden.optional == hidden.is_dropped or not hidden.applies_to(table):
-                continue
-            if spellings(hidden.name, fields, self._catalog.repeats):
-                self._matched.add(target)
-            elif target not in self._matched:
-                self._tables_without[target].add(table or "")
-                if table and not self._may_yet_match(target):
-                    raise self._in_no_table(target, fields)
+        table, hidden = fields.table_name, target.hidden
+        if hidden.applies_to(table):
+            self._refuse_other_xml_form(target, fields)
+        if spellings(hidden.name, fields):
+            self.sighted.add(target)
+        if table and not (hidden.optional or hidden.is_dropped):
+            self._require_in_table(target, table, fields)
+        if hidden.optional == hidden.is_dropped or not hidden.applies_to(table):
+            return
+        if spellings(hidden.name, fields, self._catalog.repeats):
+            self._matched.add(target)
+        elif target not in self._matched:
+            self._tables_without[target].add(table or "")
+            if table and not self._may_yet_match(target):
+                raise self._in_no_table(target, fields)
 
     def _refuse_other_xml_form(self, target: HiddenTarget, fields: Fields) -> None:
         """An element's text is `name`, but with attributes `#text`, or `name_#text` once flat."""
@@ -106,7 +104,9 @@ class MaskMatches:
             is_same = is_text_of(field, hidden.name) or (
                 is_text_of(hidden.name, field) and not is_nested(type_)
             )
-            if is_same and self._paths.is_published(target.stage, (field,), fields.table_name):
+            if is_same and self._paths.is_published(
+                target.stage, (field,), fields.table_name, place=target.place
+            ):
                 raise matches_nothing(
                     f"'{field}' has the text of the same XML element as '{hidden.name}'",
                     f"Name both in the {hidden.verb}, with optional: true",

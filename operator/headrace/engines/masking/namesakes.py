@@ -47,7 +47,7 @@ class Namesakes:
             for each in found
             if fields[each.field] != "BOOLEAN"
             and is_plain_name(each.field.replace(".", "_"))
-            and self._paths.is_published(target.stage, (each.field,), fields.table_name)
+            and self._paths.is_published(target.stage, (each.field,), fields.table_name, place=target.place)
         )
 
     def _renamed_on_the_way(self, target: HiddenTarget, fields: Fields, known: Known) -> Iterator[Namesake]:

@@ -71,9 +71,11 @@ class Flow:
         self._text_numbers = TextNumbers(self._catalog)
         self._batch_size = plan.batch.size
         connection = sql.connect(plan.parameters)
-        fusable = [
-            name for name, each in running.items() if not isinstance(each, BatchProcessor | DestinationWriter)
-        ]
+        fusable = {
+            name: each
+            for name, each in running.items()
+            if not isinstance(each, BatchProcessor | DestinationWriter)
+        }
         self.mask_guard = MaskGuard(plan, self._catalog, connection, self._link, fusable)
         self._sources = self.mask_guard.sources
         self._error_records = ErrorRecords(plan, connection, self._sources)
