@@ -1,6 +1,7 @@
 """A stage type that gives only a relational plan: what is derived from it must be what the engine does."""
 
 import json
+import re
 import subprocess
 import sys
 from typing import ClassVar
@@ -164,6 +165,30 @@ def test_a_rename_is_noticed_whatever_comes_before_the_mask(tmp_path_factory, pl
     )
     assert result.report.reason == "MaskMatchesNothing"
     assert ADDRESS not in json.dumps(result.out + result.errors, default=str)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ([relational.Mask("a", "Hash")], []),
+        ([relational.Mask("a", "Hash")], [relational.Mask("a", "Hash", when="b = 'x'")]),
+        ([relational.Drop("a")], [relational.Compute("d", "1")]),
+        ([relational.Project([("b", "b")])], [relational.Project([("b", "a")])]),
+    ],
+)
+def test_a_release_of_a_type_that_hides_less_needs_consent(tmp_path, before, after):
+    rig = run(tmp_path, before).rig
+
+    def rerun(plan):
+        Planned.operations = plan
+        rig.arrange(new_run=True)
+        return rig.engine()
+
+    assert not rerun([*before, relational.Compute("e", "1")]).reason
+    refused = rerun(after)
+    assert refused.reason == "MaskChanged"
+    rig.job["discardOffsets"] = re.findall(r"s0:unmask-\w+", refused.message)
+    assert not rerun(after).reason
 
 
 def changes(*ops):

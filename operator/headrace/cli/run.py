@@ -93,7 +93,8 @@ def _print(finished: "Finished", *, as_json: bool) -> None:
     if report.reason in ("ResyncNeeded", "TargetMissing"):
         options = "--reset-table for a table, --reset for all, and --discard-offsets for discardOffsets"
         typer.echo(f"Here, run again with {options}.", err=True)
-    if report.reason in ("MaskMatchesNothing", "InputGone") and "discardOffsets" in (report.message or ""):
+    takes_consent = report.reason in ("MaskMatchesNothing", "MaskChanged", "InputGone")
+    if takes_consent and "discardOffsets" in (report.message or ""):
         typer.echo("Here, discardOffsets is --discard-offsets.", err=True)
     if as_json:
         result = finished.dump()

@@ -30,6 +30,7 @@ from headrace.engines.masking.hidden_paths import (
 from headrace.engines.masking.matches import MaskMatches
 from headrace.engines.masking.namesakes import Namesakes
 from headrace.engines.masking.path_values import has_value, paths_in
+from headrace.engines.masking.plugin_masks import PluginMasks
 from headrace.engines.masking.renames import Known, Suspects, Watch, checksum, find_suspects, new_keys
 from headrace.engines.masking.source_names import SourceNames
 from headrace.plugin.batch import LINE, METADATA, SOURCE, Batch, absent_in, numbered, with_absent
@@ -65,6 +66,7 @@ class MaskGuard:
         self._before = lru_cache(maxsize=None)(self._chain_before)
         self._watches = lru_cache(maxsize=256)(self._find_watches)
         self._agreed = set(plan.discard_offsets)
+        self._plugin_masks = PluginMasks(plan.stages, self._agreed)
         self._check_computed = lru_cache(maxsize=1024)(self._refuse_computed)
         catalog.objection = self._objection
         # By stage, table and hidden path.
@@ -90,11 +92,14 @@ class MaskGuard:
             if key[0] in self._stages and each.with_numbers
         ]
         stored["layouts"] = [[*key, each] for key, each in self._layouts.items() if key[0] in self._stages]
-        is_needed = self._layouts or (self._paths.targets and any(stored.values()))
+        if plugins := self._plugin_masks.snapshot():
+            stored["plugins"] = plugins
+        is_needed = plugins or self._layouts or (self._paths.targets and any(stored.values()))
         return json.dumps(stored).encode() if is_needed else None
 
     def restore(self, snapshot: bytes) -> None:
         stored = json.loads(snapshot)
+        self._plugin_masks.check(stored.get("plugins", {}))
         names = {each.renamed_from: name for name, each in self._stages.items() if each.renamed_from}
         for (stage, *rest), companions, looks, is_sparse, *addressed in stored["companions"]:
             name = stage if stage in self._stages else names.get(stage, stage)
