@@ -4,18 +4,27 @@ A stage that declares no flow may put them into any field. So a mask behind it i
 and other code counts as another way out.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from headrace.api.plan import ERRORS, Lane
-from headrace.edits.outline import Outline, OutlinedStage
+from headrace.edits.outline import Outline, OutlinedStage, upstream
 from headrace.plugin.config import DestinationConfig, ProcessorConfig
 from headrace.sql.covers import Cover, Strength
 from headrace.sql.disclosure import hashed_by, is_placeholder, may_show, only_counts, redacts
 from headrace.sql.expressions import parse, render
 from headrace.sql.fields import lowered
-from headrace.sql.flow import ColumnFlow, Parts, assigned_from, holders_of, passes, targets_of, unpacks
+from headrace.sql.flow import (
+    ColumnFlow,
+    Parts,
+    assigned_from,
+    fields_in,
+    holders_of,
+    passes,
+    targets_of,
+    unpacks,
+)
 
 # In place of a field's name.
 ANYWHERE, NOWHERE = "*", ""
@@ -163,7 +172,8 @@ def follow(
         for lane, parts in stage.parts(table):
             given = carried(lane) if lane else found
             entering[name] |= given if lane else set()
-            leaving[name] |= _through_all(stage, parts, given, subject, table)
+            spelt = _with_formulas(outline, stage, parts, table)
+            leaving[name] |= _through_all(stage, spelt, given, subject, table)
         if name in lookups and not subject.is_made:
             leaving[name].update(_looked_up(stage, subject))
         if stage.run_if:
@@ -202,6 +212,33 @@ def beyond(
         return is_chosen and is_as_derived
 
     return [new for new in shown if new.shows and not any(permits(old, new) for old in allowed)]
+
+
+def _with_formulas(outline: Outline, stage: OutlinedStage, parts: Parts, table: str | None) -> Parts:
+    """A mask's condition also changes when a formula of a field that it reads does, so it is given those."""
+    if not any(each.when for flow in parts if flow for each in flow.covers):
+        return parts
+    above = (each for each in upstream(outline, [stage.name]).values() if each is not stage)
+    earlier = [(each, flow) for each in above for _, flow in each.flows(table) if flow]
+    found: list[ColumnFlow | None] = []
+    for flow in parts:
+        found.append(flow and replace(flow, covers=[_spelt_out(each, earlier) for each in flow.covers]))
+        earlier += [(stage, flow)] if flow else []
+    return found
+
+
+def _spelt_out(cover: Cover, earlier: Sequence[tuple[OutlinedStage, ColumnFlow]]) -> Cover:
+    if not (when := cover.settled(str).when):
+        return cover
+    wanted, formulas = set(lowered(fields_in(when))), []
+    for stage, flow in reversed(earlier):
+        for name, formula in reversed(flow.formulas):
+            if name.lower() in wanted:
+                formulas.append(f"{name.lower()} = {stage.meaning(formula)}")
+                wanted |= lowered(fields_in(formula))
+        copied = (flow.assigned.get(name, ()) for name in flow.copied if name.lower() in wanted)
+        wanted = wanted.union(*map(lowered, copied))
+    return replace(cover, when=f"{when} /* {', '.join(formulas)} */") if formulas else cover
 
 
 def _through_all(

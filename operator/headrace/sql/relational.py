@@ -286,6 +286,8 @@ class Lookup:
     # With none, each column that is not a key is added.
     fields: Sequence[LookedUp] = ()
     emits_each_match: bool = False
+    # Whether `fields` are simply the columns that the rows have, and change when those do.
+    adds_all: bool = False
 
 
 @dataclass(frozen=True)

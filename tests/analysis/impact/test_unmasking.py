@@ -71,6 +71,10 @@ LEAKS = {
     "removed": (a(EMAIL), a()),
     "when added": (a(EMAIL), a(mask("email", when="country = 'DE'"))),
     "when changed": (a(mask("email", when="age < 18")), a(mask("email", when="age < 16"))),
+    "formula behind when changed": tuple(
+        a(compute(young=f"age < {age}"), rename("young", "minor"), mask("email", when="minor"))
+        for age in (18, 16)
+    ),
     "paths added": (a(EMAIL), a(mask("email", paths=["a"]))),
     "fewer paths": (a(mask("email", paths=["a", "b"])), a(mask("email", paths=["a"]))),
     "weaker method": (a(mask("email", "Hidden")), a(EMAIL)),
@@ -199,6 +203,9 @@ HARMLESS = {
     "dropped instead": (a(EMAIL), a(drop("email"))),
     "hidden instead of dropped": (a(drop("email")), a(mask("email", "SetNull"))),
     "renamed with it": (a(EMAIL), a(rename("email", "mail"), mask("mail"))),
+    "formula beside when changed": tuple(
+        a(compute(minor="age < 18", other=formula), mask("email", when="minor")) for formula in ("1", "2")
+    ),
     "when removed": (a(mask("email", when="eu")), a(EMAIL)),
     "more paths": (a(mask("email", paths=["a/b"])), a(mask("email", paths=["a", "c"]))),
     "tidied first": (a(EMAIL), a(compute(email="lower(email)"), EMAIL)),

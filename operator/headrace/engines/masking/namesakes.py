@@ -53,10 +53,13 @@ class Namesakes:
     def _renamed_on_the_way(self, target: HiddenTarget, fields: Fields, known: Known) -> Iterator[Namesake]:
         name, verb = target.hidden.name, target.hidden.verb
         adding = {key: each for key, each in self._adding.items() if key in self._paths.above[target.stage]}
+        lookups = (one for each in adding.values() for one in operations_in(each, relational.Lookup))
+        looked_up = {each.name.lower() for lookup in lookups for each in lookup.fields}
         added = [
             each
             for each in (fields if adding else ())
-            if each.lower() not in self._read and not self._paths.is_assigned_above(target.stage, each)
+            if each.lower() not in self._read
+            and (each.lower() in looked_up or not self._paths.is_assigned_above(target.stage, each))
         ]
         for stage, config in adding.items():
             if operations_in(config, relational.Lookup):
@@ -94,8 +97,10 @@ def _in_its_place(target: HiddenTarget, fields: Fields) -> Iterator[Namesake]:
 
 def _adds_unnamed_fields(config: ProcessorConfig) -> bool:
     match config.relational_plan():
-        case [relational.Join(fields=fields) | relational.Lookup(fields=fields)]:
+        case [relational.Join(fields=fields)]:
             return not fields
+        case [relational.Lookup(fields=fields, adds_all=adds_all)]:
+            return adds_all or not fields
         case [relational.Query()]:
             return len(config.named_inputs() or ()) > 1
     return False

@@ -124,12 +124,14 @@ class Lookup(ProcessorConfig):
         keys = [(each.field, each.source) for each in self.matched]
         fields = [relational.LookedUp(each.name, each.source, each.default) for each in self.fields]
         fields = fields or [relational.LookedUp(name, name, None) for name in self._other_columns()]
-        return [relational.Lookup(keys, fields, emits_each_match=self.on_multiple == "All")]
+        each_match = self.on_multiple == "All"
+        return [relational.Lookup(keys, fields, emits_each_match=each_match, adds_all=not self.fields)]
 
     def _other_columns(self) -> list[str]:
         """Those that are no key, if the options list all that the rows have."""
         declared = [each.name for each in self.file.columns or ()] if self.file else []
-        names = {name.lower(): name for row in self.records or [declared] for name in row}
+        given = [name for row in self.records or () for name in row]
+        names = {name.lower(): name for name in given or declared}
         keys = {each.source.lower() for each in self.matched}
         return [name for key, name in names.items() if key not in keys]
 
