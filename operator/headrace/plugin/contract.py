@@ -10,6 +10,7 @@ from dataclasses import KW_ONLY, dataclass, field
 
 from headrace.sql.flow import ColumnFlow, KeptTypes, fields_in
 from headrace.sql.relational import Compute
+from headrace.sql.requirements import Requirement
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +60,8 @@ class Scan:
     # Fields that are not in the dataset, each with its type if that is known.
     added: Mapping[str, str | None] = field(default_factory=dict)
     computed: Sequence[Compute] = ()
+    # Those of `uses` that go into the source's own SQL, and so must keep their kind of type.
+    compared: Sequence[str] = ()
 
     def declared(self) -> dict[str, str] | None:
         """Its output fields and their types, if they are known to be exactly these."""
@@ -79,6 +82,7 @@ class Scan:
             copied=frozenset(read).difference(self.types, made),
             types={**self.types, **{name: type_ for name, type_ in self.added.items() if type_}},
             formulas=tuple((each.name, each.expr) for each in self.computed),
+            requirements=tuple(Requirement(name, "Type", is_optional=True) for name in self.compared),
         )
 
 

@@ -380,3 +380,63 @@ def test_a_boolean_that_is_written_out_is_no_number():
     reader = b(columnTypes=columns(id="DOUBLE"))
     found = verdicts([a(format="jsonl"), reader], [a(compute(id="id > 9"), format="jsonl"), reader])
     assert found == {"a:retype:id": ["b"]}
+
+
+ADDED, UNKNOWN = {"a:add:net": ["b"]}, {"UnknownType": ["b"]}
+MEMBER, HIDE_AGE = where("who.email = 'x'"), mask("who", "Number", paths=["age"])
+FLATTEN, JSON = stage("flatten"), {"format": "jsonl"}
+PRICE = compute(price="CAST(id AS DECIMAL(10,2))")
+SPELT = compute(ts="strftime(ts, '%d/%m/%Y')")
+
+
+def undeclared(*stages, **options):
+    return job("a", read("raw"), *stages, write("orders", **options))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reader", "expected"),
+    [
+        (a(), a(compute(net="0")), b(query("SELECT *, id * 2 AS net FROM s0")), ADDED),
+        (a(), a(compute(net="0")), b(query("SELECT id * 2 AS net FROM s0 WHERE net > 1")), ADDED),
+        (a(), a(compute(net="0")), b(query("SELECT id * 2 AS net FROM s0 ORDER BY net")), {}),
+        (a(), a(compute(net="0")), b(rename("id", "net")), ADDED),
+        (undeclared(), undeclared(FLATTEN), b(MEMBER), {"a:retype:who": ["b"]}),
+        (undeclared(), undeclared(FLATTEN), b(result("sum(id)")), {}),
+        (undeclared(), undeclared(HIDE_AGE), b(MEMBER), {"a:retype:who": ["b"]}),
+        (undeclared(**JSON), undeclared(HIDE_AGE, **JSON), b(MEMBER), {}),
+        (a(), a(HIDE_AGE), b(stage("flatten", fields=["who"])), {"a:retype:who": ["b"]}),
+        (a(), a(HIDE_AGE), b(FLATTEN), {"UnknownUse": ["b"]}),
+        (a(), a(HIDE_AGE), b(keep("who")), {}),
+        (a(), a(compute(country="NULL::TEXT")), b(where("country > ''")), {"a:retype:country": ["b"]}),
+        (a(), a(compute(ts="ts::DATE")), b(where("hour(ts) > 8")), {"a:retype:ts": ["b"]}),
+        (a(), a(compute(ts="ts::DATE")), b(where("year(ts) > 8")), {}),
+        (a(), a(SPELT), b(compute(day="ts::DATE")), UNKNOWN),
+        (a(**JSON), a(SPELT, **JSON), b(columnTypes=columns(ts="TIMESTAMP")), UNKNOWN),
+        (a(PRICE), a(PRICE, compute(price="price * 1.19")), b(convert(price="DECIMAL(10,2)")), UNKNOWN),
+        (a(PRICE), a(PRICE, compute(price="price * 2")), b(convert(price="DECIMAL(18,2)")), {}),
+        (a(), a(keep("country")), b(stage("dedupe")), {"UnknownUse": ["b"]}),
+    ],
+)
+def test_a_column_that_keeps_its_name_may_still_fail_its_reader(old, new, reader, expected):
+    assert verdicts([old, reader], [new, reader]) == expected
+
+
+@pytest.mark.parametrize(
+    ("stages", "options", "table", "expected"),
+    [
+        ([keep("id")], {}, {"excludeColumns": ["country"]}, {"a:drop:country": ["b"]}),
+        ([convert(id="VARCHAR")], {}, {"where": "id > 0"}, UNKNOWN),
+        ([convert(id="HUGEINT")], {}, {"where": "id > 0"}, {}),
+        ([], {"sdcColumns": False}, {"replicationKey": "_sdc_batched_at"}, {"a:drop:_sdc_batched_at": ["b"]}),
+    ],
+)
+def test_the_options_of_a_table_depend_on_its_columns(stages, options, table, expected):
+    database = {"type": "postgres", "config": {"host": "db", "database": "shop", "user": "u"}}
+    source = stage("postgres.read", connection="db", tables=[{"name": "public.t", **table}])
+    rest = [[manifest("Connection", "db", database)], job("b", source, write("report"))]
+
+    def writer(*stages, **options):
+        given = {"connection": "db", "schema": "public", "table": "t", "sdcColumns": True} | options
+        return job("a", read("raw", columns=TYPES), *stages, stage("postgres.write", **given))
+
+    assert verdicts([writer(), *rest], [writer(*stages, **options), *rest]) == expected

@@ -57,7 +57,7 @@ class Handovers:
     def may_differ(self, handover: Mark) -> bool:
         """Whether anything about it is new that a use might not survive."""
         old, new = self.old(handover), self.new(handover)
-        forms = [(_shape(each), each.text_of, each.stored_as, each.masking()) for each in (old, new)]
+        forms = [(_shape(x), x.text_of, x.stored_as, x.masking(), x.struct_became) for x in (old, new)]
         return old.present and new.present and (forms[0] != forms[1] or self.is_recomputed(handover))
 
     def is_blanked(self, handover: Mark) -> bool:
@@ -71,6 +71,8 @@ class Handovers:
     def is_surely_retyped(self, handover: Mark) -> bool:
         """A new column has a type, too, but whether it replaces one that passed through is not known."""
         old, new = self.old(handover), self.new(handover)
+        if new.struct_became == "JSON" != old.struct_became and old.type not in ("VARCHAR", "JSON"):
+            return True
         return self.is_retyped(handover) and (old.type is not None or old.identity == new.identity)
 
     def is_obscured(self, handover: Mark) -> bool:

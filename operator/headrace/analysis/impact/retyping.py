@@ -4,6 +4,7 @@ Each answer is True, False, or None where only the data can tell. Types are thos
 a time in JSON is text. `Column.text_of` then says what that text spells.
 """
 
+import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -21,6 +22,7 @@ Verdict = bool | None
 TEXT = ("VARCHAR", "JSON")
 # One of each family, for a column whose type is not known.
 STAND_INS = ("VARCHAR", "BIGINT", "BOOLEAN", "DATE", "TIMESTAMP", "VARCHAR[]", "STRUCT(a VARCHAR)")
+_TIME_OF_DAY = re.compile(r"(?i:hour|minute|second)|%-?[HIMS]")
 # The functions that make as much sense of a masked value as of a clear one.
 _FOR_ANY_TEXT = frozenset(
     {"count", "approx_count_distinct", "min", "max", "any_value", "first", "last", "list", "string_agg"}
@@ -50,6 +52,10 @@ class Change:
         is_untyped = old.type is None and new.type is None
         return old.unnested != new.unnested or (is_untyped and old.reshaped != new.reshaped)
 
+    @property
+    def is_no_longer_a_struct(self) -> bool:
+        return bool(self.new.struct_became and not self.old.struct_became and self.old.type not in TEXT)
+
     def reversed(self) -> "Change":
         return Change(self.name, self.new, self.old)
 
@@ -78,6 +84,8 @@ def agreed(verdicts: Iterable[Verdict]) -> Verdict:
 def still_works(use: Use, change: Change, others: tuple[Types, Types], peers: Sequence[Column]) -> Verdict:
     """`others` has the types of all that it reads, before and after. `peers` are the keys that it meets."""
     old, new = change.old, change.new
+    if change.is_no_longer_a_struct and _needs_a_struct(use, change.name):
+        return False
     if change.is_reshaped and not (verdict := _takes_new_shape(use, change, others[1])):
         return verdict
     if (
@@ -98,11 +106,29 @@ def still_works(use: Use, change: Change, others: tuple[Types, Types], peers: Se
         return _meets(use.requirement, change, peers)
     if change.is_newly_masked and use.expression and _looks_into(use.expression, change.name):
         return False
-    if old.type == new.type:
+    if use.expression and _casts_a_new_spelling(use.expression, change):
+        return _evaluates(use.expression, change, *others) and None
+    if old.type == new.type and (_spelt(old) == _spelt(new) or not use.converted_to):
         return use.converted_to in (None, *TEXT) or not change.is_newly_masked
     if use.expression:
         return _evaluates(use.expression, change, *others)
     return _converts(change, use.converted_to) if use.converted_to else True
+
+
+def _needs_a_struct(use: Use, name: str) -> bool:
+    """A member of JSON is JSON too, so text keeps its quotes."""
+    if use.requirement:
+        return use.requirement.kind == "Struct"
+    paths = (each.get("column_names", ()) for each in walk(parse(use.expression or "0")))
+    return any(len(path) > 1 and path[0].lower() == name.lower() for path in paths)
+
+
+def _casts_a_new_spelling(expression: str, change: Change) -> bool:
+    """Of the text that a formula makes of a time, only the data can tell whether it reads as one."""
+    if not (change.is_recomputed and is_moment(_spelt(change.old) or "") and _spelt(change.new) == "VARCHAR"):
+        return False
+    operands = (each["child"] for each in walk(parse(expression)) if each["class"] == "CAST")
+    return any(each.get("column_names", [""])[-1].lower() == change.name.lower() for each in operands)
 
 
 def _takes_new_shape(use: Use, change: Change, others: Types) -> Verdict:
@@ -162,6 +188,8 @@ def _evaluates(expression: str, change: Change, before: Types, after: Types) -> 
         return all(map(as_, texts if change.new.text_of else STAND_INS)) or None
     if not as_(new) or (new in TEXT and old not in TEXT and _takes_a_list(expression, name, old)):
         return False
+    if new == "DATE" and (old or "").startswith("TIMESTAMP") and _reads_the_clock(expression, name):
+        return False
     # The binder has no objection where text, in which 10 is less than 9, takes the place of a number.
     if new == "VARCHAR" and old not in ("DATE", "BOOLEAN", *TEXT) and _orders(expression, name):
         return None if old is None else False
@@ -211,6 +239,17 @@ def _operands(node: Node) -> list[Node]:
     return node.get("children") or [each["expression"] for each in node.get("arguments", ())]
 
 
+def _reads_the_clock(expression: str, name: str) -> bool:
+    """DuckDB takes a date for midnight."""
+    for node in (each for each in walk(parse(expression)) if each["class"] == "FUNCTION"):
+        operands = _operands(node)
+        if any(each.get("column_names", [""])[-1].lower() == name.lower() for each in operands):
+            words = [node["function_name"], *(render(x) for x in operands if x["class"] == "CONSTANT")]
+            if any(map(_TIME_OF_DAY.search, words)):
+                return True
+    return False
+
+
 def _orders(expression: str, name: str) -> bool:
     found = (each for node in ordered([parse(expression)]) for each in references(node))
     return any(each.get("column_names", [""])[-1].lower() == name.lower() for each in found)
@@ -241,7 +280,15 @@ def _converts(change: Change, target: str) -> Verdict:
         return bool(new and (old in TEXT or not change.is_recomputed)) or None
     if old in (None, *TEXT) and converts(new, target):
         return _has_members(new, target)
+    if change.is_recomputed and _decimals(old) <= _decimals(target) < _decimals(new):
+        return converts(new, target) and None
     return converts(new, target) and _has_members(new, target, old)
+
+
+def _decimals(type_: str | None) -> float:
+    if found := re.fullmatch(r"DECIMAL\(\d+,(\d+)\)", type_ or ""):
+        return int(found[1])
+    return math.inf if type_ in ("DOUBLE", "FLOAT") else 0
 
 
 def _has_members(type_: str, wanted: str, earlier: str | None = None) -> bool:

@@ -11,7 +11,7 @@ from headrace.analysis.lineage.types import family, kinds_of_result, result_type
 from headrace.api.model import Json
 from headrace.sql.covers import Cover, Strength
 from headrace.sql.disclosure import may_show, strength_of
-from headrace.sql.expressions import parse, referenced_fields
+from headrace.sql.expressions import parse, referenced_fields, render
 from headrace.sql.fields import lowered, names_before_a_clash
 from headrace.sql.flow import ColumnFlow, holders_of, unpacks
 from headrace.sql.metadata import TIME
@@ -63,7 +63,9 @@ class StageTrace:
         if flow is None:
             return Columns(others=self._opaque())
         entering = self._with_optional(flow, entering)
-        self.use(flow.used, flow.conditions, entering)
+        # An origin fails if a column that it excludes is not there.
+        self.use(flow.used | flow.dropped if self.is_origin else flow.used, flow.conditions, entering)
+        self.in_the_way += map(entering.get, sorted(flow.introduces))
         assigned = self._assigned(flow, entering)
         assigned |= self._masked(flow, table, entering, assigned)
         leaving = self._passed(flow, entering).having(assigned.values())
@@ -93,6 +95,11 @@ class StageTrace:
 
     def join(self, sides: Mapping[str, tuple[ColumnFlow | None, Columns]]) -> Columns:
         """By lane. A field that one side is sure to have is not sought in the others."""
+        taken = [x.get(name) for flow, x in sides.values() if flow for name in filter(x.has, flow.introduces)]
+        if taken:
+            # Which of two columns gets the name is not traced.
+            self.in_the_way += taken
+            sides = {lane: (None, each) for lane, (_, each) in sides.items()}
         sure = {
             lane: lowered(filter(each.has, flow.unqualified)) for lane, (flow, each) in sides.items() if flow
         }
@@ -200,7 +207,9 @@ class StageTrace:
             shown.append(Column.beginning(self._mark("Made", name)))
         earlier = tuple(step for each in use.columns for step in each.reshaped)
         reshaped = () if type_ else (*earlier, *kinds_of_result(use.expression, types))
-        return replace(self._derived(name, use.columns).showing(shown), type=type_, reshaped=reshaped)
+        is_blank = not use.columns and render(root["child"] if root["class"] == "CAST" else root) == "NULL"
+        column = self._derived(name, use.columns).showing(shown)
+        return replace(column, type=type_, reshaped=reshaped, is_blank=is_blank)
 
     def _evaluate(self, expression: str, visible: Columns) -> Use:
         bound = with_values(expression, self.parameters)
@@ -251,6 +260,8 @@ class StageTrace:
             put_in = [latest(each).under(strength_of(cover.method, each)) for each in others]
             is_blank = cover.is_whole and cover.strength == Strength.CONSTANT and not others
             done[name] = replace(assigned.get(name, own).showing([own, *put_in]), is_blank=is_blank)
+            if cover.path:
+                done[name] = replace(done[name], struct_became="JSON")
         return done
 
     def _copy(self, name: str, source: Column) -> Column:
@@ -270,6 +281,7 @@ class StageTrace:
             stored_as="All",
             unnested=0,
             reshaped=(),
+            struct_became=None,
             identity=start.identity,
             unchanged_since=frozenset(),
             is_optional=start.is_optional,
@@ -284,6 +296,8 @@ class StageTrace:
 
     def _unpacked(self, flow: ColumnFlow, entering: Columns, passed: Columns) -> Columns:
         """What the packed fields hold is not known, so each column is sought in them by its name."""
+        if flow.unpacks_any:
+            passed = passed.each(lambda x, _: x if x.type else replace(x, struct_became="Columns"))
 
         def inside(holders: Iterable[str]) -> Column:
             packed = [self._read(entering, name) for name in sorted(holders)]

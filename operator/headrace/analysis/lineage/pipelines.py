@@ -71,7 +71,9 @@ class PipelineTrace:
                 self._leaving[name] = _through(node, stage, lanes, entering, read.get(name))
             above = (self.stages.get(lane.stage) for lane in self.graph.inputs[name])
             stage.recipe = hash((repr((node.stage, self.parameters)), *(x and x.recipe for x in above)))
-            stage.in_the_way = [x for each in entering.values() for x in _in_the_way(node.config, each)]
+            if any(not each.keys for each in operations_in(node.config, relational.Distinct)):
+                stage.swallowed += entering.values()
+            stage.in_the_way += [x for each in entering.values() for x in _in_the_way(node.config, each)]
             if guards := node.guards.model:
                 for columns in self._entering[name].values():
                     stage.use(guards.required_fields, guards.preconditions, columns)
@@ -195,9 +197,6 @@ def _in_the_way(config: StageConfig | None, entering: Columns) -> list[Column]:
     """The columns whose names a stage gives to others. It fails rather than overwrite one."""
     lookups = operations_in(config, relational.Lookup)
     names = {each.name for lookup in lookups for each in lookup.fields}
-    for rename in operations_in(config, relational.Rename):
-        freed = {old.lower() for _, old in rename.fields}
-        names |= {new for new, _ in rename.fields if new.lower() not in freed}
     for flatten in operations_in(config, relational.Flatten):
         for struct in map(entering.get, flatten.fields or entering.known):
             prefix = f"{struct.name}{flatten.separator}".lower()

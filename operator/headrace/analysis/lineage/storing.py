@@ -12,6 +12,8 @@ from headrace.sql.flow import KeptTypes
 def stored(column: Column, kept: KeptTypes) -> Column:
     if kept == "All":
         return column
+    if kept == "Json" and column.struct_became == "JSON":
+        column = replace(column, struct_became=None)
     type_, spelt = column.type, column.text_of or column.type
     if type_ is None or kept == "None":
         return replace(column, type="VARCHAR" if kept == "Text" else None, text_of=None, stored_as=kept)

@@ -7,8 +7,8 @@ from headrace.plugin.hiding import hidden_by
 from headrace.sql.fields import find_field
 from headrace.stages.database.comparing import CannotJudgeError
 from headrace.stages.database.read.source import TableSource
-from headrace.stages.database.write.rows import DELETED_AT
 from headrace.stages.database.write.target import unversioned
+from headrace.stages.database.write_options import DELETED_AT
 from headrace.stages.registry import config_of
 
 

@@ -147,7 +147,9 @@ class DatabaseRead(_Reading, DatabaseStage, OriginConfig):
             return None
         chosen_by = columns_named(entry.where, self.connection_type) if entry.where else ()
         uses = [*entry.keys, *filter(None, [entry.replication_key]), *chosen_by]
-        return Scan(entry.columns or None, excluded=entry.exclude_columns, uses=uses)
+        return Scan(
+            entry.columns or None, excluded=entry.exclude_columns, uses=uses, compared=sorted(chosen_by)
+        )
 
     def table_query(self, table: str | None) -> str | None:
         from headrace.stages.database.native_sql import without_row_choice

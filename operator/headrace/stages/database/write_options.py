@@ -18,6 +18,8 @@ from headrace.stages.database.options import DatabaseStage, Name
 from headrace.stages.database.owners import Action
 
 Mode = Literal["Append", "Upsert", "Replace"]
+DELETED_AT = "_sdc_deleted_at"
+STAGING_TIMES = ("_sdc_extracted_at", "_sdc_batched_at")
 
 
 class ScopeColumn(Options):
@@ -131,7 +133,12 @@ class DatabaseWrite(_Placing, DatabaseStage, DestinationConfig):
     def table_write(self, table: str | None) -> Write:
         placement = self.placement(table) if table else None
         scope = [name for name, _ in placement.scope] if placement else [each.name for each in self.scope]
-        return Write(keys=placement.keys if placement else self.keys, added=scope)
+        return Write(keys=placement.keys if placement else self.keys, added=[*scope, *self._sdc_names()])
+
+    def _sdc_names(self) -> list[str]:
+        if self.sdc_columns:
+            return [*STAGING_TIMES, DELETED_AT]
+        return [DELETED_AT] if self.deletes == "Soft" else []
 
     def guarantee(self) -> Guarantee:
         return "ExactlyOnce"

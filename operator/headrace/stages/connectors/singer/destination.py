@@ -25,7 +25,8 @@ from headrace.sql.text_columns import Renderer, arrays, content, joined
 from headrace.stages.connectors.singer.config import SingerWrite
 from headrace.stages.connectors.singer.process import ChildProcess
 from headrace.stages.connectors.singer.schemas import schema_of
-from headrace.stages.database.write.rows import DELETED_AT, between_truncates
+from headrace.stages.database.write.rows import between_truncates
+from headrace.stages.database.write_options import DELETED_AT
 
 
 @dataclass

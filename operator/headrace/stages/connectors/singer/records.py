@@ -21,7 +21,7 @@ from headrace.sql.expressions import canonical_type
 from headrace.stages.connectors.singer.config import Stream
 from headrace.stages.connectors.singer.schemas import type_of
 from headrace.stages.database.read.source import labelled
-from headrace.stages.database.write.rows import DELETED_AT
+from headrace.stages.database.write_options import DELETED_AT
 from headrace.stages.formats.fields import distinct_names
 from headrace.stages.formats.json.values import as_text, json_text
 from headrace.stages.formats.kinds import BIGINT, DOUBLE, JSON, VARCHAR, Number, settle

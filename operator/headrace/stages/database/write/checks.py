@@ -29,9 +29,8 @@ from headrace.plugin.tables import INSERT, OP, table_of
 from headrace.stages.database.duplicates import duplicate_queries, not_unique
 from headrace.stages.database.write.dialect import Dialect, has_row
 from headrace.stages.database.write.planning import Shape
-from headrace.stages.database.write.rows import DELETED_AT, STAGING_TIMES
 from headrace.stages.database.write.segment import REMOVES, SEQUENCE, Segment
-from headrace.stages.database.write_options import Mode
+from headrace.stages.database.write_options import DELETED_AT, STAGING_TIMES, Mode
 from headrace.stages.registry import config_of
 
 # More than a staging table has rows, so that one number orders the changes of several.

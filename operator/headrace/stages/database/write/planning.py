@@ -19,10 +19,10 @@ from headrace.sql.fields import find_field
 from headrace.stages.database.owners import Owner
 from headrace.stages.database.write.dialect import Dialect, has_row
 from headrace.stages.database.write.precision import Limit
-from headrace.stages.database.write.rows import STAGING_TIMES, keys_to_match, with_scope
+from headrace.stages.database.write.rows import keys_to_match, with_scope
 from headrace.stages.database.write.segment import Segment, history_of
 from headrace.stages.database.write.target import EXACT_IN_DOUBLE, ExistingTable, TargetTable
-from headrace.stages.database.write_options import DatabaseWrite, Placement
+from headrace.stages.database.write_options import STAGING_TIMES, DatabaseWrite, Placement
 
 
 @dataclass(frozen=True)

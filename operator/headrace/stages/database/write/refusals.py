@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Mapping
 
 from headrace.api.errors import StageError
 from headrace.plugin.batch import Batch, Rejected
-from headrace.stages.database.write.rows import DELETED_AT
 from headrace.stages.database.write.segment import Segment
 from headrace.stages.database.write.target import ExistingTable
+from headrace.stages.database.write_options import DELETED_AT
 
 CODE = "RowRefused"
 

@@ -13,10 +13,8 @@ from headrace.plugin.batch import Batch, without_metadata
 from headrace.plugin.tables import OP, TABLE, TRUNCATE, TableInfo
 from headrace.sql.fields import find_field
 from headrace.sql.text_columns import plain
-from headrace.stages.database.write_options import DatabaseWrite, Placement
+from headrace.stages.database.write_options import DELETED_AT, STAGING_TIMES, DatabaseWrite, Placement
 
-DELETED_AT = "_sdc_deleted_at"
-STAGING_TIMES = ("_sdc_extracted_at", "_sdc_batched_at")
 _TIME = pa.timestamp("us", "UTC")
 
 

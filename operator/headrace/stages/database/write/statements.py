@@ -12,8 +12,8 @@ from typing import ClassVar
 
 from headrace.sql.fields import find_field
 from headrace.sql.metadata import UNCHANGED
-from headrace.stages.database.write.rows import DELETED_AT
 from headrace.stages.database.write.segment import REMOVES, SEQUENCE, Segment, absent_flag
+from headrace.stages.database.write_options import DELETED_AT
 
 
 @dataclass(frozen=True)
