@@ -280,7 +280,8 @@ class OriginConfig(StageConfig):
         if time := self.event_time:
             needed += [Requirement(time.field, "Time")] if time.field else []
             needed += [Requirement(time.expr, "Expression")] if time.expr else []
-        return replace(scan.flow(), requirements=needed) if needed else scan.flow()
+        flow = scan.flow()
+        return replace(flow, requirements=[*flow.requirements, *needed]) if needed else flow
 
     def table_query(self, table: str | None) -> str | None:
         """For a table without a flow: the text that decides its fields. None stands for all the options."""
