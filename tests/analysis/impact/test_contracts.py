@@ -408,6 +408,7 @@ def undeclared(*stages, **options):
         (a(), a(HIDE_AGE), b(FLATTEN), {"UnknownUse": ["b"]}),
         (a(), a(HIDE_AGE), b(keep("who")), {}),
         (a(), a(compute(country="NULL::TEXT")), b(where("country > ''")), {"a:retype:country": ["b"]}),
+        (a(), a(mask("id", "SetNull")), b(keep("id") | {"requiredFields": ["id"]}), {"a:retype:id": ["b"]}),
         (a(), a(compute(ts="ts::DATE")), b(where("hour(ts) > 8")), {"a:retype:ts": ["b"]}),
         (a(), a(compute(ts="ts::DATE")), b(where("year(ts) > 8")), {}),
         (a(), a(SPELT), b(compute(day="ts::DATE")), UNKNOWN),

@@ -164,7 +164,10 @@ class _Uses:
                     yield _retyped(each, False), _affected(use, f"needs the values of '{column.name}'")
 
     def _only_carries(self, use: Use) -> bool:
-        config = self.after[use.job].resolved[0].nodes[use.stage].config
+        node = self.after[use.job].resolved[0].nodes[use.stage]
+        config, required = node.config, node.guards.model.required_fields if node.guards.model else []
+        if any(fields_named(each.name, required) for each in use.columns):
+            return False
         carrying = (relational.Project, relational.Rename, relational.Drop, relational.Mask)
         is_carrier = isinstance(config, OriginConfig) or any(operations_in(config, x) for x in carrying)
         return is_carrier and not (use.expression or use.requirement)
