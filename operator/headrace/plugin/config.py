@@ -23,8 +23,9 @@ from headrace.plugin.contract import Layout, Scan, Write
 from headrace.plugin.processor import Processor, StepsProcessor
 from headrace.plugin.tables import Fields
 from headrace.sql import relational
-from headrace.sql.flow import ColumnFlow, flow_of, flows_of, join_flows, looked_up_flow
+from headrace.sql.flow import ColumnFlow
 from headrace.sql.metadata import METADATA_FIELDS
+from headrace.sql.plan_flows import flow_of, flows_of, join_flows, looked_up_flow
 from headrace.sql.requirements import Requirement
 from headrace.sql.state import ONLY_NEW_RECORDS, Needs, StateTerm, needs_of
 from headrace.sql.steps import Step

@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from headrace.plugin.config import DestinationConfig, OriginConfig, ProcessorConfig, StageConfig, plan_in
-from headrace.sql.flow import ColumnFlow, Parts, fields_in, flows_of
+from headrace.sql.flow import ColumnFlow, Parts, fields_in
+from headrace.sql.plan_flows import flows_of
 
 
 def stage_flows(config: StageConfig | None, table: str | None) -> Parts:

@@ -12,7 +12,8 @@ from headrace.api.suggest import did_you_mean
 from headrace.plugin.config import StageConfig, plan_in
 from headrace.sql import relational
 from headrace.sql.fields import fields_named
-from headrace.sql.flow import ColumnFlow, flow_of, sources_of
+from headrace.sql.flow import ColumnFlow, sources_of
+from headrace.sql.plan_flows import flow_of
 
 
 @dataclass(frozen=True)

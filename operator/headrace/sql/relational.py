@@ -3,7 +3,7 @@
 A plan is a list of the operations below. It states meaning, such as an exact cast or a mask, and needs no
 knowledge of the input's fields. All else is derived from it:
 
-    sql/flow.py                       which fields come from which, for lineage, redaction and `headrace plan`
+    sql/plan_flows.py                 which fields come from which, for lineage, redaction and `headrace plan`
     sql/state.py                      its lanes, its keys, and the layout of its state
     plugin/steps.py                   the SQL that runs, once the fields are known
     stages/processors/execution/      the processor for an operation on many records

@@ -14,7 +14,8 @@ from headrace.plugin.steps import new_names
 from headrace.sql import relational
 from headrace.sql.covers import EVERY_ITEM
 from headrace.sql.fields import spellings
-from headrace.sql.flow import ColumnFlow, flow_of
+from headrace.sql.flow import ColumnFlow
+from headrace.sql.plan_flows import flow_of
 from headrace.stages.registry import config_of, stage_type
 
 # A field, and then members of structs, with ITEM for the items of a list.

@@ -38,7 +38,8 @@ from headrace.plugin.config import (
 from headrace.plugin.tables import TABLE, SourceTables, table_of
 from headrace.sql import relational
 from headrace.sql.expressions import parse, rejects_null, walk
-from headrace.sql.flow import ColumnFlow, fields_in, flow_of
+from headrace.sql.flow import ColumnFlow, fields_in
+from headrace.sql.plan_flows import flow_of
 from headrace.sql.relational import input_name
 from headrace.stages.registry import config_of
 from headrace.stages.storage.paths import WITH_HEADER, format_of

@@ -18,7 +18,7 @@ from headrace.plugin.context import Context
 from headrace.plugin.processor import BatchProcessor, Output
 from headrace.plugin.tables import Fields
 from headrace.sql import expressions
-from headrace.sql.flow import flow_of
+from headrace.sql.plan_flows import flow_of
 from headrace.sql.relational import Aggregate
 from headrace.sql.steps import Attempt, Failure, Project, Step
 from headrace.sql.times import BEGINNING
