@@ -37,7 +37,7 @@ from headrace.api.job import Guarantee, Job
 from headrace.api.model import Json, digest, seconds
 from headrace.api.pipeline import Issue, PipelineSpec, Stage
 from headrace.api.plan import Plan, PlannedStage
-from headrace.api.suggest import did_you_mean
+from headrace.api.wording import did_you_mean
 from headrace.plugin.config import Connections, OriginConfig, ProcessorConfig
 from headrace.stages.connectors.lifecycle import Lifecycle
 

@@ -10,7 +10,7 @@ from headrace.api.connection import ConnectionSpec
 from headrace.api.installed import BrokenPluginError
 from headrace.api.job import StateStore
 from headrace.api.pipeline import Issue
-from headrace.api.suggest import did_you_mean
+from headrace.api.wording import did_you_mean
 from headrace.plugin.config import ConnectionConfig
 from headrace.stages.registry import connection_type, connection_type_names
 

@@ -11,8 +11,7 @@ from headrace.analysis.shape import has_type, wrong_type
 from headrace.api.checkpoint import Run
 from headrace.api.model import Json
 from headrace.api.pipeline import Issue, Parameter, PipelineSpec
-from headrace.api.suggest import did_you_mean
-from headrace.api.wording import timestamp
+from headrace.api.wording import did_you_mean, timestamp
 
 # What holds for these holds for the values of any run.
 ANY_RUN: Mapping[str, Json] = {

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from headrace import sql
 from headrace.api.model import Json
-from headrace.api.suggest import did_you_mean
+from headrace.api.wording import did_you_mean
 
 _PLACEHOLDER = re.compile(r"\$\$\{|\$\{(?:(?P<name>[^${}]*)\})?")
 _SQL_TOKEN = re.compile(

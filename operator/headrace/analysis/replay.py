@@ -11,7 +11,7 @@ from headrace.analysis.stages import Node
 from headrace.api.model import Json
 from headrace.api.pipeline import PipelineSpec, Stage
 from headrace.api.plan import ERRORS, Lane
-from headrace.api.suggest import did_you_mean
+from headrace.api.wording import did_you_mean
 from headrace.plugin.config import ProcessorConfig
 from headrace.plugin.hiding import hidden_by
 from headrace.sql.fields import fields_named

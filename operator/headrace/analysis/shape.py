@@ -19,7 +19,7 @@ from jsonschema import Draft202012Validator
 from headrace.analysis.issues import MAX_ERRORS, Steps, listed, path_text
 from headrace.api.model import Json, Model
 from headrace.api.schema import strict_schema
-from headrace.api.suggest import did_you_mean
+from headrace.api.wording import did_you_mean
 
 Schema = dict[str, Json]
 M = TypeVar("M", bound=Model)

@@ -10,7 +10,7 @@ from headrace.analysis.rules.plans import plan_problem
 from headrace.api.installed import BrokenPluginError
 from headrace.api.model import Json
 from headrace.api.pipeline import UNSUPPORTED, Issue, Stage
-from headrace.api.suggest import did_you_mean
+from headrace.api.wording import did_you_mean
 from headrace.plugin.config import (
     DestinationConfig,
     Expression,

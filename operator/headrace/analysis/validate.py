@@ -23,7 +23,7 @@ from headrace.api.cron import schedule_problem
 from headrace.api.job import Job, JobSpec, Port, Schedule
 from headrace.api.model import seconds
 from headrace.api.pipeline import Issue, PipelineSpec
-from headrace.api.suggest import did_you_mean
+from headrace.api.wording import did_you_mean
 from headrace.plugin.config import OriginConfig
 from headrace.stages.connectors.amqp.config import AmqpRead
 

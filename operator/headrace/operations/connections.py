@@ -14,7 +14,7 @@ from headrace.api.errors import StageError, blaming
 from headrace.api.job import Job
 from headrace.api.model import Json
 from headrace.api.pipeline import Pipeline
-from headrace.api.suggest import did_you_mean
+from headrace.api.wording import did_you_mean
 from headrace.backends.embedded.secrets import new_private_path, remove_secrets, write_secrets
 from headrace.operations.answer import CommandError, UsageError
 from headrace.operations.selection import refuse, secrets_for, volumes_beside

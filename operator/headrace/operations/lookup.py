@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from headrace.api.checkpoint import Checkpoint
 from headrace.api.resource import Key, Resource
 from headrace.api.revision import Revision
-from headrace.api.suggest import did_you_mean
+from headrace.api.wording import did_you_mean
 from headrace.control.ports import Body, key_of
 from headrace.operations.answer import CommandError
 from headrace.operations.client import NamespaceClient

@@ -12,8 +12,8 @@ from headrace.api.kinds import KINDS
 from headrace.api.pipeline import Pipeline
 from headrace.api.resource import PIPELINE_LABEL, TOPOLOGY_LABEL, Metadata, Resource
 from headrace.api.revision import Revision, RevisionSpec
-from headrace.api.suggest import did_you_mean
 from headrace.api.topology import Topology, TopologySpec
+from headrace.api.wording import did_you_mean
 from headrace.control.loop.entries import Stored
 from headrace.control.ports import Body
 from headrace.operations.answer import CommandError

@@ -13,7 +13,7 @@ from headrace.analysis.manifests.documents import Document, DocumentBuilder
 from headrace.analysis.manifests.problems import UnreadableError
 from headrace.analysis.manifests.syntax import decode, event_streams
 from headrace.api.model import Json
-from headrace.api.suggest import did_you_mean
+from headrace.api.wording import did_you_mean
 from headrace.backends.embedded.trial import run_trial
 from headrace.operations.lookup import cause
 from headrace.operations.selection import select_pipeline

@@ -3,7 +3,7 @@
 import threading
 
 from headrace.api.model import Json
-from headrace.api.suggest import did_you_mean
+from headrace.api.wording import did_you_mean
 from headrace.backends.embedded.trial import run_trial
 from headrace.operations.answer import UsageError
 from headrace.operations.selection import Selection

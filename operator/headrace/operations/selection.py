@@ -18,7 +18,7 @@ from headrace.api.job import Job, JobSpec, PipelineRef
 from headrace.api.model import Json
 from headrace.api.pipeline import Pipeline, PipelineSpec
 from headrace.api.resource import Metadata, Resource
-from headrace.api.suggest import did_you_mean
+from headrace.api.wording import did_you_mean
 from headrace.backends.embedded.foreground import Request
 from headrace.backends.embedded.secrets import Secrets
 from headrace.operations.answer import CommandError, ManifestError, UsageError

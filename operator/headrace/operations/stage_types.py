@@ -6,7 +6,7 @@ from headrace.analysis.reference import ROLES
 from headrace.api.installed import BrokenPluginError
 from headrace.api.model import Json
 from headrace.api.schema import strict_schema
-from headrace.api.suggest import did_you_mean
+from headrace.api.wording import did_you_mean
 from headrace.operations.answer import CommandError
 from headrace.plugin.config import ConnectionConfig, Options
 from headrace.stages.registry import connection_type, connection_type_names, stage_type, stage_type_names

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 
 from headrace.api.errors import StageError
-from headrace.api.suggest import did_you_mean
+from headrace.api.wording import did_you_mean
 from headrace.plugin.config import StageConfig, plan_in
 from headrace.sql import relational
 from headrace.sql.fields import fields_named

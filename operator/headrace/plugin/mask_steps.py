@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from headrace.api.errors import StageError
-from headrace.api.suggest import did_you_mean
+from headrace.api.wording import did_you_mean
 from headrace.plugin.hiding import matches_nothing, nearest_field
 from headrace.plugin.tables import Fields
 from headrace.sql import enclosed, identifier

@@ -21,7 +21,7 @@ from headrace.api.pipeline import Issue
 from headrace.api.resource import API_VERSION, GROUP, Key, Resource
 from headrace.api.revision import Revision
 from headrace.api.schema import resource_schema
-from headrace.api.suggest import did_you_mean
+from headrace.api.wording import did_you_mean
 
 # What etcd stores by default.
 _MAX_RESOURCE_BYTES = 3 * 2**19

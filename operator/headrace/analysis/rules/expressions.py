@@ -8,7 +8,7 @@ import duckdb
 
 from headrace import sql
 from headrace.api.model import Json
-from headrace.api.suggest import did_you_mean
+from headrace.api.wording import did_you_mean
 from headrace.sql import expressions, first_line
 from headrace.sql.expressions import InvalidSqlError, Node
 from headrace.sql.functions import problem_of

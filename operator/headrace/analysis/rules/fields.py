@@ -13,7 +13,7 @@ from headrace.api.errors import ERROR_FIELDS
 from headrace.api.model import Json
 from headrace.api.pipeline import Issue
 from headrace.api.plan import ERRORS, Lane
-from headrace.api.suggest import did_you_mean
+from headrace.api.wording import did_you_mean
 from headrace.plugin.config import OriginConfig, ProcessorConfig, operations_in
 from headrace.plugin.events import EVENT_FIELDS
 from headrace.plugin.flows import flows_in_any_table

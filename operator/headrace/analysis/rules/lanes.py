@@ -7,7 +7,7 @@ from headrace.analysis.issues import listed
 from headrace.analysis.stages import Node
 from headrace.api.pipeline import Issue
 from headrace.api.plan import ERRORS, EVENTS, Lane
-from headrace.api.suggest import did_you_mean
+from headrace.api.wording import did_you_mean
 from headrace.plugin.config import DestinationConfig
 from headrace.sql.flow import fields_in
 from headrace.sql.relational import DEFAULT

@@ -10,7 +10,7 @@ from headrace.analysis.stages import Node
 from headrace.api.job import JobSpec
 from headrace.api.pipeline import Issue
 from headrace.api.plan import AtEnd, Lane
-from headrace.api.suggest import did_you_mean
+from headrace.api.wording import did_you_mean
 from headrace.plugin.code.config import BaseCodeConfig
 from headrace.plugin.config import OriginConfig, ProcessorConfig, operations_in
 from headrace.sql import relational

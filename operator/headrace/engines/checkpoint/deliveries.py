@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from headrace.api.checkpoint import CheckpointSpec, Delivery
 from headrace.api.errors import StageError
 from headrace.api.model import digest
-from headrace.api.suggest import did_you_mean
+from headrace.api.wording import did_you_mean
 from headrace.edits.history import History, Tables, Written, delivery_of, pack_tables
 from headrace.edits.outline import Outline, upstream
 from headrace.edits.replicas import keeping, reload_stall

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from headrace.api.errors import StageError
 from headrace.api.model import Json
 from headrace.api.plan import PlannedStage
-from headrace.api.suggest import did_you_mean
+from headrace.api.wording import did_you_mean
 from headrace.engines.masking.hidden_paths import HiddenPaths, HiddenTarget
 from headrace.engines.masking.renames import checksum, sound_alike
 from headrace.plugin.batch import Batch

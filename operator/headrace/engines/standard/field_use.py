@@ -23,7 +23,7 @@ from functools import lru_cache
 from headrace.api.errors import StageError
 from headrace.api.model import digest
 from headrace.api.plan import Plan, PlannedStage
-from headrace.api.suggest import SLIP, did_you_mean
+from headrace.api.wording import SLIP, did_you_mean
 from headrace.plugin.batch import METADATA, SOURCE, Batch, absent_in
 from headrace.plugin.binding import Program
 from headrace.plugin.code.config import BaseCodeConfig

@@ -19,7 +19,7 @@ from pydantic import ValidationError
 from headrace import sql
 from headrace.api.errors import StageError
 from headrace.api.plan import ERRORS, Lane, Plan, PlannedStage, TailRequest
-from headrace.api.suggest import did_you_mean
+from headrace.api.wording import did_you_mean
 from headrace.engines.evaluation.chain import Chain, Link
 from headrace.engines.masking.source_names import SourceNames
 from headrace.engines.standard.error_records import left_out

@@ -7,7 +7,7 @@ that reads its `properties` and adds stages to a `chain`, which knows the column
 from collections.abc import Mapping
 from pathlib import Path
 
-from headrace.api.suggest import did_you_mean
+from headrace.api.wording import did_you_mean
 from headrace.importers.cdap.chain import Setting
 from headrace.importers.cdap.export import Export, read_export
 from headrace.importers.cdap.macros import MACRO, Macros

@@ -7,7 +7,7 @@ from decimal import Decimal
 from pathlib import Path, PurePath
 
 from headrace.api.model import Json
-from headrace.api.suggest import did_you_mean
+from headrace.api.wording import did_you_mean
 from headrace.importers.draft import Migration, Note, Source, SourceError
 from headrace.importers.files import File, read_files
 from headrace.importers.pipelinewise.destinations import SingerTarget

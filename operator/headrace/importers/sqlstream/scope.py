@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from headrace.api.suggest import did_you_mean
+from headrace.api.wording import did_you_mean
 from headrace.importers.names import unused
 from headrace.importers.sqlstream.relations import Column, Relation
 from headrace.sql.times import TIME

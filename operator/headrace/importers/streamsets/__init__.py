@@ -7,7 +7,7 @@ that reads its `options` and adds stages to a `chain`. A `flow` says what the re
 from collections.abc import Mapping
 from pathlib import Path
 
-from headrace.api.suggest import did_you_mean
+from headrace.api.wording import did_you_mean
 from headrace.importers.draft import Migration, SourceError
 from headrace.importers.files import read_files
 from headrace.importers.streamsets.export import read_export

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from headrace.api.errors import StageError
-from headrace.api.suggest import SLIP, did_you_mean
+from headrace.api.wording import SLIP, did_you_mean
 from headrace.plugin.batch import METADATA, ROW, Batch
 from headrace.plugin.code import values
 from headrace.plugin.code.config import BaseCodeConfig

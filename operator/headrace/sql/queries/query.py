@@ -7,7 +7,7 @@ from typing import Self
 
 from headrace import sql
 from headrace.api.model import Json
-from headrace.api.suggest import did_you_mean
+from headrace.api.wording import did_you_mean
 from headrace.sql import expressions
 from headrace.sql.expressions import InvalidSqlError, Node, parse_select, render_select, walk
 from headrace.sql.functions import problem_of

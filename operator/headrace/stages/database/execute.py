@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 import pyarrow as pa
 
 from headrace.api.errors import StageError
-from headrace.api.suggest import did_you_mean
+from headrace.api.wording import did_you_mean
 from headrace.plugin.batch import Batch, Rejected
 from headrace.plugin.context import Context
 from headrace.plugin.destination import Destination

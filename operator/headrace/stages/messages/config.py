@@ -12,7 +12,7 @@ from pydantic import Field, field_validator, model_validator
 from headrace.api.errors import StageError
 from headrace.api.job import Guarantee
 from headrace.api.model import TimeLimit
-from headrace.api.suggest import did_you_mean
+from headrace.api.wording import did_you_mean
 from headrace.plugin.config import Column, DestinationConfig, FieldName, OriginConfig, scan_of
 from headrace.plugin.context import Context
 from headrace.plugin.contract import Layout, Scan, Write

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from headrace.api.errors import StageError
-from headrace.api.suggest import did_you_mean
+from headrace.api.wording import did_you_mean
 from headrace.plugin.batch import METADATA, Batch, Rejected
 from headrace.plugin.tables import table_of
 from headrace.sql.fields import find_field

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from headrace.api.suggest import did_you_mean
+from headrace.api.wording import did_you_mean
 from headrace.translate import GapError, java
 from headrace.translate.quoting import quoted
 from headrace.translate.streamsets import times

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing
 
 from headrace.api.errors import StageError
-from headrace.api.suggest import did_you_mean
+from headrace.api.wording import did_you_mean
 from headrace.plugin.context import OpenConnection
 from headrace.plugin.probe import Check, Found, FoundColumn
 from headrace.stages.connectors.postgres.catalog import PostgresCatalog, Table

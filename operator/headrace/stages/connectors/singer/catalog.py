@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from headrace.api.errors import StageError
 from headrace.api.model import Json
-from headrace.api.suggest import did_you_mean
+from headrace.api.wording import did_you_mean
 from headrace.stages.connectors.singer.config import SingerRead, Stream
 from headrace.stages.database.read_options import matches
 

@@ -6,7 +6,7 @@ from functools import partial, reduce
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.api.suggest import did_you_mean
+from headrace.api.wording import did_you_mean
 from headrace.plugin.batch import Batch, with_absent
 from headrace.plugin.hiding import is_plain_name
 from headrace.sql import casts

@@ -24,7 +24,7 @@ from openpyxl.worksheet._reader import FORMULA_TAG, INLINE_STRING, VALUE_TAG, Wo
 from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
 from openpyxl.xml.functions import iterparse
 
-from headrace.api.suggest import did_you_mean
+from headrace.api.wording import did_you_mean
 from headrace.stages.formats.compression import check_workbook
 from headrace.stages.formats.decoder import Reading, UnreadableError
 

@@ -15,7 +15,7 @@ from xml.parsers.expat import errors
 from defusedxml import DefusedXmlException, ElementTree
 
 from headrace.api.model import Json
-from headrace.api.suggest import did_you_mean
+from headrace.api.wording import did_you_mean
 from headrace.stages.formats.compression import Unpacked, unpacked
 from headrace.stages.formats.decoder import LONGEST_RECORD, Decoded, Reading, UnreadableError
 from headrace.stages.formats.fields import MOST_FIELDS

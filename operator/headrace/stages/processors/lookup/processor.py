@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from headrace import sql
 from headrace.api.errors import StageError
 from headrace.api.plan import MAIN
-from headrace.api.suggest import did_you_mean
+from headrace.api.wording import did_you_mean
 from headrace.plugin.batch import SOURCE, Batch, Rejected, absent_in, with_fields, without_metadata
 from headrace.plugin.context import Context
 from headrace.plugin.processor import PIECE_BYTES, BatchProcessor, Output

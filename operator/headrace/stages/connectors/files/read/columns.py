@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.api.errors import StageError
-from headrace.api.suggest import did_you_mean
+from headrace.api.wording import did_you_mean
 from headrace.plugin.batch import METADATA, ROW, SOURCE, Batch, Rejected, with_absent
 from headrace.plugin.config import Column
 from headrace.plugin.tables import Fields

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from itertools import count
 
 from headrace.api.model import Json, seconds
-from headrace.api.suggest import did_you_mean
+from headrace.api.wording import did_you_mean
 from headrace.plugin.context import Context
 from headrace.plugin.origin import Emission, Position, StoppedError
 from headrace.stages.connectors.http import documents

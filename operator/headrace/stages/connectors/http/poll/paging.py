@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from headrace.api.suggest import SLIP, did_you_mean
+from headrace.api.wording import SLIP, did_you_mean
 from headrace.stages.connectors.http.documents import find_or_none
 from headrace.stages.connectors.http.poll.config import Paging
 from headrace.stages.formats.json.values import json_text
