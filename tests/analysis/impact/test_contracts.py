@@ -441,3 +441,18 @@ def test_the_options_of_a_table_depend_on_its_columns(stages, options, table, ex
         return job("a", read("raw", columns=TYPES), *stages, stage("postgres.write", **given))
 
     assert verdicts([writer(), *rest], [writer(*stages, **options), *rest]) == expected
+
+
+@pytest.mark.parametrize(
+    ("edit", "is_known"),
+    [(compute(id="id > 9"), False), (mask("id"), False), (compute(id="upper(id)"), True)],
+)
+def test_a_reader_may_have_inferred_another_type_for_an_undeclared_column(edit, is_known):
+    before, after = (a(*stages, types=None, format="jsonl") for stages in ([], [edit]))
+    assert verdicts([before, b()], [after, b()]) == ({} if is_known else {"UnknownType": ["b"]})
+
+
+def test_json_in_xml_is_not_the_list_that_it_was():
+    reader = b(columns=columns(tags="VARCHAR[]"))
+    found = verdicts([a(format="xml"), reader], [a(convert(tags="JSON"), format="xml"), reader])
+    assert found == {"UnknownType": ["b"]}

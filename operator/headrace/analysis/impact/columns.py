@@ -115,7 +115,7 @@ class _Uses:
     def _inferred(self, reader: Access, handover: Mark) -> _Hits:
         handovers = self.handovers
         old, new = handovers.old(handover), handovers.new(handover)
-        if handovers.is_retyped(handover) and not (verdict := still_inferred(Change(new.name, old, new))):
+        if handovers.is_retyped(handover) and not (verdict := still_inferred(self._change(new, handover))):
             settled = old.type or "of another shape"
             how = f"has inferred that '{new.name}' is {settled}. Give it a type in columnTypes"
             for each in handovers.first({handover, *new.history}, handovers.is_retyped):

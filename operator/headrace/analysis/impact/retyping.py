@@ -349,10 +349,14 @@ def _keeps_its_kind(change: Change, *, is_ordered: bool) -> Verdict:
 def still_inferred(change: Change) -> Verdict:
     """A reader of text keeps the type that it first inferred, and rejects a value of another kind."""
     old, new = change.old, change.new
-    if change.is_reshaped and old.type is None and {old.stored_as, new.stored_as} <= {"Json", "Csv"}:
-        return None if old.unnested == new.unnested else False
-    if old.type is None or not {old.stored_as, new.stored_as} <= {"Json", "Csv"}:
+    if not {old.stored_as, new.stored_as} <= {"Json", "Csv"}:
         return True
+    if old.type is None:
+        if old.unnested != new.unnested:
+            return False
+        # By a mask or a conversion. Only the data can tell whether it was text before.
+        is_made_text = new.type == "VARCHAR" and not (change.is_recomputed or old.text_of or new.text_of)
+        return None if is_made_text or old.reshaped != new.reshaped else True
     return _holds(old.type, new.type) if new.type else old.type in TEXT or None
 
 

@@ -206,7 +206,9 @@ class StageTrace:
         if not any(each.history and may_show(expression, each.name.lower()) for each in use.columns):
             shown.append(Column.beginning(self._mark("Made", name)))
         earlier = tuple(step for each in use.columns for step in each.reshaped)
-        reshaped = () if type_ else (*earlier, *kinds_of_result(use.expression, types))
+        reshaped = (
+            () if type_ and all(types.values()) else (*earlier, *kinds_of_result(use.expression, types))
+        )
         is_blank = not use.columns and render(root["child"] if root["class"] == "CAST" else root) == "NULL"
         column = self._derived(name, use.columns).showing(shown)
         return replace(column, type=type_, reshaped=reshaped, is_blank=is_blank)

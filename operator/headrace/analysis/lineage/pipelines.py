@@ -195,7 +195,7 @@ def _in_parts(config: StageConfig | None, stage: StageTrace, table: str | None, 
 
 def _in_the_way(config: StageConfig | None, entering: Columns) -> list[Column]:
     """The columns whose names a stage gives to others. It fails rather than overwrite one."""
-    lookups = operations_in(config, relational.Lookup)
+    lookups = (each for each in operations_in(config, relational.Lookup) if each.adds_all)
     names = {each.name for lookup in lookups for each in lookup.fields}
     for flatten in operations_in(config, relational.Flatten):
         for struct in map(entering.get, flatten.fields or entering.known):

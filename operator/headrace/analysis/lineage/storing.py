@@ -15,6 +15,9 @@ def stored(column: Column, kept: KeptTypes) -> Column:
     if kept == "Json" and column.struct_became == "JSON":
         column = replace(column, struct_became=None)
     type_, spelt = column.type, column.text_of or column.type
+    if kept == "None" and type_ == "JSON":
+        # XML has elements for a list or a struct, but only text for JSON.
+        column = replace(column, reshaped=(*column.reshaped, "to JSON"))
     if type_ is None or kept == "None":
         return replace(column, type="VARCHAR" if kept == "Text" else None, text_of=None, stored_as=kept)
     if kept == "Json":

@@ -71,9 +71,7 @@ def kinds_of_result(expression: str, types: Types) -> tuple[str, ...]:
     kinds = {(family(given), family(result)) for given, result in results.items() if result}
     if not kinds:
         return (expression,)
-    is_kept = any(given == result for given, result in kinds)
-    changes = sorted(f"{given} to {result}" for given, result in kinds if given != result)
-    return () if is_kept and not any("list" in each for each in changes) else tuple(changes)
+    return tuple(sorted(f"{given} to {result}" for given, result in kinds if given != result))
 
 
 def survives(expression: str, before: Types, after: Types) -> bool:
