@@ -58,7 +58,6 @@ def test_each_way_to_lose_a_column(after):
         b(where("Total > 1")),
         b(compute(double="total * 2")),
         b(mask("total", "Number")),
-        b(mask("email", when="total > 1")),
         b(convert(total="DOUBLE")),
         b(stage("select", keep=["total"])),
         b(rename("total", "sum")),
@@ -80,6 +79,16 @@ def test_each_way_to_lose_a_column(after):
 )
 def test_each_way_to_use_a_column(consumer):
     assert verdicts([a(TOTAL), consumer], [a(AMOUNT), consumer]) == DROPPED
+
+
+def test_a_mask_uses_the_column_of_its_condition_and_may_cover_less_without_it():
+    consumer = b(mask("email", when="total > 1"))
+    assert verdicts([a(TOTAL), consumer], [a(AMOUNT), consumer]) == DROPPED | {"a:unmask:email": ["b"]}
+
+
+def test_a_reader_that_masks_a_renamed_column_under_its_new_name_is_held_as_a_run_would_hold_it():
+    after = [a(rename("email", "contact")), b(mask("contact"))]
+    assert verdicts([a(), b(mask("email"))], after) == {"b:unmask:email": ["b"]}
 
 
 @pytest.mark.parametrize(

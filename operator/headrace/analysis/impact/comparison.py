@@ -41,8 +41,9 @@ def compare(
         *unmasked_columns(before, after, (handovers.before.flow, handovers.after.flow), changed),
         *missing_columns(handovers),
     ]
-    # What a writer now drops or masks is still there in its earlier data, for a reader that stops hiding it.
-    exposed = {x.job for (writer, _), each in again.items() for x in each if {writer, x.job} <= changed}
+    # The operator and a run hold a Job to what it hid itself, whatever its writers now do: they may not have
+    # run yet, and their earlier data is still there.
+    exposed = changed & {each.reader.job for each in handovers.after.feeds if each.writers}
     named = {each.name for each in findings if each.name}
     for job in sorted(exposed & before.keys()):
         findings += [
