@@ -86,6 +86,5 @@ def _orphans_in(state: EngineState, plan: Plan, floor: int) -> Iterator[Orphan]:
     origins = {stored_name(stage, state): stage for stage in plan.stages if not stage.inputs}
     for name, stored in state.sources.items():
         origin = origins.get(name)
-        # An origin without a source reads everything in each run, as it was told to.
-        if stored.epoch >= floor and (origin is None or origin.source not in (None, stored.value)):
+        if stored.epoch >= floor and not (origin and origin.takes_offsets_of(stored.value)):
             yield Orphan(name, stored.value, origin.source if origin else None)

@@ -23,6 +23,13 @@ EVERY_FIELD = "*"
 # What the end of a run does to windows and joins. Forget: it emits them, and the next run starts afresh.
 # Close: it emits them, and later runs refuse a record that would change them. StayOpen: nothing.
 AtEnd = Literal["Forget", "Close", "StayOpen"]
+# Begins the source of an origin that names none, and is known only by a digest of its options.
+BY_OPTIONS = "the source with the options "
+
+
+def is_same_source(stored: Json, present: str | None) -> bool:
+    """Release 0.1.0 stored an empty source for an origin that names none."""
+    return stored == present or (stored == "" and (present or "").startswith(BY_OPTIONS))
 
 
 class Lane(NamedTuple):
@@ -73,6 +80,10 @@ class PlannedStage(Model):
     at_end: AtEnd = "Forget"
     # A value of the run, such as its date, stands in its options.
     is_dated: bool = False
+
+    def takes_offsets_of(self, source: Json) -> bool:
+        """An origin without a source reads everything in each run, as it was told to."""
+        return self.source is None or is_same_source(source, self.source)
 
     def name_among(self, stored: Container[str]) -> str:
         """The name under which something is stored for it."""

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from headrace.sql.flow import ColumnFlow
     from headrace.sql.functions import sql_function
     from headrace.sql.steps import Assign, Attempt, Branch, Failure, Keep, Project, Require, Step
+    from headrace.stages.processors.windows import WindowedConfig
     from headrace.stages.python.lookups import LookupSource
 else:
 
@@ -60,6 +61,7 @@ _HOMES = (
     "plugin.destination",
     "plugin.code.roles",
     "plugin.code.config",
+    "stages.processors.windows",
     "stages.python.lookups",
     "plugin.code.emitters",
     "plugin.batch",
@@ -112,6 +114,7 @@ __all__ = [
     "StepsConfig",
     "Transform",
     "Unparsed",
+    "WindowedConfig",
     "Write",
     "identifier",
     "literal",

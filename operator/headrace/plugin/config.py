@@ -17,8 +17,8 @@ from pydantic import ConfigDict, Field, model_validator
 
 from headrace.api.errors import StageError
 from headrace.api.job import Guarantee, Port
-from headrace.api.model import Duration, Json, Model
-from headrace.api.plan import EVENTS, MAIN
+from headrace.api.model import Duration, Json, Model, digest
+from headrace.api.plan import BY_OPTIONS, EVENTS, MAIN
 from headrace.plugin.contract import Layout, Scan, Write
 from headrace.plugin.processor import Processor, StepsProcessor
 from headrace.plugin.tables import Fields
@@ -294,7 +294,11 @@ class OriginConfig(StageConfig):
 
     def source(self, connections: Connections) -> str:
         """What its offsets refer to. When this changes, they are orphaned."""
-        return " ".join(sorted(dataset.id for dataset in self.datasets(connections)))
+        if datasets := self.datasets(connections):
+            return " ".join(sorted(dataset.id for dataset in datasets))
+        # Any option of its own may choose what it reads.
+        own = self.model_dump(mode="json", exclude=set(OriginConfig.model_fields), exclude_defaults=True)
+        return BY_OPTIONS + digest(own)[-8:]
 
     @abstractmethod
     def open(self, context: Context) -> Origin: ...

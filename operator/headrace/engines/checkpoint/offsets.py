@@ -32,7 +32,7 @@ def valid_offsets(plan: Plan, grant: CheckpointSpec, stored: Stored) -> dict[str
 def _valid_for(stage: PlannedStage, grant: CheckpointSpec, stored: Stored) -> StageState:
     name = stored_name(stage, stored.state)
     source = stored.state.sources.get(name)
-    if name not in stored.payload.stages or (source and stage.source not in (None, source.value)):
+    if name not in stored.payload.stages or (source and not stage.takes_offsets_of(source.value)):
         return StageState()
     floor = max(grant.reset.epoch, grant.run.first_epoch if stage.source is None else 0)
     return stored.payload.stages[name].since(floor)

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from headrace import sql
 from headrace.api.model import seconds
-from headrace.api.plan import MAIN
+from headrace.api.plan import MAIN, is_same_source
 from headrace.engines.evaluation.chain import Chain, Link
 from headrace.plugin.batch import Batch, Rejected, with_fields
 from headrace.plugin.config import EventTime
@@ -46,7 +46,7 @@ class EventTimeAssigner(BatchProcessor):
         self._origin = origin
         self._config = config
         self._expression = sql.identifier(config.field) if config.field else config.expr
-        self._basis = [source, self._expression]
+        self._source = source
         self._lateness = times.microseconds(config.lateness)
         self._max_ahead = times.microseconds(config.max_ahead or _MAX_AHEAD)
         self._watermark = BEGINNING
@@ -201,11 +201,13 @@ class EventTimeAssigner(BatchProcessor):
             return None
         facts = {"watermark": self._watermark, "previous": self._previous, "lateness": self._lateness}
         facts["wasPast"] = self._was_past
-        return Snapshot({"basis": self._basis, **facts, "heard": self._heard, "idled": self._idled}).encode()
+        basis = [self._source, self._expression]
+        return Snapshot({"basis": basis, **facts, "heard": self._heard, "idled": self._idled}).encode()
 
     def restore(self, snapshot: bytes) -> None:
         facts = Snapshot.decode(snapshot).facts
-        if facts["basis"] != self._basis:
+        source, expression = facts["basis"]
+        if expression != self._expression or not is_same_source(source, self._source):
             return
         if facts["watermark"] > (limit := times.now() + self._max_ahead):
             self.overshot = limit

@@ -5,7 +5,7 @@ is on a lane: it is with a destination, or in a processor's state. That is what 
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,6 +20,7 @@ from headrace.engines.evaluation.changes import for_destination, require_no_tomb
 from headrace.engines.evaluation.text_numbers import TextNumbers
 from headrace.engines.masking.guard import MaskGuard
 from headrace.engines.masking.source_names import concealed_batch, concealed_steps
+from headrace.engines.standard.declarations import require_declared_lanes
 from headrace.engines.standard.destination_writer import DestinationWriter
 from headrace.engines.standard.error_records import ErrorRecords
 from headrace.engines.standard.event_time import EventTimeAssigner, stamped
@@ -38,7 +39,7 @@ from headrace.plugin.processor import BatchProcessor, Output, Processor
 from headrace.plugin.tables import TABLE, Fields, SourceTables, says_something, table_of, with_table
 from headrace.sql import times
 from headrace.sql.relational import input_name
-from headrace.sql.steps import Failure, Require, Step, as_written
+from headrace.sql.steps import Branch, Failure, Require, Step, as_written
 from headrace.stages.registry import config_of
 
 Running = Origin | Processor | DestinationWriter
@@ -68,6 +69,13 @@ class Flow:
         self.fields = FieldUse(plan, self._catalog)
         self._stages = {stage.name: stage for stage in plan.stages}
         self._running = running
+        self._configs = configs = {name: config_of(stage) for name, stage in self._stages.items()}
+        # A relational plan cannot disagree with the lanes that are derived from it.
+        self._declared_lanes = {
+            name: each.lanes()
+            for name, each in configs.items()
+            if isinstance(each, ProcessorConfig) and each.relational_plan() is None
+        }
         self._text_numbers = TextNumbers(self._catalog)
         self._batch_size = plan.batch.size
         connection = sql.connect(plan.parameters)
@@ -90,7 +98,6 @@ class Flow:
             for group in chains(plan.stages, set(fusable) - inspected if fused else ())
         ]
         self._holders = {name: each for name, each in running.items() if isinstance(each, BatchProcessor)}
-        self._configs = configs = {name: config_of(stage) for name, stage in self._stages.items()}
         processors = {
             name: each for name in self._holders if isinstance(each := configs[name], ProcessorConfig)
         }
@@ -216,11 +223,17 @@ class Flow:
         def steps(fields: Fields) -> list[Step]:
             self.mask_guard.check_fields(stage.name, fields)
             own = (running.destination if isinstance(running, DestinationWriter) else running).steps(fields)
+            for branch in (each for each in own if isinstance(each, Branch)):
+                self._require_lanes(stage, [*(lane for lane, _ in branch.lanes), branch.otherwise])
             return self._text_numbers.steps(
                 stage, running, fields, [*_entry_checks(stage), *concealed_steps(stage, own)]
             )
 
         return Link(stage.name, steps)
+
+    def _require_lanes(self, stage: PlannedStage, used: Iterable[str]) -> None:
+        if stage.name in self._declared_lanes:
+            require_declared_lanes(stage, used, self._declared_lanes[stage.name])
 
     def _advance(self, first: int = 0) -> None:
         if not self._lanes:
@@ -319,6 +332,7 @@ class Flow:
         )
 
     def _put(self, stage: PlannedStage, output: Output, *, from_errors: bool) -> None:
+        self._require_lanes(stage, (lane for lane, batch in output.lanes.items() if batch.num_rows))
         for rejected in output.rejected:
             self._reject(stage, rejected)
         for lane, batch in output.lanes.items():

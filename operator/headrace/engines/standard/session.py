@@ -21,6 +21,7 @@ from headrace.engines.checkpoint.checkpointer import Checkpointer, EnginePositio
 from headrace.engines.checkpoint.recovery import Recovered
 from headrace.engines.standard.actions import act_after
 from headrace.engines.standard.branches import data_stages
+from headrace.engines.standard.declarations import require_declared_state
 from headrace.engines.standard.destination_writer import DestinationWriter
 from headrace.engines.standard.event_time import EventTimeAssigner
 from headrace.engines.standard.flow import Flow, Running
@@ -260,6 +261,8 @@ class Session:
             processor = open_processor(config, context)
             if isinstance(processor, BatchProcessor):
                 self._cleanup.callback(processor.close)
+                if config.relational_plan() is None:
+                    require_declared_state(stage, config, processor, context.writer.instances)
                 return self._restored(stage, processor)
             return processor
 
