@@ -24,6 +24,7 @@ if TYPE_CHECKING:
         ProcessorConfig,
         SqlType,
         StepsConfig,
+        WindowedConfig,
     )
     from headrace.plugin.context import Context
     from headrace.plugin.contract import Layout, Scan, Write
@@ -35,7 +36,6 @@ if TYPE_CHECKING:
     from headrace.sql.flow import ColumnFlow
     from headrace.sql.functions import sql_function
     from headrace.sql.steps import Assign, Attempt, Branch, Failure, Keep, Project, Require, Step
-    from headrace.stages.processors.windows import WindowedConfig
     from headrace.stages.python.lookups import LookupSource
 else:
 
@@ -61,7 +61,6 @@ _HOMES = (
     "plugin.destination",
     "plugin.code.roles",
     "plugin.code.config",
-    "stages.processors.windows",
     "stages.python.lookups",
     "plugin.code.emitters",
     "plugin.batch",

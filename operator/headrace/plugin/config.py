@@ -422,6 +422,15 @@ class ProcessorConfig(StageConfig):
         return PlanProcessor(plan, context)
 
 
+class WindowedConfig(ProcessorConfig):
+    """A stage whose results may wait for the watermark."""
+
+    close_at_end: bool = Field(
+        default=False,
+        description="Each run's input is complete, so the end of a run closes all windows and joins.",
+    )
+
+
 class StepsConfig(ProcessorConfig):
     """A processor on single records whose SQL depends on their fields, so that it writes its own steps."""
 

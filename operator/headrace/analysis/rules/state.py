@@ -12,11 +12,11 @@ from headrace.api.pipeline import Issue
 from headrace.api.plan import AtEnd, Lane
 from headrace.api.wording import did_you_mean
 from headrace.plugin.code.config import BaseCodeConfig
-from headrace.plugin.config import OriginConfig, ProcessorConfig, operations_in
+from headrace.plugin.config import OriginConfig, ProcessorConfig, WindowedConfig, operations_in
 from headrace.sql import relational
 from headrace.sql.relational import input_name
 from headrace.sql.times import TIME
-from headrace.stages.processors.windows import WindowedConfig, waits_for_watermark
+from headrace.stages.processors.windows import waits_for_watermark
 
 
 def check_named_inputs(graph: Graph) -> Iterator[Issue]:

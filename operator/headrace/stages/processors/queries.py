@@ -7,12 +7,11 @@ from typing import Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from headrace.api.model import TimeLimit
-from headrace.plugin.config import AggregateExpression, FieldName, Options, SqlQuery
+from headrace.plugin.config import AggregateExpression, FieldName, Options, SqlQuery, WindowedConfig
 from headrace.sql import relational
 from headrace.sql.fields import require_distinct
 from headrace.sql.queries.plans import plan_of
 from headrace.sql.relational import input_name
-from headrace.stages.processors.windows import WindowedConfig
 
 
 class Sql(WindowedConfig):

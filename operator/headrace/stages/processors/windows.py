@@ -1,18 +1,7 @@
-"""What the stages that wait for the watermark share."""
-
-from pydantic import Field
+"""Which stages wait for the watermark."""
 
 from headrace.plugin.config import ProcessorConfig, StageConfig, plan_in
 from headrace.sql.relational import Aggregate, Join, Query
-
-
-class WindowedConfig(ProcessorConfig):
-    """A stage whose results may wait for the watermark."""
-
-    close_at_end: bool = Field(
-        default=False,
-        description="Each run's input is complete, so the end of a run closes all windows and joins.",
-    )
 
 
 def waits_for_watermark(config: StageConfig | None) -> bool:
