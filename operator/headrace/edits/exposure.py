@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from headrace.api.plan import ERRORS, Lane
 from headrace.edits.outline import Outline, OutlinedStage, upstream
-from headrace.plugin.config import DestinationConfig, ProcessorConfig
+from headrace.plugin.config import DestinationConfig, ProcessorConfig, plan_in
 from headrace.sql.covers import Cover, Strength
-from headrace.sql.disclosure import hashed_by, is_placeholder, may_show, only_counts, redacts
+from headrace.sql.disclosure import hashed_by, is_placeholder, may_show, only_counts, only_members, redacts
 from headrace.sql.expressions import parse, render
 from headrace.sql.fields import lowered
 from headrace.sql.flow import (
@@ -65,6 +65,8 @@ class Exposure:
     conditions: frozenset[str] = frozenset()
     # Whether none of those formulas is known to take something away, so that the values can still be read.
     is_whole: bool = True
+    # For a struct: whether no list of members has left out the others.
+    has_all_members: bool = True
 
     @property
     def shows(self) -> bool:
@@ -105,13 +107,45 @@ def _overwritten(flow: ColumnFlow, declared: Collection[str]) -> frozenset[str]:
     return lowered(known) - flow.introduces
 
 
+def counted(outline: Outline, table: str | None) -> Iterator[Hiding]:
+    """The fields of which a stage lets through nothing but a count."""
+    for stage, part, flow in _known_flows(outline, table):
+        formulas = dict(flow.formulas)
+        for name in () if flow.keeps_others else sorted(lowered(flow.used)):
+            targets = targets_of(flow, name)
+            if targets and all(x in formulas and only_counts(formulas[x], name) for x in targets):
+                yield Hiding(stage.name, name, False, part)
+
+
+def member_lists(outline: Outline, table: str | None) -> Iterator[Hiding]:
+    """The structs of which a stage lets through only the members that it lists."""
+    for stage, part, flow in _known_flows(outline, table):
+        for name in sorted(lowered(flow.used)):
+            targets = targets_of(flow, name)
+            if targets and not passes(flow, name) and all(_picks(stage, flow, name, x) for x in targets):
+                yield Hiding(stage.name, name, False, part)
+
+
+def _known_flows(outline: Outline, table: str | None) -> Iterator[tuple[OutlinedStage, int, ColumnFlow]]:
+    for stage in outline.values():
+        for _, parts in stage.parts(table):
+            yield from ((stage, part, flow) for part, flow in enumerate(parts) if flow)
+
+
+def _picks(stage: OutlinedStage, flow: ColumnFlow, name: str, target: str) -> bool:
+    """Whether only listed members get into the target. A `convert` leaves none out: it refuses them."""
+    if formula := dict(flow.formulas).get(target):
+        return only_members(formula, name)
+    return stage.is_origin and flow.types.get(target, "").upper().startswith("STRUCT")
+
+
 def keep_lists(outline: Outline, table: str | None) -> Iterator[tuple[str, frozenset[str]]]:
     """Each stage that lets through only the fields that it lists, and those fields."""
     for stage in outline.values():
         config = stage.config
         if stage.is_origin or (
             isinstance(config, ProcessorConfig)
-            and (config.named_inputs() is not None or config.is_per_record())
+            and (config.named_inputs() is not None or config.is_per_record() or plan_in(config))
         ):
             flows = (flow for _, flow in stage.flows(table) if flow and not flow.keeps_others)
             yield from ((stage.name, lowered(flow.used)) for flow in flows)
@@ -282,7 +316,8 @@ def _through(
             is_whole = may_show(formulas[field], known) if field in formulas else flow.reads_any
             covers = _formula_covers(stage, formulas[field], name, field) if field in formulas else set()
             copy = replace(entering, field=field.lower(), covers=entering.covers | covers)
-            ways.append(copy if is_same or covers else derived(field.lower(), how, is_whole=is_whole))
+            way = copy if is_same or covers else derived(field.lower(), how, is_whole=is_whole)
+            ways.append(replace(way, has_all_members=False) if _picks(stage, flow, name, field) else way)
         if unpacks(flow, known) and not stage.looks_up:
             ways.append(derived(ANYWHERE, _unknown_formula(stage, flow, table)))
         if isinstance(stage.config, DestinationConfig) and not ways and name in lowered(flow.used):

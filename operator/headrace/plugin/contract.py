@@ -44,6 +44,9 @@ class Layout:
     # The names that it gives to the columns, in their order, where a file has no header.
     columns: tuple[str, ...] = ()
 
+    # Only for writers: whether text that begins like a formula gets an apostrophe.
+    escapes_formulas: bool = False
+
 
 @dataclass(frozen=True)
 class Scan:

@@ -28,6 +28,8 @@ _DIALECT = "duckdb"
 _UNTRACEABLE = (exp.Columns, exp.Pivot, exp.PositionalColumn)
 
 _ORDERING = (exp.Ordered, exp.Min, exp.Max, exp.GT, exp.GTE, exp.LT, exp.LTE, exp.Between)
+# Each inner query may double the length of a formula.
+_LONGEST_INLINED = 500
 
 
 class _UntraceableError(Exception):
@@ -43,6 +45,13 @@ class _Value:
     formula: str | None = None
     # Those of its sources that it takes only if the input has them, since an alias has their name too.
     shadowed: frozenset[tuple[str, str]] = frozenset()
+    # In a UNION, what each branch puts there.
+    branches: tuple["_Value", ...] = ()
+
+    def formula_in(self, lane: str) -> str | None:
+        """In a UNION, the one that all branches which read this input agree on."""
+        own = {x.formula_in(lane) for x in self.branches if any(each == lane for each, _ in x.sources)}
+        return own.pop() if len(own) == 1 else self.formula
 
 
 @dataclass
@@ -102,6 +111,24 @@ def query_flows(text: str, lanes: tuple[str, ...]) -> Mapping[str, ColumnFlow] |
     return select_flows(query, {RESERVED + input_name(lane): lane for lane in lanes})
 
 
+@lru_cache(maxsize=1024)
+def names_in_query(text: str) -> frozenset[str] | None:
+    """Each name in it, in lower case. None if it also takes columns without naming them."""
+    try:
+        tree = sqlglot.parse_one(text, dialect=_DIALECT)
+    except (sqlglot.errors.SqlglotError, RecursionError):
+        return None
+    rows = {each.name.lower() for each in tree.find_all(exp.Table, exp.TableAlias)}
+    if (
+        tree.find(*_UNTRACEABLE)
+        or any(not isinstance(each.parent, exp.Count) for each in tree.find_all(exp.Star))
+        or any(each.method == "NATURAL" for each in tree.find_all(exp.Join))
+        or any(each.name.lower() in rows for each in tree.find_all(exp.Column) if not each.table)
+    ):
+        return None
+    return frozenset(each.name.lower() for each in tree.find_all(exp.Identifier))
+
+
 @dataclass
 class _Tracer:
     lanes: Mapping[str, str]
@@ -113,6 +140,8 @@ class _Tracer:
     required: dict[tuple[str, Requirement], None] = field(default_factory=dict)
     # The columns that an input must not have, since the query gives their names to something else.
     introduced: set[tuple[str, str]] = field(default_factory=set)
+    # The lanes whose columns are compared or lined up without being named.
+    compared: set[str] = field(default_factory=set)
     # By the identity of a scope's syntax node. None while it is being worked out.
     _relations: dict[int, _Relation | None] = field(default_factory=dict)
 
@@ -132,14 +161,15 @@ class _Tracer:
             keeps_others=is_open,
             copied=frozenset(name for name, each in made.items() if each.is_copy),
             formulas=[
-                (name, each.formula)
+                (name, formula)
                 for name, each in made.items()
-                if each.formula and not (is_open and own(each) & (made.keys() - {name}))
+                if (formula := each.formula_in(lane)) and not (is_open and own(each) & (made.keys() - {name}))
             ],
             conditions=[each.formula for each in self.evaluated if each.formula and own(each)],
             unqualified=own(_Value(frozenset(self.used - self.qualified))),
             requirements=tuple(each for its_lane, each in self.required if its_lane == lane),
             introduces=own(_Value(frozenset(self.introduced))),
+            compares_all=lane in self.compared,
         )
 
     def relation(self, scope: Scope) -> _Relation:
@@ -155,7 +185,11 @@ class _Tracer:
         node = scope.expression
         if isinstance(node, exp.SetOperation):
             top, bottom = map(self.relation, scope.set_operation_scopes)
-            return _stacked(top, bottom, by_name=bool(node.args.get("by_name")))
+            by_name = bool(node.args.get("by_name"))
+            is_lined_up = not by_name and top.stars != bottom.stars
+            if is_lined_up or node.args.get("distinct") or not isinstance(node, exp.Union):
+                self.compared.update(top.stars, bottom.stars)
+            return _stacked(top, bottom, by_name=by_name)
         if not isinstance(node, exp.Select):
             raise _UntraceableError
         result = _Relation()
@@ -171,7 +205,11 @@ class _Tracer:
                     (lane, name) for name in beside - left_out - {START, END} - part.named.keys()
                 }
         for clause in _clauses(node):
-            self._value(clause, scope, result.named)
+            value = self._value(clause, scope, result.named)
+            if isinstance(clause, exp.Column):
+                self._require(value, "Type")
+        if (distinct := node.args.get("distinct")) and not distinct.args.get("on"):
+            self.compared.update(result.stars)
         for name in _join_keys(scope):
             keys = [found.sources for each in self._inputs(scope).values() if (found := each.find(name))]
             self.used.update(*keys)
@@ -242,7 +280,9 @@ class _Tracer:
         for column, part in () if self.evaluated[-1].formula else zip(columns, parts, strict=True):
             if not isinstance(column.parent, exp.Group):
                 self._require(part, "Order" if isinstance(column.parent, _ORDERING) else "Type")
-        return self.evaluated[-1]
+        if is_direct or inner or not has_one_input:
+            return self.evaluated[-1]
+        return replace(self.evaluated[-1], formula=_inlined(node, columns, parts))
 
     def _require(self, value: _Value, kind: Kind, *paths: str) -> None:
         for lane, name in sorted(value.sources) if value.is_copy else ():
@@ -323,6 +363,19 @@ def _plain_sql(node: exp.Expr) -> str | None:
     return text
 
 
+def _inlined(node: exp.Expr, columns: list[exp.Column], parts: list[_Value]) -> str | None:
+    """In terms of the input, where an inner query has renamed or computed what it reads."""
+    meanings: dict[exp.Expr, exp.Expr] = {}
+    for column, part in zip(columns, parts, strict=True):
+        if part.is_copy and len(part.sources) == 1:
+            meanings[column] = exp.column(next(iter(part.sources))[1], quoted=True)
+        elif part.formula and len(part.formula) <= _LONGEST_INLINED:
+            meanings[column] = exp.paren(sqlglot.parse_one(part.formula, dialect=_DIALECT))
+    if any(x not in meanings or meanings[x].find(exp.AggFunc, exp.Explode) for x in columns):
+        return None
+    return _plain_sql(node.transform(lambda each: meanings[each].copy() if each in meanings else each))
+
+
 def _either(values: list[_Value]) -> _Value:
     if len(values) == 1:
         return values[0]
@@ -331,17 +384,21 @@ def _either(values: list[_Value]) -> _Value:
     return _Value(sources, all(each.is_copy for each in values), shadowed=sources - needed)
 
 
+def _united(branches: list[_Value]) -> _Value:
+    return replace(_either(branches), branches=tuple(branches))
+
+
 def _stacked(top: _Relation, bottom: _Relation, *, by_name: bool) -> _Relation:
     if by_name or (top.stars and bottom.stars):
         names = top.named | bottom.named
         named = {
-            name: _either([found for each in (top, bottom) if (found := each.find(name))]) for name in names
+            name: _united([found for each in (top, bottom) if (found := each.find(name))]) for name in names
         }
         return _Relation(named, top.stars | bottom.stars)
     if top.stars or bottom.stars or len(top.named) != len(bottom.named):
         raise _UntraceableError
     pairs = zip(top.named.items(), bottom.named.values(), strict=True)
-    return _Relation({name: _either([one, other]) for (name, one), other in pairs})
+    return _Relation({name: _united([one, other]) for (name, one), other in pairs})
 
 
 def _renamed(relation: _Relation, names: list[str]) -> _Relation:

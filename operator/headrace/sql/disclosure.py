@@ -119,6 +119,13 @@ def only_counts(expression: str, name: str | None) -> bool:
     return bool(before and not after) if name is None else name in before - after
 
 
+def only_members(expression: str, name: str) -> bool:
+    """Whether it reads members of this struct by name, and never the whole."""
+    paths = (each["column_names"] for each in walk(parse(expression)) if each["class"] == "COLUMN_REF")
+    depths = [len(path) for path in paths if path[0].lower() == name]
+    return bool(depths) and min(depths) > 1
+
+
 def may_show(expression: str, name: str | None) -> bool:
     """Whether the field, or a telling part of it, may be readable in the result. None is any field."""
     return _may_show(parse(expression), name)

@@ -86,6 +86,8 @@ class ColumnFlow:
     # Names that it gives out, and counts on its input not to have. An input field of such a name is not
     # replaced: it fails the stage, takes the new field's place, or comes out beside it.
     introduces: frozenset[str] = frozenset()
+    # Whether its result depends on which fields its input has, named or not, as that of `DISTINCT *` does.
+    compares_all: bool = False
 
     def covers_in(self, table: str | None) -> list[Cover]:
         """Those that apply to the records of a table, or of none."""

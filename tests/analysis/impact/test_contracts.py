@@ -456,3 +456,70 @@ def test_json_in_xml_is_not_the_list_that_it_was():
     reader = b(columns=columns(tags="VARCHAR[]"))
     found = verdicts([a(format="xml"), reader], [a(convert(tags="JSON"), format="xml"), reader])
     assert found == {"UnknownType": ["b"]}
+
+
+NET, DOUBT = compute(net="0"), {"UnknownUse": ["b"]}
+PAIR, HALF = "{'x': id, 'y': ts}", "{'x': id}"
+
+
+@pytest.mark.parametrize(
+    ("edit", "text", "expected"),
+    [
+        (NET, "SELECT id FROM s0 NATURAL JOIN (SELECT 1 AS id, 1 AS net)", DOUBT),
+        (NET, "SELECT * FROM s0 UNION ALL SELECT 1, 2, 3, 4, 5", DOUBT),
+        (NET, "SELECT net FROM s0 JOIN (VALUES (1, 2)) v(k, net) ON k = id", DOUBT),
+        (NET, "SELECT * FROM s0 WHERE id > 0 UNION ALL SELECT * FROM s0 WHERE id < 0", {}),
+        (NET, "SELECT vat FROM s0 JOIN (VALUES (1, 2)) v(k, vat) ON k = id", {}),
+        (keep("id"), "SELECT DISTINCT * FROM s0", DOUBT),
+        (keep("id"), "SELECT DISTINCT id FROM s0", {}),
+        (keep("country", "id", "ts", "tags", "who"), "SELECT sum(#1) AS total FROM s0", DOUBT),
+        (where("id > 0"), "SELECT sum(#1) AS total FROM s0", {}),
+    ],
+)
+def test_a_query_may_depend_on_columns_that_it_does_not_name(edit, text, expected):
+    assert verdicts([a(), b(query(text))], [a(edit), b(query(text))]) == expected
+
+
+@pytest.mark.parametrize(
+    ("joining", "expected"),
+    [
+        (query("SELECT net FROM s0 JOIN s1 USING (id)"), ADDED),
+        (query("SELECT s1.net FROM s0 JOIN s1 USING (id)"), {}),
+        (query("SELECT * FROM s0 UNION ALL SELECT * FROM s1"), DOUBT),
+        (query("SELECT * FROM s0 UNION ALL BY NAME SELECT * FROM s1"), {}),
+        (stage("join", inputs=[{"name": x, "keys": ["id"]} for x in ("s0", "s1")]), ADDED),
+        (stage("join", inputs=[{"name": x, "keys": ["id"]} for x in ("s1", "s0")]), {}),
+    ],
+)
+@pytest.mark.parametrize("types", [columns(id="BIGINT", net="BIGINT"), None])
+def test_a_new_column_must_not_be_taken_for_that_of_another_input(joining, expected, types):
+    other = read("prices", columns=types) | {"inputs": []}
+    reader = b(other, joining | {"inputs": ["s0", "s1"]}, where("net > 0"))
+    assert verdicts([a(), reader], [a(NET), reader]) == expected
+    assert "a:add:vat" not in verdicts([a(), reader], [a(compute(vat="0")), reader])
+
+
+@pytest.mark.parametrize(
+    ("form", "use"),
+    [
+        ("to_json({})", "p ->> '{}' IS NULL"),
+        ("{}", "p['{}'] IS NULL"),
+        ("[{}]", "len(list_filter(p, lambda each: each.{} IS NULL)) > 0"),
+    ],
+)
+def test_a_member_that_a_formula_names_is_followed_without_its_type(form, use):
+    old, new = (undeclared(compute(p=form.format(each))) for each in (PAIR, HALF))
+    lost, kept = (b(where(use.format(each))) for each in "yx")
+    assert verdicts([old, lost], [new, lost]) == {"a:retype:p": ["b"]}
+    assert "a:retype:p" not in verdicts([old, kept], [new, kept])
+
+
+@pytest.mark.parametrize("types", [TYPES, None])
+def test_written_metadata_is_a_column_to_a_reader(types):
+    old, new, reader = a(types=types, includeMetadata=["_hr_source"]), a(types=types), b(keep("hr_source"))
+    assert verdicts([old, reader], [new, reader]) == {"a:drop:hr_source": ["b"]}
+    assert not verdicts([old, b(keep("id"))], [new, b(keep("id"))])
+
+
+def test_escaped_formulas_are_other_values():
+    assert verdicts([a(**CSV), b()], [a(**CSV, escapeFormulas=True), b()]) == {"UnknownLayout": ["b"]}

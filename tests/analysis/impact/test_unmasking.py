@@ -395,3 +395,42 @@ def test_other_lists_of_columns_count_as_a_keep_does():
 def test_a_member_beside_a_masked_path_may_be_copied(formula, breaks):
     masked = mask("user", paths=["home/street"])
     assert blocked([a(masked)], [a(compute(c=formula), masked)]) == ["a:unmask:user"] * breaks
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "SELECT sha256(email) AS e FROM s0 UNION ALL SELECT {}(email) FROM s0",
+        "SELECT sha256(email) AS e FROM s0 UNION ALL BY NAME SELECT {}(email) AS e FROM s0",
+        "SELECT {}(e) AS e FROM (SELECT email AS e FROM s0)",
+        "WITH tidy AS (SELECT lower(email) AS e FROM s0) SELECT {}(e) AS e FROM tidy",
+    ],
+)
+def test_a_hash_is_followed_through_the_parts_of_a_query(text):
+    hashed, clear = (a(stage("sql", query=text.format(each))) for each in ("sha256", "trim"))
+    assert blocked([hashed], [clear]) == ["a:unmask:email"]
+    assert blocked([clear], [hashed]) == []
+
+
+def summary(expression):
+    return a(stage("aggregate", groupBy=["country"], fields=[{"name": "result", "expr": expression}]))
+
+
+def test_an_aggregate_hides_what_it_only_counts_and_what_it_does_not_name():
+    assert blocked([summary("count(email)")], [summary("list(email)")]) == ["a:unmask:email"]
+    assert blocked([summary("count(email)")], [summary("count(DISTINCT email)")]) == []
+    assert blocked([summary("count(total)")], [summary("sum(total)")]) == []
+    assert blocked([summary("sum(total)")], [summary("max(total)")]) == []
+    assert blocked([summary("count(*)")], [a()]) == ["a:unmask:*"]
+
+
+def test_a_list_of_members_counts_as_a_keep_does():
+    def declared(type_, *stages):
+        return a(*stages, source=read("raw", columns=[{"name": "who", "type": type_}]))
+
+    city, picked = declared("STRUCT(city TEXT)"), compute(who="{city: who.city}")
+    assert blocked([a(picked)], [a()]) == ["a:unmask:who"]
+    assert blocked([a(picked)], [a(compute(who="{city: who.city, zip: who.zip}"))]) == []
+    assert blocked([city], [declared("JSON")]) == ["a:unmask:who"]
+    assert blocked([city], [declared("STRUCT(city TEXT, zip TEXT)")]) == []
+    assert blocked([declared("STRUCT(city TEXT)", drop("who"))], [city]) == ["a:unmask:who"]

@@ -22,6 +22,7 @@ from headrace.analysis.impact.retyping import (
     still_works_inside,
 )
 from headrace.analysis.lineage import Column, Columns, Deployment, Mark, Use
+from headrace.analysis.lineage.flows import StageTrace
 from headrace.analysis.lineage.types import Types
 from headrace.plugin.config import OriginConfig, operations_in
 from headrace.plugin.contract import Scan
@@ -87,14 +88,31 @@ class _Uses:
             guess = Affected(job=stage.job, stage=stage.stage, how="may use it: its columns cannot be known")
             for applies in (handovers.is_lost, handovers.is_surely_retyped, handovers.is_obscured):
                 yield from ((_Hit("UnknownUse", each), guess) for each in handovers.first(reaching, applies))
+            reaching = {each for columns in stage.taken_whole for each in handovers.within(columns)}
+            guess = guess.but(how="may depend on which columns there are, or on their order")
+            for applies in (handovers.is_gained, handovers.is_moved) if self._is_old(stage) else ():
+                yield from ((_Hit("UnknownUse", each), guess) for each in handovers.first(reaching, applies))
 
     def _clashes(self) -> _Hits:
         for stage in self.handovers.after.stages:
-            for column in (each for each in stage.in_the_way if each.present):
-                how = f"makes a column '{column.name}' of its own"
+            ways = [(x, f"makes a column '{x.name}' of its own") for x in stage.in_the_way if x.present]
+            ways += [
+                (one.get(name), f"takes '{name}' from another input")
+                for one, other, name in stage.rivals
+                if self._is_old(stage) and self.handovers.was_there(other, name)
+            ]
+            for column, how in ways:
                 own = (each for each in column.marks("Written") if each.name == column.name.lower())
                 for each in self.handovers.first(list(own), self.handovers.is_gained):
                     yield _Hit(_CLASH, each, "add"), Affected(job=stage.job, stage=stage.stage, how=how)
+
+    def _is_old(self, stage: StageTrace) -> bool:
+        """A new stage is written for the new columns."""
+        return (stage.job, stage.stage) in self._old_stages
+
+    @cached_property
+    def _old_stages(self) -> set[tuple[str, str]]:
+        return {(each.job, each.stage) for each in self.handovers.before.stages}
 
     def _inferences(self) -> _Hits:
         """An origin that infers a column's type depends on it, even if its Job only passes the column on."""
@@ -296,8 +314,10 @@ def _message(code: str, handover: Mark, handovers: Handovers) -> str:
         return f"{job} changes, and the columns that {where} passes on to {place} cannot be known"
     if not handover.name:
         return f"{job} now writes only the columns that it names to {place}"
-    if code == _CLASH:
+    if code == _CLASH or (code == "UnknownUse" and handovers.is_gained(handover)):
         return f"{job} now writes '{new.name}' to {place}"
+    if code == "UnknownUse" and handovers.is_moved(handover) and not handovers.is_retyped(handover):
+        return f"{job} now writes '{new.name}' to {place} in another position"
     if code == _LATE:
         return (
             f"{job} now writes '{new.name}' to {place}, where what it wrote earlier stays and is read again"

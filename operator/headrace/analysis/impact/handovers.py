@@ -39,6 +39,19 @@ class Handovers:
         made = {mark.name for mark in new.marks("Made") if (mark.job, mark.place) not in self.origins}
         return new.present and (not old.present or bool(self.phantoms(old) & made))
 
+    def is_moved(self, handover: Mark) -> bool:
+        """Whether it has another place among the columns that are known both before and after."""
+        old, new = self.old_output(handover), self.after.outputs[handover.job, handover.place]
+        was, now = ([x for x in each.known if old.has(x) and new.has(x)] for each in (old, new))
+        return handover.name in was and was.index(handover.name) != now.index(handover.name)
+
+    def was_there(self, columns: Columns, name: str) -> bool:
+        """Whether a column is known to be there, or was relied on, and is not new."""
+        column = columns.get(name)
+        is_found = column.marks("Source") and not (column.marks("Opaque") or column.marks("Made"))
+        is_there = columns.has(name) or (column.present and is_found and not self.phantoms(column))
+        return bool(is_there) and not self.first(column.history, self.is_gained)
+
     def lost_beside(self, handover: Mark) -> list[Mark]:
         """What the same output no longer has. The one that this column takes the place of comes first."""
         outputs = (self.old_output(handover), self.after.outputs[handover.job, handover.place])

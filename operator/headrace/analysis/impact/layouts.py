@@ -141,6 +141,10 @@ def _untraced(was: _Pair, now: _Pair, old: _Side, new: _Side) -> list[Mismatch]:
     reader, writer, earlier = (each.dataset.layout for each in (now.reader, now.writer, was.writer))
     if not (reader and writer and earlier and writer.format == "csv"):
         return []
+    if writer.escapes_formulas != earlier.escapes_formulas:
+        return [
+            Mismatch("values", "takes the apostrophe of escapeFormulas for a part of the text", is_sure=False)
+        ]
     if earlier.format != "csv" and not reader.infers_types:
         return [Mismatch("types", "takes each column of CSV for text", is_sure=False)]
     had, has = (side.lineage.outputs[x.writer.job, x.system] for side, x in ((old, was), (new, now)))

@@ -19,10 +19,12 @@ from headrace.edits.exposure import (
     Hiding,
     Subject,
     beyond,
+    counted,
     follow,
     hidings,
     is_other_member,
     keep_lists,
+    member_lists,
     sources,
 )
 from headrace.edits.outline import Outline, OutlinedStage, reads, tables_told_apart, upstream
@@ -227,6 +229,25 @@ class _Comparison:
                     yield hiding, Affected(job=self.job, stage=stage, how=_how(exposure, hiding))
             if self.is_successor and reads(self._before, table):
                 yield from self._no_longer_kept_out(table)
+                yield from self._more_members(table)
+
+    def _more_members(self, table: str | None) -> Iterator[tuple[Hiding, Affected]]:
+        """A list of a struct's members is like a list of columns."""
+
+        def is_entire(way: Exposure) -> bool:
+            return way.shows and way.has_all_members and way.is_whole and not way.covers
+
+        for hiding in member_lists(self._before, table):
+            found = sources(self._before, hiding.stage, hiding.field, table, hiding.part)
+            for subject in sorted(each.subject for each in found if each.is_itself):
+                was, now = follow(self._before, subject, table), follow(self._after, subject, table)
+                for name in self.new.destinations(self.job):
+                    there = [each for one in self._predecessors(name) for each in was[one]]
+                    listed = {x.origin for x in there if not x.has_all_members}
+                    listed -= {x.origin for x in there if is_entire(x)}
+                    if any(is_entire(each) and each.origin in listed for each in now[name]):
+                        how = "writes all of its members"
+                        yield hiding, Affected(job=self.job, stage=name.partition("/")[2], how=how)
 
     def _no_longer_kept_out(self, table: str | None) -> Iterator[tuple[Hiding, Affected]]:
         """To list a column in a keep is to publish it knowingly. To take the list away is not."""
@@ -314,7 +335,7 @@ class _Comparison:
         """Of a masked column, nothing more may be shown. Of others, only the column itself counts."""
         found: dict[Subject, tuple[Hiding, bool]] = {}
         before = self._before
-        for hiding in hidings(before, table) if reads(before, table) else ():
+        for hiding in (*hidings(before, table), *counted(before, table)) if reads(before, table) else ():
             for subject, is_itself, is_formula in sorted(
                 sources(before, hiding.stage, hiding.field, table, hiding.part)
             ):

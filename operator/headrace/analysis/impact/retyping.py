@@ -83,6 +83,26 @@ def agreed(verdicts: Iterable[Verdict]) -> Verdict:
 
 def still_works(use: Use, change: Change, others: tuple[Types, Types], peers: Sequence[Column]) -> Verdict:
     """`others` has the types of all that it reads, before and after. `peers` are the keys that it meets."""
+    members = _finds_its_members(use, change)
+    return False if members is False else all_of([members, _still_works(use, change, others, peers)])
+
+
+def _finds_its_members(use: Use, change: Change) -> Verdict:
+    """Goes by the names that formulas give, for JSON and for a struct of unknown type."""
+    new, needs = change.new, use.requirement
+    if not (gone := change.old.members - new.members - _member_names(_spelt(new))):
+        return True
+    nodes = list(walk(parse(use.expression or "0")))
+    named = [step for each in nodes for step in each.get("column_names", ())[1:]]
+    named += [render(each) for each in nodes if each["class"] == "CONSTANT"]
+    named += needs.paths if needs else ()
+    if not gone.isdisjoint(re.findall(r"\w+", " ".join(named).lower())):
+        return False if new.members else None
+    is_unnested = any(each.get("function_name", "").lower() == "unnest" for each in nodes)
+    return None if is_unnested or (needs and needs.kind in ("List", "Struct", "Type")) else True
+
+
+def _still_works(use: Use, change: Change, others: tuple[Types, Types], peers: Sequence[Column]) -> Verdict:
     old, new = change.old, change.new
     if change.is_no_longer_a_struct and _needs_a_struct(use, change.name):
         return False
@@ -156,9 +176,9 @@ def still_works_inside(use: Use, change: Change, peers: Sequence[Column]) -> Ver
     if use.requirement is None:
         if change.is_newly_masked and use.expression and _looks_into(use.expression, change.name):
             return False
-        return _keeps_members_named(use.expression or "", change)
+        return _keeps_members_named(use.expression or "", change) and _finds_its_members(use, change)
     if use.requirement.kind in ("Document", "Time", "Key"):
-        return _meets(use.requirement, change, peers)
+        return all_of([_meets(use.requirement, change, peers), _finds_its_members(use, change)])
     if use.requirement.kind == "List":
         old, new = (Column(type="JSON", text_of=_spelt(each)) for each in (change.old, change.new))
         return _still_fits(use.requirement, replace(change, old=old, new=new))

@@ -52,6 +52,8 @@ class Column:
     unnested: int = 0
     # Where its type is not known: how formulas have changed its kind, as in `number to list`.
     reshaped: tuple[str, ...] = ()
+    # The names that formulas have given to its members, which are known even where their types are not.
+    members: frozenset[str] = frozenset()
     # What has become of it in case it was a struct: by a `flatten` of all fields, or by a mask with paths.
     struct_became: Literal["Columns", "JSON"] | None = None
     # Whether it is named only in case it is there, as by an optional mask.
@@ -150,6 +152,7 @@ def either(columns: Sequence[Column]) -> Column:
         merged,
         unnested=max(each.unnested for each in columns),
         reshaped=max(each.reshaped for each in columns),
+        members=frozenset().union(*(each.members for each in columns)),
         struct_became=next((each.struct_became for each in present if each.struct_became), None),
     )
     if len({(each.type, each.text_of, each.stored_as) for each in present}) == 1:

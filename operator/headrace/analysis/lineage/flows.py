@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import permutations
 
 from headrace.analysis.lineage.columns import Column, Columns, Kind, Mark, combined, either, whichever
 from headrace.analysis.lineage.names import changes_only_case, earlier_names, evaluated
@@ -11,7 +12,7 @@ from headrace.analysis.lineage.types import family, kinds_of_result, result_type
 from headrace.api.model import Json
 from headrace.sql.covers import Cover, Strength
 from headrace.sql.disclosure import may_show, strength_of
-from headrace.sql.expressions import parse, referenced_fields, render
+from headrace.sql.expressions import Node, parse, referenced_fields, render, walk
 from headrace.sql.fields import lowered, names_before_a_clash
 from headrace.sql.flow import ColumnFlow, holders_of, unpacks
 from headrace.sql.metadata import TIME
@@ -56,10 +57,16 @@ class StageTrace:
     in_the_way: list[Column] = field(default_factory=list)
     # What enters it, if there is no telling which of that it uses.
     swallowed: list[Columns] = field(default_factory=list)
+    # What enters it, if even a new column or another order may change its result.
+    taken_whole: list[Columns] = field(default_factory=list)
+    # Two inputs, and a name that only the second may have, since the stage would confuse the two columns.
+    rivals: list[tuple[Columns, Columns, str]] = field(default_factory=list)
 
     def apply(self, flow: ColumnFlow | None, entering: Columns, table: str | None = None) -> Columns:
-        if flow is None or flow.reads_any:
+        if flow is None or flow.reads_any or flow.compares_all:
             self.swallowed.append(entering)
+        if flow and flow.compares_all:
+            self.taken_whole.append(entering)
         if flow is None:
             return Columns(others=self._opaque())
         entering = self._with_optional(flow, entering)
@@ -103,6 +110,9 @@ class StageTrace:
         sure = {
             lane: lowered(filter(each.has, flow.unqualified)) for lane, (flow, each) in sides.items() if flow
         }
+        bare = [(each, flow.unqualified) for flow, each in sides.values() if flow]
+        for (one, names), (other, its_names) in permutations(bare, 2):
+            self.rivals += [(one, other, name) for name in sorted(names & its_names)]
         results = []
         for lane, (flow, entering) in sides.items():
             elsewhere = frozenset[str]().union(*sure.values()) - sure.get(lane, frozenset())
@@ -178,7 +188,7 @@ class StageTrace:
         for name, sources in flow.assigned.items():
             if name.lower() not in computed:
                 done[name.lower()] = self._set(name, self._sources(name, sources, flow, entering), flow)
-        return done
+        return {name.lower(): done[name.lower()] for name in flow.assigned} | done
 
     def _sources(self, name: str, names: Iterable[str], flow: ColumnFlow, entering: Columns) -> list[Column]:
         """A source that the stage does not need counts unless it is known to be absent."""
@@ -211,7 +221,8 @@ class StageTrace:
         )
         is_blank = not use.columns and render(root["child"] if root["class"] == "CAST" else root) == "NULL"
         column = self._derived(name, use.columns).showing(shown)
-        return replace(column, type=type_, reshaped=reshaped, is_blank=is_blank)
+        members = _members_named(root).union(*(each.members for each in use.columns))
+        return replace(column, type=type_, reshaped=reshaped, is_blank=is_blank, members=members)
 
     def _evaluate(self, expression: str, visible: Columns) -> Use:
         bound = with_values(expression, self.parameters)
@@ -325,6 +336,21 @@ class StageTrace:
         if column.type is None:
             return replace(column, is_optional=True)
         return self._dropped(column.name) if family(column.type) == "STRUCT" else column
+
+
+def _members_named(tree: Node) -> frozenset[str]:
+    """Those of the structs and JSON objects that it builds."""
+    names = []
+    for call in (each for each in walk(tree) if each["class"] == "FUNCTION"):
+        given = call.get("arguments", [])
+        if call["function_name"].lower() == "struct_pack":
+            names += [
+                each.get("name") or each["expression"]["alias"] or render(each["expression"])
+                for each in given
+            ]
+        elif call["function_name"].lower() == "json_object":
+            names += [render(each["expression"]).strip("'") for each in given[::2]]
+    return lowered(names)
 
 
 def _side_by_side(results: Sequence[tuple[ColumnFlow | None, Columns]]) -> Columns:

@@ -16,6 +16,7 @@ from headrace.api.connection import ConnectionSpec
 from headrace.api.job import Job
 from headrace.api.model import Json
 from headrace.api.pipeline import PipelineSpec
+from headrace.sql.metadata import metadata_asked
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,10 @@ def _trace_job(
     written = pipeline.run(_read(feeds, lineage))
     lineage.destinations |= {(job.name, stage): of_table(tables, None) for stage, tables in written.items()}
     for system, accesses in writes.items():
-        parts = [_as_written(written.get(each.stage or "", {}), each) for each in accesses]
+        parts = [
+            _with_metadata(_as_written(written.get(each.stage or "", {}), each), each, graph)
+            for each in accesses
+        ]
         lineage.outputs[job.name, system] = combined(parts)
     return pipeline.stages.values()
 
@@ -124,6 +128,18 @@ def _as_written(tables: Tables, access: Access) -> Columns:
         return columns
     line = either([each for each in columns.known.values() if each.present] or [columns.get("text")])
     return Columns({"text": replace(line, name="text", type="VARCHAR")})
+
+
+def _with_metadata(columns: Columns, access: Access, graph: Graph) -> Columns:
+    """A file's column `_hr_source` is the field `hr_source` to a reader. It is found, but not listed."""
+    node, layout = graph.nodes.get(access.stage or ""), access.dataset.layout
+    names = {each.removeprefix("_") for each in metadata_asked(node and node.config)}
+    if not (names and layout and layout.ending):
+        return columns
+    made = Column.beginning(Mark("Made", access.job, access.stage or ""))
+    return replace(
+        columns, find=lambda name: made.called(name) if name.lower() in names else columns.get(name)
+    )
 
 
 def _read(feeds: list[Feed], lineage: Lineage) -> dict[str, Tables]:

@@ -4,9 +4,10 @@ An origin's tables are kept apart up to a stage that joins them, since a mask, a
 for one of them only. A pattern such as `public.*` counts as one table, beside any that a mask singles out.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import combinations
 
 from headrace.analysis.graph import Graph
 from headrace.analysis.lineage.columns import Column, Columns, Mark, combined, either
@@ -28,8 +29,10 @@ from headrace.plugin.config import (
 from headrace.plugin.flows import flows_by_input, stage_flows, time_fields
 from headrace.sql import relational
 from headrace.sql.expressions import struct_members
+from headrace.sql.fields import lowered
 from headrace.sql.flow import fields_in
 from headrace.sql.metadata import TABLE
+from headrace.sql.relational import input_name
 
 # What a lane carries, by `_hr_table` or a pattern of it. Records of no table, or of any, are under None.
 Tables = Mapping[str | None, Columns]
@@ -171,7 +174,11 @@ def _through(
     config = node.config
     if (flows := flows_by_input(config, list(lanes))) is not None:
         sides = {lane: (flow, of_table(lanes[lane], None)) for lane, flow in flows.items()}
+        for join in operations_in(config, relational.Join):
+            stage.rivals += _rivals(join, {input_name(lane): each for lane, (_, each) in sides.items()})
         return {None: stage.join(sides)}
+    for query in operations_in(config, relational.Query):
+        stage.taken_whole += [_in_reach(query, each) for each in entering.values()]
     if (
         isinstance(config, ProcessorConfig)
         and (added := config.dataset_flow())
@@ -182,6 +189,23 @@ def _through(
         rows = (added, of_table(read, None) if read else own)
         return {table: stage.look_up(flow, columns, rows) for table, columns in entering.items()}
     return {table: _in_parts(config, stage, table, columns) for table, columns in entering.items()}
+
+
+def _in_reach(query: relational.Query, entering: Columns) -> Columns:
+    """The columns that may matter to a query that cannot be traced."""
+    from headrace.plugin.select_flows import names_in_query
+
+    names = names_in_query(query.text)
+    return (
+        entering if names is None else Columns({x: each for x, each in entering.known.items() if x in names})
+    )
+
+
+def _rivals(join: relational.Join, sides: Mapping[str, Columns]) -> Iterator[tuple[Columns, Columns, str]]:
+    """Unless it lists its fields, the first input that has a name keeps it."""
+    for first, later in () if join.fields else combinations(join.inputs, 2):
+        one, other = (sides.get(input_name(each.name), Columns()) for each in (first, later))
+        yield from ((one, other, name) for name in one.known if name not in lowered(first.keys))
 
 
 def _in_parts(config: StageConfig | None, stage: StageTrace, table: str | None, columns: Columns) -> Columns:

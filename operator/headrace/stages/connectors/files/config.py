@@ -234,6 +234,7 @@ class FilesWrite(_Located, DestinationConfig):
         if self.format != "csv":
             return layout
         encoding = "utf-8-sig" if self.byte_order_mark else "utf-8"
+        layout = replace(layout, escapes_formulas=self.escape_formulas)
         return replace(layout, header=self.header, delimiter=self.delimiter, quote='"', encoding=encoding)
 
     def datasets(self, connections: Connections) -> list[Dataset]:
