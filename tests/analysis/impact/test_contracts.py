@@ -523,3 +523,32 @@ def test_written_metadata_is_a_column_to_a_reader(types):
 
 def test_escaped_formulas_are_other_values():
     assert verdicts([a(**CSV), b()], [a(**CSV, escapeFormulas=True), b()]) == {"UnknownLayout": ["b"]}
+
+
+def severities(before, after):
+    return {(each.severity, each.code) for each in findings(before, after)}
+
+
+@pytest.mark.parametrize(
+    ("declared", "expected"),
+    [
+        ({}, {("Unknown", "UnknownUse")}),
+        ({"columns": columns(id="BIGINT", net="BIGINT")}, {("Breaking", "ColumnClash")}),
+        ({"columns": columns(id="BIGINT", other="BIGINT")}, set()),
+    ],
+)
+def test_a_new_column_may_clash_with_any_that_a_join_or_a_lookup_adds(declared, expected):
+    sides = [{"name": each, "keys": ["id"]} for each in ("s0", "s1")]
+    joining = [
+        read("other", **declared) | {"inputs": []},
+        stage("join", inputs=sides) | {"inputs": ["s0", "s1"]},
+    ]
+    looking_up = [stage("lookup", file=read("other", **declared)["config"], keys=[{"field": "id"}])]
+    for stages in (joining, looking_up):
+        assert severities([a(), b(*stages)], [a(compute(net="1")), b(*stages)]) == expected
+
+
+def test_a_reader_of_everything_may_infer_two_types_from_two_formats():
+    again, once = b(read="All"), b(read="New")
+    assert ("Unknown", "UnknownLayout") in severities([a(**CSV), again], [a(), again])
+    assert ("Unknown", "UnknownLayout") not in severities([a(**CSV), once], [a(), once])

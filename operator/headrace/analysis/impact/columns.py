@@ -95,16 +95,18 @@ class _Uses:
 
     def _clashes(self) -> _Hits:
         for stage in self.handovers.after.stages:
-            ways = [(x, f"makes a column '{x.name}' of its own") for x in stage.in_the_way if x.present]
-            ways += [
-                (one.get(name), f"takes '{name}' from another input")
-                for one, other, name in stage.rivals
-                if self._is_old(stage) and self.handovers.was_there(other, name)
-            ]
-            for column, how in ways:
+            ways = [(x, True, f"makes a column '{x.name}' of its own") for x in stage.in_the_way if x.present]
+            for one, other, name in stage.rivals if self._is_old(stage) else ():
+                if self.handovers.was_there(other, name):
+                    ways.append((one.get(name), True, f"takes '{name}' from another input"))
+                elif other.get(name).present:
+                    how = f"may get '{name}' from another input too, whose columns are not declared"
+                    ways.append((one.get(name), False, how))
+            for column, is_sure, how in ways:
                 own = (each for each in column.marks("Written") if each.name == column.name.lower())
                 for each in self.handovers.first(list(own), self.handovers.is_gained):
-                    yield _Hit(_CLASH, each, "add"), Affected(job=stage.job, stage=stage.stage, how=how)
+                    hit = _Hit(_CLASH, each, "add") if is_sure else _Hit("UnknownUse", each)
+                    yield hit, Affected(job=stage.job, stage=stage.stage, how=how)
 
     def _is_old(self, stage: StageTrace) -> bool:
         """A new stage is written for the new columns."""

@@ -125,7 +125,16 @@ def _in_earlier_files(was: _Pair, now: _Pair, old: _Side, new: _Side) -> list[Mi
         return []
     is_changed = _stored(written) != _stored(now.writer.dataset)
     stale = [each for each in found if is_changed and each not in known]
-    return stale or _moved_columns(new.order(now), old.order(was), now, now)
+    return stale or _moved_columns(new.order(now), old.order(was), now, now) or _mixed_formats(was, now)
+
+
+def _mixed_formats(was: _Pair, now: _Pair) -> list[Mismatch]:
+    """CSV holds a list or a struct as text, so a reader that meets both formats infers two types for it."""
+    reader, writer, earlier = (each.dataset.layout for each in (now.reader, now.writer, was.writer))
+    if reader and writer and earlier and (earlier.format == "csv") != (writer.format == "csv"):
+        is_read = not _is_unread(mismatches(was.writer.dataset, now.reader.dataset))
+        return [Mismatch("types", "would meet CSV beside another format", is_sure=False)] if is_read else []
+    return []
 
 
 def _is_unread(found: list[Mismatch]) -> bool:

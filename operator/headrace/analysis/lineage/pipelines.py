@@ -30,7 +30,7 @@ from headrace.plugin.flows import flows_by_input, stage_flows, time_fields
 from headrace.sql import relational
 from headrace.sql.expressions import struct_members
 from headrace.sql.fields import lowered
-from headrace.sql.flow import fields_in
+from headrace.sql.flow import ColumnFlow, fields_in
 from headrace.sql.metadata import TABLE
 from headrace.sql.relational import input_name
 
@@ -187,6 +187,8 @@ def _through(
         # Rows that are in no dataset come from the stage itself.
         own = Columns(others=Column.beginning(Mark("Made", stage.job, stage.stage)))
         rows = (added, of_table(read, None) if read else own)
+        if added.keeps_others:
+            stage.rivals += (each for columns in entering.values() for each in _lookup_rivals(columns, *rows))
         return {table: stage.look_up(flow, columns, rows) for table, columns in entering.items()}
     return {table: _in_parts(config, stage, table, columns) for table, columns in entering.items()}
 
@@ -199,6 +201,14 @@ def _in_reach(query: relational.Query, entering: Columns) -> Columns:
     return (
         entering if names is None else Columns({x: each for x, each in entering.known.items() if x in names})
     )
+
+
+def _lookup_rivals(
+    records: Columns, added: ColumnFlow, rows: Columns
+) -> Iterator[tuple[Columns, Columns, str]]:
+    """Unless it lists its fields, a lookup fails on a column that the records have too, but for its keys."""
+    for one, other in ((records, rows), (rows, records)):
+        yield from ((one, other, name) for name in one.known if name not in lowered(added.dropped))
 
 
 def _rivals(join: relational.Join, sides: Mapping[str, Columns]) -> Iterator[tuple[Columns, Columns, str]]:
