@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 
 from headrace.api.errors import StageError
 from headrace.plugin.config import OriginConfig
+from headrace.plugin.contract import Scan
 from headrace.plugin.origin import Emission, Origin, Position
 from tests.support.engine import Rig
 from tests.support.manifests import loaded
@@ -36,6 +37,9 @@ class Feed(OriginConfig):
 
     def source(self, connections):
         return "script"
+
+    def table_scan(self, table):
+        return Scan()
 
     def open(self, context):
         return _Feeder(SCRIPTS[context.stage], context, self.follow)

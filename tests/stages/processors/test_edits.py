@@ -4,9 +4,8 @@ import re
 
 import pytest
 
-from headrace.plugin.contract import Scan
 from tests.analysis.impact.builders import compute, convert, mask, rename, stage, where
-from tests.stages.processors.harness import SCRIPTS, STOP, Feed, Trial, sql, timed, windows
+from tests.stages.processors.harness import SCRIPTS, STOP, Trial, sql, timed, windows
 
 SECRET = "ann@example.com"
 HASH, DROP = mask("k"), stage("select", drop=["k"])
@@ -31,12 +30,6 @@ def tumble(rest="", operand="v"):
     return sql(
         f"SELECT window_start, sum({operand}) AS s FROM tumble(a, INTERVAL 1 MINUTE) {rest} GROUP BY ALL"
     )
-
-
-@pytest.fixture(autouse=True)
-def _feed_passes_every_column(monkeypatch):
-    """Behind an origin that does not say so, no field is known to be new."""
-    monkeypatch.setattr(Feed, "table_scan", lambda *_: Scan())
 
 
 class Held:
