@@ -50,7 +50,7 @@ def measure_program(*command: object, env: Mapping[str, str] | None = None) -> C
 @cache
 def python() -> Path:
     """With the packages of the image and this checkout. The tests need NumPy, which Arrow would load too."""
-    programs = tool("runtime", ".")
+    programs = tool("runtime", ".", owner=ROOT)
     (packages,) = programs.parent.glob("lib/python*/site-packages")
     (packages / "headrace.pth").write_text(f"{ROOT / 'operator'}\n")
     return programs / "python"

@@ -12,10 +12,13 @@ from tests.support import ROOT
 from tests.support.servers import _CACHE, last_line
 
 
-def tool(name, group="tools"):
-    """The `bin` folder of an environment that holds exactly `requirements/GROUP/NAME.txt`."""
+def tool(name, group="tools", owner=""):
+    """The `bin` folder of an environment that holds exactly `requirements/GROUP/NAME.txt`.
+
+    A caller that changes the environment names an `owner`, and gets one of its own.
+    """
     pins = ROOT / "requirements" / group / f"{name}.txt"
-    digest = hashlib.sha256(pins.read_bytes() + sys.version.encode()).hexdigest()[:12]
+    digest = hashlib.sha256(pins.read_bytes() + f"{sys.version}{owner}".encode()).hexdigest()[:12]
     folder = _CACHE / f"{name}-{digest}"
     uv = Path(sys.executable).with_name("uv")
     _CACHE.mkdir(parents=True, exist_ok=True)
