@@ -18,7 +18,7 @@ import duckdb
 import yaml
 
 from benchmarks import peers
-from benchmarks.costs import RUNS, Cost, duck, interleaved, measure, report
+from benchmarks.costs import RUNS, Cost, add_against, at, command, duck, interleaved, report, report_against
 
 _MOMENT = "TIMESTAMP '2026-01-01' + to_seconds(id // 100 + hash(id, {salt}) % 20)"
 _TIME = f"strftime({_MOMENT}, '%Y-%m-%dT%H:%M:%S')"
@@ -97,7 +97,7 @@ def one_query(case: Case, source: Path, target: Path) -> Cost:
     return duck(f"COPY (WITH {tables} {case.query}) TO '{target}/all.jsonl' (FORMAT json)")
 
 
-def engine(case: Case, source: Path, target: Path) -> Cost:
+def engine(case: Case, source: Path, target: Path, commit: str | None = None) -> Cost:
     timing = {"field": "reported_at", "lateness": "30s"}
     stages = [
         {
@@ -119,7 +119,7 @@ def engine(case: Case, source: Path, target: Path) -> Cost:
     manifest = {"apiVersion": "headrace.dev/v1", "kind": "Pipeline", "metadata": {"name": "windows"}}
     (folder := target.with_suffix(".run")).mkdir()
     (folder / "pipeline.yaml").write_text(yaml.safe_dump({**manifest, "spec": {"stages": stages}}))
-    return measure("-m", "headrace", "run", folder / "pipeline.yaml", "--state", folder / "state")
+    return command("run", folder / "pipeline.yaml", "--state", folder / "state", commit=commit)
 
 
 def peer(label: str, case: str, source: Path, target: Path) -> Cost:
@@ -142,11 +142,14 @@ def kept(results: dict[str, object], label: str, run: Callable[[Path], Cost]) ->
     return cost
 
 
-def compare(case: str, source: Path, runs: int, others: Iterable[str]) -> dict[str, list[Cost] | str]:
+def compare(
+    case: str, source: Path, runs: int, others: Iterable[str], against: str | None = None
+) -> dict[str, list[Cost] | str]:
     results: dict[str, object] = {}
+    ours = {at("Headrace", commit): partial(engine, commit=commit) for commit in (None, against)}
     contenders = {
         label: partial(kept, results, label, partial(run, cases()[case], source))
-        for label, run in ((_LIMIT, one_query), ("Headrace", engine))
+        for label, run in {_LIMIT: one_query, **ours}.items()
     }
     costs: dict[str, list[Cost] | str] = {**interleaved(contenders, runs)}
     for label in others:
@@ -164,13 +167,16 @@ def main() -> None:
     parser.add_argument("--format", choices=["csv", "jsonl"], default="csv")
     parser.add_argument("--only", choices=list(cases()))
     peers.add_switch(parser)
+    add_against(parser)
     options = parser.parse_args()
     rows, names = options.rows, [options.only] if options.only else list(cases())
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         whole, quarter, tenth = (generate(folder / str(n), rows // n, options.format) for n in (1, 4, 10))
         for case in names:
-            report(compare(case, whole, options.runs, ()), f"{case}, {rows:,} rows")
+            costs = compare(case, whole, options.runs, (), options.against)
+            report(costs, f"{case}, {rows:,} rows")
+            report_against(costs, options.against)
             peak = engine(cases()[case], quarter, folder / case).megabytes
             print(f"With a quarter of the rows, Headrace peaks at {peak:.0f} MB\n", flush=True)
             if options.peers and case in _PEER_CASES:
