@@ -1,8 +1,8 @@
 """Whether time and memory grow faster than the job, from a usual size to ten times that.
 
 Each case has one process. It runs at size 1, and that cost of starting is taken off the other two. One run
-varies by more than the target allows, so the sizes take turns for some rounds, and the medians count.
-It prints a Markdown table.
+varies by more than the target allows, so the sizes take turns for some rounds. Noise only adds to a time,
+so the least of each size counts. It prints a Markdown table, a row as each case ends.
 
 With --limit-mb, each case that needs no server runs once instead, under that limit on its memory.
 """
@@ -10,10 +10,10 @@ With --limit-mb, each case that needs no server runs once instead, under that li
 import argparse
 import json
 import re
+import shutil
 import sys
 import tempfile
 from pathlib import Path
-from statistics import median
 from subprocess import PIPE, Popen
 from typing import NamedTuple
 
@@ -24,6 +24,8 @@ from benchmarks.growth_sources import SERVERS, SOURCE_CASES
 
 _RUNNER = Path(__file__).with_name("growth_runner.py")
 _MOST_GROWTH = 12
+# A shorter time says more about the machine than about the case.
+_LEAST_SECONDS = 0.15
 
 
 class Run(NamedTuple):
@@ -38,11 +40,15 @@ def measured(case: Case, sizes: list[int], interpreter: Path) -> list[Run]:
         (log := Path(scratch, "log")).open("w") as errors,
         Popen([interpreter, "-P", _RUNNER], stdin=PIPE, stdout=PIPE, stderr=errors, text=True) as runner,
     ):
-        runs = []
+        runs, made = [], dict[int, Command]()
         # Each input is made just before its run, or a reader of a server's log would meet the later ones too.
         for number, size in enumerate(sizes):
-            (folder := Path(scratch, str(number))).mkdir()
-            command = case(folder, size)
+            if size not in made or not made[size].leaves:
+                (folder := Path(scratch, str(number))).mkdir()
+                made[size] = case(folder, size)
+            command = made[size]
+            for left in filter(Path.exists, command.leaves):
+                shutil.rmtree(left)
             if command.after_first_run:
                 _run(runner, command, log)
                 command.after_first_run()
@@ -89,7 +95,7 @@ def _print_outcomes(options: argparse.Namespace) -> None:
 
 def _print_growth(options: argparse.Namespace) -> None:
     print("| Case | Usual size | CPU s | At 10 times | Ratio | In rounds | Peak MB | At 10 times |")
-    print("|---" * 8 + "|")
+    print("|---" * 8 + "|", flush=True)
     with SERVERS:
         for label, (case, usual) in (CASES | SOURCE_CASES).items():
             if not re.search(options.only, label):
@@ -102,14 +108,14 @@ def _print_growth(options: argparse.Namespace) -> None:
 
 
 def _cells(starts: list[Run], usual: list[Run], large: list[Run]) -> str:
-    start = median(run.cpu for run in starts)
+    start = min(run.cpu for run in starts)
     lesser, greater = ([run.cpu - start for run in runs] for runs in (usual, large))
-    less, more = median(lesser), median(greater)
+    less, more = min(lesser), min(greater)
     times = f"{less:.2f} | {more:.2f}"
     # The peak is that of the process so far, so only the first round tells the sizes apart.
     peaks = f"{usual[0].megabytes:.0f} | {large[0].megabytes:.0f}"
-    if min(lesser) <= 0 or less < start:
-        return f"{times} | Less work than the start | | {peaks}"
+    if less < _LEAST_SECONDS:
+        return f"{times} | Too short to tell | | {peaks}"
     ratios = [high / low for low, high in zip(lesser, greater, strict=True)]
     ratio = f"**{more / less:.1f}**" if more > _MOST_GROWTH * less else f"{more / less:.1f}"
     return f"{times} | {ratio} | {min(ratios):.1f} to {max(ratios):.1f} | {peaks}"

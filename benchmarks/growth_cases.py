@@ -25,6 +25,8 @@ class Command:
     after_first_run: Callable[[], None] | None = None
     # For a command that listens: this sends the input while it runs, and it is then drained.
     send: Callable[[], None] | None = None
+    # If given, the command can run again on the same input once these folders are removed.
+    leaves: tuple[Path, ...] = ()
 
 
 Case = Callable[[Path, int], Command]
@@ -71,7 +73,8 @@ def running(folder: Path, records: int, *all_stages: Stage) -> Command:
     if all_stages[-1]["type"] != "files.write":
         all_stages = (*all_stages, stage("out", "discard", all_stages[-1]["name"]))
     (folder / "p.yaml").write_text(yaml.safe_dump(resource("Pipeline", "p", stages=list(all_stages))))
-    return Command(["run", str(folder / "p.yaml"), "--state", str(folder / "state")], records)
+    arguments = ["run", str(folder / "p.yaml"), "--state", str(folder / "state")]
+    return Command(arguments, records, leaves=(folder / "state", folder / "out"))
 
 
 def _made(file: Path, size: int, columns: str, options: str = "") -> str:

@@ -82,7 +82,7 @@ def table(system: str, method: str, *, changes_at_once: int | None = None, **opt
         tables = [{"name": "t", "method": method, **options}]
         command = _connected(folder, size, f"{system}.read", database.spec(), tables=tables)
         if changes_at_once:
-            return replace(command, after_first_run=fill)
+            return replace(command, after_first_run=fill, leaves=())
         fill()
         # A first copy begins with a truncate.
         return replace(command, records=size + (method == "LogBased"))
@@ -144,7 +144,7 @@ def queue(folder: Path, size: int) -> Command:
         "config": {"host": "127.0.0.1", "port": broker.port, "username": "ada"},
         "secrets": {"password": {"name": "amqp", "key": "password"}},
     }
-    return _connected(folder, size, "amqp.read", connection, queue=name)
+    return replace(_connected(folder, size, "amqp.read", connection, queue=name), leaves=())
 
 
 def lines(folder: Path, size: int) -> Command:
