@@ -1,5 +1,7 @@
 """A type that does more than it declares stops the run, and loses no record."""
 
+import re
+
 import pyarrow as pa
 import pytest
 
@@ -22,6 +24,7 @@ from headrace.stages import registry
 from tests.support.engine import CAPTURED, Rig, captured, transform, with_test_stages
 
 RECORDS = [{"n": 1}, {"n": 2}]
+RESTORED = []
 
 
 class Sends(ProcessorConfig):
@@ -72,6 +75,8 @@ class _Holder(BatchProcessor):
 
 
 class Remembers(ProcessorConfig):
+    unit: str = "m"
+
     def open(self, context):
         return _Rememberer("")
 
@@ -79,6 +84,9 @@ class Remembers(ProcessorConfig):
 class _Rememberer(_Sender):
     def snapshot(self):
         return b"state"
+
+    def restore(self, snapshot):
+        RESTORED.append(snapshot)
 
 
 class Counts(WindowedConfig):
@@ -107,6 +115,7 @@ class _Reader(Origin):
 def _types(monkeypatch):
     with_test_stages(monkeypatch)
     CAPTURED.clear()
+    RESTORED.clear()
     for each in (Sends, Splits, Holds, Remembers, Counts, Numbers):
         monkeypatch.setitem(registry.STAGE_TYPES, each.__name__.lower(), f"{__name__}:{each.__name__}")
 
@@ -148,9 +157,36 @@ def test_declared_work_runs(tmp_path, stage, lanes):
 
 
 def test_state_without_keys_takes_one_instance(tmp_path):
-    rig = Rig(tmp_path, numbers("{type: remembers}")).run()
+    rig = Rig(tmp_path, numbers("{type: remembers}"))
     rig.arrange(instances=2, new_run=True)
     assert rig.engine().reason == "InvalidStageType"
+
+
+def test_state_without_a_layout_belongs_to_the_options(tmp_path):
+    rig = Rig(tmp_path, numbers("{type: remembers}")).run().run()
+    assert RESTORED == [b"state"]
+    rig.pipeline = numbers("{type: remembers, config: {unit: km}}")
+    rig.arrange(new_run=True)
+    refused = rig.engine()
+    assert refused.reason == "OrphanedOffsets"
+    rig.job["discardOffsets"] = re.findall(r"it:\w+", refused.message)
+    rig.run()
+    assert RESTORED == [b"state"]
+
+
+def test_a_type_that_takes_no_snapshot_may_be_edited(tmp_path):
+    rig = Rig(tmp_path, numbers("{type: sends, config: {lane: events}}")).run()
+    rig.pipeline = numbers("{type: sends, config: {lane: ''}}")
+    rig.arrange(new_run=True)
+    assert rig.engine().outcome == "Succeeded"
+
+
+def test_state_that_was_stored_without_a_layout_goes_on(tmp_path, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr(Remembers, "state_layout", lambda _: None)
+        rig = Rig(tmp_path, numbers("{type: remembers}")).run()
+    rig.run()
+    assert RESTORED == [b"state"]
 
 
 def test_a_windowed_type_can_close_at_the_end(tmp_path):

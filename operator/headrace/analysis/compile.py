@@ -36,7 +36,7 @@ from headrace.api.connection import ConnectionSpec
 from headrace.api.job import Guarantee, Job
 from headrace.api.model import Json, digest, seconds
 from headrace.api.pipeline import Issue, PipelineSpec, Stage
-from headrace.api.plan import Plan, PlannedStage
+from headrace.api.plan import LAYOUT_BY_OPTIONS, Plan, PlannedStage
 from headrace.api.wording import did_you_mean
 from headrace.plugin.config import Connections, OriginConfig, ProcessorConfig
 from headrace.stages.connectors.lifecycle import Lifecycle
@@ -77,7 +77,7 @@ def compile_plan(
         version=version,
         stages=[
             _planned(node, bound, _source(node, values, opened)).but(
-                state_layout=_state_layout(node, spec.instances),
+                state_layout=_state_layout(node, values, spec.instances),
                 state_ends_with_run=node.name in anew,
                 is_timed=node.name in timed,
                 digest=stage_digest(node.stage, values),
@@ -203,8 +203,14 @@ def _planned(node: Node, bound: _Bound, source: str | None) -> PlannedStage:
     )
 
 
-def _state_layout(node: Node, instances: int) -> str | None:
-    layout = node.config.state_layout() if isinstance(node.config, ProcessorConfig) else None
+def _state_layout(node: Node, values: Mapping[str, Json], instances: int) -> str | None:
+    if not isinstance(config := node.config, ProcessorConfig):
+        return None
+    layout = config.state_layout()
+    is_described = config.relational_plan() is not None or config.is_per_record()
+    if not is_described and type(config).state_layout is ProcessorConfig.state_layout:
+        # It may take snapshots, and any option may decide what they mean.
+        layout = LAYOUT_BY_OPTIONS + stage_digest(node.stage, values)[-8:]
     return layout and f"{layout} with instances: {instances}"
 
 

@@ -25,6 +25,8 @@ EVERY_FIELD = "*"
 AtEnd = Literal["Forget", "Close", "StayOpen"]
 # Begins the source of an origin that names none, and is known only by a digest of its options.
 BY_OPTIONS = "the source with the options "
+# Begins the state layout of a processor that names none, in the same way.
+LAYOUT_BY_OPTIONS = "the stage with the options "
 
 
 def is_same_source(stored: Json, present: str | None) -> bool:
@@ -84,6 +86,11 @@ class PlannedStage(Model):
     def takes_offsets_of(self, source: Json) -> bool:
         """An origin without a source reads everything in each run, as it was told to."""
         return self.source is None or is_same_source(source, self.source)
+
+    def takes_state_of(self, layout: Json) -> bool:
+        """Release 0.1.0 stored no layout for a processor that names none."""
+        is_unnamed = (self.state_layout or "").startswith(LAYOUT_BY_OPTIONS)
+        return layout == self.state_layout or (layout is None and is_unnamed)
 
     def name_among(self, stored: Container[str]) -> str:
         """The name under which something is stored for it."""

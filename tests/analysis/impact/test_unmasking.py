@@ -16,7 +16,6 @@ from tests.analysis.impact.builders import (
     where,
     write,
 )
-from tests.analysis.impact.test_gate import shop  # noqa: F401
 
 EMAIL = mask("email")
 DATABASE = manifest(
@@ -317,7 +316,7 @@ def following(*stages, **spec):
 
 
 @pytest.mark.parametrize("first", [following(), following(EMAIL)], ids=["rollback", "new"])
-def test_the_operator_holds_it_back_until_the_annotation_names_it(shop, first):  # noqa: F811
+def test_the_operator_holds_it_back_until_the_annotation_names_it(shop, first):
     shop.deploy("p", first)
     shop.deploy("p", following(mask("email", "Hidden")))
     shop.deploy("p", following())
@@ -328,7 +327,7 @@ def test_the_operator_holds_it_back_until_the_annotation_names_it(shop, first): 
     assert shop.versions()["p"] == 3
 
 
-def test_the_operator_holds_back_a_parameter_that_unmasks(shop):  # noqa: F811
+def test_the_operator_holds_back_a_parameter_that_unmasks(shop):
     declared = [{"name": "field", "default": "email"}, {"name": "least", "type": "integer", "default": 1}]
     shop.deploy("p", following(mask("${field}"), where("n > ${least}"), parameters=declared))
     shop.edit("p", parameters={"least": 2})
@@ -346,7 +345,7 @@ def test_the_operator_holds_back_a_parameter_that_unmasks(shop):  # noqa: F811
     assert shop.live("p")
 
 
-def test_a_failed_probation_does_not_roll_a_mask_back(shop):  # noqa: F811
+def test_a_failed_probation_does_not_roll_a_mask_back(shop):
     shop.deploy("p", following())
     shop.edit("p", rollout={"probation": "10m", "autoRollback": True})
     shop.come_to_rest()
@@ -358,7 +357,7 @@ def test_a_failed_probation_does_not_roll_a_mask_back(shop):  # noqa: F811
 
 
 @pytest.mark.parametrize(("after", "version"), [(following(EMAIL), 2), (following(), None)])
-def test_a_misspelt_mask_may_be_corrected_but_not_removed(shop, after, version):  # noqa: F811
+def test_a_misspelt_mask_may_be_corrected_but_not_removed(shop, after, version):
     shop.deploy("p", following(mask("emial")))
     shop.fail("p", reason="MaskMatchesNothing", message="no field 'emial' to mask", retryable=False)
     shop.deploy("p", after)

@@ -16,6 +16,10 @@ from headrace.api.model import TimeLimit
 from headrace.plugin.config import ProcessorConfig
 from headrace.sql import relational
 from headrace.sql.fields import require_distinct
+from headrace.sql.metadata import COMMITTED_AT, OP, POSITION, UNCHANGED
+
+# Destinations delete and order rows by these, and the engine orders records by `_hr_row`.
+_UNSETTABLE = frozenset({OP, POSITION, COMMITTED_AT, UNCHANGED, "_hr_row"})
 
 
 def plan_problem(config: ProcessorConfig) -> str | None:
@@ -46,6 +50,11 @@ def _problems(plan: relational.Plan) -> Iterator[str]:
             yield "Route must be the plan's last operation"
         yield from _wrong_types(each)
         yield from _wrong_values(each)
+        yield from (
+            f"'{field}' is record metadata that only an origin may set; choose another name"
+            for field in _fields_set(each)
+            if field.lower() in _UNSETTABLE
+        )
         for text, format_ in _sql_in(each):
             yield from (f"{message}, in {text}" for _, message in sql_problems(text, format_))
 
@@ -110,6 +119,23 @@ def _wrong_values(operation: relational.Operation) -> Iterator[str]:
             yield from _wrong_durations(within)
         case relational.Aggregate(window=relational.Window(size=size, slide=slide, gap=gap)):
             yield from _wrong_durations(size, slide, gap)
+
+
+def _fields_set(operation: relational.Operation) -> list[str]:
+    match operation:
+        case relational.Compute(name) | relational.Cast(name) | relational.Mask(name):
+            return [name]
+        case relational.Project(pairs) | relational.Rename(pairs):
+            return [new for new, old in pairs if new != old]
+        case relational.Parse(columns=columns) | relational.ParseXml(columns=columns):
+            return [each.name for each in columns]
+        case relational.Unnest(index=str(index)):
+            return [index]
+        case (
+            relational.Aggregate(fields=made) | relational.Join(fields=made) | relational.Lookup(fields=made)
+        ):
+            return [each.name for each in made]
+    return []
 
 
 def _wrong_durations(*texts: str | None) -> Iterator[str]:

@@ -30,7 +30,7 @@ def valid_state(plan: Plan, grant: CheckpointSpec, stored: Stored) -> dict[str, 
         name = stage.name_among(held)
         layout = stored.state.layouts.get(name)
         floor = max(grant.reset.epoch, grant.run.first_epoch if stage.state_ends_with_run else 0)
-        fits = stage.state_layout == (layout and layout.value) and stored.state.instances == grant.instances
+        fits = stage.takes_state_of(layout and layout.value) and stored.state.instances == grant.instances
         if name in held and _is_only_closed(held[name]):
             fits = stage.at_end != "Forget"
         if name in held and fits and held[name].epoch >= floor:
