@@ -23,7 +23,12 @@ def manifest(kind, spec, name="x", **metadata):
     return manifests.manifest(kind, name, spec, **metadata)
 
 
+def task(**read):
+    return {"task": {"image": "busybox", "reads": [{"connection": "c", **read}]}}
+
+
 GOOD = {
+    "a task": manifest("Job", {**task(schema="s", table="t", columns=["a"], usedBy=["m"]), "timeout": "1h"}),
     "a version pinned by number": manifest("Job", {"pipeline": {"name": "p", "version": 3}}),
     "a version pinned by digest": manifest("Job", {"pipeline": {"name": "p", "version": "sha256:ab"}}),
     "null for an optional field": manifest("Job", {**OF, "schedule": None, "runToken": None}),
@@ -40,7 +45,11 @@ BAD = {
     "unknown nested field": (manifest("Pipeline", {"stages": [{**STAGE, "input": []}]}), "input"),
     "snake case": (manifest("Job", {**OF, "run_token": "1"}), "run_token"),
     "unknown metadata": (manifest("Job", OF, lables={}), "lables"),
-    "missing field": (manifest("Job", {}), "pipeline"),
+    "missing field": (manifest("Job", {"pipeline": {}}), "name"),
+    "nothing to run": (manifest("Job", {}), "exactly one of pipeline and task"),
+    "a pipeline and a task": (manifest("Job", OF | task()), "exactly one of pipeline and task"),
+    "a path and a table": (manifest("Job", task(path="p", table="t")), "not both"),
+    "a schema alone": (manifest("Job", task(schema="s")), "schema needs table"),
     "number for text": (manifest("Job", {**OF, "runToken": 2}), "runToken"),
     "text for a number": (manifest("Job", {**OF, "instances": "2"}), "instances"),
     "too many instances": (manifest("Job", {**OF, "instances": 129}), "128"),

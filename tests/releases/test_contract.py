@@ -17,6 +17,8 @@ from tests.support import ROOT
 HARMLESS: dict[str, str] = {
     "CRD Namespaced headrace.dev/v1 GitSource > spec > ref > commit: "
     "pattern was '^[0-9a-f]{40}$', is '^[0-9a-f]{40}([0-9a-f]{24})?$'": "It also takes SHA-256.",
+    "CRD Namespaced headrace.dev/v1 Job > spec: x-kubernetes-validations was None, "
+    "is ['has(self.pipeline) != has(self.task)']": "A pipeline was required, and there was no task.",
 }
 
 

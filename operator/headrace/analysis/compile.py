@@ -73,7 +73,7 @@ def compile_plan(
         namespace=job.metadata.namespace,
         job=job.name,
         parent_job=job.parent,
-        pipeline=spec.pipeline.name,
+        pipeline=spec.pipeline_name,
         version=version,
         stages=[
             _planned(node, bound, _source(node, values, opened)).but(

@@ -161,8 +161,8 @@ class _Namespace:
         """That of a Job which is to run a Pipeline of this set, and may write through a Connection."""
         if not isinstance(job, Job):
             return None
-        pipeline, spec = self._sound("Pipeline", job.spec.pipeline.name), job.spec
-        if not isinstance(pipeline, Pipeline) or spec.pipeline.version is not None or spec.state != "Running":
+        pipeline, spec = self._sound("Pipeline", job.spec.pipeline_name), job.spec
+        if not isinstance(pipeline, Pipeline) or spec.pinned_version is not None or spec.state != "Running":
             return None
         if not any("connection" in stage.config and stage.inputs for stage in pipeline.spec.stages):
             return None
@@ -209,9 +209,9 @@ class _Namespace:
                 yield issue("ConnectionType", ("spec", "notify", names.index(name), "connection"), message)
 
     def _check_job(self, job: Job) -> list[Issue]:
-        pipeline = self._sound("Pipeline", job.spec.pipeline.name)
+        pipeline = self._sound("Pipeline", job.spec.pipeline_name)
         # A pinned version may be another than the one in the files.
-        if not isinstance(pipeline, Pipeline) or job.spec.pipeline.version is not None:
+        if not isinstance(pipeline, Pipeline) or job.spec.pinned_version is not None:
             return validate_job(job)
         own = validate_pipeline(pipeline.spec)
         if errors_in(own):
@@ -233,7 +233,12 @@ def _at_job(found: Issue, pipeline: Pipeline) -> Issue:
 
 def _references(resource: Resource) -> Iterator[tuple[str, str, Steps]]:
     if isinstance(resource, Job):
-        yield "Pipeline", resource.spec.pipeline.name, ("spec", "pipeline", "name")
+        if pipeline := resource.spec.pipeline:
+            yield "Pipeline", pipeline.name, ("spec", "pipeline", "name")
+        if task := resource.spec.task:
+            for field_name, datasets in (("reads", task.reads), ("writes", task.writes)):
+                for index, each in enumerate(datasets):
+                    yield "Connection", each.connection, ("spec", "task", field_name, index, "connection")
         yield from (("Job", name, ("spec", "after", index)) for index, name in enumerate(resource.spec.after))
         if store := resource.spec.state_store:
             yield "Connection", store.connection, ("spec", "stateStore", "connection")

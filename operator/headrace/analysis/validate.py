@@ -65,7 +65,7 @@ def validate_connection(spec: ConnectionSpec) -> list[Issue]:
 
 
 def validate_job(job: Job) -> list[Issue]:
-    issues = [*_check_version(job.spec.pipeline.version), *_check_durations(job.spec)]
+    issues = [*_check_version(job.spec.pinned_version), *_check_durations(job.spec)]
     if schedule := job.spec.schedule:
         issues += _schedule_issues(schedule.cron, schedule.time_zone)
     if job.name in job.spec.after:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AwareDatetime, Field, model_validator
 
 from headrace.api.last_applied import with_written_nulls
-from headrace.api.model import Duration, Json, Model, ObjectName
+from headrace.api.model import Duration, Json, Model, ObjectName, Rule, TimeLimit
 from headrace.api.resource import (
     AGE_COLUMN,
     BACKFILL_LABEL,
@@ -17,6 +17,7 @@ from headrace.api.resource import (
     Resource,
     Status,
 )
+from headrace.api.task import Task
 
 ENGINE_CONTAINER = "engine"
 Phase = Literal["Pending", "Running", "Succeeded", "Failed", "Stopped"]
@@ -97,7 +98,16 @@ class Backfill(Model):
 class JobSpec(Model):
     """What to run, and when."""
 
-    pipeline: PipelineRef = Field(description="The pipeline to run.")
+    rules = (
+        Rule(
+            "has(self.pipeline) != has(self.task)",
+            lambda spec: (spec.pipeline is None) != (spec.task is None),
+            "give exactly one of pipeline and task",
+        ),
+    )
+
+    pipeline: PipelineRef | None = Field(default=None, description="The pipeline to run.")
+    task: Task | None = Field(default=None, description="A program to run, in place of a pipeline.")
     state: Literal["Running", "Stopped"] = Field(default="Running", description="Stopped drains the Job.")
     parameters: dict[str, Json] = Field(default={}, description="Values for the pipeline's parameters.")
     instances: int = Field(default=1, ge=0, le=MAX_INSTANCES, description="How many engines share the input.")
@@ -116,6 +126,9 @@ class JobSpec(Model):
         default=[], description="Orphaned offsets to give up, each as the Stalled condition names it."
     )
     retry: Retry = Field(default=Retry(), description="Back-off and limit for failures.")
+    timeout: TimeLimit | None = Field(
+        default=None, description="How long one attempt at a run may take before it fails with TimedOut."
+    )
     checkpoint_interval: Duration = Field(
         default="5s", description="How often output is committed and offsets are stored. At least 1s."
     )
@@ -129,6 +142,15 @@ class JobSpec(Model):
     pod_template: dict[str, Json] | None = Field(
         default=None, description="Merged into each engine pod. Its container is named engine."
     )
+
+    @property
+    def pipeline_name(self) -> str:
+        """Empty for a task. No Pipeline or Revision has that name."""
+        return self.pipeline.name if self.pipeline else ""
+
+    @property
+    def pinned_version(self) -> int | str | None:
+        return self.pipeline.version if self.pipeline else None
 
 
 class Records(Model):
@@ -232,7 +254,7 @@ class JobStatus(Status):
 
 
 class Job(Resource):
-    """Runs one pipeline version with parameters, as engine pods."""
+    """Runs one pipeline version with parameters, as engine pods, or runs a task."""
 
     plural = "jobs"
     short_name = "hjob"
@@ -266,7 +288,7 @@ class Job(Resource):
         )
 
     def references(self) -> list[tuple[str, str]]:
-        return [("Pipeline", self.spec.pipeline.name)]
+        return [("Pipeline", self.spec.pipeline.name)] if self.spec.pipeline else []
 
     @property
     def parent(self) -> str | None:

@@ -155,7 +155,7 @@ def _jobs_that_go_back(before: dict[Key, Resource], after: dict[Key, Resource]) 
         and (new_digest := pipeline_digest(new.spec)) != old.status.digest
         and (new.name, new_digest) in published
     }
-    return {job.name for job in after.values() if isinstance(job, Job) and job.spec.pipeline.name in reverted}
+    return {job.name for job in after.values() if isinstance(job, Job) and job.spec.pipeline_name in reverted}
 
 
 Check = Callable[[ObservedSource, Snapshot], Stalled | None]

@@ -77,7 +77,7 @@ def _unfit_for_git(entry: Manifest, namespace: str) -> Iterator[Issue]:
     if annotations.get(PRUNE_ANNOTATION, "disabled") != "disabled":
         message = f"the only value of {PRUNE_ANNOTATION} is `disabled`"
         yield issue("UnknownValue", ("metadata", "annotations"), message)
-    pin = entry.resource.spec.pipeline.version if isinstance(entry.resource, Job) else None
+    pin = entry.resource.spec.pinned_version if isinstance(entry.resource, Job) else None
     if pin is not None and not _DIGEST.fullmatch(str(pin)):
         message = (
             "a version's number differs between clusters: pin its digest, which `headrace history` shows"

@@ -105,7 +105,7 @@ def _job_for(job: Job, version: int, moment: Backfill, *, with_time: bool) -> Jo
         f"{moment.scheduled_time:%Y%m%d-%H%M}" if with_time else moment.date.replace("-", "")
     )
     copy = one_off(job, suffix, BACKFILL_LABEL)
-    pinned = PipelineRef(name=job.spec.pipeline.name, version=version)
+    pinned = PipelineRef(name=job.spec.pipeline_name, version=version)
     return copy.but(spec=copy.spec.but(pipeline=pinned, backfill=moment))
 
 

@@ -111,7 +111,7 @@ def _origins(
         jobs = {
             job.name: job.spec.parameters
             for job in manifests.of_kind(Job)
-            if (job.metadata.namespace, job.spec.pipeline.name)
+            if (job.metadata.namespace, job.spec.pipeline_name)
             == (pipeline.metadata.namespace, pipeline.name)
         }
         for name, given in (jobs or {pipeline.name: {}}).items():

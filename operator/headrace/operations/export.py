@@ -93,7 +93,11 @@ class _Bundle:
         manifest, job = self._add("Job", name), self._index.get(Job, name)
         if job is None:
             raise CommandError(f"the Job '{name}' is not valid")
-        pipeline, pin = job.spec.pipeline.name, job.spec.pipeline.version
+        if job.spec.task:
+            for connection in job.spec.task.connections:
+                self._add_connection(connection)
+            return job
+        pipeline, pin = job.spec.pipeline_name, job.spec.pinned_version
         history = pipeline_revisions(self._index, pipeline)
         revision = pinned_or_latest(history, pin)
         if revision is None or revision.spec.pipeline is None:

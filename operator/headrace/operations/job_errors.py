@@ -44,7 +44,7 @@ def _by_stage(specs: Sequence[CheckpointSpec]) -> dict[str, Records]:
 
 
 async def _stored_in(client: NamespaceClient, job: Job) -> list[str]:
-    revision = find_revision(await revisions_of(client, job.spec.pipeline.name), job.status.version or 0)
+    revision = find_revision(await revisions_of(client, job.spec.pipeline_name), job.status.version or 0)
     if revision is None or revision.spec.pipeline is None:
         return []
     bodies = await client.store.list("Connection", client.namespace)

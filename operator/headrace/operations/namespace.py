@@ -87,6 +87,9 @@ def as_if_applied(resources: list[Resource]) -> tuple[ResourceIndex, list[str]]:
     stand_ins = ResourceIndex(_revision_of(each) for each in files.all(Pipeline))
     jobs, revisions, remarks = [], stand_ins.all(Revision), []
     for job in files.all(Job):
+        if job.spec.pipeline is None:
+            jobs.append(job)
+            continue
         name, pin = job.spec.pipeline.name, job.spec.pipeline.version
         own = pipeline_revisions(stand_ins, name)
         found = find_revision([*pipeline_revisions(files, name), *own], pin) if pin is not None else None

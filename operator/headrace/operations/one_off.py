@@ -25,11 +25,13 @@ _OPERATOR_PATIENCE_SECONDS = 30
 
 
 async def wanted_pipeline(client: NamespaceClient, job: Job) -> tuple[int, PipelineSpec]:
+    if job.spec.task:
+        raise CommandError(f"the Job '{job.name}' runs a task, and this needs a pipeline")
     if (ready := job.status.condition("Ready")) and ready.reason == BREAKING_CHANGE:
         # A copy of the Job has no past to be compared with, so nothing would hold it back.
         raise CommandError(f"the Job '{job.name}' has a breaking change to settle first: {ready.message}")
-    history = await revisions_of(client, job.spec.pipeline.name)
-    revision = pinned_or_latest(history, job.spec.pipeline.version)
+    history = await revisions_of(client, job.spec.pipeline_name)
+    revision = pinned_or_latest(history, job.spec.pinned_version)
     if revision is None or revision.spec.pipeline is None:
         raise CommandError(f"the Job '{job.name}' has no published pipeline version to run")
     return revision.spec.version, revision.spec.pipeline

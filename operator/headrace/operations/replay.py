@@ -82,7 +82,7 @@ async def run_replay(client: NamespaceClient, name: str, window: Window, notify:
     bounds = {key: at.isoformat() for key, at in (("since", window.since), ("until", window.until)) if at}
     selection = {"stage": window.stage, "jobs": jobs, "retries": job.name, **bounds}
     _, wanted = await wanted_pipeline(client, original)
-    revisions = await revisions_of(client, original.spec.pipeline.name)
+    revisions = await revisions_of(client, original.spec.pipeline_name)
     history = {each.spec.version: each.spec.pipeline for each in revisions if each.spec.pipeline}
     try:
         spec = replay_pipeline(wanted, job.spec.parameters, selection, history)

@@ -62,8 +62,10 @@ def select_pipeline(
     manifests = load_manifests([path])
     refuse(manifests.errors)
     named_job = _pick(manifests.of_kind(Job), job, "Job") if job else None
+    if named_job and named_job.spec.task:
+        raise CommandError(f"the Job '{job}' runs a task, and this command needs a pipeline")
     chosen = _pick(
-        manifests.of_kind(Pipeline), named_job.spec.pipeline.name if named_job else pipeline, "Pipeline"
+        manifests.of_kind(Pipeline), named_job.spec.pipeline_name if named_job else pipeline, "Pipeline"
     )
     refuse(manifests.problem(chosen, each) for each in errors_in(validate_pipeline(chosen.spec)))
     namespace = chosen.metadata.namespace
@@ -78,7 +80,7 @@ def select_pipeline(
     jobs = [
         each
         for each in manifests.of_kind(Job)
-        if (each.metadata.namespace, each.spec.pipeline.name) == (namespace, chosen.name)
+        if (each.metadata.namespace, each.spec.pipeline_name) == (namespace, chosen.name)
     ]
     return Selection(chosen, runner, connections, secrets, volumes_beside(path), jobs)
 

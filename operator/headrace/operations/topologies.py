@@ -29,10 +29,10 @@ async def update_jobs(client: NamespaceClient, name: str) -> Answer:
         if member.is_behind and member.latest:
             job, latest, body = member.job, member.latest.spec, bodies["Job", member.job.name]
             if owner := git_owner(body):
-                pin = {"name": job.spec.pipeline.name, "version": latest.digest}
+                pin = {"name": job.spec.pipeline_name, "version": latest.digest}
                 answers.append(edit_to_commit(body, owner, {"pipeline": pin}))
                 continue
-            is_by_digest = str(job.spec.pipeline.version).startswith("sha256:")
+            is_by_digest = str(job.spec.pinned_version).startswith("sha256:")
             spec = {"pipeline": {"version": latest.digest if is_by_digest else latest.version}}
             await client.store.patch(job.key, {"spec": spec})
             answers.append(applied_edit(body, spec, f"is pinned to version {latest.version}"))

@@ -36,7 +36,7 @@ async def read_history(client: NamespaceClient, name: str) -> Job | list[Version
     history = await _published(client, name)
     users: dict[int | None, list[str]] = {}
     for body in await client.store.list("Job", client.namespace):
-        if body["spec"]["pipeline"]["name"] == name:
+        if (body["spec"].get("pipeline") or {}).get("name") == name:
             users.setdefault(body.get("status", {}).get("version"), []).append(key_of(body).name)
     return [Version(each, users.get(each.spec.version, [])) for each in history]
 
@@ -84,7 +84,9 @@ async def _publish_again(client: NamespaceClient, name: str, to: str | None) -> 
 async def _pin_job(client: NamespaceClient, name: str, to: str | None) -> Answer:
     body = await require_body(client, "Job", name)
     job = parsed(Job, body)
-    pipeline = job.spec.pipeline.name
+    if job.spec.task:
+        raise CommandError(f"the Job '{name}' runs a task, which has no versions. Revert its manifest")
+    pipeline = job.spec.pipeline_name
     history = await _published(client, pipeline)
     earlier = [
         each for each in history if each.spec.version < (job.status.version or history[-1].spec.version)

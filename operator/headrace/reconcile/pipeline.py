@@ -97,7 +97,7 @@ def _expired(pipeline: Pipeline, history: list[Revision], view: View) -> list[Re
 def _versions_in_use(job: Job, view: View) -> list[int | str | None]:
     running = (engine.version for engine in view.engines(job.name) if engine.state != "Ended")
     last_good = job.status.rollout.last_good if job.status.rollout else None
-    return [job.spec.pipeline.version, job.status.version, last_good, *running]
+    return [job.spec.pinned_version, job.status.version, last_good, *running]
 
 
 def _status(pipeline: Pipeline, issues: list[Issue], history: list[Revision]) -> PipelineStatus:

@@ -61,7 +61,7 @@ spec:
     schema:
       openAPIV3Schema:
         type: object
-        description: Runs one pipeline version with parameters, as engine pods.
+        description: Runs one pipeline version with parameters, as engine pods, or runs a task.
         properties:
           apiVersion:
             type: string
@@ -87,6 +87,126 @@ spec:
                     description: A version number or digest to stay on. Left out, the Job follows the latest.
                 required:
                 - name
+              task:
+                type: object
+                description: A program to run, in place of a pipeline.
+                properties:
+                  image:
+                    type: string
+                    description: The container image. Only a cluster uses it.
+                    maxLength: 1024
+                    pattern: ^\S+$
+                  command:
+                    type: array
+                    description: The program and its arguments. Left out, the image's own command runs.
+                    items:
+                      type: string
+                  env:
+                    type: array
+                    description: More environment variables.
+                    items:
+                      type: object
+                      description: An environment variable.
+                      properties:
+                        name:
+                          type: string
+                          description: Its name.
+                          maxLength: 253
+                          pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                        value:
+                          type: string
+                          description: Its text. No secret belongs here.
+                      required:
+                      - name
+                      - value
+                    maxItems: 500
+                    x-kubernetes-list-type: map
+                    x-kubernetes-list-map-keys:
+                    - name
+                  reads:
+                    type: array
+                    description: What it reads.
+                    items:
+                      type: object
+                      description: A Connection that a task reads from and, with path or table, the data in it.
+                      properties:
+                        connection:
+                          type: string
+                          description: A Connection in this namespace. The task gets its variables.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        path:
+                          type: string
+                          maxLength: 1024
+                          description: A folder or file within it.
+                        schema:
+                          type: string
+                          maxLength: 253
+                          minLength: 1
+                          description: The schema of the table.
+                        table:
+                          type: string
+                          maxLength: 253
+                          minLength: 1
+                          description: A table within it.
+                        columns:
+                          type: array
+                          description: The columns that the task needs.
+                          items:
+                            type: string
+                            maxLength: 253
+                            minLength: 1
+                        usedBy:
+                          type: array
+                          description: What needs them, such as the names of dbt models.
+                          items:
+                            type: string
+                            maxLength: 253
+                            minLength: 1
+                      required:
+                      - connection
+                      x-kubernetes-validations:
+                      - message: give path, or schema and table, but not both
+                        rule: '!has(self.path) || !(has(self.schema) || has(self.table))'
+                      - message: schema needs table
+                        rule: '!has(self.schema) || has(self.table)'
+                    maxItems: 1000
+                  writes:
+                    type: array
+                    description: What it writes.
+                    items:
+                      type: object
+                      description: A Connection that a task uses and, with path or table, the data in it.
+                      properties:
+                        connection:
+                          type: string
+                          description: A Connection in this namespace. The task gets its variables.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        path:
+                          type: string
+                          maxLength: 1024
+                          description: A folder or file within it.
+                        schema:
+                          type: string
+                          maxLength: 253
+                          minLength: 1
+                          description: The schema of the table.
+                        table:
+                          type: string
+                          maxLength: 253
+                          minLength: 1
+                          description: A table within it.
+                      required:
+                      - connection
+                      x-kubernetes-validations:
+                      - message: give path, or schema and table, but not both
+                        rule: '!has(self.path) || !(has(self.schema) || has(self.table))'
+                      - message: schema needs table
+                        rule: '!has(self.schema) || has(self.table)'
+                    maxItems: 1000
+                required:
+                - image
               state:
                 type: string
                 description: 'Stopped drains the Job. Default: Running.'
@@ -170,6 +290,11 @@ spec:
                     description: 'The longest wait. Default: 5m.'
                     maxLength: 32
                     pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+              timeout:
+                type: string
+                maxLength: 32
+                pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                description: How long one attempt at a run may take before it fails with TimedOut.
               checkpointInterval:
                 type: string
                 description: 'How often output is committed and offsets are stored. At least 1s. Default: 5s.'
@@ -221,8 +346,9 @@ spec:
                 type: object
                 description: Merged into each engine pod. Its container is named engine.
                 x-kubernetes-preserve-unknown-fields: true
-            required:
-            - pipeline
+            x-kubernetes-validations:
+            - message: give exactly one of pipeline and task
+              rule: has(self.pipeline) != has(self.task)
           status:
             type: object
             description: How the Job is doing.

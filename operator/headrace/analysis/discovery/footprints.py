@@ -67,7 +67,7 @@ def footprint(
                 aliases, site = (connections[via].aliases, site_of(opened[via].site())) if via else ([], "")
                 errors_only = writes and stage.name in error_fed
                 accesses.append(Access(job.name, stage.name, dataset, writes, errors_only, (*aliases,), site))
-    return Footprint(job.name, job.spec.pipeline.name, version, tuple(accesses), tuple(dict.fromkeys(gaps)))
+    return Footprint(job.name, job.spec.pipeline_name, version, tuple(accesses), tuple(dict.fromkeys(gaps)))
 
 
 def _datasets(

@@ -208,7 +208,7 @@ def _finding(
         message += ", and what it wrote earlier stays as it is and is read again"
     if not mismatch.is_sure:
         return about.but(message=f"{message}, and whether that suits its readers cannot be known")
-    pipeline = side.deployments[writer.job].job.spec.pipeline.name
+    pipeline = side.deployments[writer.job].job.spec.pipeline_name
     return about.but(
         severity="Breaking",
         code=EARLIER_DATA if is_earlier else "LayoutChanged",

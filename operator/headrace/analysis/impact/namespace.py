@@ -50,7 +50,7 @@ class Namespace:
         self._versions.setdefault(pipeline, {}).update(dict.fromkeys((*pins, "latest"), spec))
 
     def _version(self, job: Job) -> PipelineSpec | None:
-        pipeline, pin = job.spec.pipeline.name, job.spec.pipeline.version
+        pipeline, pin = job.spec.pipeline_name, job.spec.pinned_version
         versions = self._versions.get(pipeline, {})
         # It may have been kept from the version that it asks for.
         taken = [*job.status.accepted[-1:], str(job.status.version)] if self._earlier is None else []
@@ -83,7 +83,7 @@ def _goes_back(old: Deployment, new: Deployment) -> bool:
     was, now, status = old.job.spec, new.job.spec, old.job.status
     if old.pipeline.stages == new.pipeline.stages:
         return False
-    pin = now.pipeline.version if was.pipeline.name == now.pipeline.name else None
+    pin = now.pinned_version if was.pipeline_name == now.pipeline_name else None
     is_older = isinstance(pin, int) and pin < (status.version or 0)
     return is_older or pipeline_digest(new.pipeline) in status.accepted
 
@@ -91,6 +91,8 @@ def _goes_back(old: Deployment, new: Deployment) -> bool:
 def _blind_spots(after: Namespace) -> Iterator[Finding]:
     for name, job in after.of(Job).items():
         pipeline, deployment = job.spec.pipeline, after.deployments.get(name)
+        if pipeline is None:
+            continue
         version = f"version {pipeline.version}" if pipeline.version else "a published version"
         gaps = deployment.footprint.gaps if deployment else [f"{version} of '{pipeline.name}' is not at hand"]
         if gaps and not job.spec.backfill:

@@ -31,7 +31,7 @@ def lost_writers(before: Mapping[str, Deployment], after: Mapping[str, Deploymen
             message=f"{job} {what} {system}",
             dataset=system,
             affected=list(victims),
-            name=change_name(before[job].job.spec.pipeline.name, "stop", system.rpartition("://")[2]),
+            name=change_name(before[job].job.spec.pipeline_name, "stop", system.rpartition("://")[2]),
         )
 
 

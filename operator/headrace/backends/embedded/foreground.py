@@ -66,7 +66,7 @@ def run_in_foreground(request: Request, state_dir: Path, stop: threading.Event) 
     spec = load_all(store.load)[0].spec
     stored = spec.state.run_id == spec.run.id
     return Finished(
-        pipeline=job.spec.pipeline.name,
+        pipeline=job.spec.pipeline_name,
         run=spec.run.id,
         report=report,
         records=spec.state.records if stored else Records(),

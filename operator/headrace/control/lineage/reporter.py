@@ -131,7 +131,7 @@ class Reporter:
     async def _post(
         self, connection: Connection, job: Job, milestone: Milestone, run: RunSummary, view: RecordingView
     ) -> Receipt:
-        revision = find_revision(pipeline_revisions(view, job.spec.pipeline.name), milestone.version)
+        revision = find_revision(pipeline_revisions(view, job.spec.pipeline_name), milestone.version)
         if revision is None or revision.spec.pipeline is None:
             return Receipt(f"version {milestone.version} is gone", retryable=False)
         deployment = Deployment(

@@ -96,7 +96,7 @@ def leaks_on_checkpoints(
     if job.status.accepted or job.status.version or job.spec.backfill:
         return None
     versions = History(plan, checkpoints).edit()
-    found = unmasked_since(job.name, job.spec.pipeline.name, versions, _allowed(view)) if versions else []
+    found = unmasked_since(job.name, job.spec.pipeline_name, versions, _allowed(view)) if versions else []
     return Stalled(BREAKING_CHANGE, f"it does not start, because {refusal(found)}") if found else None
 
 
@@ -141,7 +141,7 @@ class _Versions:
         parameters = repr(job.spec.parameters)
         content = (
             job.name,
-            job.spec.pipeline.name,
+            job.spec.pipeline_name,
             revision.spec.digest,
             parameters,
             self._connections_digest,
@@ -154,7 +154,7 @@ class _Versions:
         return self.accepted(job) if job.status.version else None
 
     def accepted(self, job: Job) -> Revision | None:
-        history = self._history(job.spec.pipeline.name)
+        history = self._history(job.spec.pipeline_name)
         if not job.status.accepted:
             return find_revision(history, job.status.version or 0)
         latest = job.status.accepted[-1]
@@ -163,7 +163,7 @@ class _Versions:
         return found or find_revision(history, job.status.version or 0)
 
     def asked_for(self, job: Job) -> Revision | None:
-        return pinned_or_latest(self._history(job.spec.pipeline.name), job.spec.pipeline.version)
+        return pinned_or_latest(self._history(job.spec.pipeline_name), job.spec.pinned_version)
 
     def goes_back(self, job: Job, wanted: Revision | None) -> bool:
         taken = self.taken(job)

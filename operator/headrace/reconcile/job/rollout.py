@@ -26,7 +26,7 @@ def rollout_status(observed: ObservedJob, phase: Phase) -> RolloutStatus | None:
     policy, known = observed.job.spec.rollout, observed.job.status.rollout
     if policy is None:
         return None
-    if known and known.pipeline != observed.job.spec.pipeline.name:
+    if known and known.pipeline != observed.job.spec.pipeline_name:
         known = None
     if observed.target is None or (
         known and rollback_from(observed.job, known.version) and observed.obstacle
@@ -48,7 +48,7 @@ def probation_end(job: Job, rollout: RolloutStatus | None) -> datetime | None:
 
 
 def _begin(observed: ObservedJob, target: TargetVersion, known: RolloutStatus | None) -> RolloutStatus:
-    pipeline, accepted = observed.job.spec.pipeline.name, observed.job.status.accepted
+    pipeline, accepted = observed.job.spec.pipeline_name, observed.job.status.accepted
     new = RolloutStatus(pipeline=pipeline, version=target.version, state="Probation")
     # Someone has gone back to a version that the Job had. No crash may return it to the one they fled.
     if target.digest in accepted and not (known and known.version == target.version):

@@ -72,7 +72,7 @@ def _nearest_to_spec(
     job: Job, view: View, checkpoints: JobCheckpoints
 ) -> tuple[TargetVersion | None, Obstacle | None]:
     """With an obstacle, the target is exactly what last ran if that still can, and otherwise None."""
-    revisions = pipeline_revisions(view, job.spec.pipeline.name)
+    revisions = pipeline_revisions(view, job.spec.pipeline_name)
     wanted = _wanted_revision(job, view, revisions)
     found = _admit(job, wanted, view, checkpoints) if isinstance(wanted, Revision) else wanted
     if (
@@ -96,7 +96,7 @@ def _nearest_to_spec(
 
 
 def _wanted_revision(job: Job, view: View, revisions: list[Revision]) -> Revision | Obstacle:
-    name, pin = job.spec.pipeline.name, job.spec.pipeline.version
+    name, pin = job.spec.pipeline_name, job.spec.pinned_version
     if pin is not None and (pinned := find_revision(revisions, pin)):
         return pinned
     pipeline = view.get(Pipeline, name)
@@ -133,7 +133,7 @@ def _admit(job: Job, revision: Revision, view: View, checkpoints: JobCheckpoints
 
 
 def _can_move(job: Job, view: View) -> bool:
-    wanted = _wanted_revision(job, view, pipeline_revisions(view, job.spec.pipeline.name))
+    wanted = _wanted_revision(job, view, pipeline_revisions(view, job.spec.pipeline_name))
     if not isinstance(wanted, Revision) or rollback_from(job, wanted.spec.version):
         return False
     return isinstance(_admit(job, wanted, view, JobCheckpoints.read(view, job.name)), TargetVersion)
@@ -187,7 +187,7 @@ def _unfit_edit(job: Job, target: TargetVersion, view: View, checkpoints: JobChe
     specs = checkpoints.specs
     if job.status.version != target.version and all(each.state.delivery is None for each in specs):
         # An earlier release stored them, and left no word of the version.
-        last = find_revision(pipeline_revisions(view, job.spec.pipeline.name), job.status.version or 0)
+        last = find_revision(pipeline_revisions(view, job.spec.pipeline_name), job.status.version or 0)
         if last and last.spec.pipeline:
             with suppress(InvalidError):
                 plan = compile_plan(job, last.spec.pipeline, None, target.connections, checkpoints.terms.run)

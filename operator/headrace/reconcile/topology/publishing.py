@@ -64,7 +64,7 @@ def _published(latest: RevisionSpec | None) -> Verdict:
 
 def _obstacle(found: Survey, graph: TopologyGraph) -> Verdict | None:
     # One apply of several resources should make one version, not one for each step on the way.
-    if pending := next((each.job.spec.pipeline.name for each in found.members if each.is_pending), None):
+    if pending := next((each.job.spec.pipeline_name for each in found.members if each.is_pending), None):
         return Waiting("PipelinePending", f"the Pipeline '{pending}' is being validated")
     if len(graph.model_dump_json(exclude_none=True)) > _MAX_BYTES:
         size = f"{len(graph.nodes)} nodes and {len(graph.edges)} edges"

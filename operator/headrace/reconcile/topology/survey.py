@@ -26,7 +26,7 @@ class Member:
 
     @property
     def is_behind(self) -> bool:
-        if self.job.spec.pipeline.version is None or self.revision is None or self.latest is None:
+        if self.job.spec.pinned_version is None or self.revision is None or self.latest is None:
             return False
         return self.revision.spec.digest != self.latest.spec.digest
 
@@ -62,16 +62,17 @@ class Survey:
 
 def survey(spec: TopologySpec, catalog: ResourceReader) -> Survey:
     jobs = jobs_of(spec, catalog)
-    histories = {name: pipeline_revisions(catalog, name) for name in {job.spec.pipeline.name for job in jobs}}
-    members = [_member(job, histories[job.spec.pipeline.name], catalog) for job in jobs]
+    histories = {name: pipeline_revisions(catalog, name) for name in {job.spec.pipeline_name for job in jobs}}
+    members = [_member(job, histories[job.spec.pipeline_name], catalog) for job in jobs]
     connections = {each.name: each.spec for each in catalog.all(Connection)}
     footprints = []
     for member in members:
         job, content = member.job, member.revision and member.revision.spec
         if content and content.pipeline:
             footprints.append(footprint(job, content.pipeline, connections, content.version or None))
+        elif (wanted := job.spec.pipeline) is None:
+            footprints.append(Footprint(job.name, job.spec.pipeline_name))
         else:
-            wanted = job.spec.pipeline
             gap = f"the Pipeline '{wanted.name}' has no published version {wanted.version or ''}".rstrip()
             footprints.append(Footprint(job.name, wanted.name, gaps=(gap,)))
     missing = sorted(set(spec.jobs or ()) - {job.name for job in jobs})
@@ -92,9 +93,9 @@ def stays_on_its_version(job: Job) -> bool:
 
 
 def _member(job: Job, history: list[Revision], catalog: ResourceReader) -> Member:
-    pipeline = catalog.get(Pipeline, job.spec.pipeline.name)
+    pipeline = catalog.get(Pipeline, job.spec.pipeline_name)
     is_pending = pipeline is not None and pipeline.status.observed_generation != pipeline.metadata.generation
     latest = history[-1] if history else None
-    pin, status = job.spec.pipeline.version, job.status
+    pin, status = job.spec.pinned_version, job.status
     actual = find_revision(history, status.version) if stays_on_its_version(job) and status.version else None
     return Member(job, actual or pinned_or_latest(history, pin), latest, is_pending)

@@ -15,7 +15,7 @@ from headrace.web.views.versions import changes_of, revision_in_force
 def job_view(snapshot: NamespaceSnapshot, name: str, window: str = "") -> Json:
     job = snapshot.require(Job, name)
     status, checkpoints = job.status, snapshot.checkpoints(job)
-    history = pipeline_revisions(snapshot.index, job.spec.pipeline.name)
+    history = pipeline_revisions(snapshot.index, job.spec.pipeline_name)
     revision = find_revision(history, status.version or "") or revision_in_force(snapshot, job)
     pipeline = revision and revision.spec.pipeline
     errors = [each.state.last_error for each in checkpoints if each.state.last_error]

@@ -37,7 +37,7 @@ def pipeline_view(snapshot: NamespaceSnapshot, name: str, against: str = "") -> 
         "jobs": [
             {"name": job.name, "version": job.status.version}
             for job in snapshot.index.all(Job)
-            if job.spec.pipeline.name == name
+            if job.spec.pipeline_name == name
         ],
         "versions": _newest_first(snapshot, history),
         "comparison": _diff(base, history[-1]) if base else None,
@@ -88,7 +88,7 @@ def revision_in_force(snapshot: NamespaceSnapshot, job: Job) -> Revision | None:
 
 
 def changes_of(snapshot: NamespaceSnapshot, job: Job) -> Json:
-    history = pipeline_revisions(snapshot.index, job.spec.pipeline.name)
+    history = pipeline_revisions(snapshot.index, job.spec.pipeline_name)
     # A finished Job does not rerun for a new version, so the one that it ran may not be the one in force.
     ran = find_revision(history, job.status.version) if job.status.version else None
     revision, rollout = ran or revision_in_force(snapshot, job), job.status.rollout
