@@ -160,3 +160,40 @@ def test_a_custom_mask_that_hides_nothing_may_be_replaced_or_removed():
     idle = jobs(mask("card", "Custom", expr="card"))
     assert (verdicts(idle, jobs(mask("card", "SkipEnds", keep=2))), verdicts(idle, jobs())) == ({}, {})
     assert verdicts(jobs(mask("card", "SkipEnds", keep=2)), idle) == {"one:unmask:card": ["one"]}
+
+
+def beside(combining, *first):
+    lanes = [f"s{len(first)}", f"s{len(first) + 1}"]
+    other = read("other") | {"inputs": []}
+    return outputs(read("raw"), *first, other, combining(*lanes) | {"inputs": lanes}, write("out"))["out"]
+
+
+def joined(*lanes):
+    return stage("join", inputs=[{"name": each, "keys": ["id"]} for each in lanes])
+
+
+@pytest.mark.parametrize(
+    "combining",
+    [
+        joined,
+        lambda one, other: joined(other, one),
+        lambda one, other: stage("sql", query=f"SELECT * FROM {one} JOIN {other} USING (id)"),
+    ],
+)
+def test_a_computed_field_is_no_column_of_the_other_input_of_a_join(combining):
+    found = beside(combining, compute(total="qty * price", draft="1"), stage("select", drop=["draft"]))
+    assert told(found.get("total")) == (None, ["price", "qty"])
+    assert [name for name, each in found.known.items() if each.present] == ["total"]
+
+
+def test_a_computed_field_is_no_column_of_what_a_lookup_looks_in():
+    lookup = stage("lookup", file=read("other")["config"], keys=[{"field": "id", "column": "ref"}])
+    found = outputs(read("raw"), compute(total="qty * price"), lookup, write("out"))["out"]
+    assert told(found.get("total")) == (None, ["price", "qty"])
+
+
+def test_a_union_may_get_a_computed_field_from_its_other_input_too():
+    def stacked(one, other):
+        return stage("sql", query=f"SELECT * FROM {one} UNION ALL BY NAME SELECT * FROM {other}")
+
+    assert "total" in told(beside(stacked, compute(total="qty * price")).get("total"))[1]

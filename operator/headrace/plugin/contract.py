@@ -105,6 +105,9 @@ class Write:
     # Columns that it fills by itself.
     added: Sequence[str] = ()
     keeps_types: KeptTypes = "All"
+    # What it refuses: more than one column, or a name that this regular expression does not match.
+    takes_one_column: bool = False
+    name_pattern: str | None = None
 
     def flow(self) -> ColumnFlow:
         stored = self.columns or {}

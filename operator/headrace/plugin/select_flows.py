@@ -129,6 +129,35 @@ def names_in_query(text: str) -> frozenset[str] | None:
     return frozenset(each.name.lower() for each in tree.find_all(exp.Identifier))
 
 
+@lru_cache(maxsize=1024)
+def stacks_inputs(text: str) -> bool:
+    """Whether it has a UNION or the like, so that one column may hold the values of several inputs."""
+    try:
+        return sqlglot.parse_one(text, dialect=_DIALECT).find(exp.SetOperation) is not None
+    except (sqlglot.errors.SqlglotError, RecursionError):
+        return True
+
+
+@lru_cache(maxsize=1024)
+def unique_fields(text: str) -> frozenset[str] | None:
+    """The output fields that tell its rows apart, if it groups by them or is DISTINCT. In lower case."""
+    try:
+        select = normalize_identifiers(sqlglot.parse_one(text, dialect=_DIALECT), dialect=_DIALECT)
+    except (sqlglot.errors.SqlglotError, RecursionError):
+        return None
+    if not isinstance(select, exp.Select) or select.is_star or not all(select.named_selects):
+        return None
+    items, group, distinct = select.selects, select.args.get("group"), select.args.get("distinct")
+    if group and group.args.get("all"):
+        return frozenset(each.output_name for each in items if not each.find(exp.AggFunc))
+    if group and group.expressions:
+        names = {each.unalias().sql(): each.output_name for each in items}
+        names |= {x: each.output_name for n, each in enumerate(items, 1) for x in (str(n), each.output_name)}
+        keys = [each.sql() for each in group.expressions]
+        return frozenset(names[each] for each in keys) if names.keys() >= set(keys) else None
+    return frozenset(select.named_selects) if distinct and not distinct.args.get("on") else None
+
+
 @dataclass
 class _Tracer:
     lanes: Mapping[str, str]

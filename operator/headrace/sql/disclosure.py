@@ -119,6 +119,13 @@ def only_counts(expression: str, name: str | None) -> bool:
     return bool(before and not after) if name is None else name in before - after
 
 
+def is_extreme(expression: str) -> bool:
+    """Whether it is the least or the greatest value of one field."""
+    call, *operands = walk(parse(expression))
+    is_plain = [each["class"] for each in operands] == ["COLUMN_REF"]
+    return is_plain and str(call.get("function_name")).lower() in ("min", "max")
+
+
 def only_members(expression: str, name: str) -> bool:
     """Whether it reads members of this struct by name, and never the whole."""
     paths = (each["column_names"] for each in walk(parse(expression)) if each["class"] == "COLUMN_REF")

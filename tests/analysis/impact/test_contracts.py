@@ -77,11 +77,14 @@ def by(*fields):
         ({}, CSV, {"quote": ""}, True),
         ({"format": "json"}, {"format": "jsonl"}, {"format": "json"}, False),
         ({"format": "jsonl"}, {"format": "json"}, {"format": "jsonl"}, True),
-        ({}, {"format": "text"}, {}, True),
     ],
 )
 def test_a_layout_is_breaking_only_if_the_reader_cannot_follow(old, new, reader, breaks):
     assert verdicts([a(**old), b(**reader)], [a(**new), b(**reader)]) == (REFORMAT if breaks else {})
+
+
+def test_plain_text_suits_neither_a_reader_of_columns_nor_a_writer_of_several():
+    assert verdicts([a(), b()], [a(format="text"), b()]) == REFORMAT | {"ColumnRefused": ["a"]}
 
 
 def test_a_second_writer_does_not_hide_the_loss_of_the_first():
@@ -345,7 +348,10 @@ def test_items_do_not_take_the_place_of_their_list(types):
     assert found == {"a:retype:tags": ["b"]}
 
 
-@pytest.mark.parametrize(("formula", "expected"), [("[id]", {"UnknownType": ["b"]}), ("id + 1", {})])
+@pytest.mark.parametrize(
+    ("formula", "expected"),
+    [("[id]", {"a:retype:id": ["b"]}), ("{n: id}", {"UnknownType": ["b"]}), ("id + 1", {})],
+)
 def test_a_formula_may_change_the_kind_of_a_column_of_unknown_type(formula, expected):
     reader = b(where("id BETWEEN 1 AND 9"))
     assert verdicts([a(types=None), reader], [a(compute(id=formula), types=None), reader]) == expected
@@ -552,3 +558,104 @@ def test_a_reader_of_everything_may_infer_two_types_from_two_formats():
     again, once = b(read="All"), b(read="New")
     assert ("Unknown", "UnknownLayout") in severities([a(**CSV), again], [a(), again])
     assert ("Unknown", "UnknownLayout") not in severities([a(**CSV), once], [a(), once])
+
+
+RETYPED = {"a:retype:result": ["b"]}
+
+
+@pytest.mark.parametrize("format_", ["parquet", "jsonl"])
+@pytest.mark.parametrize(
+    ("use", "expected"),
+    [(result("max(result)"), RETYPED), (where("result > 5"), RETYPED), (convert(result="DOUBLE"), RETYPED)],
+)
+def test_a_sum_of_unknown_type_that_becomes_a_list_is_retyped(format_, use, expected):
+    old, new = (
+        job("a", read("raw", read="All"), result(each), write("orders", format_, mode="Replace"))
+        for each in ("sum(x)", "list(x)")
+    )
+    reader = b(use, read="All")
+    assert verdicts([old, reader], [new, reader]) == expected
+
+
+def joining(*stages, first=(), other=None, order=1, **options):
+    """Writes the join of `raw`, after the stages `first`, with `other`."""
+    left, right = f"s{len(first)}", f"s{len(first) + 1}"
+    sides = [{"name": each, "keys": ["id"]} for each in (left, right)][::order]
+    join = stage("join", inputs=sides, **options) | {"inputs": [left, right]}
+    return read("raw"), *first, read("other", columns=other) | {"inputs": []}, join, *stages
+
+
+def test_a_column_that_takes_the_name_of_another_may_have_any_type():
+    def writer(one, other):
+        fields = [{"name": "x", "input": "s0", "field": one}, {"name": "y", "input": "s1", "field": other}]
+        return job("a", *joining(fields=fields), write("orders"))
+
+    def swapping(*pairs):
+        return undeclared(stage("select", rename=[{"from": old, "to": new} for old, new in pairs]))
+
+    edits = [(writer("p", "q"), writer("q", "p")), (swapping("px", "qy"), swapping("qx", "py"))]
+    for old, new in edits:
+        assert verdicts([old, b(result("sum(x)"))], [new, b(result("sum(x)"))]) == {"UnknownType": ["b"]}
+        assert verdicts([old, b(keep("x"))], [new, b(keep("x"))]) == {}
+
+
+def test_the_first_input_of_a_join_decides_the_type_of_a_name_that_both_have():
+    options = {"first": [convert(x="BIGINT")], "other": columns(id="BIGINT", x="VARCHAR")}
+    old, new = (job("a", *joining(order=each, **options), write("orders")) for each in (1, -1))
+    assert verdicts([old, b(result("sum(x)"))], [new, b(result("sum(x)"))]) == {"a:retype:x": ["b"]}
+
+
+@pytest.mark.parametrize("losing", [stage("select", drop=["qty"]), keep("id"), rename("qty", "n")])
+def test_a_column_that_one_input_of_a_join_loses_need_not_come_from_the_other(losing):
+    old, new = (job("a", *joining(first=[each]), write("orders")) for each in (where("true"), losing))
+    reader = b(where("qty > 1"))
+    assert verdicts([old, reader], [new, reader]) == {"UnknownColumns": ["b"]}
+
+
+def test_a_new_column_cannot_clash_with_one_that_a_joining_job_leaves_out():
+    def reader(*kept):
+        _, *rest = joining(keep(*kept))
+        return b(*rest)
+
+    new = a(compute(net="1"))
+    assert verdicts([a(), reader("id")], [new, reader("id")]) == {}
+    assert verdicts([a(), reader("net")], [new, reader("net")]) == {"a:add:net": ["b"]}
+
+
+def test_no_type_is_inferred_yet_for_a_new_column():
+    old, new = (job("a", read("raw"), *x, write("orders", "jsonl")) for x in ([], [compute(up="upper(x)")]))
+    assert verdicts([old, b()], [new, b()]) == verdicts([new, b()], [old, b()]) == {}
+
+
+@pytest.mark.parametrize(
+    ("use", "breaks"),
+    [
+        (stage("dedupe", keys=["country"]), True),
+        (stage("aggregate", groupBy=["country"], fields=[{"name": "n", "expr": "count(*)"}]), True),
+        (where("country = 'DE'"), False),
+    ],
+)
+@pytest.mark.parametrize("types", [TYPES, None])
+def test_a_constant_is_no_key(use, breaks, types):
+    old, one, other = (a(*x, types=types) for x in ([], [compute(country="'DE'")], [compute(country="'FR'")]))
+    assert ("a:retype:country" in verdicts([old, b(use)], [one, b(use)])) == breaks
+    assert verdicts([one, b(use)], [other, b(use)]) == {}
+
+
+@pytest.mark.parametrize(
+    ("format_", "change", "refused"),
+    [
+        ("text", compute(net="1"), "net"),
+        ("text", rename("id", "key"), None),
+        ("text", compute(id="id + 1"), None),
+        ("avro", compute(**{"unit price": "1"}), "unit%20price"),
+        ("avro", compute(unit_price="1"), None),
+    ],
+)
+@pytest.mark.parametrize("types", [columns(id="BIGINT"), None])
+def test_a_destination_may_refuse_a_new_column(format_, change, refused, types):
+    reader = job("b", read("orders"), write("report", format_))
+    found = verdicts([a(types=types), reader], [a(change, types=types), reader])
+    assert found == ({f"a:add:{refused}": ["b"]} if refused else {})
+    own = severities([a(types=types, format=format_)], [a(change, types=types, format=format_)])
+    assert own == ({("Warning", "ColumnRefused")} if refused else set())

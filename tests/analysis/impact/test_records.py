@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.analysis.impact.builders import compute, job, read, stage, verdicts, where, write
+from tests.analysis.impact.builders import compute, job, read, rename, stage, verdicts, where, write
 
 REPLACE, APPEND = {"mode": "Replace"}, {"mode": "Append"}
 
@@ -53,3 +53,41 @@ def test_other_records_may_join_a_readers_folder():
     first, rest = behind("s1.eu", write("orders/eu")), behind("s1.default", where("true"))
     old, new = (job("a", *split, first, rest, write(path)) for path in ("other", "orders/other"))
     assert verdicts([old, b()], [new, b()]) == {}
+
+
+def grouped(*keys):
+    return stage("aggregate", groupBy=list(keys), fields=[{"name": "n", "expr": "count(*)"}])
+
+
+def query(text):
+    return stage("sql", query=text)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "breaks"),
+    [
+        ([grouped("id")], [grouped("id", "day")], True),
+        ([grouped("k"), rename("k", "id")], [grouped("k", "day"), rename("k", "id")], True),
+        ([grouped("id")], [grouped("id"), where("n > 1"), compute(twice="n * 2")], False),
+        ([grouped("id", "day")], [grouped("id", "day", "hour")], False),
+        ([stage("dedupe", keys=["id"])], [stage("dedupe", keys=["id", "day"])], True),
+        ([stage("dedupe", keys=["id"])], [], True),
+        ([grouped("id")], [query("SELECT id, count(*) AS n FROM s0 GROUP BY 1")], False),
+        ([grouped("id")], [query("SELECT id, count(*) AS n FROM s0 GROUP BY id, day")], True),
+        (
+            [query("SELECT id, count(*) AS n FROM s0 GROUP BY ALL")],
+            [query("SELECT id, day, count(*) AS n FROM s0 GROUP BY ALL")],
+            True,
+        ),
+    ],
+)
+def test_a_lookup_relies_on_keys_that_its_writer_makes_unique(old, new, breaks):
+    def judged(**options):
+        rows = {"file": read("orders")["config"], "keys": [{"field": "id"}], "fields": [{"name": "n"}]}
+        reader = job("b", read("other"), stage("lookup", **rows, **options), write("report"))
+        writers = (job("a", read("raw", read="All"), *x, write("orders", **REPLACE)) for x in (old, new))
+        return verdicts(*([each, reader] for each in writers))
+
+    expected = {"a:reformat:lake/orders": ["b"]} if breaks else {}
+    assert judged() == judged(onMultiple="First") == expected
+    assert judged(onMultiple="All") == {}

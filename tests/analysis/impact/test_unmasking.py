@@ -433,3 +433,23 @@ def test_a_list_of_members_counts_as_a_keep_does():
     assert blocked([city], [declared("JSON")]) == ["a:unmask:who"]
     assert blocked([city], [declared("STRUCT(city TEXT, zip TEXT)")]) == []
     assert blocked([declared("STRUCT(city TEXT)", drop("who"))], [city]) == ["a:unmask:who"]
+
+
+@pytest.mark.parametrize(
+    ("counted", "type_", "added", "expected"),
+    [
+        ("*", None, "max(id)", []),
+        ("id", "bigint", "max(id)", []),
+        ("id", "BIGINT", "max(id, 1000)", ["a:unmask:id"]),
+        ("id", "BIGINT", "list(id)", ["a:unmask:id"]),
+        ("id", "VARCHAR", "max(id)", ["a:unmask:id"]),
+        ("id", None, "max(id)", ["a:unmask:id"]),
+    ],
+)
+def test_the_greatest_of_a_counted_number_shows_no_more_than_its_sum(counted, type_, added, expected):
+    def totals(*expressions):
+        fields = [{"name": f"n{index}", "expr": each} for index, each in enumerate(expressions)]
+        types = [{"name": "id", "type": type_}] if type_ else []
+        return a(stage("aggregate", fields=fields), source=read("raw", columnTypes=types))
+
+    assert blocked([totals(f"count({counted})")], [totals(f"count({counted})", added)]) == expected

@@ -24,7 +24,7 @@ from headrace.analysis.impact.retyping import (
 from headrace.analysis.lineage import Column, Columns, Deployment, Mark, Use
 from headrace.analysis.lineage.flows import StageTrace
 from headrace.analysis.lineage.types import Types
-from headrace.plugin.config import OriginConfig, operations_in
+from headrace.plugin.config import DestinationConfig, OriginConfig, operations_in
 from headrace.plugin.contract import Scan
 from headrace.sql import relational
 from headrace.sql.fields import fields_named
@@ -99,7 +99,7 @@ class _Uses:
             for one, other, name in stage.rivals if self._is_old(stage) else ():
                 if self.handovers.was_there(other, name):
                     ways.append((one.get(name), True, f"takes '{name}' from another input"))
-                elif other.get(name).present:
+                elif other.get(name).present and (stage.refuses_rivals or self._passes_unnamed(stage.job)):
                     how = f"may get '{name}' from another input too, whose columns are not declared"
                     ways.append((one.get(name), False, how))
             for column, is_sure, how in ways:
@@ -107,6 +107,15 @@ class _Uses:
                 for each in self.handovers.first(list(own), self.handovers.is_gained):
                     hit = _Hit(_CLASH, each, "add") if is_sure else _Hit("UnknownUse", each)
                     yield hit, Affected(job=stage.job, stage=stage.stage, how=how)
+
+    def _passes_unnamed(self, job: str) -> bool:
+        """Whether a column that the Job does not name may reach a destination, or bear on what does."""
+        lineage = self.handovers.after
+        stages = (each for each in lineage.stages if each.job == job)
+        ends = [columns for (its, _), columns in lineage.destinations.items() if its == job]
+        ends += [columns for each in stages for columns in (*each.swallowed, *each.taken_whole)]
+        named = (x for use in lineage.uses if use.job == job for x in use.columns)
+        return any(each.others.present for each in ends) or any(each.is_optional for each in named)
 
     def _is_old(self, stage: StageTrace) -> bool:
         """A new stage is written for the new columns."""
@@ -135,10 +144,17 @@ class _Uses:
     def _inferred(self, reader: Access, handover: Mark) -> _Hits:
         handovers = self.handovers
         old, new = handovers.old(handover), handovers.new(handover)
-        if handovers.is_retyped(handover) and not (verdict := still_inferred(self._change(new, handover))):
+
+        def differs(each: Mark) -> bool:
+            return handovers.is_retyped(each) or handovers.is_replaced(each)
+
+        # No type is settled for a new column, and none is asked of one that has gone.
+        if not differs(handover) or handovers.is_gained(handover) or handovers.is_lost(handover):
+            return
+        if not (verdict := still_inferred(self._change(new, handover))):
             settled = old.type or "of another shape"
             how = f"has inferred that '{new.name}' is {settled}. Give it a type in columnTypes"
-            for each in handovers.first({handover, *new.history}, handovers.is_retyped):
+            for each in handovers.first({handover, *new.history}, differs):
                 yield _retyped(each, verdict), Affected(job=reader.job, stage=reader.stage or "", how=how)
 
     def _losses(self, use: Use, column: Column) -> _Hits:
@@ -148,7 +164,8 @@ class _Uses:
             indirectly = "" if each.name == column.name.lower() else ", which comes from it"
             yield _Hit("ColumnDropped", each, "drop"), _affected(use, f"uses '{column.name}'{indirectly}")
         for each in () if lost else handovers.first(column.history, handovers.is_obscured):
-            yield _Hit("UnknownColumns", each._replace(name="")), _affected(use, f"uses '{column.name}'")
+            cause = each if handovers.has_lost_a_side(each) else each._replace(name="")
+            yield _Hit("UnknownColumns", cause), _affected(use, f"uses '{column.name}'")
 
     def _takes_either(self, use: Use, lost: Mark) -> bool:
         """Whether the stage also reads a new column from there, and the old one is said to be optional."""
@@ -176,12 +193,22 @@ class _Uses:
                 yield _Hit(_LATE, each), _affected(use, how)
 
     def _blankings(self, use: Use) -> _Hits:
-        """A column that is masked with a constant can be carried on, but no longer tells records apart."""
+        """A column that is set to a constant can be carried on, but no longer tells records apart."""
         for column in use.columns:
             own = [x for x in column.marks("Written") if self.handovers.new(x).identity & column.identity]
             for each in self.handovers.first(own, self.handovers.is_blanked):
                 if not self._only_carries(use):
                     yield _retyped(each, False), _affected(use, f"needs the values of '{column.name}'")
+            for each in self.handovers.first(own, self.handovers.is_made_constant):
+                if self._is_key(use, column):
+                    yield _retyped(each, False), _affected(use, f"tells records apart by '{column.name}'")
+
+    def _is_key(self, use: Use, column: Column) -> bool:
+        config = self.after[use.job].resolved[0].nodes[use.stage].config
+        write = config.table_write(None) if isinstance(config, DestinationConfig) else None
+        keys = [x for each in operations_in(config, relational.Aggregate) for x in each.group_by]
+        keys += write.keys if write else ()
+        return bool(fields_named(column.name, keys) or (use.requirement and use.requirement.kind == "Key"))
 
     def _only_carries(self, use: Use) -> bool:
         node = self.after[use.job].resolved[0].nodes[use.stage]
@@ -225,9 +252,9 @@ class _Uses:
 
     def _change(self, column: Column, handover: Mark) -> Change:
         handovers = self.handovers
-        return Change(
-            column.name, handovers.old(handover), handovers.new(handover), handovers.is_recomputed(handover)
-        )
+        old, new = handovers.old(handover), handovers.new(handover)
+        is_replaced = handovers.is_replaced(handover) and not handovers.is_gained(handover)
+        return Change(column.name, old, new, handovers.is_recomputed(handover), is_replaced)
 
     def _peers(self, use: Use) -> list[Column]:
         """The keys of the stage's other inputs that this one is matched with."""
@@ -308,6 +335,9 @@ def _affected(use: Use, how: str) -> Affected:
 
 def _message(code: str, handover: Mark, handovers: Handovers) -> str:
     old, new, job, place = handovers.old(handover), handovers.new(handover), handover.job, handover.place
+    if code in ("UnknownColumns", "UnknownUse") and handovers.has_lost_a_side(handover):
+        what = f"'{old.name}'" if old.name else "some columns"
+        return f"{job} no longer takes {what} from one input of a join, and the others declare no columns"
     if code == "UnknownColumns" or (handovers.is_obscured(handover) and code == "UnknownUse"):
         stage = next(
             (each.place for each in (*new.marks("Opaque"), *old.marks("Opaque")) if each.job == job), None
@@ -325,13 +355,14 @@ def _message(code: str, handover: Mark, handovers: Handovers) -> str:
             f"{job} now writes '{new.name}' to {place}, where what it wrote earlier stays and is read again"
         )
     stays = ", and what it wrote earlier stays and is read again" * (code == EARLIER_DATA)
-    if handovers.is_blanked(handover):
+    if handovers.is_blanked(handover) or handovers.is_made_constant(handover):
         return f"{job} now writes '{old.name}' to {place} with the same value in each record"
     if not handovers.is_lost(handover):
         if old.type == new.type:
             how = (
                 "in a form that keeps other types" if old.stored_as != new.stored_as else "with other values"
             )
+            how = "from another column" if handovers.is_replaced(handover) else how
             return f"{job} now writes '{old.name}' to {place} {how}"
         was = f", not {old.type}" if old.type else ""
         now = new.type or "whatever type the data has"

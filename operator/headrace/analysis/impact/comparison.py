@@ -10,7 +10,9 @@ from headrace.analysis.impact.handovers import Handovers
 from headrace.analysis.impact.layouts import layout_findings
 from headrace.analysis.impact.masks import unmasked_columns
 from headrace.analysis.impact.records import record_findings
+from headrace.analysis.impact.refusals import refused_columns
 from headrace.analysis.impact.rereading import contents, reads_again, rereaders
+from headrace.analysis.impact.uniqueness import repeated_keys, unique_keys
 from headrace.analysis.impact.writers import lost_writers
 from headrace.analysis.lineage import Deployment, connect, trace
 
@@ -38,7 +40,9 @@ def compare(
         *stopped,
         *(each for each in layout_findings(before, after, lineages) if (each.job, each.dataset) not in told),
         *record_findings(before, after, lineages),
+        *repeated_keys(before, after, lineages),
         *unmasked_columns(before, after, (handovers.before.flow, handovers.after.flow), changed),
+        *refused_columns(handovers, before, after),
         *missing_columns(handovers),
     ]
     # The operator and a run hold a Job to what it hid itself, whatever its writers now do: they may not have
@@ -84,7 +88,7 @@ def _handed_over(deployment: Deployment) -> object:
     positions = [orders.written_by(x) for x in stored if x.dataset.layout and x.dataset.layout.delimiter]
     writers = (each for each in deployment.footprint.accesses if each.writes)
     records = Counter((x.dataset.id, contents(x, {deployment.job.name: deployment})) for x in writers)
-    return datasets, lineage.outputs, formulas, positions, records
+    return datasets, lineage.outputs, formulas, positions, records, unique_keys(deployment)
 
 
 def _essence(deployment: Deployment) -> object:

@@ -27,7 +27,9 @@ class Handovers:
         return self._old_outputs[handover.job, handover.place]
 
     def is_lost(self, handover: Mark) -> bool:
-        old, new = self.old(handover), self.new(handover)
+        return self.loses(self.old(handover), self.new(handover))
+
+    def loses(self, old: Column, new: Column) -> bool:
         if not old.present:
             return False
         newly_dropped = _names(new, "Dropped") - _names(old, "Dropped")
@@ -35,7 +37,9 @@ class Handovers:
 
     def is_gained(self, handover: Mark) -> bool:
         """Whether the Job did not write it before. To declare a column at the origin is not to add it."""
-        old, new = self.old(handover), self.new(handover)
+        return self.gains(self.old(handover), self.new(handover))
+
+    def gains(self, old: Column, new: Column) -> bool:
         made = {mark.name for mark in new.marks("Made") if (mark.job, mark.place) not in self.origins}
         return new.present and (not old.present or bool(self.phantoms(old) & made))
 
@@ -71,7 +75,33 @@ class Handovers:
         """Whether anything about it is new that a use might not survive."""
         old, new = self.old(handover), self.new(handover)
         forms = [(_shape(x), x.text_of, x.stored_as, x.masking(), x.struct_became) for x in (old, new)]
-        return old.present and new.present and (forms[0] != forms[1] or self.is_recomputed(handover))
+        differs = forms[0] != forms[1] or self.is_recomputed(handover) or self.is_replaced(handover)
+        return old.present and new.present and differs
+
+    def is_replaced(self, handover: Mark) -> bool:
+        """Whether another column has taken its name, as when two names are swapped."""
+        old, new = self.old(handover), self.new(handover)
+        if not (old.present and new.present) or old.identity & new.identity:
+            return False
+        if {each.name for each in old.identity}.isdisjoint(each.name for each in new.identity):
+            return True
+        # Under one name, it is the same column in another place, unless both places are read as before.
+        return all(self._is_read_throughout(each) for each in old.identity | new.identity)
+
+    def has_lost_a_side(self, handover: Mark) -> bool:
+        """Whether a join no longer gets it from one input, and it is not known which of them had it."""
+        old, new = self.old(handover), self.new(handover)
+        is_open = new.present and not self.after.outputs[handover.job, handover.place].has(handover.name)
+        gone = old.identity - new.identity if is_open and new.identity < old.identity else ()
+        return handover.job in self.changed and any(map(self._is_read_throughout, gone))
+
+    def _is_read_throughout(self, mark: Mark) -> bool:
+        readers = (each.flow.readers.get(mark.place, ()) for each in (self.before, self.after))
+        return mark.kind == "Source" and all(any(x.job == mark.job for x in each) for each in readers)
+
+    def is_made_constant(self, handover: Mark) -> bool:
+        old, new = self.old(handover), self.new(handover)
+        return bool(new.constant and not old.constant) and not self.is_gained(handover)
 
     def is_blanked(self, handover: Mark) -> bool:
         old, new = self.old(handover), self.new(handover)
@@ -92,7 +122,8 @@ class Handovers:
         """Whether a stage whose columns cannot be known has a part in it, in a Job that changes."""
         marks = (*self.old(handover).marks("Opaque"), *self.new(handover).marks("Opaque"))
         doubtful = (mark for mark in marks if (mark.job, mark.place) not in self._unpacking_as_before)
-        return any(mark.job == handover.job and mark.job in self.changed for mark in doubtful)
+        is_hidden = any(mark.job == handover.job and mark.job in self.changed for mark in doubtful)
+        return is_hidden or self.has_lost_a_side(handover)
 
     def phantoms(self, column: Column) -> set[str]:
         """The names under which it needs something from outside that nothing has asked for so far.

@@ -8,6 +8,7 @@ from headrace.analysis.compile import stage_digest
 from headrace.analysis.discovery import Flow, job_id, job_names
 from headrace.analysis.impact.findings import UNMASKED, Affected, Finding, change_name
 from headrace.analysis.lineage import Deployment, feeds_in
+from headrace.analysis.lineage.types import spelled
 from headrace.analysis.redaction import redactions
 from headrace.api.job import Failure
 from headrace.api.plan import ERRORS, Lane
@@ -29,6 +30,8 @@ from headrace.edits.exposure import (
 )
 from headrace.edits.outline import Outline, OutlinedStage, reads, tables_told_apart, upstream
 from headrace.plugin.config import DestinationConfig, OriginConfig, StageConfig
+from headrace.sql.casts import is_number
+from headrace.sql.disclosure import is_extreme
 from headrace.sql.fields import FieldSet, lowered
 from headrace.stages.connectors.files.config import FilesRead
 from headrace.stages.processors.lookup.config import Lookup
@@ -311,6 +314,8 @@ class _Comparison:
                 allowed += [each for each in everywhere if not there and (each.via or not is_masked)]
             shown = [each for each in now[name] if is_masked or each.is_column(subject)]
             if not is_masked:
+                extremes = self._extremes_of_number(hiding, table)
+                shown = [each for each in shown if extremes.isdisjoint(each.via)]
                 allowed = [each for each in allowed if each.is_column(subject)]
             found = beyond(shown, allowed, among=everywhere if is_masked else there, is_strict=is_masked)
             found = [each for each in found if not is_other_member(each, subject, there)]
@@ -320,6 +325,17 @@ class _Comparison:
             for each in sorted(found, key=lambda each: (each.field, bool(each.covers))):
                 if each.origin in lookups or self._stands_for(each.origin, origins, there):
                     yield name, each
+
+    def _extremes_of_number(self, hiding: Hiding, table: str | None) -> set[str]:
+        """Of a number that was only counted, the least and the greatest tell no more than the sum may."""
+        if hiding not in counted(self._before, table):
+            return set()
+        stages = upstream(self._after, [hiding.stage]).values() if hiding.stage in self._after else ()
+        flows = [(stage, flow) for stage in stages for _, flow in stage.flows(table) if flow]
+        types = [x for _, flow in flows for name, x in flow.types.items() if name.lower() == hiding.field]
+        if not (types and all(is_number(spelled(each) or "") for each in types)):
+            return set()
+        return {stage.meaning(x) for stage, flow in flows for _, x in flow.formulas if is_extreme(x)}
 
     def _rereading(self, side: _Side | _Version, outline: Outline, origins: set[str]) -> list[str]:
         """The lookups that look in what these earlier origins read."""

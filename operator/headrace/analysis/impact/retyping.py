@@ -40,6 +40,8 @@ class Change:
     new: Column
     # Whether its values are now worked out in another way.
     is_recomputed: bool = False
+    # Whether it now holds another column, whose type may be any.
+    is_replaced: bool = False
 
     @property
     def is_newly_masked(self) -> bool:
@@ -50,7 +52,15 @@ class Change:
         """By an `explode`, or by a formula whose result has no known type."""
         old, new = self.old, self.new
         is_untyped = old.type is None and new.type is None
-        return old.unnested != new.unnested or (is_untyped and old.reshaped != new.reshaped)
+        differs = old.reshaped != new.reshaped or (self.is_replaced and not (old.text_of and new.text_of))
+        return old.unnested != new.unnested or (is_untyped and differs)
+
+    @property
+    def is_made_a_list(self) -> bool:
+        """By a formula that gives a list whatever the type of its fields, as `list(total)` does."""
+        old, new = ([each.endswith(" to list") for each in x.reshaped] for x in (self.old, self.new))
+        is_kept = self.new.stored_as in ("All", "Json") and self.old.unnested == self.new.unnested
+        return is_kept and self.new.type is None and bool(new) and all(new) and not any(old)
 
     @property
     def is_no_longer_a_struct(self) -> bool:
@@ -159,7 +169,11 @@ def _takes_new_shape(use: Use, change: Change, others: Types) -> Verdict:
         kind = use.requirement.kind if use.requirement else None
         is_listed = kind == "List" or (use.converted_to or "").endswith("]")
         return not (is_listed or (use.expression and _takes_a_list(use.expression, name, "VARCHAR[]")))
-    return all(_could_work(use, name, each, others) for each in STAND_INS) or None
+    is_ordered = bool(use.expression and _orders(use.expression, name))
+    takes_a_list = any(_could_work(use, name, f"{each}[]", others) for each in STAND_INS)
+    if change.is_made_a_list and (is_ordered or not takes_a_list):
+        return False
+    return (not is_ordered and all(_could_work(use, name, each, others) for each in STAND_INS)) or None
 
 
 def _as_if(
@@ -372,11 +386,11 @@ def still_inferred(change: Change) -> Verdict:
     if not {old.stored_as, new.stored_as} <= {"Json", "Csv"}:
         return True
     if old.type is None:
-        if old.unnested != new.unnested:
+        if old.unnested != new.unnested or change.is_made_a_list:
             return False
         # By a mask or a conversion. Only the data can tell whether it was text before.
         is_made_text = new.type == "VARCHAR" and not (change.is_recomputed or old.text_of or new.text_of)
-        return None if is_made_text or old.reshaped != new.reshaped else True
+        return None if is_made_text or old.reshaped != new.reshaped or change.is_reshaped else True
     return _holds(old.type, new.type) if new.type else old.type in TEXT or None
 
 

@@ -48,6 +48,8 @@ class Column:
     masked: Marks = frozenset()
     # Whether a mask has put one value, or NULL, in the place of all.
     is_blank: bool = False
+    # The formula that it is set to, if that is the same for every record.
+    constant: str | None = None
     # How often its items have taken its place, which tells of a new shape even where no type is known.
     unnested: int = 0
     # Where its type is not known: how formulas have changed its kind, as in `number to list`.
@@ -155,6 +157,8 @@ def either(columns: Sequence[Column]) -> Column:
         members=frozenset().union(*(each.members for each in columns)),
         struct_became=next((each.struct_became for each in present if each.struct_became), None),
     )
+    if len({each.constant for each in present}) == 1:
+        merged = replace(merged, constant=present[0].constant)
     if len({(each.type, each.text_of, each.stored_as) for each in present}) == 1:
         merged = replace(merged, text_of=present[0].text_of, stored_as=present[0].stored_as)
     return _with_marks(merged, lambda part: frozenset().union(*(getattr(each, part) for each in columns)))

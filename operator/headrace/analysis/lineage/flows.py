@@ -14,7 +14,7 @@ from headrace.sql.covers import Cover, Strength
 from headrace.sql.disclosure import may_show, strength_of
 from headrace.sql.expressions import Node, parse, referenced_fields, render, walk
 from headrace.sql.fields import lowered, names_before_a_clash
-from headrace.sql.flow import ColumnFlow, holders_of, unpacks
+from headrace.sql.flow import ColumnFlow, holders_of, passes, unpacks
 from headrace.sql.metadata import TIME
 from headrace.sql.requirements import Requirement
 
@@ -59,6 +59,8 @@ class StageTrace:
     swallowed: list[Columns] = field(default_factory=list)
     # What enters it, if even a new column or another order may change its result.
     taken_whole: list[Columns] = field(default_factory=list)
+    # Whether it fails if two inputs have one name, as opposed to giving one of them another.
+    refuses_rivals: bool = True
     # Two inputs, and a name that only the second may have, since the stage would confuse the two columns.
     rivals: list[tuple[Columns, Columns, str]] = field(default_factory=list)
 
@@ -100,8 +102,13 @@ class StageTrace:
 
         return Columns(others=rest, find=find).having(renamed)
 
-    def join(self, sides: Mapping[str, tuple[ColumnFlow | None, Columns]]) -> Columns:
-        """By lane. A field that one side is sure to have is not sought in the others."""
+    def join(
+        self, sides: Mapping[str, tuple[ColumnFlow | None, Columns]], owners: Mapping[str, str]
+    ) -> Columns:
+        """By lane. A field that one side is sure to have is not sought in the others.
+
+        `owners` has the lane that a name comes from, for those where that is known and all fields pass.
+        """
         taken = [x.get(name) for flow, x in sides.values() if flow for name in filter(x.has, flow.introduces)]
         if taken:
             # Which of two columns gets the name is not traced.
@@ -120,6 +127,11 @@ class StageTrace:
             results.append((own, self.apply(own, entering)))
         joined = _side_by_side(results)
         passed = [each for flow, each in results if flow and flow.keeps_others]
+        by_lane = dict(zip(sides, results, strict=True))
+        for name, lane in owners.items():
+            flow, result = by_lane[lane]
+            if flow and passes(flow, name) and not any(x and name in lowered(x.assigned) for x, _ in results):
+                joined = joined.having([result.get(name)])
         if len(sides) < 2 or not passed:
             return joined
 
@@ -136,7 +148,9 @@ class StageTrace:
         """The keys choose the values that it adds, but do not show in them."""
         own = self.apply(flow, entering)
         own = own.having(own.get(name).showing([]) for name in flow.assigned)
-        return _side_by_side([(flow, own), (rows[0], self.apply(*rows))])
+        both = _side_by_side([(flow, own), (rows[0], self.apply(*rows))])
+        # The stage fails if the rows have one of these names too.
+        return both.having(own.get(name) for name in own.known if own.has(name) and not flow.assigned)
 
     def use(self, names: Iterable[str], conditions: Iterable[str], entering: Columns) -> None:
         self.uses += [Use(self.job, self.stage, (self._read(entering, name),)) for name in sorted(names)]
@@ -222,7 +236,9 @@ class StageTrace:
         is_blank = not use.columns and render(root["child"] if root["class"] == "CAST" else root) == "NULL"
         column = self._derived(name, use.columns).showing(shown)
         members = _members_named(root).union(*(each.members for each in use.columns))
-        return replace(column, type=type_, reshaped=reshaped, is_blank=is_blank, members=members)
+        is_constant = all(each["class"] in ("CONSTANT", "CAST") for each in walk(parse(use.expression)))
+        column = replace(column, is_blank=is_blank, constant=use.expression if is_constant else None)
+        return replace(column, type=type_, reshaped=reshaped, members=members)
 
     def _evaluate(self, expression: str, visible: Columns) -> Use:
         bound = with_values(expression, self.parameters)
@@ -358,7 +374,13 @@ def _side_by_side(results: Sequence[tuple[ColumnFlow | None, Columns]]) -> Colum
     for flow, result in results:
         for name in flow.assigned if flow else ():
             makers.setdefault(name.lower(), []).append(result.get(name))
-    return combined([each for _, each in results], whichever).having(map(whichever, makers.values()))
+    sides = [each for _, each in results]
+    both = combined(sides, whichever)
+    # That one side has lost a field is no reason to list it as a column of another.
+    named = {key for side in sides for key, each in side.known.items() if each.present}
+    known = {key: each for key, each in both.known.items() if key in named or not each.present}
+    listed = both if len(known) == len(both.known) else Columns(known, both.others, both.get)
+    return listed.having(map(whichever, makers.values()))
 
 
 def _covers(flow: ColumnFlow, table: str | None) -> list[Cover]:

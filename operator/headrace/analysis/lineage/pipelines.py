@@ -174,9 +174,11 @@ def _through(
     config = node.config
     if (flows := flows_by_input(config, list(lanes))) is not None:
         sides = {lane: (flow, of_table(lanes[lane], None)) for lane, flow in flows.items()}
+        inputs = {lane: each for lane, (_, each) in sides.items()}
         for join in operations_in(config, relational.Join):
-            stage.rivals += _rivals(join, {input_name(lane): each for lane, (_, each) in sides.items()})
-        return {None: stage.join(sides)}
+            stage.rivals += _rivals(join, {input_name(lane): each for lane, each in inputs.items()})
+            stage.refuses_rivals = False
+        return {None: stage.join(sides, _owners(config, inputs))}
     for query in operations_in(config, relational.Query):
         stage.taken_whole += [_in_reach(query, each) for each in entering.values()]
     if (
@@ -191,6 +193,28 @@ def _through(
             stage.rivals += (each for columns in entering.values() for each in _lookup_rivals(columns, *rows))
         return {table: stage.look_up(flow, columns, rows) for table, columns in entering.items()}
     return {table: _in_parts(config, stage, table, columns) for table, columns in entering.items()}
+
+
+def _owners(config: StageConfig | None, inputs: Mapping[str, Columns]) -> dict[str, str]:
+    """For a stage that puts its inputs side by side: the one that a name is known to come from."""
+    from headrace.plugin.select_flows import stacks_inputs
+
+    match plan_in(config):
+        case [relational.Join() as join]:
+            first, shared = input_name(join.inputs[0].name), lowered(join.shared_keys)
+        case [relational.Query(text)] if not stacks_inputs(text):
+            first, shared = None, frozenset()
+        case _:
+            return {}
+    found = {}
+    for lane, columns in inputs.items():
+        others = [each for other, each in inputs.items() if other != lane]
+        for name in filter(columns.has, columns.known.keys() - shared):
+            # An input that does not list its columns is taken to lack one that a stage makes.
+            is_made = not any(each.name == name for each in columns.get(name).marks("Source"))
+            if input_name(lane) == first or (is_made and not any(name in each.known for each in others)):
+                found[name] = lane
+    return dict(sorted(found.items()))
 
 
 def _in_reach(query: relational.Query, entering: Columns) -> Columns:

@@ -26,6 +26,7 @@ from headrace.plugin.contract import Layout, Scan, Write
 from headrace.sql.fields import require_distinct
 from headrace.sql.flow import KeptTypes
 from headrace.sql.metadata import SOURCE, MetadataField
+from headrace.stages.formats import avro
 from headrace.stages.formats.options import DeclaredColumns, Delimiter, ReadOptions
 from headrace.stages.storage import partitions, paths
 
@@ -252,7 +253,12 @@ class FilesWrite(_Located, DestinationConfig):
         ]
 
     def table_write(self, table: str | None) -> Write:
-        return Write(partitions=self.partition_by, keeps_types=_TYPES_KEPT.get(self.format, "Json"))
+        return Write(
+            partitions=self.partition_by,
+            keeps_types=_TYPES_KEPT.get(self.format, "Json"),
+            takes_one_column=self.format == "text",
+            name_pattern=avro.NAME_PATTERN if self.format == "avro" else None,
+        )
 
     def needs_whole_run(self) -> bool:
         return self.mode != "Append"

@@ -8,6 +8,7 @@ from pyarrow import types
 
 from headrace.api.errors import StageError
 from headrace.api.model import Json
+from headrace.stages.formats.avro import NAME_PATTERN
 
 PLAIN = {
     "null": pa.null(),
@@ -30,7 +31,7 @@ MOMENTS = {
     ("long", "local-timestamp-millis"): pa.timestamp("ms"),
     ("long", "local-timestamp-micros"): pa.timestamp("us"),
 }
-_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_NAME = re.compile(NAME_PATTERN)
 
 
 def storable(type_: pa.DataType) -> pa.DataType:
