@@ -659,3 +659,14 @@ def test_a_destination_may_refuse_a_new_column(format_, change, refused, types):
     assert found == ({f"a:add:{refused}": ["b"]} if refused else {})
     own = severities([a(types=types, format=format_)], [a(change, types=types, format=format_)])
     assert own == ({("Warning", "ColumnRefused")} if refused else set())
+
+
+@pytest.mark.parametrize("every_column", [stage("dedupe"), stage("flatten")])
+def test_a_stage_on_all_columns_does_not_mind_another_plain_type(every_column):
+    assert verdicts([a(), b(every_column)], [a(convert(id="VARCHAR")), b(every_column)]) == {}
+    assert verdicts([a(), b(every_column)], [a(mask("who")), b(every_column)]) == {"UnknownUse": ["b"]}
+
+
+def test_a_flatten_gives_the_same_columns_wherever_its_origin_reads():
+    old, new = (job("a", read(each), stage("flatten"), write("orders")) for each in ("raw", "raw/*.jsonl"))
+    assert verdicts([old, b(keep("who_city"))], [new, b(keep("who_city"))]) == {}

@@ -6,7 +6,7 @@ against that too: see `rereading`.
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from headrace.analysis.discovery import Access
@@ -23,8 +23,8 @@ from headrace.analysis.impact.retyping import (
 )
 from headrace.analysis.lineage import Column, Columns, Deployment, Mark, Use
 from headrace.analysis.lineage.flows import StageTrace
-from headrace.analysis.lineage.types import Types
-from headrace.plugin.config import DestinationConfig, OriginConfig, operations_in
+from headrace.analysis.lineage.types import Types, family
+from headrace.plugin.config import DestinationConfig, OriginConfig, does_only, operations_in
 from headrace.plugin.contract import Scan
 from headrace.sql import relational
 from headrace.sql.fields import fields_named
@@ -86,12 +86,27 @@ class _Uses:
         for stage in handovers.after.stages:
             reaching = {each for columns in stage.swallowed for each in handovers.within(columns)}
             guess = Affected(job=stage.job, stage=stage.stage, how="may use it: its columns cannot be known")
-            for applies in (handovers.is_lost, handovers.is_surely_retyped, handovers.is_obscured):
+            for applies in (handovers.is_lost, partial(self._may_mind_type, stage), handovers.is_obscured):
                 yield from ((_Hit("UnknownUse", each), guess) for each in handovers.first(reaching, applies))
             reaching = {each for columns in stage.taken_whole for each in handovers.within(columns)}
             guess = guess.but(how="may depend on which columns there are, or on their order")
             for applies in (handovers.is_gained, handovers.is_moved) if self._is_old(stage) else ():
                 yield from ((_Hit("UnknownUse", each), guess) for each in handovers.first(reaching, applies))
+
+    def _may_mind_type(self, stage: StageTrace, handover: Mark) -> bool:
+        """For a stage that works on every column without naming it."""
+        handovers = self.handovers
+        if not handovers.is_surely_retyped(handover):
+            return False
+        config = self.after[stage.job].resolved[0].nodes[stage.stage].config
+        old, new = handovers.old(handover), handovers.new(handover)
+        if does_only(config, relational.Flatten):
+            return not all(each.type and family(each.type) != "STRUCT" for each in (old, new))
+        if does_only(config, relational.Distinct):
+            # The same values in another type still tell the same records apart.
+            forms = {(each.identity, each.masking(), each.unnested, each.is_blank) for each in (old, new)}
+            return len(forms) > 1 or handovers.is_recomputed(handover)
+        return True
 
     def _clashes(self) -> _Hits:
         for stage in self.handovers.after.stages:

@@ -73,7 +73,7 @@ class PipelineTrace:
                 self._entering[name] = entering
                 self._leaving[name] = _through(node, stage, lanes, entering, read.get(name))
             above = (self.stages.get(lane.stage) for lane in self.graph.inputs[name])
-            stage.recipe = hash((repr((node.stage, self.parameters)), *(x and x.recipe for x in above)))
+            stage.recipe = hash((repr((_essence(node), self.parameters)), *(x and x.recipe for x in above)))
             if any(not each.keys for each in operations_in(node.config, relational.Distinct)):
                 stage.swallowed += entering.values()
             stage.in_the_way += [x for each in entering.values() for x in _in_the_way(node.config, each)]
@@ -135,6 +135,15 @@ class PipelineTrace:
     @cached_property
     def _covered(self) -> dict[str, list[str]]:
         return redactions(self.graph)
+
+
+def _essence(node: Node) -> object:
+    """Where and when an origin reads has no bearing on what it does to the columns that it finds."""
+    if not isinstance(config := node.config, OriginConfig):
+        return node.stage
+    tables: Sequence[str | None] = config.table_names() or [None]
+    scans = [config.table_scan(each) for each in tables]
+    return (node.stage.type, scans) if all(scans) else node.stage
 
 
 def of_table(tables: Tables, table: str | None) -> Columns:
@@ -203,7 +212,7 @@ def _owners(config: StageConfig | None, inputs: Mapping[str, Columns]) -> dict[s
         case [relational.Join() as join]:
             first, shared = input_name(join.inputs[0].name), lowered(join.shared_keys)
         case [relational.Query(text)] if not stacks_inputs(text):
-            first, shared = None, frozenset()
+            first, shared = "", frozenset()
         case _:
             return {}
     found = {}
