@@ -29,7 +29,7 @@ class World:
     def __init__(self, now=datetime(2026, 6, 1, 12, 0, 10, tzinfo=UTC)):
         self.now = now
         self.resources, self.pods, self.alarms = {}, {}, {}
-        self.secrets, self.claims = {}, set()
+        self.secrets, self.secret_versions, self.claims = {}, {}, set()
         self.launches, self.events = [], []
         self.writes = 0
         self._serial = count(1)
@@ -53,6 +53,9 @@ class World:
 
     def secret_keys(self, name):
         return self.secrets.get(name)
+
+    def secret_version(self, name):
+        return self.secret_versions.get(name)
 
     def has_claim(self, name):
         return name in self.claims

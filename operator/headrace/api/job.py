@@ -75,7 +75,14 @@ class Retry(Model):
     limit: int | None = Field(
         default=None,
         ge=0,
-        description="Failures in a row that are retried. By default 3, or any number for a continuous Job.",
+        description="Failures in a row that are retried, whatever their cause. "
+        "By default 3 that are not an outage, or any number for a continuous Job.",
+    )
+    for_: Duration | None = Field(
+        default=None,
+        alias="for",
+        description="How long an outage is retried, such as a server that is away or refuses the password. "
+        "By default 1h, or without end for a continuous Job or with a limit.",
     )
     backoff: Duration = Field(default="1s", description="The first wait, doubled after each failure.")
     max_backoff: Duration = Field(default="5m", description="The longest wait.")
@@ -179,7 +186,7 @@ class RunSummary(Model):
     finished_at: datetime | None = Field(default=None, description="When it ended.")
     records: Records = Field(default=Records(), description="Its committed counts.")
     message: str | None = Field(default=None, description="Why it failed or stopped.")
-    resumes: int | None = Field(default=None, description="How often an edit has resumed it after it failed.")
+    resumes: int | None = Field(default=None, description="How often it was resumed after it failed.")
     resumed_at: datetime | None = Field(default=None, description="When that last happened.")
 
 
@@ -191,6 +198,11 @@ class Failure(Model):
     run_id: str = Field(description="The run that it failed in.")
     attempt: str = Field(description="Identifies the spec and version. When they change, the count restarts.")
     count: int = Field(description="Failures in a row.")
+    outages: int | None = Field(default=None, description="How many of those were an outage.")
+    since: datetime | None = Field(default=None, description="When the first of them happened.")
+    secrets: str | None = Field(
+        default=None, description="Identifies the versions of the Job's Secrets. A change resumes the run."
+    )
     records_in: int = Field(description="What the instance had committed. Committing more ends the row.")
     reason: str = Field(description="The cause, as one CamelCase word.")
     stage: str | None = Field(default=None, description="The stage that failed, if one did.")

@@ -124,6 +124,9 @@ class Launcher(Protocol):
 
     async def secret_keys(self, namespace: str, name: str) -> frozenset[str] | None: ...
 
+    async def secret_version(self, namespace: str, name: str) -> str | None:
+        """Changes when the Secret does. It ends up in a status, so it is not made from the values."""
+
     async def read_secret(self, namespace: str, name: str) -> Mapping[str, bytes] | None: ...
 
     async def has_claim(self, namespace: str, name: str) -> bool: ...

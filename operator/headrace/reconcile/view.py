@@ -61,5 +61,8 @@ class View(ResourceReader, Protocol):
     def secret_keys(self, name: str) -> frozenset[str] | None:
         """The keys of a Secret, or None if there is none. Secrets are not watched: ask again later."""
 
+    def secret_version(self, name: str) -> str | None:
+        """Changes when the Secret does, and tells nothing of its values. Not watched either."""
+
     def has_claim(self, name: str) -> bool:
         """Whether a PersistentVolumeClaim exists. Not watched either."""

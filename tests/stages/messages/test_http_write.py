@@ -54,7 +54,7 @@ def test_nothing_counts_as_written_without_a_success(tmp_path, status, requests)
         service(lambda _: (status, {"Location": elsewhere}, b"")) as (url, seen),
     ):
         flow = writer(tmp_path, url, numbered(3))
-        assert flow.failure().reason == "HttpFailed"
+        assert flow.failure().reason == ("ServiceUnavailable" if status == 500 else "HttpFailed")
     assert (len(seen), strayed, flow.totals.out) == (requests, [], 0)
 
 

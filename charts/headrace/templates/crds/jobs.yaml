@@ -278,8 +278,14 @@ spec:
                   limit:
                     type: integer
                     minimum: 0
-                    description: Failures in a row that are retried. By default 3, or any number for a continuous
-                      Job.
+                    description: Failures in a row that are retried, whatever their cause. By default 3 that are
+                      not an outage, or any number for a continuous Job.
+                  for:
+                    type: string
+                    maxLength: 32
+                    pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                    description: How long an outage is retried, such as a server that is away or refuses the password.
+                      By default 1h, or without end for a continuous Job or with a limit.
                   backoff:
                     type: string
                     description: 'The first wait, doubled after each failure. Default: 1s.'
@@ -511,7 +517,7 @@ spec:
                       description: Why it failed or stopped.
                     resumes:
                       type: integer
-                      description: How often an edit has resumed it after it failed.
+                      description: How often it was resumed after it failed.
                     resumedAt:
                       type: string
                       format: date-time
@@ -543,6 +549,16 @@ spec:
                     count:
                       type: integer
                       description: Failures in a row.
+                    outages:
+                      type: integer
+                      description: How many of those were an outage.
+                    since:
+                      type: string
+                      format: date-time
+                      description: When the first of them happened.
+                    secrets:
+                      type: string
+                      description: Identifies the versions of the Job's Secrets. A change resumes the run.
                     recordsIn:
                       type: integer
                       description: What the instance had committed. Committing more ends the row.

@@ -10,6 +10,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import uuid
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -68,6 +69,7 @@ class ProcessLauncher:
         self._state_dir = state_dir.absolute()
         self._workdir = workdir.absolute()
         self._secrets: Secrets = {}
+        self._secret_versions: dict[tuple[str, str], str] = {}
         self._environment: Mapping[str, str] = os.environ
         self._children: dict[Key, _Child] = {}
         # Nothing is ever written to it. The kernel closes our end however we die, and each child sees that.
@@ -83,6 +85,10 @@ class ProcessLauncher:
 
     def supply(self, secrets: Secrets, environment: Mapping[str, str]) -> None:
         """Running engines get the new values too, and read them at their next connect."""
+        same = {
+            key: each for key, each in self._secret_versions.items() if secrets.get(key) == self._secrets[key]
+        }
+        self._secret_versions = {key: same.get(key) or uuid.uuid4().hex for key in secrets}
         self._secrets, self._environment = secrets, environment
         for key, child in self._children.items():
             write_secrets(child.secrets_at, key.namespace, needed_secrets(child.launch.plan), secrets)
@@ -150,6 +156,10 @@ class ProcessLauncher:
     async def secret_keys(self, namespace: str, name: str) -> frozenset[str] | None:
         secret = self._secrets.get((namespace, name))
         return None if secret is None else frozenset(secret)
+
+    async def secret_version(self, namespace: str, name: str) -> str | None:
+        """New with each `up`, which keeps nothing by which to tell whether a value is the earlier one."""
+        return self._secret_versions.get((namespace, name))
 
     async def read_secret(self, namespace: str, name: str) -> Mapping[str, bytes] | None:
         return self._secrets.get((namespace, name))

@@ -102,6 +102,10 @@ class PodLauncher:
         secret = await self.read_secret(namespace, name)
         return None if secret is None else frozenset(secret)
 
+    async def secret_version(self, namespace: str, name: str) -> str | None:
+        secret = await self._api.get(path_of("v1", "secrets", namespace, name))
+        return str(secret["metadata"]["resourceVersion"]) if secret else None
+
     async def read_secret(self, namespace: str, name: str) -> dict[str, bytes] | None:
         secret = await self._api.get(path_of("v1", "secrets", namespace, name))
         if secret is None:

@@ -12,11 +12,12 @@ from headrace.control.ports import ENGINE, EngineObservation, Launcher
 from headrace.reconcile.view import Engine, R
 
 _SECRET = "Secret"
+_SECRET_VERSION = "SecretVersion"
 _CLAIM = "PersistentVolumeClaim"
 # Long enough that a thousand Jobs on one Secret share a few requests.
 _TRUST_SECONDS = 2.0
 
-# A Secret's keys, no keys for a claim, or None for what does not exist.
+# A Secret's keys or its one version, no keys for a claim, or None for what does not exist.
 Found = frozenset[str] | None
 
 
@@ -38,6 +39,9 @@ class Lookups:
             return self._recent[key]
         if key.kind == _SECRET:
             found = await self._launcher.secret_keys(key.namespace, key.name)
+        elif key.kind == _SECRET_VERSION:
+            version = await self._launcher.secret_version(key.namespace, key.name)
+            found = frozenset([version]) if version else None
         else:
             found = frozenset() if await self._launcher.has_claim(key.namespace, key.name) else None
         if found is not None:
@@ -78,6 +82,9 @@ class RecordingView:
 
     def secret_keys(self, name: str) -> frozenset[str] | None:
         return self._look_up(Key(_SECRET, self._namespace, name))
+
+    def secret_version(self, name: str) -> str | None:
+        return min(self._look_up(Key(_SECRET_VERSION, self._namespace, name)) or (), default=None)
 
     def has_claim(self, name: str) -> bool:
         return self._look_up(Key(_CLAIM, self._namespace, name)) is not None

@@ -13,6 +13,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from headrace.api.job import Job
+from headrace.reconcile.job.failures import next_look_at_secrets
 from headrace.reconcile.job.launch import keep_engines_running
 from headrace.reconcile.job.observe import ObservedJob, observe
 from headrace.reconcile.job.rollout import probation_end
@@ -28,7 +29,8 @@ def reconcile_job(job: Job, view: View, now: datetime) -> Outcome:
     status = job_status(observed, decision)
     next_tick = observed.schedule.next_tick if observed.schedule else None
     end = probation_end(job, status.rollout)
-    alarms = (decision.wake_at, next_tick, end if end and end > now else None)
+    secrets = next_look_at_secrets(observed.current_failures, now)
+    alarms = (decision.wake_at, next_tick, secrets, end if end and end > now else None)
     return Outcome(
         status=status,
         changes=[*decision.changes, *map(RemoveEngine, surplus_engines(observed))],

@@ -35,7 +35,7 @@ class ObservedJob:
     @property
     def current_failures(self) -> list[Failure]:
         """Those that no change of spec or version has answered."""
-        attempt = self.target and Attempt(self.job, self.target, self.now).id
+        attempt = self.target and Attempt(self.job, self.target, self.view, self.now).id
         return [failure for failure in self.failures if failure.attempt == attempt]
 
     @property
@@ -58,7 +58,7 @@ def observe(job: Job, view: View, now: datetime) -> ObservedJob:
         obstacle=obstacle,
         schedule=schedule,
         triggers=pending_triggers(job, view, checkpoints.terms, schedule, now),
-        failures=_failures(Attempt(job, target, now), checkpoints, engines)
+        failures=_failures(Attempt(job, target, view, now), checkpoints, engines)
         if target
         else job.status.failures,
     )

@@ -172,6 +172,11 @@ class Client:
         message = f"cannot call {place} (Connection '{self._connection.name}'): {cause}"
         return StageError(message, reason=reason, retryable=retryable)
 
+    def refusal(self, answer: Answer) -> StageError:
+        """For a status that ends the run. Someone may yet mend a credential, or what it is allowed."""
+        reason = {401: "AuthenticationFailed", 403: "PermissionDenied"}.get(answer.status)
+        return self.failure(str(answer), retryable=reason is not None, reason=reason or "HttpFailed")
+
     async def call(self, request: Request) -> Answer:
         """The first answer that neither redirects nor is worth another try."""
         for _ in range(_MOST_REDIRECTS + 1):
@@ -190,7 +195,7 @@ class Client:
     async def _persist(self, request: Request) -> Answer:
         retry, tries, may_have_arrived = self._config.retry, 0, False
         while True:
-            asked, reason = None, "HttpFailed"
+            asked, reason = None, "ServiceUnavailable"
             try:
                 answer = await self._send(request)
                 if not _is_passing(request, answer):
@@ -201,7 +206,8 @@ class Client:
                 cause, reason, may_have_arrived = cause_of(error), "ConnectFailed", True
             tries += 1
             if asked and asked > seconds(retry.max_wait):
-                raise self.failure(f"{cause}, and asks for a longer wait than retry.maxWait", retryable=True)
+                cause += ", and asks for a longer wait than retry.maxWait"
+                raise self.failure(cause, retryable=True, reason=reason)
             if tries > retry.limit:
                 raise self.failure(cause + f" ({tries} tries)" * (tries > 1), retryable=True, reason=reason)
             wait = backoff(tries, seconds(retry.backoff), seconds(retry.max_wait))

@@ -28,6 +28,14 @@ _CAUSES = {
     "ExpiredTokenException": "the sessionToken has expired",
     "AccessDeniedException": "access is denied",
 }
+_REASONS = {
+    **dict.fromkeys(
+        ("UnrecognizedClientException", "InvalidSignatureException", "ExpiredTokenException"),
+        "AuthenticationFailed",
+    ),
+    "AccessDeniedException": "PermissionDenied",
+    "ServiceUnavailable": "ServiceUnavailable",
+}
 _MISHAPS: tuple[tuple[type[Exception], str], ...] = (
     (exceptions.NoCredentialsError, "no credentials were found"),
     (exceptions.SSLError, "TLS failed; check endpoint and caCertificate"),
@@ -109,7 +117,7 @@ class Client:
             # Only the code is passed on: the message may quote the keys.
             if (code := error.response.get("Error", {}).get("Code", "")) in passing:
                 raise TryAgainError(code) from None
-            reason, cause = "KinesisFailed", _CAUSES.get(code, f"Kinesis answered {code}")
+            reason, cause = _REASONS.get(code, "KinesisFailed"), _CAUSES.get(code, f"Kinesis answered {code}")
         except exceptions.BotoCoreError as error:
             known = (text for kind, text in _MISHAPS if isinstance(error, kind))
             reason, cause = "ConnectFailed", next(known, f"the request failed ({type(error).__name__})")

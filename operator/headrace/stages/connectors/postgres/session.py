@@ -228,6 +228,11 @@ def explaining(action: str) -> Iterator[None]:
     try:
         yield
     except psycopg.Error as error:
-        raise StageError(
-            f"cannot {action}: {cause(error)}", reason="DatabaseFailed", retryable=True
-        ) from None
+        raise StageError(f"cannot {action}: {cause(error)}", reason=_reason(error), retryable=True) from None
+
+
+def _reason(error: psycopg.Error) -> str:
+    if error.sqlstate is None:
+        return "ConnectFailed" if isinstance(error, psycopg.OperationalError) else "DatabaseFailed"
+    # A broken connection, or a server that shuts down or starts up.
+    return "ConnectFailed" if error.sqlstate.startswith(("08", "57P0")) else "DatabaseFailed"

@@ -33,6 +33,11 @@ _CAUSES = {
     "KMS.NotFoundException": "the KMS key does not exist in the bucket's region; check kmsKeyId",
     "KMS.DisabledException": "the KMS key is disabled",
 }
+_REASONS = {
+    **dict.fromkeys(("InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken"), "AuthenticationFailed"),
+    **dict.fromkeys(("AccessDenied", "403"), "PermissionDenied"),
+}
+_UNREACHED = (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.NoCredentialsError)
 
 
 class Client:
@@ -57,13 +62,19 @@ class Client:
                 raise FileNotFoundError(path) from None
             # Only the code is passed on: a server's message may quote the keys.
             kind = ArchivedError if code == "InvalidObjectState" else StageError
-            raise self._failure(action, path, _CAUSES.get(code, f"the store answered {code}"), kind) from None
+            cause = _CAUSES.get(code, f"the store answered {code}")
+            status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+            reason = "ServiceUnavailable" if status >= 500 else _REASONS.get(code, "StorageFailed")
+            raise self._failure(action, path, cause, reason, kind) from None
         except exceptions.BotoCoreError as error:
-            raise self._failure(action, path, _cause(error)) from None
+            reason = "ConnectFailed" if isinstance(error, _UNREACHED) else "StorageFailed"
+            raise self._failure(action, path, _cause(error), reason) from None
 
-    def _failure(self, action: str, path: str, cause: str, kind: type[StageError] = StageError) -> StageError:
+    def _failure(
+        self, action: str, path: str, cause: str, reason: str, kind: type[StageError] = StageError
+    ) -> StageError:
         place = f"'{self._config.address()}/{path}' (Connection '{self._connection.name}')"
-        return kind(f"cannot {action} {place}: {cause}", reason="StorageFailed", retryable=True)
+        return kind(f"cannot {action} {place}: {cause}", reason=reason, retryable=True)
 
     def _client(self) -> S3Client:
         secrets = map(self._connection.secret, ("accessKeyId", "secretAccessKey", "sessionToken"))

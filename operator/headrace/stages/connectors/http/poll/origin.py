@@ -228,7 +228,7 @@ class PollOrigin(MessageOrigin):
     def _require_past_end(self, refusal: Answer, last: Page | None, sizes: list[int]) -> None:
         paging = self._config.paging
         if not (last and paging and paging.type in ("Page", "Offset") and refusal.status in PAST_THE_END):
-            raise self._client.failure(str(refusal), retryable=refusal.status in (401, 403))
+            raise self._client.refusal(refusal)
         if not may_be_last(last, self._config.records_path, sizes):
             raise self._client.failure(
                 f"for page {len(sizes) + 1} {refusal}, and the page before does not show that it is "

@@ -62,7 +62,7 @@ class HttpDestination(Destination):
             self._require_success(answer, sent)
             return {}
         if answer.status not in _REFUSING:
-            raise self._client.failure(str(answer), retryable=answer.status in (401, 403))
+            raise self._client.refusal(answer)
         if len(rows) == 1:
             return {rows.start: Refusal("Refused", f"the service refuses the record: {answer}")}
         middle = len(rows) // 2
