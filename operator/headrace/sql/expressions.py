@@ -192,7 +192,11 @@ def _is_null_with(node: Node, field: str) -> bool:
 
 def is_volatile(expression: str) -> bool:
     """Whether it calls a function such as random() or error(), which must run exactly as written."""
-    return any(call["function_name"].lower() in _VOLATILE for call in calls(expression))
+    return has_volatile_call(calls(expression))
+
+
+def has_volatile_call(tree: Json) -> bool:
+    return any(each.get("function_name", "").lower() in _VOLATILE for each in walk(tree))
 
 
 @lru_cache(maxsize=1024)

@@ -15,7 +15,8 @@ import pytest
 from headrace import sql as confined
 from headrace.engines.standard import throttle
 from headrace.plugin.processor import PIECE_BYTES
-from headrace.stages.processors.execution import distinct, grouped, index, spool
+from headrace.sql.expressions import parse_select
+from headrace.stages.processors.execution import distinct, grouped, index, partials, spool
 from headrace.stages.processors.execution.workspace import Workspace
 from headrace.stages.processors.lookup import processor
 from tests.stages.processors.harness import STOP, Trial, sql, timed
@@ -199,6 +200,18 @@ def test_sessions_that_go_on_are_not_gone_over_as_others_end(tmp_path, queried):
     script = [timed(*rows[start : start + 150]) for start in range(0, 3000, 150)]
     trial = Trial(tmp_path, stage, {"a": script}).run()
     assert sorted(trial.values("c")) == [(1,)] * 500 + [(500,)] * 5
+
+
+def test_a_fold_copies_neither_the_partial_results_nor_the_records():
+    count, sums = 400_000, partials.partials_of(parse_select("SELECT sum(v)"))
+    numbers = pa.chunked_array([pa.arange(-7, 993)] * (count // 1000))
+    earlier = pa.table({"k": numbers, "_hr_partial0": numbers.cast(pa.decimal128(38, 0))})
+    records = pa.table({"k": numbers, "v": numbers, "unset": pa.nulls(count)})
+    before = pa.total_allocated_bytes()
+    held = spool.stacked([narrow := sums.widenable(earlier), records])
+    assert pa.total_allocated_bytes() - before < count
+    assert narrow[1] == earlier[1].cast(pa.decimal128(3, 0))
+    assert held == pa.concat_tables([narrow, records], promote_options="permissive")
 
 
 def test_partial_results_that_stay_are_seldom_gone_over_again(tmp_path, queried, monkeypatch):

@@ -98,13 +98,9 @@ class WholeRunAggregate(BatchProcessor):
                     connection.register(f"spool{index}", pa.ipc.open_stream(file))
                 yield connection.sql(text)
 
-        if keys := self._keys:
-            order = ", ".join(str(place) for place in range(1, len(keys) + 1))
-            query = SortedQuery(self._query, order, keys=keys)
-            yield from stream_sorted(query, connection, bind, self._context.batch_size)
-        else:
-            with bind(self._query("true")) as relation:
-                yield from sql.stream(relation, self._context.batch_size)
+        order = ", ".join(str(place) for place in range(1, len(self._keys) + 1))
+        query = SortedQuery(self._query, order, keys=self._keys)
+        return stream_sorted(query, connection, bind, self._context.batch_size)
 
     @property
     def _keys(self) -> list[str]:

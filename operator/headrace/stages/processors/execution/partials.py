@@ -100,11 +100,11 @@ class Partials:
             if column.null_count == earlier.num_rows:
                 earlier = earlier.set_column(index, name, pa.nulls(earlier.num_rows))
             elif name in self._sums and pa.types.is_decimal(column.type):
-                largest = pc.max(pc.abs(column)).as_py()
-                digits = min(_MOST_DIGITS, len(str(int(largest))) + column.type.scale)
-                earlier = earlier.set_column(
-                    index, name, column.cast(pa.decimal128(digits, column.type.scale))
-                )
+                largest = max(abs(int(each)) for each in pc.min_max(column).as_py().values())
+                digits = min(_MOST_DIGITS, len(str(largest)) + column.type.scale)
+                # A cast would copy the column out of its files and into memory.
+                chunks = [each.view(pa.decimal128(digits, column.type.scale)) for each in column.chunks]
+                earlier = earlier.set_column(index, name, pa.chunked_array(chunks))
         return earlier
 
     def restored(self, held: pa.Table) -> str:

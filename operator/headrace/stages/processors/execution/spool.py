@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import chain
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from headrace.sql.typed_text import DIGITS, SCALE
 
 MEMORY_BYTES = 32 * 2**20
 _MOST_PIECES = 64
+_LEAST_ROWS_TO_SHARE = 100_000
 # Less than this goes into the snapshot itself.
 LEAST_STORED_BYTES = 2**20
 
@@ -179,13 +180,35 @@ def stacked(tables: Sequence[pa.Table]) -> pa.Table:
     texts = {field.name.lower() for each in schemas for field in each if field.type == pa.string()}
     tables = _with_stored_numbers([_with_texts(each, floats & texts) for each in tables])
     try:
-        return pa.concat_tables(tables, promote_options="permissive")
+        return pa.concat_tables(_with_shared_nulls(tables), promote_options="permissive")
     except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError):
         with sql.connect() as connection:
             for index, table in enumerate(tables):
                 connection.register(f"t{index}", table)
             union = " UNION ALL BY NAME ".join(f"FROM t{index}" for index in range(len(tables)))
             return sql.fetch(connection.sql(union))
+
+
+def _with_shared_nulls(tables: Sequence[pa.Table]) -> Sequence[pa.Table]:
+    """Arrow would fill a field that a table lacks with NULLs that take as much memory as values do."""
+    if sum(each.num_rows for each in tables) < _LEAST_ROWS_TO_SHARE:
+        return tables
+    fields = pa.unify_schemas([each.schema for each in tables], promote_options="permissive")
+    longest = max(len(chunk) for each in tables for chunk in each[0].chunks)
+    nulls, filled = cache(lambda type_: pa.nulls(longest, type_)), []
+    for table in tables:
+        typed = {each.name: each for each in table.schema if each.type != pa.null()}
+        columns = [
+            table[each.name]
+            if each.name in typed
+            else pa.chunked_array([nulls(each.type)[: len(chunk)] for chunk in table[0].chunks], each.type)
+            for each in fields
+        ]
+        schema = pa.schema(
+            [typed.get(each.name, each.with_nullable(True)) for each in fields], fields.metadata
+        )
+        filled.append(pa.Table.from_arrays(columns, schema=schema))
+    return filled
 
 
 def _with_doubles(table: pa.Table, names: set[str]) -> pa.Table:

@@ -18,12 +18,8 @@ from headrace.sql.queries.query import table_name
 from headrace.sql.queries.syntax import RESERVED
 from headrace.sql.queries.windows import measured
 from headrace.sql.times import TIME
-from headrace.stages.processors.execution.passes import (
-    SortedQuery,
-    out_of_memory,
-    stream_or_split,
-    stream_sorted,
-)
+from headrace.stages.processors.execution.passes import Passes, SortedQuery, out_of_memory, stream_or_split
+from headrace.stages.processors.execution.spool import Spool
 
 Tables = Mapping[str, pa.Table]
 # An output column that becomes the record's time.
@@ -52,31 +48,62 @@ class Workspace:
         return dict(zip(table.column_names, map(str, found), strict=True))
 
     def stream(self, query: str, tables: Tables, rows: int | None = None) -> Iterator[Batch]:
-        with self.explaining(), self.bound(query, tables) as relation:
+        with self.explaining():
+            yield from self._stream(query, tables, rows)
+
+    def _stream(self, query: str, tables: Tables, rows: int | None = None) -> Iterator[Batch]:
+        with self.bound(query, tables) as relation:
             yield from sql.stream(relation, rows or self._context.batch_size)
 
     def stream_sorted(self, query: SortedQuery, tables: Tables) -> Iterator[Batch]:
-        with self.explaining():
-            yield from stream_sorted(
-                query, self._connection, lambda text: self.bound(text, tables), self._context.batch_size
-            )
+        return self.stream_or_split(query.as_one(), lambda _: query, tables)
 
     def stream_or_split(
-        self, query: str, split: Callable[[], SortedQuery | None], tables: Tables
+        self,
+        query: str,
+        split: Callable[[Passes], SortedQuery],
+        tables: Tables,
+        *,
+        may_fail_late: bool = False,
     ) -> Iterator[Batch]:
+        @cache
+        def completed() -> Tables:
+            with self._registering(found := dict(tables)):
+                self._bind(query, found)
+            return found
+
+        @contextmanager
+        def bind(text: str) -> Iterator[duckdb.DuckDBPyRelation]:
+            # Only the whole query tells which fields are absent. In a part of it, a name may mean more.
+            with self._registering(completed()):
+                yield self._connection.sql(text)
+
+        whole = self._stream(query, tables)
         with self.explaining():
             yield from stream_or_split(
-                query,
+                self._once_complete(whole) if may_fail_late else whole,
                 split,
                 self._connection,
-                lambda text: self.bound(text, tables),
+                bind,
                 self._context.batch_size,
             )
 
+    def _once_complete(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        (spool := Spool(self._context.scratch)).replace(batches)
+        held, rows = spool.table(), self._context.batch_size
+        yield from (held.slice(start, rows) for start in range(0, held.num_rows, rows))
+
     @contextmanager
     def bound(self, query: str, tables: Tables) -> Iterator[duckdb.DuckDBPyRelation]:
-        try:
+        with self._registering(tables):
             yield self._bind(query, dict(tables))
+
+    @contextmanager
+    def _registering(self, tables: Tables) -> Iterator[None]:
+        try:
+            for name, table in tables.items():
+                self._connection.register(table_name(name), table)
+            yield
         finally:
             for name in tables:
                 self._connection.unregister(table_name(name))
@@ -84,8 +111,6 @@ class Workspace:
     def _bind(self, query: str, tables: dict[str, pa.Table]) -> duckdb.DuckDBPyRelation:
         """A field that no record has had is NULL. Only DuckDB can tell which names are meant as fields."""
         while True:
-            for name, table in tables.items():
-                self._connection.register(table_name(name), table)
             try:
                 relation = self._connection.sql(query)
                 break
@@ -96,6 +121,7 @@ class Workspace:
             if tables[name].num_rows:
                 self.missing.add(field)
             tables[name] = tables[name].append_column(field, pa.nulls(tables[name].num_rows))
+            self._connection.register(table_name(name), tables[name])
         return relation
 
     def _absent(self, error: Exception, tables: Tables) -> tuple[str, str] | None:
