@@ -16,6 +16,7 @@ from headrace.operations.client import Where, open_client
 from headrace.stages.storage.disk import Disk
 from tests.support.folder import Folder
 from tests.support.manifests import manifest
+from tests.support.output import json_lines
 from tests.support.s3 import (
     KEYS,
     server,  # noqa: F401
@@ -30,6 +31,14 @@ FOLLOW = {"follow": True}
 
 def marked(mark, numbers):
     return [(number, mark) for number in numbers]
+
+
+def connect_bucket(folder, bucket, endpoint):
+    config = {"bucket": bucket, "endpoint": endpoint}
+    secrets = {key: {"name": "s3", "key": key} for key in KEYS}
+    connection = manifest("Connection", "s3", {"type": "s3", "config": config, "secrets": secrets})
+    secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s3"}, "stringData": KEYS}
+    (folder.path / "s3.yaml").write_text(yaml.safe_dump_all([connection, secret]))
 
 
 def test_a_continuous_job_is_upgraded_rescaled_stalled_and_stopped(folder):
@@ -71,11 +80,7 @@ def test_a_continuous_job_is_upgraded_rescaled_stalled_and_stopped(folder):
 def test_the_source_goes_away_and_returns(folder, server):  # noqa: F811
     port, real = free_port(), server.meta.endpoint_url.removeprefix("http://")
     line = [program(SOCAT), f"TCP-LISTEN:{port},bind=127.0.0.1,reuseaddr,fork", f"TCP:{real}"]
-    config = {"bucket": "landing", "endpoint": f"http://127.0.0.1:{port}"}
-    secrets = {key: {"name": "s3", "key": key} for key in KEYS}
-    connection = manifest("Connection", "s3", {"type": "s3", "config": config, "secrets": secrets})
-    secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s3"}, "stringData": KEYS}
-    (folder.path / "s3.yaml").write_text(yaml.safe_dump_all([connection, secret]))
+    connect_bucket(folder, "landing", f"http://127.0.0.1:{port}")
     folder.write(reads={"connection": "s3", "follow": True, "pollInterval": "200ms"})
     server.create_bucket(Bucket="landing")
     server.put_object(Bucket="landing", Key="in/1.jsonl", Body=b'{"id": 1}\n')
@@ -179,6 +184,42 @@ def test_offsets_that_lie_in_the_state_store(folder):
     folder.command("hold", "copy")
     folder.command("offsets", "import", "copy", "-", stdin=exported)
     assert folder.command("offsets", "export", "copy").stdout == exported
+
+
+def test_pieces_in_a_bucket_outlast_the_checkpoint_and_go_with_an_import(folder, server):  # noqa: F811
+    def run(name, numbers, code=0):
+        (folder.volume / f"in/{name}.jsonl").write_text("".join(f'{{"id": "k{n}"}}\n' for n in numbers))
+        folder.write(runToken=name, stateStore={"connection": "s3"}, retry={"limit": 0})
+        volume, pipeline, job = yaml.safe_load_all((folder.path / "all.yaml").read_text())
+        pipeline["spec"]["stages"][1] |= {"type": "dedupe", "config": {"keys": ["id"]}}
+        (folder.path / "all.yaml").write_text(yaml.safe_dump_all([volume, pipeline, job]))
+        folder.once(code)
+        return sorted(int(each["id"][1:]) for each in json_lines(*folder.volume.glob("out/[!._]*.jsonl")))
+
+    def pieces():
+        stored = server.list_objects_v2(Bucket="state")["Contents"]
+        return {each["Key"] for each in stored if each["Key"].endswith(".piece")}
+
+    server.create_bucket(Bucket="state")
+    connect_bucket(folder, "state", server.meta.endpoint_url)
+    assert run("first", range(60_000)) == [*range(60_000)]
+    first = pieces()
+    assert first
+    shutil.rmtree(folder.path / ".headrace")
+    assert run("second", range(50_000, 120_000)) == [*range(120_000)]
+    assert first < pieces()
+
+    server.delete_object(Bucket="state", Key=min(first))
+    assert run("third", [1, 120_000], code=1) == [*range(120_000)]
+    assert "a piece of its state that is missing" in json.dumps(folder.status())
+
+    exported = folder.command("offsets", "export", "copy").stdout
+    folder.command("hold", "copy")
+    folder.command("offsets", "import", "copy", "-", stdin=exported)
+    folder.command("release", "copy")
+    # The files stay read, and the keys are forgotten.
+    assert run("fourth", [2]) == sorted([*range(120_001), 1, 2])
+    assert not pieces()
 
 
 def test_a_backfill_resumes_where_it_failed_and_leaves_the_job_alone(folder):

@@ -9,7 +9,7 @@ from headrace.engines.standard import session
 from headrace.stages.connectors.files.read import rotation
 from headrace.stages.connectors.files.read.offsets import Entry
 from headrace.stages.connectors.files.read.origin import pause_after
-from headrace.stages.connectors.files.write import destination
+from headrace.stages.connectors.files.write import destination, overflow
 from tests.support.engine import TABLES, Rig, with_test_stages
 
 
@@ -62,15 +62,20 @@ def partitioning(tmp_path, monkeypatch):
     return rig
 
 
+@pytest.mark.parametrize("held", [0, 20_000, 2**20], ids=["on disk", "partly", "in memory"])
 @pytest.mark.parametrize("mode", ["Append", "ReplacePartitions"])
-def test_each_partition_gets_one_file_though_few_can_be_open(partitioning, tmp_path, monkeypatch, mode):
+def test_each_partition_gets_one_file_though_few_can_be_open(partitioning, tmp_path, monkeypatch, mode, held):
+    monkeypatch.setattr(overflow, "_MOST_HELD_BYTES", held)
+    monkeypatch.setattr(destination, "_MOST_GATHERED_BYTES", 0)
     monkeypatch.setattr(destination, "_MOST_OPEN_FILES", 4)
     rig = partitioning(mode=mode).run()
     assert len(list(tmp_path.glob("out/*/*"))) == 20
     assert [rig.lines(f"out/k={k}") for k in range(20)] == [[{"v": 0}, {"v": 1}, {"v": 2}]] * 20
 
 
-def test_records_with_no_field_but_their_partition_wait_too(partitioning, monkeypatch):
+@pytest.mark.parametrize("held", [0, 2**20])
+def test_records_with_no_field_but_their_partition_wait_too(partitioning, monkeypatch, held):
+    monkeypatch.setattr(overflow, "_MOST_HELD_BYTES", held)
     monkeypatch.setattr(destination, "_MOST_OPEN_FILES", 4)
     TABLES["in"] = [each.select(["k"]) for each in TABLES["in"]]
     assert partitioning().run().lines("out/k=19") == [{}] * 3

@@ -121,7 +121,7 @@ class _Splitter:
         keys = self._group_keys(query)
         if order is None or distinct is None or not (order or distinct or keys):
             return None
-        rows = query | {"modifiers": []}
+        rows: Node = query | {"modifiers": []}
         if terms.added:
             rows["select_list"] = [*query["select_list"], *terms.added]
 

@@ -5,12 +5,9 @@ never sees records that may be written again. Each folder has one open file. Rec
 can be open wait on the scratch disk, so that many partitions still get one file each.
 """
 
-import tempfile
-from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -27,6 +24,7 @@ from headrace.sql.text_columns import Renderer
 from headrace.stages.connectors.files.config import FilesWrite
 from headrace.stages.connectors.files.write.commit import RECEIPT, STAGED, Commit, commit, published
 from headrace.stages.connectors.files.write.names import Names, author_of, merge_mark, with_merge_mark
+from headrace.stages.connectors.files.write.overflow import Overflow
 from headrace.stages.connectors.files.write.partitioning import LONGEST_NAME, Partitioner
 from headrace.stages.connectors.files.write.replacing import Replacing
 from headrace.stages.formats.avro.encoder import AvroEncoder
@@ -62,9 +60,6 @@ ENCODERS: dict[str, Callable[[Sink, pa.Schema, WriteOptions, Renderer], Encoder]
 }
 
 
-_JOINED_BYTES = 4 << 20
-
-
 class _Place(NamedTuple):
     """What shares a file. Where a file has one set of columns, that is only records of one table."""
 
@@ -95,7 +90,7 @@ class FilesDestination(Destination):
         # For each table, its fields so far with their latest types.
         self._fields: dict[str, dict[str, pa.DataType]] = {}
         self._open: dict[_Place, Encoder] = {}
-        self._overflow = _Overflow(context.scratch)
+        self._overflow = Overflow[_Place](context.scratch)
         # What has gone there stays in memory while an encoder holds another slice of its batch.
         self._pinned = 0
         # Each piece of a batch has a cost. Batches like one that fell into many are split together.
@@ -143,8 +138,12 @@ class FilesDestination(Destination):
             self._has_updates = True
         rejected, parts = [], list(self._partitioner.split(batch))
         self._scattering = None
+        waiting: list[tuple[_Place, Batch]] = []
+        # The parts have the same fields, so only a part of another table has anything new to note.
+        noted: set[str] = set()
         for folder, records in parts:
-            table = self._note_fields(records)
+            if (table := self._table_of(records)) not in noted:
+                noted.add(self._note_fields(records))
             is_json = self._config.format in ("jsonl", "json")
             if not (self._fields[table] or is_json):
                 return [Rejected(batch, "NoFields", "the record has no field left to write into a file")]
@@ -155,10 +154,11 @@ class FilesDestination(Destination):
             # JSON keeps the changes of all tables in their order.
             place, shaped = _Place(folder, "" if is_json else table), _shaped(records, self._fields[table])
             if place in self._overflow or (place not in self._open and len(self._open) >= _MOST_OPEN_FILES):
-                self._overflow.add(place, shaped)
-                self._pinned += shaped.nbytes
+                waiting.append((place, shaped))
             else:
                 self._write(place, shaped)
+        if waiting:
+            self._pinned += self._overflow.add(waiting, batch)
         self._bound_buffers()
         self._scattering = batch.schema if len(parts) >= _MANY_FILES else None
         return rejected
@@ -266,17 +266,16 @@ class FilesDestination(Destination):
         with suppress(OSError):
             self._overflow.clear()
 
+    def _table_of(self, batch: Batch) -> str:
+        if info := table_of(batch):
+            return info.name
+        is_by_table = self._config.per_table or TABLE in map(str.lower, self._config.partition_by)
+        has_table = is_by_table and batch.num_rows and TABLE in batch.column_names
+        return str(batch[TABLE][0].as_py()) if has_table else ""
+
     def _note_fields(self, batch: Batch) -> str:
         """Returns the table. Its fields stay, or one that comes and goes would start a file each time."""
-        info, keys = table_of(batch), {name.lower(): name for name in self._config.partition_by}
-        table = info.name if info else ""
-        if (
-            not info
-            and (self._config.per_table or TABLE in keys)
-            and batch.num_rows
-            and TABLE in batch.column_names
-        ):
-            table = str(batch[TABLE][0].as_py())
+        table, keys = self._table_of(batch), {name.lower(): name for name in self._config.partition_by}
         unwanted = METADATA.difference(self._config.include_metadata)
         fields = self._fields[table] = carried(self._fields.get(table, {}), set(batch.column_names))
         for field in batch.schema:
@@ -364,52 +363,3 @@ def _shaped(batch: Batch, fields: Mapping[str, pa.DataType]) -> Batch:
             for name, kind in fields.items()
         }
     )
-
-
-class _Overflow:
-    """Batches that wait in one temporary file, by their place."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._file: IO[bytes] | None = None
-        # For each place, the start and the length of each of its batches, in turn.
-        self._ranges: dict[_Place, array[int]] = {}
-        self.size = 0
-
-    def __contains__(self, place: _Place) -> bool:
-        return place in self._ranges
-
-    def places(self) -> list[_Place]:
-        return list(self._ranges)
-
-    def add(self, place: _Place, batch: Batch) -> None:
-        self._file = self._file or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, batch.schema) as writer:
-            writer.write_table(batch)
-        length = self._file.write(sink.getvalue())
-        self._ranges.setdefault(place, array("q")).extend([self.size, length])
-        self.size += length
-
-    def batches(self, place: _Place) -> Iterator[Batch]:
-        """In their order, with small ones put together."""
-        assert self._file
-        ranges, alike, size = self._ranges[place], list[Batch](), 0
-        for start, length in zip(ranges[::2], ranges[1::2], strict=True):
-            self._file.seek(start)
-            batch = pa.ipc.open_stream(self._file.read(length)).read_all()
-            if alike and (size > _JOINED_BYTES or batch.schema != alike[0].schema or not batch.num_columns):
-                yield _joined(alike)
-                alike, size = [], 0
-            alike.append(batch)
-            size += length
-        yield _joined(alike)
-
-    def clear(self) -> None:
-        file, self._file, self._ranges, self.size = self._file, None, {}, 0
-        if file:
-            file.close()
-
-
-def _joined(batches: list[Batch]) -> Batch:
-    return pa.concat_tables(batches).combine_chunks() if len(batches) > 1 else batches[0]
