@@ -181,7 +181,13 @@ class World:
     def _replace(self, checkpoint):
         old, new = self.get(Checkpoint, checkpoint.name), checkpoint.spec
         assert old.metadata.resource_version == checkpoint.metadata.resource_version
-        assert new.state == old.spec.state, "the operator changed an engine's state"
+        if new.state != old.spec.state:
+            (task,) = (each for each in self.engines(new.job) if each.epoch == old.spec.epoch)
+            assert task.is_task, "the operator changed an engine's state"
+            assert task.report.outcome == "Succeeded" and not old.spec.run_is_done
+            assert new.but(state=old.spec.state) == old.spec
+            self._store(checkpoint)
+            return
         assert all(new.epoch > each.epoch for each in self._siblings(new.job)), "an epoch did not rise"
         assert new.run.first_epoch <= new.epoch and new.reset.epoch <= new.epoch
         if new.but(epoch=0) != old.spec.but(epoch=0):
@@ -221,6 +227,7 @@ class World:
             restart_hash=order.restart_hash,
             state="Running",
             created_at=self.now,
+            is_task=launch.plan.task is not None,
         )
 
     # What engines do.

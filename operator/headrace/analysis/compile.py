@@ -149,10 +149,17 @@ def _job_issues(job: Job, bound: _Bound, connections: Mapping[str, ConnectionSpe
         *(each for use in uses for each in check_use(use, connections)),
         *check_instances(bound.graph, job.spec.instances),
         *_check_reset_tables(bound.graph, job),
+        *_check_timeout(bound.graph, job),
         *check_open_state(bound.graph, job.spec),
         *check_replaced_state(bound.graph, job.spec),
         *check_later_runs(bound.graph, job.spec),
     ]
+
+
+def _check_timeout(graph: Graph, job: Job) -> Iterator[Issue]:
+    if job.spec.timeout and continuous_origins(graph):
+        message = "the pipeline is continuous, so its run never ends and would always time out"
+        yield issue("InvalidValue", ("spec", "timeout"), message)
 
 
 def _check_reset_tables(graph: Graph, job: Job) -> Iterator[Issue]:

@@ -18,6 +18,7 @@ from headrace.analysis.parameters import ANY_RUN, all_values, check_given
 from headrace.analysis.rules.files import check_jobs_files, check_removed_inputs, check_replaced_inputs
 from headrace.analysis.rules.kinds import check_git_source, check_pod_template, check_sla, check_topology
 from headrace.analysis.rules.tables import TableWriter, first_rival, table_writers
+from headrace.analysis.tasks import check_task, task_uses
 from headrace.analysis.validate import validate_connection, validate_job, validate_pipeline
 from headrace.api.connection import Connection, ConnectionSpec
 from headrace.api.gitsource import GitSource
@@ -209,6 +210,8 @@ class _Namespace:
                 yield issue("ConnectionType", ("spec", "notify", names.index(name), "connection"), message)
 
     def _check_job(self, job: Job) -> list[Issue]:
+        if task := job.spec.task:
+            return [*validate_job(job), *check_task(job, self._connections(task.connections))]
         pipeline = self._sound("Pipeline", job.spec.pipeline_name)
         # A pinned version may be another than the one in the files.
         if not isinstance(pipeline, Pipeline) or job.spec.pinned_version is not None:
@@ -236,9 +239,7 @@ def _references(resource: Resource) -> Iterator[tuple[str, str, Steps]]:
         if pipeline := resource.spec.pipeline:
             yield "Pipeline", pipeline.name, ("spec", "pipeline", "name")
         if task := resource.spec.task:
-            for field_name, datasets in (("reads", task.reads), ("writes", task.writes)):
-                for index, each in enumerate(datasets):
-                    yield "Connection", each.connection, ("spec", "task", field_name, index, "connection")
+            yield from (("Connection", use.name, use.steps) for use in task_uses(task))
         yield from (("Job", name, ("spec", "after", index)) for index, name in enumerate(resource.spec.after))
         if store := resource.spec.state_store:
             yield "Connection", store.connection, ("spec", "stateStore", "connection")

@@ -4,7 +4,7 @@ from collections.abc import Container
 from typing import Literal, NamedTuple
 
 from headrace.api.checkpoint import Run
-from headrace.api.connection import ConnectionSpec
+from headrace.api.connection import ConnectionSpec, SecretKeyRef
 from headrace.api.job import Guarantee, Port, StateStore
 from headrace.api.model import Json, Model
 from headrace.api.pipeline import Batching, OnError
@@ -99,8 +99,19 @@ class PlannedStage(Model):
         return self.name
 
 
+class PlannedTask(Model):
+    """A task with nothing left to resolve but what only its launcher knows."""
+
+    image: str
+    command: list[str]
+    # Its variables, by name: those with a text, with the value of a Secret's key, and with a claim's folder.
+    env: dict[str, str]
+    secrets: dict[str, SecretKeyRef]
+    claims: dict[str, str]
+
+
 class Plan(Model):
-    """One pipeline version with one Job's parameters and Connections, for one run."""
+    """One pipeline version with one Job's parameters and Connections, or its task, for one run."""
 
     namespace: str = "default"
     job: str
@@ -130,6 +141,13 @@ class Plan(Model):
     guarantee: Guarantee = "ExactlyOnce"
     continuous: bool = False
     ports: list[Port] = []
+    # In place of a pipeline and stages.
+    task: PlannedTask | None = None
+
+    @property
+    def subject(self) -> str:
+        """What runs, for a message."""
+        return "the task" if self.task else f"version {self.version}"
 
     @property
     def owner(self) -> str:

@@ -44,6 +44,7 @@ def identity_of(order: StartEngine) -> dict[str, Json]:
         "run_id": order.launch.run.id,
         "version": order.launch.plan.version,
         "restart_hash": order.restart_hash,
+        "is_task": order.launch.plan.task is not None,
     }
 
 

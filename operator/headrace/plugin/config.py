@@ -104,6 +104,10 @@ class ConnectionConfig(Options):
         """What is wrong with having exactly these secret options beside this config."""
         return None
 
+    def implied_options(self, given: Collection[str]) -> dict[str, Json]:
+        """For a task's variables: the options whose defaults depend on which secret options are given."""
+        return {}
+
     def check(self, connection: OpenConnection) -> Iterable[Check]:
         """Tries the system, for `headrace check`. A StageError counts as a last, failed check."""
         return ()

@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 from pydantic import Field
 
 from headrace.api.errors import StageError
+from headrace.api.model import Json
 from headrace.plugin.config import ConnectionConfig
 
 # The value of a secret option, if the Connection has it.
@@ -88,6 +89,9 @@ class OptionalTls(TlsClient):
 
     @abstractmethod
     def hosts(self) -> list[str]: ...
+
+    def implied_options(self, given: Collection[str]) -> dict[str, Json]:
+        return {"tls": self.uses_tls(given)}
 
     def uses_tls(self, given: Collection[str]) -> bool:
         if self.tls is not None:

@@ -37,6 +37,8 @@ class Engine:
     # What the back end knows, such as OutOfMemory, Killed, ImagePull or Unschedulable.
     reason: str | None = None
     message: str = ""
+    # It runs a task, so its report is made from its exit code.
+    is_task: bool = False
 
 
 class ResourceReader(Protocol):

@@ -24,6 +24,7 @@ from headrace.backends.embedded.database import Database
 from headrace.backends.embedded.engines import EngineFiles, observation_of, spec_of
 from headrace.backends.embedded.secrets import Secrets, new_private_path, remove_secrets, write_secrets
 from headrace.backends.embedded.store import POLL_SECONDS, follow
+from headrace.backends.embedded.task_process import task_process_command
 from headrace.backends.launches import (
     DRAIN_SECONDS,
     KILL_SIGNALS,
@@ -48,10 +49,19 @@ class _Child:
     secrets_at: Path
     deadlines: list[asyncio.TimerHandle] = field(default_factory=list)
 
+    def terminate(self) -> None:
+        if self.launch.plan.task:
+            self._signal_group(signal.SIGTERM)
+        else:
+            self.process.terminate()
+
     def kill(self) -> None:
-        # The whole group: a stage may have started programs of its own.
+        # The whole group: a stage or a task may have started programs of its own.
+        self._signal_group(signal.SIGKILL)
+
+    def _signal_group(self, number: signal.Signals) -> None:
         with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.process.pid, signal.SIGKILL)
+            os.killpg(self.process.pid, number)
 
     def release(self) -> None:
         for deadline in self.deadlines:
@@ -141,7 +151,7 @@ class ProcessLauncher:
         if child := self._children.get(key):
             if not child.deadlines:
                 self._edit(key, lambda engine: replace(engine, stopping_since=datetime.now(UTC)))
-                child.process.terminate()
+                child.terminate()
             grace = DRAIN_SECONDS if grace_seconds is None else grace_seconds
             child.deadlines.append(asyncio.get_running_loop().call_later(grace, child.kill))
         row = self._database.get(key)
@@ -184,9 +194,14 @@ class ProcessLauncher:
             "state": self._state_dir,
             "lifeline": self._parent_pipe[0],
         }
+        command = (
+            task_process_command(files.launch, files.report, secrets_at, self._parent_pipe[0], files.log)
+            if launch.plan.task
+            else [sys.executable, "-Pum", "headrace", "engine", *(f"--{k}={v}" for k, v in options.items())]
+        )
         with files.log.open("ab") as log:
             return subprocess.Popen(
-                [sys.executable, "-Pum", "headrace", "engine", *(f"--{k}={v}" for k, v in options.items())],
+                command,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

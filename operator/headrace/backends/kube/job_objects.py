@@ -28,8 +28,12 @@ def engine_access(order: StartEngine, first_checkpoint: Body, pod_account: str) 
     rule = {"apiGroups": [GROUP], "resources": [Checkpoint.plural]}
     # An engine reads on until a Checkpoint is missing, and must be told "not found" rather than "forbidden".
     beyond = checkpoint_name(job, len(order.checkpoints))
+    account = {"serviceaccounts": {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}}
+    if order.launch.plan.task:
+        # An account without rights, where the namespace's default one may have been given some.
+        return account
     return {
-        "serviceaccounts": {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata},
+        **account,
         "roles": {
             "apiVersion": f"{_RBAC}/v1",
             "kind": "Role",

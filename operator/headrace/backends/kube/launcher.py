@@ -4,6 +4,7 @@ A pod's name follows from the order, so a start that is repeated finds the pod a
 pod is checked against the policy before anything is created, and its rights and Service are made before it.
 """
 
+import asyncio
 import base64
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from contextlib import suppress
@@ -16,6 +17,7 @@ from headrace.api.plan import TAIL_PORT, TailRequest
 from headrace.api.resource import JOB_LABEL, Key
 from headrace.backends.kube.api import Api, path_of
 from headrace.backends.kube.job_objects import engine_access, engine_service
+from headrace.backends.kube.last_lines import LastLines, has_last_lines
 from headrace.backends.kube.observations import observation_of
 from headrace.backends.kube.pod import (
     ENGINE_SELECTOR,
@@ -52,24 +54,38 @@ class PodLauncher:
         self._image = image
         self._policy = policy or EnginePolicy()
         self._namespaces = namespaces
+        self._last_lines = LastLines(api)
 
     async def list(self, namespace: str | None = None) -> Sequence[EngineObservation]:
-        return await _observations(self._api, namespace, ENGINE_SELECTOR)
+        pods = self._api.items(path_of("v1", "pods", namespace), labelSelector=ENGINE_SELECTOR)
+        return [observation async for pod in pods if (observation := await self._observe(pod))]
 
     async def watch(self, notify: Callable[[EngineObservation, bool], None]) -> None:
         from headrace.backends.kube.watching import Watched, watch
 
+        reading: set[asyncio.Task[None]] = set()
+
+        async def with_last_lines(pod: Body, observation: EngineObservation) -> None:
+            notify(await self._last_lines.added(pod, observation), False)
+
         def hear(pod: Body, deleted: bool) -> None:
-            if observation := observation_of(pod):
+            observation = observation_of(pod)
+            if observation and has_last_lines(pod, observation):
+                reading.add(task := asyncio.create_task(with_last_lines(pod, observation)))
+                task.add_done_callback(reading.discard)
+            elif observation:
                 # A stopped pod vanishes a moment after its end. Keep it until the next full list.
                 notify(observation, deleted and observation.engine.state != "Ended")
 
         await watch(self._api, Watched([("", "v1", "pods")], self._namespaces, ENGINE_SELECTOR), hear)
 
     async def start(self, order: StartEngine) -> EngineObservation:
-        pod = with_metrics_port(engine_pod(order, self._image))
+        pod, is_task = engine_pod(order, self._image), order.launch.plan.task is not None
+        pod = await self._last_lines.prepared(pod) if is_task else with_metrics_port(pod)
         namespace, name = pod["metadata"]["namespace"], pod["metadata"]["name"]
-        self._policy.enforce(pod, account_name(order.job.name), self._image.name)
+        self._policy.enforce(
+            pod, account_name(order.job.name), self._image.name, "task" if is_task else "podTemplate"
+        )
         await self._grant_access(order, account_of(pod["spec"]))
         await self._expose(order)
         try:
@@ -79,7 +95,7 @@ class PodLauncher:
             )
         except ConflictError:
             pod = await self._api.request("GET", path_of("v1", "pods", namespace, name))
-        if (observation := observation_of(pod)) is None:
+        if (observation := await self._observe(pod)) is None:
             raise RefusedError(f"the pod '{name}' exists and is not an engine")
         return observation
 
@@ -115,6 +131,10 @@ class PodLauncher:
     async def has_claim(self, namespace: str, name: str) -> bool:
         return await self._api.get(path_of("v1", "persistentvolumeclaims", namespace, name)) is not None
 
+    async def _observe(self, pod: Body) -> EngineObservation | None:
+        observation = observation_of(pod)
+        return observation and await self._last_lines.added(pod, observation)
+
     async def _expose(self, order: StartEngine) -> None:
         job = order.job
         path = path_of("v1", "services", job.metadata.namespace, service_name(job.name))
@@ -140,8 +160,10 @@ class PodLogs:
         self._api = api
 
     async def engines(self, namespace: str, job: str) -> Sequence[Engine]:
-        observations = await _observations(self._api, namespace, f"{ENGINE_SELECTOR},{JOB_LABEL}={job}")
-        return sorted((each.engine for each in observations), key=lambda each: (each.created_at, each.epoch))
+        selector = f"{ENGINE_SELECTOR},{JOB_LABEL}={job}"
+        pods = self._api.items(path_of("v1", "pods", namespace), labelSelector=selector)
+        engines = [observation.engine async for pod in pods if (observation := observation_of(pod))]
+        return sorted(engines, key=lambda each: (each.created_at, each.epoch))
 
     def read(self, namespace: str, engine: str, *, follow: bool = False) -> AsyncIterator[str]:
         path = path_of("v1", "pods", namespace, engine)
@@ -149,11 +171,6 @@ class PodLogs:
 
     def tail(self, namespace: str, engine: str, request: TailRequest) -> AsyncGenerator[str, None]:
         return _exchange(self._api, namespace, engine, TAIL_PORT, request.model_dump_json().encode() + b"\n")
-
-
-async def _observations(api: Api, namespace: str | None, selector: str) -> list[EngineObservation]:
-    pods = api.items(path_of("v1", "pods", namespace), labelSelector=selector)
-    return [observation async for pod in pods if (observation := observation_of(pod))]
 
 
 async def _exchange(

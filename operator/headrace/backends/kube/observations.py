@@ -5,8 +5,10 @@ from dataclasses import fields, replace
 from datetime import datetime, timedelta
 
 from headrace.api.job import ENGINE_CONTAINER
+from headrace.api.plan import Report
 from headrace.backends.kube.pod import IDENTITY_ANNOTATION, LOST_AFTER_SECONDS
 from headrace.backends.launches import DRAIN_SECONDS, KILL_SIGNALS, decode_report
+from headrace.backends.task_output import exit_report
 from headrace.control.ports import Body, EngineObservation
 from headrace.reconcile.view import Engine
 
@@ -55,10 +57,14 @@ def _stopping_since(metadata: Body) -> datetime | None:
     return datetime.fromisoformat(metadata["deletionTimestamp"]) - grace
 
 
+def container_state(status: Body) -> Body:
+    containers = status.get("containerStatuses", [])
+    return next((each.get("state", {}) for each in containers if each["name"] == ENGINE_CONTAINER), {})
+
+
 def _with_state(engine: Engine, status: Body) -> Engine:
     # The container decides, not the pod's phase: a sidecar may outlive the engine.
-    containers = status.get("containerStatuses", [])
-    state: Body = next((each.get("state", {}) for each in containers if each["name"] == ENGINE_CONTAINER), {})
+    state = container_state(status)
     if "terminated" in state:
         return _terminated(engine, state["terminated"], status)
     if status.get("phase") in ("Failed", "Succeeded"):
@@ -72,6 +78,8 @@ def _with_state(engine: Engine, status: Body) -> Engine:
 def _terminated(engine: Engine, end: Body, status: Body) -> Engine:
     ended_at = datetime.fromisoformat(end["finishedAt"]) if end.get("finishedAt") else engine.created_at
     engine = replace(engine, state="Ended", ended_at=max(ended_at, engine.created_at))
+    if engine.is_task:
+        return _ended_task(engine, end, status)
     if report := decode_report(end.get("message", "")):
         return replace(engine, report=report)
     if status.get("reason"):
@@ -85,6 +93,19 @@ def _terminated(engine: Engine, end: Body, status: Body) -> Engine:
             engine, reason=reason, message="the engine ran out of memory; podTemplate sets its limit"
         )
     return replace(engine, reason=reason, message=end.get("message") or f"the engine exited with code {code}")
+
+
+def _ended_task(engine: Engine, end: Body, status: Body) -> Engine:
+    """The container's message is never taken here: it is the task's own output, and may hold secrets."""
+    if status.get("reason"):
+        return replace(engine, reason=status["reason"], message=status.get("message", ""))
+    if _condition(status, "DisruptionTarget").get("status") == "True":
+        return replace(engine, report=Report(outcome="Abandoned"))
+    report = exit_report(end["exitCode"])
+    if report.outcome == "Failed" and (reason := _REASONS.get(end.get("reason", ""))):
+        cause = "ran out of memory; podTemplate sets its limit" if reason == "OutOfMemory" else "cannot start"
+        report = report.but(reason=reason, message=f"the task {cause}")
+    return replace(engine, report=report)
 
 
 def _never_ran(engine: Engine, status: Body) -> Engine:

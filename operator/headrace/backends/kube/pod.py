@@ -1,4 +1,4 @@
-"""The pod for an engine, in three layers: defaults, the Job's podTemplate, and what may not be changed.
+"""The pod for an engine or a task, in three layers: defaults, the podTemplate, and what may not be changed.
 
 The podTemplate is merged much as `kubectl patch` would. What it may ask for is up to `policy`.
 """
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from headrace.api.job import ENGINE_CONTAINER, Job, Port
 from headrace.api.model import Json
-from headrace.api.plan import EXPOSED_VARIABLE, METRICS_VARIABLE, Plan
+from headrace.api.plan import EXPOSED_VARIABLE, METRICS_VARIABLE, Plan, PlannedTask
 from headrace.api.resource import API_VERSION, GROUP, JOB_LABEL
 from headrace.backends.launches import (
     DRAIN_SECONDS,
@@ -92,6 +92,10 @@ def _defaults(order: StartEngine, image: EngineImage) -> Body:
             "capabilities": {"drop": ["ALL"]},
         },
     }
+    if order.launch.plan.task:
+        # The chart's pull policy is for Headrace's own image.
+        del container["imagePullPolicy"]
+        container["terminationMessagePolicy"] = "FallbackToLogsOnError"
     toleration = {"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": LOST_AFTER_SECONDS}
     labels = {"app.kubernetes.io/name": "headrace-engine", "app.kubernetes.io/managed-by": "headrace"}
     return {
@@ -138,21 +142,14 @@ def _listening(ports: Sequence[Port]) -> Body:
 def _fixed(order: StartEngine) -> Body:
     """Fencing relies on one process for each epoch: started once, known by name, told only this plan."""
     job, launch = order.job, order.launch
-    volumes = _volumes(launch.plan)
+    task = launch.plan.task
+    volumes = ({} if task else _engine_volumes(launch.plan)) | _claims(launch.plan)
     container = {
+        **(_task_container(task) if task else _engine_container()),
         "name": ENGINE_CONTAINER,
-        "command": ["headrace", "engine"],
-        "args": [
-            f"--launch={_HOME}/plan/launch",
-            f"--report={_REPORT}",
-            f"--workdir={_HOME}",
-            f"--secrets={_HOME}/secrets",
-        ],
         "restartPolicy": None,
         "restartPolicyRules": None,
         "terminationMessagePath": _REPORT,
-        # The end of a log may quote records, which do not belong in a status.
-        "terminationMessagePolicy": "File",
         "volumeMounts": [
             {
                 "name": each["name"],
@@ -171,20 +168,53 @@ def _fixed(order: StartEngine) -> Body:
             "labels": {JOB_LABEL: job.name, INSTANCE_LABEL: str(launch.instance)},
             "annotations": {
                 IDENTITY_ANNOTATION: json.dumps(identity_of(order)),
-                LAUNCH_ANNOTATION: encode_launch(launch),
+                LAUNCH_ANNOTATION: None if task else encode_launch(launch),
             },
             "ownerReferences": [owned_by(job)],
         },
         "spec": {
             "restartPolicy": "Never",
-            "automountServiceAccountToken": True,
+            "automountServiceAccountToken": task is None,
             "containers": [container],
             "volumes": list(volumes.values()),
         },
     }
 
 
-def _volumes(plan: Plan) -> dict[str, Body]:
+def _engine_container() -> Body:
+    return {
+        "command": ["headrace", "engine"],
+        "args": [
+            f"--launch={_HOME}/plan/launch",
+            f"--report={_REPORT}",
+            f"--workdir={_HOME}",
+            f"--secrets={_HOME}/secrets",
+        ],
+        # The end of a log may quote records, which do not belong in a status.
+        "terminationMessagePolicy": "File",
+    }
+
+
+def _task_container(task: PlannedTask) -> Body:
+    def literal(text: str) -> str:
+        # The kubelet would replace $(NAME) with a variable's value, and it reads $$ as $.
+        return text.replace("$", "$$")
+
+    texts = task.env | {name: f"{_HOME}/volumes/{claim}" for name, claim in task.claims.items()}
+    return {
+        "image": task.image,
+        "command": [literal(each) for each in task.command] or None,
+        "env": [
+            *({"name": name, "value": literal(text)} for name, text in texts.items()),
+            *(
+                {"name": name, "valueFrom": {"secretKeyRef": ref.dump()}}
+                for name, ref in task.secrets.items()
+            ),
+        ],
+    }
+
+
+def _engine_volumes(plan: Plan) -> dict[str, Body]:
     """By where each is mounted. The plan travels in the pod itself, so a start is one atomic write."""
     launch = {"path": "launch", "fieldRef": {"fieldPath": f"metadata.annotations['{LAUNCH_ANNOTATION}']"}}
     volumes: dict[str, Body] = {"plan": {"name": "headrace-plan", "downwardAPI": {"items": [launch]}}}
@@ -201,12 +231,17 @@ def _volumes(plan: Plan) -> dict[str, Body]:
     ]
     if sources:
         volumes["secrets"] = {"name": "headrace-secrets", "projected": {"sources": sources}}
-    for number, claim in enumerate(needed_claims(plan)):
-        volumes[f"volumes/{claim}"] = {
+    return volumes
+
+
+def _claims(plan: Plan) -> dict[str, Body]:
+    return {
+        f"volumes/{claim}": {
             "name": f"headrace-volume-{number}",
             "persistentVolumeClaim": {"claimName": claim},
         }
-    return volumes
+        for number, claim in enumerate(needed_claims(plan))
+    }
 
 
 def _request_resources(container: Body) -> None:

@@ -43,7 +43,7 @@ class EnginePolicy(Model, extra="forbid"):
     privileged: bool = Field(default=False, description="Root, capabilities, and leaving confinement.")
     any_node: bool = Field(default=False, description="Passing the scheduler by, and the control plane.")
 
-    def enforce(self, pod: Body, own_account: str, own_image: str) -> None:
+    def enforce(self, pod: Body, own_account: str, own_image: str, subject: str = "podTemplate") -> None:
         spec = pod["spec"]
         excesses = [
             *self._accounts(spec, pod["metadata"]["namespace"], own_account),
@@ -57,7 +57,7 @@ class EnginePolicy(Model, extra="forbid"):
         if excesses:
             told = [f"{asked} (enginePolicy.{field})" for asked, field in excesses[:_MOST_TOLD]]
             more = f"; and {len(excesses) - len(told)} more" if len(excesses) > len(told) else ""
-            raise RefusedError(f"the chart's policy does not allow this podTemplate: {'; '.join(told)}{more}")
+            raise RefusedError(f"the chart's policy does not allow this {subject}: {'; '.join(told)}{more}")
 
     def _accounts(self, spec: Body, namespace: str, own: str) -> Iterator[Excess]:
         account = account_of(spec)

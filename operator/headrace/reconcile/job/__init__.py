@@ -19,6 +19,7 @@ from headrace.reconcile.job.observe import ObservedJob, observe
 from headrace.reconcile.job.rollout import probation_end
 from headrace.reconcile.job.status import job_events, job_status
 from headrace.reconcile.job.steps import Decision, first_brake, first_step, surplus_engines
+from headrace.reconcile.job.timeouts import next_timeout
 from headrace.reconcile.outcome import Outcome, RemoveEngine
 from headrace.reconcile.view import View
 
@@ -30,7 +31,8 @@ def reconcile_job(job: Job, view: View, now: datetime) -> Outcome:
     next_tick = observed.schedule.next_tick if observed.schedule else None
     end = probation_end(job, status.rollout)
     secrets = next_look_at_secrets(observed.current_failures, now)
-    alarms = (decision.wake_at, next_tick, secrets, end if end and end > now else None)
+    timeout = next_timeout(job, observed.engines, now)
+    alarms = (decision.wake_at, next_tick, timeout, secrets, end if end and end > now else None)
     return Outcome(
         status=status,
         changes=[*decision.changes, *map(RemoveEngine, surplus_engines(observed))],

@@ -17,6 +17,7 @@ from headrace.api.model import digest, seconds
 from headrace.api.plan import Report
 from headrace.api.wording import shorten
 from headrace.reconcile.job.target import TargetVersion
+from headrace.reconcile.job.timeouts import timeout_report
 from headrace.reconcile.view import Engine, View
 
 _FINITE_RETRY_LIMIT = 3
@@ -59,9 +60,10 @@ class Attempt:
             return known
         if known and (known.attempt != self.id or self._has_recovered(known, checkpoint, engine)):
             known = None
-        if engine and engine.restart_hash == self.target.restart_hash and (report := _failure_report(engine)):
-            return self._count(checkpoint, engine, report, known)
-        return known
+        if engine is None or engine.restart_hash != self.target.restart_hash:
+            return known
+        report = _failure_report(engine) or timeout_report(self.job, engine, self.now)
+        return self._count(checkpoint, engine, report, known) if report else known
 
     def _secret_versions(self) -> str | None:
         names = {ref.name for each in self.target.connections.values() for ref in each.secrets.values()}

@@ -73,7 +73,7 @@ def _progress(observed: ObservedJob, *, is_starting: bool) -> Verdict:
     assert observed.target and observed.checkpoints.terms
     run = observed.checkpoints.terms.run
     if is_starting or not all(_is_proven(observed, engine) for engine in observed.live):
-        return Waiting("Starting", f"starting version {observed.target.version}")
+        return Waiting("Starting", f"starting {observed.target.plan.subject}")
     if skipped := [
         text
         for each in observed.live
@@ -82,7 +82,7 @@ def _progress(observed: ObservedJob, *, is_starting: bool) -> Verdict:
         return Stalled("InputSkipped", f"the rest is running, but {'. '.join(skipped)}")
     # A finite run is ready when it has succeeded, unless it is just the schedule doing as asked.
     kind = Ready if observed.target.plan.continuous or run.trigger == "Schedule" else Waiting
-    return kind("Running", f"run {run.id} is running version {observed.target.version}")
+    return kind("Running", f"run {run.id} is running {observed.target.plan.subject}")
 
 
 def _is_proven(observed: ObservedJob, engine: Engine) -> bool:

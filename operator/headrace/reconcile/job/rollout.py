@@ -24,7 +24,7 @@ _LONGEST_PROBATION = timedelta(days=365)
 
 def rollout_status(observed: ObservedJob, phase: Phase) -> RolloutStatus | None:
     policy, known = observed.job.spec.rollout, observed.job.status.rollout
-    if policy is None:
+    if policy is None or observed.job.spec.task:
         return None
     if known and known.pipeline != observed.job.spec.pipeline_name:
         known = None
@@ -48,6 +48,7 @@ def probation_end(job: Job, rollout: RolloutStatus | None) -> datetime | None:
 
 
 def _begin(observed: ObservedJob, target: TargetVersion, known: RolloutStatus | None) -> RolloutStatus:
+    assert target.version is not None
     pipeline, accepted = observed.job.spec.pipeline_name, observed.job.status.accepted
     new = RolloutStatus(pipeline=pipeline, version=target.version, state="Probation")
     # Someone has gone back to a version that the Job had. No crash may return it to the one they fled.

@@ -47,7 +47,7 @@ def job_status(observed: ObservedJob, decision: Decision) -> JobStatus:
         version=version,
         restart_hash=restart_hash,
         accepted=accepted_after(observed.job, observed.target.digest)
-        if observed.target
+        if observed.target and observed.target.digest
         else observed.job.status.accepted,
         accepted_parameters=observed.job.spec.parameters
         if observed.target
@@ -167,6 +167,8 @@ def _closed(run: RunSummary, successor: RunSummary, latest_success: str | None) 
 
 def _drained(observed: ObservedJob, decision: Decision) -> bool | None:
     """Remembered from pass to pass, since a deleted pod is seen only briefly after its end."""
+    if observed.job.spec.task:
+        return None
     if decision.verdict.reason == "Holding":
         return False
     if decision.verdict.reason not in ("Stopping", "Stopped", "Held"):
@@ -202,7 +204,7 @@ def _run_ends(before: JobStatus, after: JobStatus) -> Iterator[Event]:
     for run in after.runs:
         if run.phase == "Succeeded" and run.id not in told:
             counts = f"{run.records.in_} in, {run.records.out} out, {run.records.errors} errors"
-            yield Event("Succeeded", f"run {run.id} succeeded: {counts}")
+            yield Event("Succeeded", f"run {run.id} succeeded{f': {counts}' if run.version else ''}")
 
 
 def _failures(before: JobStatus, after: JobStatus) -> Iterator[Event]:
@@ -246,4 +248,4 @@ def _starts(decision: Decision) -> Iterator[Event]:
     launches = [change.launch for change in decision.changes if isinstance(change, StartEngine)]
     if launches:
         instances = ", ".join(str(launch.instance) for launch in launches)
-        yield Event("Started", f"started version {launches[0].plan.version} on instance {instances}")
+        yield Event("Started", f"started {launches[0].plan.subject} on instance {instances}")

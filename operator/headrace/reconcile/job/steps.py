@@ -16,6 +16,7 @@ from headrace.api.wording import timestamp
 from headrace.reconcile.conditions import Ready, Stalled, Verdict, Waiting
 from headrace.reconcile.job.observe import ObservedJob
 from headrace.reconcile.job.runs import due_trigger, terms_of_new_run
+from headrace.reconcile.job.tasks import unrecorded_success
 from headrace.reconcile.messages import describe_failure
 from headrace.reconcile.outcome import Change, StopEngine
 from headrace.reconcile.stops import is_held, why_stopped
@@ -38,7 +39,7 @@ def drain(engines: Iterable[Engine]) -> list[Change]:
 
 def first_brake(observed: ObservedJob) -> Decision | None:
     """These work whatever is wrong with the spec."""
-    return _first_of(observed, _fence_lost_engines, _obey_hold, _obey_stop)
+    return _first_of(observed, _record_task_success, _fence_lost_engines, _obey_hold, _obey_stop)
 
 
 def first_step(observed: ObservedJob) -> Decision | None:
@@ -55,6 +56,11 @@ def first_step(observed: ObservedJob) -> Decision | None:
 
 def _first_of(observed: ObservedJob, *steps: Callable[[ObservedJob], Decision | None]) -> Decision | None:
     return next(filter(None, (step(observed) for step in steps)), None)
+
+
+def _record_task_success(observed: ObservedJob) -> Decision | None:
+    record = unrecorded_success(observed)
+    return Decision("Running", Waiting("Running", "the task has ended"), [record]) if record else None
 
 
 def _fence_lost_engines(observed: ObservedJob) -> Decision | None:
@@ -166,10 +172,12 @@ def _drain_outdated_engines(observed: ObservedJob) -> Decision | None:
     outdated = [engine for engine in observed.live if engine.restart_hash != observed.target.restart_hash]
     if not outdated:
         return None
-    verdict = Waiting(
-        "Upgrading", f"draining, to resume with the change on version {observed.target.version}"
+    message = (
+        "stopping, to start the task again with the change"
+        if observed.target.plan.task
+        else f"draining, to resume with the change on version {observed.target.version}"
     )
-    return Decision("Running", verdict, drain(outdated))
+    return Decision("Running", Waiting("Upgrading", message), drain(outdated))
 
 
 def _phase(observed: ObservedJob) -> Phase:

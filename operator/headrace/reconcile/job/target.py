@@ -16,6 +16,8 @@ from headrace.analysis.compile import compile_plan, connection_names, restart_ha
 from headrace.analysis.impact import refusal
 from headrace.analysis.issues import InvalidError
 from headrace.analysis.parameters import SOME_RUN
+from headrace.analysis.tasks import check_task, compile_task, task_restart_hash
+from headrace.analysis.validate import validate_job
 from headrace.api.checkpoint import FORMAT_VERSION, Run
 from headrace.api.connection import Connection, ConnectionSpec
 from headrace.api.job import Job, RolloutStatus
@@ -38,11 +40,11 @@ Obstacle = Waiting | Stalled
 
 @dataclass(frozen=True)
 class TargetVersion:
-    """A pipeline version that is known to compile with the Job's parameters and Connections."""
+    """A pipeline version or a task that is known to compile with the Job's parameters and Connections."""
 
-    version: int
-    digest: str
-    pipeline: PipelineSpec
+    # A task has neither.
+    version: int | None
+    digest: str | None
     connections: dict[str, ConnectionSpec]
     restart_hash: str
     # For the latest run, or a stand-in before the first.
@@ -53,6 +55,9 @@ def choose_target(
     job: Job, view: View, checkpoints: JobCheckpoints
 ) -> tuple[TargetVersion | None, Obstacle | None]:
     """The nearest to what the spec asks, unless that version has failed its probation."""
+    if job.spec.task:
+        task = _admit_task(job, view, checkpoints)
+        return (task, None) if isinstance(task, TargetVersion) else (None, task)
     target, obstacle = _nearest_to_spec(job, view, checkpoints)
     rollout = target and rollback_from(job, target.version)
     if not rollout:
@@ -128,8 +133,25 @@ def _admit(job: Job, revision: Revision, view: View, checkpoints: JobCheckpoints
         )
     except InvalidError as error:
         return Stalled("Invalid", f"with version {version}: {first_error(error.issues)}")
-    target = TargetVersion(version, revision.spec.digest, pipeline, connections, restarts_on, plan)
+    target = TargetVersion(version, revision.spec.digest, connections, restarts_on, plan)
     return next(filter(None, (gate(job, target, view, checkpoints) for gate in _GATES)), target)
+
+
+def _admit_task(job: Job, view: View, checkpoints: JobCheckpoints) -> TargetVersion | Obstacle:
+    assert job.spec.task
+    connections = _connections(job.spec.task.connections, view)
+    if not isinstance(connections, dict):
+        return connections
+    if error := first_error([*validate_job(job), *check_task(job, connections)]):
+        return Stalled("Invalid", error)
+    # No engine would ever finish the commits that are pending there, or give up a replication slot.
+    if any(each.state.payload or each.state.packed or each.state.blob for each in checkpoints.specs):
+        message = "a pipeline has run under this name and left its Checkpoints: give the task's Job another"
+        return Stalled("NameTaken", message)
+    plan = compile_task(job, connections, checkpoints.terms.run if checkpoints.terms else SOME_RUN)
+    target = TargetVersion(None, None, connections, task_restart_hash(job, connections), plan)
+    gates = (_newer_format, _waits_for_itself)
+    return next(filter(None, (gate(job, target, view, checkpoints) for gate in gates)), target)
 
 
 def _can_move(job: Job, view: View) -> bool:
@@ -218,7 +240,7 @@ def attempt_of(job: Job) -> str:
     return digest(job.spec.but(state="Running", instances=1).dump())[-12:]
 
 
-def rollback_from(job: Job, version: int) -> RolloutStatus | None:
+def rollback_from(job: Job, version: int | None) -> RolloutStatus | None:
     rollout = job.status.rollout
     if rollout and (rollout.state, rollout.version, rollout.attempt) == (
         "RolledBack",

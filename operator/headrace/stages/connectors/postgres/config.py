@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import Field
 
 from headrace.api.installed import require_driver
-from headrace.api.model import Duration
+from headrace.api.model import Duration, Json
 from headrace.plugin.tls import is_exposed
 from headrace.stages.database.options import DatabaseConnection, DatabaseExecute, Name
 from headrace.stages.database.read_options import DatabaseRead
@@ -56,6 +56,9 @@ class Postgres(DatabaseConnection):
     def ssl_mode_with(self, given: Collection[str]) -> str:
         is_verified = self.ca_certificate or is_exposed([self.host], given)
         return self.ssl_mode or ("verify-full" if is_verified else "prefer")
+
+    def implied_options(self, given: Collection[str]) -> dict[str, Json]:
+        return {"sslMode": self.ssl_mode_with(given)}
 
     def qualified(self, table: str) -> str:
         return table if "." in table else f"{DEFAULT_SCHEMA}.{table}"
