@@ -2,6 +2,7 @@
 
 import pytest
 
+from headrace.operations.verify import checksums
 from tests.operations.verify.harness import findings, numbers
 from tests.stages.mysql import samples as mysql_types
 from tests.stages.postgres import samples as postgres_types
@@ -64,6 +65,81 @@ def test_checksums_and_rows_both_see_each_small_difference(between, pairing):
     assert (findings(table), table["comparedBy"]) == (expected, "Rows")
     table = pair.wire("{tables: [{name: t}]}", NARROW).table()
     assert (findings(table), table["comparedBy"], table["rows"]) == (expected, "Checksums", 2000)
+
+
+# In the source and in the target. Each pair is alone in its block.
+LOOKALIKES = [
+    ("a = NULL", "a = ''"),
+    ("a = 'x', b = NULL", "a = NULL, b = 'x'"),
+    ("a = 'x', b = ''", "a = '', b = 'x'"),
+    ("a = 'x1,', b = 'y'", "a = 'x', b = '1,y'"),
+    ("a = 'é'", "a = 'É'"),
+    ("a = 'x'", "a = 'x '"),
+    ("m = 1, n = NULL", "m = NULL, n = 1"),
+    ("m = 1, n = 23", "m = 12, n = 3"),
+    ("m = 0", "m = NULL"),
+    ("raw = ''", "raw = NULL"),
+    ("b = CONCAT(REPEAT('é', 2000), 'x')", "b = CONCAT(REPEAT('é', 2000), 'y')"),
+]
+
+
+@pytest.mark.parametrize("pairing", [*PAIRINGS[2:], ("mysql9", "postgres")], ids="-".join)
+def test_blocks_of_rows_hide_no_difference(between, pairing, monkeypatch):
+    pair, hashed_by_rows, add_up = between(*pairing), [], checksums.sums_in_database
+    monkeypatch.setattr(checksums, "_BLOCK_KEYS", 128)
+    monkeypatch.setattr(
+        checksums,
+        "sums_in_database",
+        lambda *given: hashed_by_rows.append(add_up(*given)) or hashed_by_rows[-1],
+    )
+    raw, charset = ("bytea", "") if pairing[0] == "postgres" else ("blob", "CHARSET latin1")
+    ids = [place * 200 - 2000 for place in range(len(LOOKALIKES))]
+    pair.source.run(
+        f"CREATE TABLE t (id int PRIMARY KEY, a varchar(9) {charset}, b text, m int, n int, raw {raw});"
+        f"INSERT INTO t SELECT n - 2501, 'é', 'b', n, n, NULL FROM {numbers(pair.source, 5000)};"
+        + ";".join(
+            f"UPDATE t SET {own} WHERE id = {key}" for key, (own, _) in zip(ids, LOOKALIKES, strict=True)
+        )
+    )
+    # An update moves a row in PostgreSQL.
+    pair.wire().run().target.run("UPDATE t SET m = m WHERE id % 100 = 1")
+    table = pair.table()
+    assert (table["verdict"], table["rows"], table["rowsRead"], hashed_by_rows) == ("Equal", 5000, 0, [])
+
+    pair.target.run(
+        "".join(
+            f"UPDATE t SET {other} WHERE id = {key};" for key, (_, other) in zip(ids, LOOKALIKES, strict=True)
+        )
+        + "UPDATE t SET m = 7003 - m WHERE id IN (1000, 1001); UPDATE t SET m = 0 WHERE id IN (1279, 1280);"
+        "DELETE FROM t WHERE id IN (-2500, 2499); INSERT INTO t (id) VALUES (-2561), (2560)"
+    )
+    table = pair.table()
+    different = [*ids, 1000, 1001, 1279, 1280]
+    assert findings(table) == {"missing": [-2500, 2499], "extra": [-2561, 2560], "different": different}
+    assert (table["rows"], table["rowsRead"] < 80) == (5000, True)
+    assert sum(count for count, _ in hashed_by_rows[0].values()) < 2500
+
+
+def test_blocks_count_a_repeated_row_and_leave_a_doubtful_one_to_the_engine(between, monkeypatch):
+    pair = between("mysql", "postgres")
+    monkeypatch.setattr(checksums, "_BLOCK_KEYS", 128)
+    pair.source.run(
+        "CREATE TABLE t (id int PRIMARY KEY, v int unsigned);"
+        f"INSERT INTO t SELECT n, n - 1 FROM {numbers(pair.source, 5000)}"
+    )
+    pair.target.run(
+        "CREATE TABLE t (id int PRIMARY KEY, v bigint);"
+        "INSERT INTO t SELECT n, n - 2 FROM generate_series(1, 4000) n"
+    )
+    pair.wire(
+        "{tables: [{name: t}]}",
+        "{type: filter, config: {where: id <= 4000}}",
+        "{type: compute, config: {fields: [{name: v, expr: v - 1}]}}",
+        more=["{name: errors, type: discard, inputs: ['*.errors']}"],
+    )
+    assert pair.found() == {"extra": [1]}
+    pair.target.run("ALTER TABLE t DROP CONSTRAINT t_pkey; INSERT INTO t VALUES (9, 7), (9, 7)")
+    assert pair.found() == {"extra": [1, 9]}
 
 
 @pytest.mark.parametrize("pairing", PAIRINGS[2:], ids="-".join)

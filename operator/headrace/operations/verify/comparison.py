@@ -220,9 +220,7 @@ class Comparison:
         )
         names = [each.target for each in self._keys]
         keys = [each for each in self.hashed if each.target in names]
-        return compare_checksums(
-            sides, self.hashed, keys, sums_in_database if self._pushed else self._narrow_sums
-        )
+        return compare_checksums(sides, self.hashed, keys, None if self._pushed else self._narrow_sums)
 
     def _narrow_sums(self, side: Side, place: str, row_hash: str) -> Sums:
         if not (side.is_source or self._fetched):

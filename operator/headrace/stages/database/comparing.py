@@ -30,6 +30,8 @@ _KINDS: dict[Kind, tuple[Callable[[pa.DataType], bool], ...]] = {
     "Time": (types.is_time, types.is_duration),
     "Json": (types.is_nested, pa.json_().equals),
 }
+# A row with a value of more bytes goes into the text of a block as its hash, which bounds that text.
+LONG_BYTES = 1024
 
 
 class ColumnType(NamedTuple):
@@ -79,11 +81,6 @@ class CannotJudgeError(Exception):
 def kind_of(arrow: pa.DataType) -> Kind:
     found = (kind for kind, tests in _KINDS.items() if any(test(arrow) for test in tests))
     return next(found, "Text")
-
-
-def in_groups(columns: Sequence[HashedColumn]) -> Iterator[Sequence[HashedColumn]]:
-    """So few that their bits fit an integer, and their values the arguments of a function."""
-    return (columns[start : start + 30] for start in range(0, len(columns), 30))
 
 
 def whole_table(name: str, present: Sequence[str]) -> SourceTable:
@@ -165,9 +162,20 @@ class HashingDatabase(ComparedDatabase, Generic[S]):
     def row_hash(self, columns: Sequence[HashedColumn], *, is_native: bool, is_source: bool) -> str:
         """SQL for a whole number that is never NULL, and the same for rows whose values are spelt alike.
 
-        Unless `is_native`, it is the first 60 bits of the SHA-256 of a list with commas. For each group
-        of columns that has a number whose bits say which are NULL, and then the other values, with the
-        length before free text.
+        Unless `is_native`, it is the first 60 bits of the SHA-256 of the row's text. That has each value and
+        a comma, but for free text its length, a comma and the value. NULL is only the comma.
+        """
+
+    @abstractmethod
+    def reads_in_order(self, table: TableSource, column: str) -> bool:
+        """Whether this column is the primary key, and reading all rows in its order costs about one scan."""
+
+    @abstractmethod
+    def block_hash(self, columns: Sequence[HashedColumn], key: str, rows: str, *, is_source: bool) -> str:
+        """A query for the count of `rows`, which is what follows FROM, and one hash of them all, or 0.
+
+        It is made as a row's is, of their texts in the order of the key. A row with a value beyond
+        `LONG_BYTES` is there as `#`, its own hash and a comma.
         """
 
     @abstractmethod

@@ -21,13 +21,13 @@ from headrace.stages.connectors.mysql.read.source import Chosen, MySqlSource, ch
 from headrace.stages.connectors.mysql.session import Session
 from headrace.stages.connectors.mysql.write.ddl import find
 from headrace.stages.database.comparing import (
+    LONG_BYTES,
     ColumnType,
     HashedColumn,
     HashingDatabase,
     Kind,
     LogReading,
     Operand,
-    in_groups,
     kind_of,
     whole_table,
 )
@@ -61,6 +61,7 @@ class ComparedMySql(HashingDatabase[Session]):
 
     def _set_up(self, session: Session) -> None:
         session.run("SET SESSION TRANSACTION READ ONLY")
+        session.run(f"SET group_concat_max_len = {2**30}")
         if not session.is_mariadb:
             # It would otherwise give a table's UPDATE_TIME of up to a day ago.
             session.run("SET information_schema_stats_expiry = 0")
@@ -118,12 +119,23 @@ class ComparedMySql(HashingDatabase[Session]):
         return "mysql"
 
     def row_hash(self, columns: Sequence[HashedColumn], *, is_native: bool, is_source: bool) -> str:
-        text = f"CONCAT_WS(',', {', '.join(map(_listed, in_groups(columns)))})"
-        number = f"CAST(CONV(LEFT(SHA2({text}, 256), 15), 16, 10) AS UNSIGNED)"
-        long = [each.sql for each in columns if each.type.kind in ("Text", "Json", "Bytes")]
+        number, long = _hash_of(_row_text(columns)), _unbounded(columns)
         # CONCAT_WS would skip what is too long to be spelt. Such a row differs from all on the other side.
         number = f"IF({' OR '.join(map(_is_too_long, long))}, NULL, {number})" if long else number
         return f"COALESCE({number}, {2 ** (62 if is_source else 61)})"
+
+    def reads_in_order(self, table: TableSource, column: str) -> bool:
+        assert isinstance(table, MySqlSource)
+        return table.primary_key == (column,)
+
+    def block_hash(self, columns: Sequence[HashedColumn], key: str, rows: str, *, is_source: bool) -> str:
+        """InnoDB reads a key's range in order. Another order, or a text cut short, only fails to match."""
+        text = _row_text(columns)
+        if long := " OR ".join(f"OCTET_LENGTH({each}) > {LONG_BYTES}" for each in _unbounded(columns)):
+            own = self.row_hash(columns, is_native=False, is_source=is_source)
+            text = f"IF({long}, CONCAT('#', {own}, ','), {text})"
+        joined = f"GROUP_CONCAT({text} SEPARATOR '')"
+        return f"SELECT count(*) AS n, COALESCE({_hash_of(joined)}, 0) AS hash FROM {rows}"
 
     def forms(self) -> Mapping[str, str]:
         return _FORMS
@@ -171,30 +183,44 @@ class ComparedMySql(HashingDatabase[Session]):
         return LogReading(bool(place and not is_copying and order(place.file, place.offset) >= end))
 
 
-def _listed(columns: Sequence[HashedColumn]) -> str:
-    nulls = " + ".join(f"({each.sql} <=> NULL) * {2**place}" for place, each in enumerate(columns))
-    return ", ".join([nulls, *map(_as_text, columns)])
+def _hash_of(text: str) -> str:
+    return f"CAST(CONV(LEFT(SHA2({text}, 256), 15), 16, 10) AS UNSIGNED)"
+
+
+def _unbounded(columns: Sequence[HashedColumn]) -> list[str]:
+    def is_short(type_: str) -> bool:
+        size = re.fullmatch(r"(?:var)?char\((\d+)\)", type_)
+        return bool(size and int(size[1]) * 4 <= LONG_BYTES)
+
+    long = ("Text", "Json", "Bytes")
+    return [each.sql for each in columns if each.type.kind in long and not is_short(each.type.name)]
+
+
+def _row_text(columns: Sequence[HashedColumn]) -> str:
+    """The separator's collation has each column converted, but only if it is in another character set."""
+    pairs = ((_as_text(each), each.is_free_text) for each in columns)
+    parts = (f"CHAR_LENGTH({text}), ',', {text}" if is_free else f"{text}, ','" for text, is_free in pairs)
+    return f"CONCAT_WS(_utf8mb4'' COLLATE utf8mb4_bin, {', '.join(parts)})"
 
 
 def _as_text(column: HashedColumn) -> str:
     name, type_ = column.sql, column.type
+    # Only an unsigned integer can be filled with zeros.
     if type_.is_integer and "unsigned" not in type_.name:
-        # Only an unsigned one can be filled with zeros.
-        text = name
-    elif type_.kind in ("Moment", "Time"):
+        return name
+    if type_.kind in ("Text", "Padded") and type_.name.startswith(("char(", "varchar(", *TEXTS)):
+        return name
+    if type_.kind in ("Moment", "Time"):
         has_fraction = Column.parsed("", type_.name).size
-        text = f"TRIM(TRAILING '.' FROM TRIM(TRAILING '0' FROM {name}))" if has_fraction else name
-    else:
-        forms = {
-            **dict.fromkeys(["Number", "Boolean"], f"{name} + 0"),
-            # Left to itself the server spells a FLOAT with six digits.
-            "Float": f"CAST({name} AS DOUBLE)",
-            "Bytes": f"LOWER(HEX({name}))",
-        }
-        text = forms.get(type_.kind, f"CONVERT({name} USING utf8mb4)")
-    if not column.is_free_text:
-        return text
-    return f"CHAR_LENGTH({name if type_.name.startswith(('char', 'varchar')) else text}), {text}"
+        return f"TRIM(TRAILING '.' FROM TRIM(TRAILING '0' FROM {name}))" if has_fraction else name
+    forms = {
+        **dict.fromkeys(["Number", "Boolean"], f"{name} + 0"),
+        # Left to itself the server spells a FLOAT with six digits.
+        "Float": f"CAST({name} AS DOUBLE)",
+        # No bytes must be more than NULL.
+        "Bytes": f"CONCAT('x', LOWER(HEX({name})))",
+    }
+    return forms.get(type_.kind, f"CONVERT({name} USING utf8mb4)")
 
 
 def _is_too_long(value: str) -> str:

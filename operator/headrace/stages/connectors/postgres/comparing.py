@@ -21,13 +21,13 @@ from headrace.stages.connectors.postgres.session import Session, explaining
 from headrace.stages.connectors.postgres.slots import LogEnd, list_slots, new_slot_name
 from headrace.stages.connectors.postgres.write.encoding import PostgresEncoder
 from headrace.stages.database.comparing import (
+    LONG_BYTES,
     ColumnType,
     HashedColumn,
     HashingDatabase,
     Kind,
     LogReading,
     Operand,
-    in_groups,
     kind_of,
     whole_table,
 )
@@ -74,13 +74,25 @@ _FORMS = {
     "lower": 'lower({0} COLLATE "C")',
     "upper": 'upper({0} COLLATE "C")',
     "beyond_ascii": "octet_length({0}) <> length({0})",
-    "sha256": "encode(sha256(convert_to({0}, 'UTF8')), 'hex')",
+    "sha256": "encode(sha256(textsend({0})), 'hex')",
 }
 _HAS_DELETES = """
     SELECT pg_is_in_recovery()
            OR bool_or(pg_stat_get_tuples_deleted(part) > 0 OR pg_relation_filenode(part) <> part)
     FROM unnest(ARRAY(SELECT relid::oid FROM pg_partition_tree(%s::oid)) || %s::oid) part
 """
+_IS_IN_ORDER = """
+    SELECT NOT EXISTS (
+        SELECT FROM pg_stats s
+        WHERE (schemaname, tablename, s.attname) = (nspname, relname, a.attname) AND abs(correlation) < 0.8
+    )
+    FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+    JOIN pg_attribute a ON attrelid = c.oid AND attname = %s
+    JOIN pg_constraint k ON conrelid = c.oid AND contype = 'p' AND conkey = ARRAY[attnum]
+    WHERE c.oid = %s::regclass AND relkind = 'r' AND NOT relhassubclass
+"""
+# A function takes 100 arguments, and a column up to three.
+_COLUMNS_IN_A_CALL = 33
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 # Transactions do not commit in the order of their numbers, and an update need not change anything.
 _NEWEST_ROWS_IN_DOUBT = 100
@@ -180,8 +192,22 @@ class ComparedPostgres(HashingDatabase[_ReadingSession]):
             mixed = " # ".join(_hashed(column, place) for place, column in enumerate(columns))
             # Hashed once more, or a sum could miss values that two rows have swapped.
             return f"hashfloat8extended(({mixed})::float8, 0)"
-        text = " || ',' || ".join(map(_listed, in_groups(columns)))
-        return f"('x' || left(encode(sha256(convert_to({text}, 'UTF8')), 'hex'), 15))::bit(60)::bigint"
+        return _hash_of(_row_text(columns))
+
+    def reads_in_order(self, table: TableSource, column: str) -> bool:
+        """Where rows are stored in another order, each would cost a page."""
+        return table.has_versions and bool(self._session.value(_IS_IN_ORDER, column, table.relation))
+
+    def block_hash(self, columns: Sequence[HashedColumn], key: str, rows: str, *, is_source: bool) -> str:
+        text = _row_text(columns)
+        unbounded = (each for each in columns if each.is_free_text or each.type.kind == "Bytes")
+        sizes = (each.sql if each.type.kind == "Bytes" else _as_text(each) for each in unbounded)
+        if long := ", ".join(f"octet_length({each})" for each in sizes):
+            own = f"concat('#', {_hash_of(text)}, ',')"
+            text = f"CASE WHEN greatest({long}) > {LONG_BYTES} THEN {own} ELSE {text} END"
+        joined = _hash_of("string_agg(line, '')")
+        lines = f"SELECT {text} AS line FROM {rows} ORDER BY {key}"
+        return f"SELECT count(*) AS n, coalesce({joined}, 0) AS hash FROM ({lines}) lines"
 
     def forms(self) -> Mapping[str, str]:
         return _FORMS if self.hash_family() == "postgres UTF8" else {}
@@ -277,17 +303,25 @@ def _output(value: str) -> str:
     return f"CASE num_nulls({value}) WHEN 0 THEN concat({value}) END"
 
 
-def _listed(columns: Sequence[HashedColumn]) -> str:
-    nulls = " + ".join(f"num_nulls({each.sql}) * {2**place}" for place, each in enumerate(columns))
-    return f"concat_ws(',', {nulls}, {', '.join(map(_as_text, columns))})"
+def _hash_of(text: str) -> str:
+    """`textsend` gives the client's encoding, which is UTF-8."""
+    return f"('x' || left(encode(sha256(textsend({text})), 'hex'), 15))::bit(60)::bigint"
+
+
+def _row_text(columns: Sequence[HashedColumn]) -> str:
+    pairs = ((_as_text(each), each.is_free_text) for each in columns)
+    parts = [
+        f"length({text}), ','::text, {text}" if is_free else f"{text}, ','::text" for text, is_free in pairs
+    ]
+    starts = range(0, len(parts), _COLUMNS_IN_A_CALL)
+    return " || ".join(f"concat({', '.join(parts[at : at + _COLUMNS_IN_A_CALL])})" for at in starts)
 
 
 def _as_text(column: HashedColumn) -> str:
     name, type_ = column.sql, column.type
-    forms = {"Boolean": f"{name}::int", "Float": f"{name}::float8", "Bytes": f"encode({name}, 'hex')"}
+    forms = {"Boolean": f"{name}::int", "Float": f"{name}::float8", "Bytes": f"'x' || encode({name}, 'hex')"}
     is_instant = type_.kind == "Moment" and "with time zone" in type_.name
     value = f"{name} AT TIME ZONE 'UTC'" if is_instant else forms.get(type_.kind, name)
     if not column.is_free_text:
         return value
-    text = _output(value) if type_.kind in ("Padded", "Other") else f"({value})::text"
-    return f"length({text}), {text}"
+    return _output(value) if type_.kind in ("Padded", "Other") else f"({value})::text"
