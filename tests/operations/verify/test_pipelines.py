@@ -79,8 +79,12 @@ def test_a_masked_key_is_never_shown_in_clear(pg):
             """{type: sql, config: {query: 'SELECT * REPLACE (md5(email) AS email) FROM "in"'}}""",
         ],
         ["{query: 'SELECT md5(email) AS email FROM t', keys: [email]}"],
+        [
+            "{tables: [{name: t}]}",
+            "{type: compute, requiredFields: [id], config: {fields: [{name: EMAIL, expr: md5(email)}]}}",
+        ],
     ],
-    ids=["compute", "sql", "query"],
+    ids=["compute", "sql", "query", "without-lineage"],
 )
 def test_nor_is_a_key_that_sql_hashes(pg, wiring):
     for database in (pg.source, pg.target):

@@ -89,3 +89,23 @@ def test_only_what_other_stages_read_or_make_is_fetched(between, system):
         "UPDATE t SET note = 'y' WHERE id = 20001; INSERT INTO t (id) VALUES (30001)"
     )
     assert findings(pair.table()) == {"extra": [30001], "different": [1, 10001, 20001]}
+
+
+@pytest.mark.parametrize("odd", ["chr(30)", "chr(31)", "repeat('x', 300)", "E'\\t\\\\N\\n'"])
+def test_no_value_is_taken_for_a_separator_or_for_null(pg, odd, monkeypatch):
+    """The odd one comes after some pages that have none."""
+    monkeypatch.setattr("headrace.stages.connectors.postgres.read.packed._PAGES", 2)
+    pg.source.run(
+        "CREATE TABLE t (id int PRIMARY KEY, word text, paid boolean, code char(3));"
+        "INSERT INTO t SELECT n, (ARRAY['', 'é', 'É '])[n % 4], n % 3 = 0, 'a' "
+        "FROM generate_series(1, 1500) n;"
+        f"INSERT INTO t VALUES (1501, {odd}, NULL, NULL)"
+    )
+    pg.wire("{tables: [{name: t}]}", _compute("reverse(word)", "hash(paid, code)::VARCHAR")).run()
+    table = pg.table()
+    assert (table["verdict"], table["rows"], table["rowsRead"]) == ("Equal", 1501, 2 * 1501)
+    pg.target.run(
+        "UPDATE t SET f0 = NULL WHERE id IN (1, 1501); UPDATE t SET f0 = chr(30) WHERE id = 4;"
+        "UPDATE t SET f0 = CASE id WHEN 6 THEN ' É' ELSE 'é' END WHERE id IN (6, 7)"
+    )
+    assert pg.found() == {"different": [1, 4, 6, 7, 1501]}

@@ -223,7 +223,7 @@ def _block_sums(side: Side, columns: Sequence[Copied], key: Copied, blocks: rang
         )
         return f"SELECT {place}, CASE WHEN {doubtful} THEN -n ELSE n END, hash FROM ({block}) block"
 
-    sums = {}
+    sums: Sums = {}
     for start in range(0, len(blocks), _BLOCKS_IN_A_QUERY):
         rows = side.table.numbers(" UNION ALL ".join(map(query, blocks[start : start + _BLOCKS_IN_A_QUERY])))
         sums |= {place: (count, total) for place, count, total in rows if count}

@@ -21,7 +21,7 @@ import pyarrow as pa
 from headrace import sql
 from headrace.operations.verify.checksums import Sums
 from headrace.operations.verify.lineage import Lineage
-from headrace.operations.verify.suspects import joined
+from headrace.operations.verify.suspects import short_hash
 from headrace.plugin.binding import Evaluation, Projection
 from headrace.sql import expressions
 from headrace.sql.expressions import Node
@@ -343,7 +343,7 @@ def sums_of(batches: Iterable[Rows]) -> Sums:
     with duckdb.connect(config={"threads": "1", "autoinstall_known_extensions": "false"}) as connection:
         for columns in batches:
             names = [f"c{place}" for place in range(len(columns))]
-            row_hash = f"md5_number_lower({joined(names[1:])})" if names[2:] else "c1::BIGINT"
+            row_hash = short_hash(names[1:]) if names[2:] else "c1::BIGINT"
             query = f"SELECT c0, count(*), sum({row_hash})::VARCHAR FROM batch GROUP BY c0"
             connection.register("batch", pa.table(list(columns), names))
             for place, count, total in connection.execute(query).fetchall():

@@ -85,12 +85,12 @@ class Suspects:
     def add(self, keys: Sequence[pa.Array], others: Sequence[pa.Array], *, is_source: bool) -> None:
         """Rows of the current look, as text."""
         names = [f"c{place}" for place in range(len(keys) + len(others))]
-        own, row_hash = names[: len(keys)], f"md5_number_lower({joined(names)})" if keys else "0"
-        id_, batch = f"md5_number({joined(own or names)})", pa.table([*keys, *others], names)
+        own, row_hash = names[: len(keys)], short_hash(names) if keys else "0"
+        id_, batch = f"md5_number({_joined(own or names)})", pa.table([*keys, *others], names)
         query = f"SELECT {is_source}, {id_}, {row_hash}, [{', '.join(own)}] FROM batch"
         self._with_batch(f"INSERT INTO look {query}", batch)
         if self._has_moving_rows:
-            hashes = ", ".join(f"md5_number_lower({joined([name])})" for name in names)
+            hashes = ", ".join(short_hash([name]) for name in names)
             query = f"SELECT {is_source}, {id_}, unnest(range({len(names)})), unnest([{hashes}]) FROM batch"
             moving = "SELECT id FROM suspects WHERE source_moved"
             self._with_batch(f"INSERT INTO look_cells {query} WHERE {id_} IN ({moving})", batch)
@@ -98,7 +98,7 @@ class Suspects:
     def mark(self, age: Age, keys: Sequence[pa.Array]) -> None:
         """Without a key, `keys` are all columns."""
         names = [f"c{place}" for place in range(len(keys))]
-        ids = f"SELECT md5_number({joined(names)}) FROM batch"
+        ids = f"SELECT md5_number({_joined(names)}) FROM batch"
         self._with_batch(f"UPDATE suspects SET {age} = true WHERE id IN ({ids})", pa.table(keys, names))
 
     def totals(self) -> list[tuple[int, int]]:
@@ -164,7 +164,12 @@ class Suspects:
         self._db.unregister("batch")
 
 
-def joined(names: Sequence[str]) -> str:
+def short_hash(names: Sequence[str]) -> str:
+    """64 bits. DuckDB's `md5_number_lower` takes them by way of text, at four times the cost."""
+    return f"(md5_number({_joined(names)}) >> 64)::UBIGINT"
+
+
+def _joined(names: Sequence[str]) -> str:
     """One text that no other values give."""
     parts = (f"strlen({name}), ':', {name}, ','" for name in names)
     return f"concat({', '.join(parts)})"

@@ -15,6 +15,7 @@ from headrace.stages.connectors.postgres.catalog import Relation
 from headrace.stages.connectors.postgres.config import DEFAULT_SCHEMA
 from headrace.stages.connectors.postgres.quoting import literal, quote
 from headrace.stages.connectors.postgres.read.log import SPLIT
+from headrace.stages.connectors.postgres.read.packed import read_packed
 from headrace.stages.connectors.postgres.read.table import Reader
 from headrace.stages.connectors.postgres.read.values import copy_out
 from headrace.stages.connectors.postgres.session import Session, explaining
@@ -54,6 +55,7 @@ _HASHES = {
     "boolean": "hashint4extended({value}::int, {seed})",
     "real": "hashfloat4extended({value}, {seed})",
     "double precision": "hashfloat8extended({value}, {seed})",
+    "character": 'hashbpcharextended({value} COLLATE "C", {seed})',
     "uuid": "uuid_hash_extended({value}, {seed})",
     "timestamp with time zone": "hashtextextended(encode(timestamptz_send({value}), 'hex'), {seed})",
     "timestamp without time zone": "hashtextextended(encode(timestamp_send({value}), 'hex'), {seed})",
@@ -229,10 +231,29 @@ class ComparedPostgres(HashingDatabase[_ReadingSession]):
     def select_with(
         self, table: TableSource, numbers: Mapping[str, str], columns: Sequence[str], condition: str
     ) -> Iterator[Batch]:
-        items = ", ".join([*map(quote, columns), *numbers.values()])
-        query = f"SELECT {items} FROM {table.relation} WHERE {condition}"
-        for raw in copy_out(self._session, query, [*columns, *numbers], self._context.batch_size):
+        for raw in self._texts_with(table, numbers, columns, condition):
             yield from table.records(raw)
+
+    def _texts_with(
+        self, table: TableSource, numbers: Mapping[str, str], columns: Sequence[str], condition: str
+    ) -> Iterator[Batch]:
+        rest: str | None = condition
+        # The user's condition may be costly to begin, and would be for each range of pages.
+        if table.has_versions and table.where == "TRUE":
+            custom = dict(table.info.custom)
+            plain = [
+                name
+                for name in columns
+                if name not in custom and re.fullmatch(_TEXT_KINDS["Text"], table.types[name])
+            ]
+            texts = {
+                name: f"{quote(name)}::text" if name in plain else _output(quote(name)) for name in columns
+            }
+            rest = yield from read_packed(self._session, table.relation, texts, numbers, condition)
+        if rest:
+            items = ", ".join([*map(quote, columns), *numbers.values()])
+            query = f"SELECT {items} FROM {table.relation} WHERE {rest}"
+            yield from copy_out(self._session, query, [*columns, *numbers], self._context.batch_size)
 
     def grouped(self, table: TableSource, query: str) -> list[tuple[int, ...]]:
         """The planner cannot tell that the groups are few, and would sort the whole table on disk."""
