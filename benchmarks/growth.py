@@ -18,7 +18,7 @@ from subprocess import PIPE, Popen
 from typing import NamedTuple
 
 from benchmarks.costs import python
-from benchmarks.growth_cases import CASES, Case, Command
+from benchmarks.growth_cases import CASES, LIMITED_CASES, Case, Command
 from benchmarks.growth_limited import limited
 from benchmarks.growth_sources import SERVERS, SOURCE_CASES
 
@@ -86,7 +86,7 @@ def main() -> None:
 def _print_outcomes(options: argparse.Namespace) -> None:
     print("| Case | Size | Outcome | CPU s | Peak MiB without mapped files |")
     print("|---" * 5 + "|")
-    for label, (case, usual) in CASES.items():
+    for label, (case, usual) in (CASES | LIMITED_CASES).items():
         if re.search(options.only, label):
             size = max(2, round(usual * options.scale))
             cells = limited(case, size, options.limit_mb, options.python or python())

@@ -58,7 +58,8 @@ def _analysing(folder: Path, command: str, manifests: list[dict[str, object]]) -
 
 
 def stages(folder: Path, size: int) -> Command:
-    return _analysing(folder, "validate", [_copying("p", "in", "out", min(size, 498), int(folder.name))])
+    salts = range(5 * int(folder.name), 5 * int(folder.name) + 5)
+    return _analysing(folder, "validate", [_copying(f"p{n}", "in", "out", min(size, 498), n) for n in salts])
 
 
 def jobs(folder: Path, size: int) -> Command:
@@ -176,8 +177,8 @@ def workbook(folder: Path, size: int) -> Command:
 
 
 def long_records(folder: Path, size: int) -> Command:
-    (file := folder / "a.jsonl").write_text((json.dumps({"text": "x" * 1024 * size}) + "\n") * 100)
-    return _reading(folder, 100, file)
+    (file := folder / "a.jsonl").write_text((json.dumps({"text": "x" * 1024 * size}) + "\n") * 300)
+    return _reading(folder, 300, file)
 
 
 def many_files(folder: Path, size: int, *, begin_alike: bool) -> Command:
@@ -192,44 +193,71 @@ _REDUCER = (
     "def add(total, record):\n    return (total or 0) + 1\n"
     "def result(key, total, emit):\n    emit({'k': key, 'x': total})"
 )
+_REMEMBERING = (
+    "seen = {}\n"
+    "def transform(record, emit):\n    seen[record['k']] = record['v']\n"
+    "def snapshot():\n    return seen\n"
+    "def restore(snapshot):\n    seen.update(snapshot)"
+)
+_MEDIANS = "SELECT k, median(v) AS m FROM a GROUP BY k"
 # Each with its usual size. Nothing closes within 30 days.
 CASES: dict[str, tuple[Case, int]] = {
-    "validate, stages": (stages, 50),
-    "graph, Jobs": (jobs, 50),
-    "read CSV in gzip": (copied("a.csv.gz"), 300_000),
-    "read JSON Lines": (copied("a.jsonl", "(FORMAT json)"), 300_000),
-    "read a JSON array": (copied("a.json", "(FORMAT json, ARRAY true)"), 50_000),
-    "read Parquet": (copied("a.parquet"), 1_000_000),
-    "read text": (text, 500_000),
-    "read Avro": (avro, 50_000),
-    "read XML in gzip": (packed_xml, 15_000),
-    "read Excel": (workbook, 5_000),
-    "read 100 records, KiB in each": (long_records, 200),
-    "read files": (partial(many_files, begin_alike=False), 200),
-    "read files that begin alike": (partial(many_files, begin_alike=True), 200),
-    "write partitions": (partitioned, 200),
-    "explode 100 records, items in each": (exploded, 1000),
-    "dedupe, few keys": (through("dedupe", FEW, keys=["k"]), 500_000),
+    "validate 5 Pipelines, stages in each": (stages, 50),
+    "graph, Jobs": (jobs, 80),
+    "read CSV in gzip": (copied("a.csv.gz"), 1_000_000),
+    "read JSON Lines": (copied("a.jsonl", "(FORMAT json)"), 800_000),
+    "read a JSON array": (copied("a.json", "(FORMAT json, ARRAY true)"), 150_000),
+    "read Parquet": (copied("a.parquet"), 2_000_000),
+    "read text": (text, 3_000_000),
+    "read Avro": (avro, 200_000),
+    "read XML in gzip": (packed_xml, 25_000),
+    "read Excel": (workbook, 6_000),
+    "read 300 records, KiB in each": (long_records, 200),
+    "read files": (partial(many_files, begin_alike=False), 400),
+    "read files that begin alike": (partial(many_files, begin_alike=True), 400),
+    "write partitions": (partitioned, 400),
+    "explode 100 records, items in each": (exploded, 10_000),
+    "dedupe, few keys": (through("dedupe", FEW, keys=["k"]), 800_000),
     "dedupe, many keys, never forgets": (through("dedupe", MANY, keys=["k"]), 600_000),
     "dedupe, many keys, within": (through("dedupe", MANY, keys=["k"], within="1m"), 500_000),
-    "lookup, few keys": (looked_up(FEW), 200_000),
+    "lookup, few keys": (looked_up(FEW), 300_000),
     "lookup, many keys": (looked_up(MANY), 300_000),
-    "aggregate, few keys": (through("aggregate", FEW, groupBy=["k"], fields=_COUNT), 500_000),
-    "aggregate, many keys": (through("aggregate", MANY, groupBy=["k"], fields=_COUNT), 500_000),
-    "tumbling, few keys": (windows(FEW, type="Tumbling", size="1m"), 500_000),
-    "tumbling, many keys, never closes": (windows(MANY, type="Tumbling", size="30d"), 400_000),
-    "tumbling median, never closes": (windows(FEW, "median(v)", type="Tumbling", size="30d"), 400_000),
-    "hopping, many keys": (windows(MANY, type="Hopping", size="2m", slide="1m"), 200_000),
-    "sessions, many keys": (windows(MANY, type="Session", gap="1m"), 100_000),
+    "aggregate, few keys": (through("aggregate", FEW, groupBy=["k"], fields=_COUNT), 1_200_000),
+    "aggregate, many keys": (through("aggregate", MANY, groupBy=["k"], fields=_COUNT), 700_000),
+    "tumbling, few keys": (windows(FEW, type="Tumbling", size="1m"), 1_000_000),
+    "tumbling, many keys, never closes": (windows(MANY, type="Tumbling", size="30d"), 600_000),
+    "tumbling median, never closes": (windows(FEW, "median(v)", type="Tumbling", size="30d"), 600_000),
+    "hopping, many keys": (windows(MANY, type="Hopping", size="2m", slide="1m"), 500_000),
+    "sessions, many keys": (windows(MANY, type="Session", gap="1m"), 150_000),
     "sessions, few keys, never close": (windows(FEW, type="Session", gap="1m"), 200_000),
-    "sessions, many keys, never close": (windows(MANY, type="Session", gap="30d"), 100_000),
-    "OVER rows, many keys": (sliding(MANY, "ROWS 2 PRECEDING"), 100_000),
-    "OVER range, few keys": (sliding(FEW, "RANGE INTERVAL 1 MINUTE PRECEDING"), 100_000),
-    "OVER range, never closes": (sliding(FEW, "RANGE INTERVAL 30 DAY PRECEDING"), 100_000),
-    "join, many keys": (joined("i", within="1m"), 200_000),
-    "join, many keys, never closes": (joined("i", within="30d"), 200_000),
-    "join of a whole run": (joined("i"), 200_000),
+    "sessions, many keys, never close": (windows(MANY, type="Session", gap="30d"), 250_000),
+    "OVER rows, many keys": (sliding(MANY, "ROWS 2 PRECEDING"), 200_000),
+    "OVER range, few keys": (sliding(FEW, "RANGE INTERVAL 1 MINUTE PRECEDING"), 350_000),
+    "OVER range, never closes": (sliding(FEW, "RANGE INTERVAL 30 DAY PRECEDING"), 200_000),
+    "join, many keys": (joined("i", within="1m"), 400_000),
+    "join, many keys, never closes": (joined("i", within="30d"), 300_000),
+    "join of a whole run": (joined("i"), 400_000),
     "sql on a whole run": (through("sql", MANY, query="FROM a ORDER BY k"), 400_000),
     "python aggregator, many keys": (coded(MANY, _AGGREGATOR), 15_000),
-    "python reducer, few keys": (coded(FEW, _REDUCER), 50_000),
+    "python reducer, few keys": (coded(FEW, _REDUCER), 80_000),
+    "python snapshot, many keys": (through("python", MANY, code=_REMEMBERING), 100_000),
+}
+# These are of interest only under a limit on memory, where they run in passes.
+LIMITED_CASES: dict[str, tuple[Case, int]] = {
+    "tumbling sum, never closes": (windows(MANY, "sum(v)", type="Tumbling", size="30d"), 400_000),
+    **{
+        f"sql with {label}": (through("sql", key, query=query), 400_000)
+        for label, key, query in [
+            ("medians and LIMIT", FEW, f"{_MEDIANS} ORDER BY m LIMIT 5"),
+            ("a large LIMIT", MANY, "FROM a ORDER BY k LIMIT 10000000"),
+            ("DISTINCT", MANY, "SELECT DISTINCT k, v FROM a ORDER BY k"),
+            ("DISTINCT ON", MANY, "SELECT DISTINCT ON (v // 2) * FROM a ORDER BY v // 2, t DESC"),
+            ("UNION", MANY, "SELECT k, v FROM a UNION SELECT k, v + 1 FROM a ORDER BY k"),
+            ("UNION ALL and medians", FEW, f"SELECT k, v FROM a UNION ALL {_MEDIANS}"),
+            ("the median of one group", FEW, "SELECT median(v) FROM a"),
+            ("a quantile of one group", FEW, "SELECT quantile_cont(v, 0.9) FROM a"),
+            ("the mode of one group", MANY, "SELECT mode(k) FROM a"),
+            ("a list of one group", MANY, "SELECT len(list(k)) FROM a"),
+        ]
+    },
 }

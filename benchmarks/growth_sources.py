@@ -181,11 +181,11 @@ os.environ.update(
     POSTGRES_PASSWORD=postgres.PASSWORD, MYSQL_PASSWORD=mysql.PASSWORD, AMQP_PASSWORD=rabbit.PASSWORD
 )
 SOURCE_CASES: dict[str, tuple[Case, int]] = {
-    **_database_cases("PostgreSQL", "postgres", 500_000, 80_000),
-    **_database_cases("MySQL", "mysql", 60_000, 50_000),
+    **_database_cases("PostgreSQL", "postgres", 600_000, 60_000),
+    **_database_cases("MySQL", "mysql", 120_000, 80_000),
     "http.poll, pages by token": (pages(type="Token", path="next"), 100),
-    "http.poll, pages by number": (pages(type="Page", start=1), 60),
-    "amqp.read": (queue, 2_000),
+    "http.poll, pages by number": (pages(type="Page", start=1), 40),
+    "amqp.read": (queue, 2_500),
     "socket.read": (lines, 50_000),
-    "singer.read": (tap, 30_000),
+    "singer.read": (tap, 40_000),
 }
