@@ -106,6 +106,11 @@ spec:
                     description: Digests of the runTokens before that one.
                     items:
                       type: string
+                  requests:
+                    type: array
+                    description: The ids of requests that it or a run before consumed.
+                    items:
+                      type: string
                   after:
                     type: object
                     additionalProperties:

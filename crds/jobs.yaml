@@ -583,6 +583,61 @@ spec:
                   - count
                   - recordsIn
                   - reason
+              requests:
+                type: array
+                description: What has become of requests for repairs.
+                items:
+                  type: object
+                  description: What has become of a request.
+                  properties:
+                    id:
+                      type: string
+                      description: The end of its annotation's name.
+                    digest:
+                      type: string
+                      description: Identifies its text.
+                    state:
+                      type: string
+                      description: How far it is.
+                      enum:
+                      - Waiting
+                      - Running
+                      - Done
+                      - Failed
+                      - Refused
+                    message:
+                      type: string
+                      description: 'The same, for people. Default: .'
+                    since:
+                      type: string
+                      description: When the operator first saw it.
+                      format: date-time
+                    backfill:
+                      type: object
+                      description: The progress of a backfill.
+                      properties:
+                        steps:
+                          type: integer
+                          description: How many steps it has.
+                        done:
+                          type: integer
+                          description: 'How many of the first steps are done. Default: 0.'
+                        plan:
+                          type: string
+                          description: 'Identifies the Jobs and their order. Default: .'
+                        loaded:
+                          type: string
+                          description: 'Identifies the runs of those steps. Default: .'
+                        rebuilt:
+                          type: string
+                          description: 'The same, up to the latest Job that ran once. Default: .'
+                      required:
+                      - steps
+                  required:
+                  - id
+                  - digest
+                  - state
+                  - since
               warnings:
                 type: array
                 description: What the run noticed that is not an error.

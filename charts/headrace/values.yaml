@@ -89,6 +89,8 @@ rbac:
   create: true
   # Let the built-in view, edit and admin roles cover Headrace's resources.
   aggregate: true
+  # A role for those on call, and the admission policy that limits it. It needs aggregate, and Kubernetes 1.30.
+  onCall: true
 
 serviceAccount:
   create: true

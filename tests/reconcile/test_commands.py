@@ -5,6 +5,7 @@ import json
 import pytest
 import yaml
 
+from headrace.api.request import request_texts
 from tests.support.command import headrace
 from tests.support.folder import Folder
 from tests.support.manifests import manifest
@@ -94,8 +95,10 @@ def test_commands_edit_a_job_in_a_cluster(kube, on_cluster):
     kube.apply(manifest("Job", "copy", JOB))
     for command in ("rerun", "reset", "stop"):
         on_cluster(command, "copy")
-    spec = kube.get("hjob", "copy")["spec"]
-    assert (spec["state"], "runToken" in spec, "resetToken" in spec) == ("Stopped", True, True)
+    job = kube.get("hjob", "copy")
+    requests = map(json.loads, request_texts(job["metadata"]["annotations"]).values())
+    assert sorted(each["action"] for each in requests) == ["Rerun", "Reset"]
+    assert job["spec"] == JOB | {"state": "Stopped", "instances": 1}
     offsets = {"formatVersion": 1, "origins": {"a": {"source": "s", "splits": {"0": {"line": 7}}}}}
     for _ in ("created", "replaced"):
         on_cluster("offsets", "import", "copy", "-", stdin=json.dumps(offsets))
@@ -126,9 +129,10 @@ def test_a_job_from_git_is_not_edited_but_can_be_held(kube, on_cluster, metadata
 
 
 @pytest.mark.parametrize("side", ["--server-side=false", "--server-side"])
-def test_a_reset_that_the_next_apply_would_undo_is_refused(kube, on_cluster, side):
-    kube.kubectl(
-        "apply", side, "-f", "-", stdin=json.dumps(manifest("Job", "copy", JOB | {"resetToken": "a"}))
-    )
-    assert "would put back" in on_cluster("reset", "copy", code=1).stdout
-    assert kube.get("hjob", "copy")["spec"]["resetToken"] == "a"
+def test_the_next_apply_does_not_undo_a_reset(kube, on_cluster, side):
+    text = json.dumps(manifest("Job", "copy", JOB | {"resetToken": "a"}, annotations={"team": "data"}))
+    kube.kubectl("apply", side, "-f", "-", stdin=text)
+    on_cluster("reset", "copy")
+    kube.kubectl("apply", side, "-f", "-", stdin=text)
+    job = kube.get("hjob", "copy")
+    assert (job["spec"]["resetToken"], len(request_texts(job["metadata"]["annotations"]))) == ("a", 1)

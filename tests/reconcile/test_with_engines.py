@@ -91,7 +91,7 @@ def test_the_source_goes_away_and_returns(folder, server):  # noqa: F811
         failure = eventually(lambda: (now := folder.status()["failures"][0])["count"] >= 2 and now)
         assert (failure["stage"], failure["reason"], "retryAt" in failure) == (
             "numbers",
-            "StorageFailed",
+            "ConnectFailed",
             True,
         )
         with serving(line, port, folder.volume / "socat.log"):

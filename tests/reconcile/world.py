@@ -12,7 +12,15 @@ from headrace.api.job import Job, Records
 from headrace.api.kinds import parse
 from headrace.api.plan import Report
 from headrace.reconcile.kinds import RECONCILERS
-from headrace.reconcile.outcome import Create, Delete, RemoveEngine, Replace, StartEngine, StopEngine
+from headrace.reconcile.outcome import (
+    Annotate,
+    Create,
+    Delete,
+    RemoveEngine,
+    Replace,
+    StartEngine,
+    StopEngine,
+)
 from headrace.reconcile.view import Engine
 
 FINITE = {"count": 10}
@@ -83,6 +91,13 @@ class World:
         annotations = job.metadata.annotations if annotations is None else annotations
         self.apply("Job", name, job.spec.dump() | fields, annotations)
 
+    def annotate(self, name, annotations):
+        job = self.get(Job, name)
+        merged = {
+            key: text for key, text in (job.metadata.annotations | annotations).items() if text is not None
+        }
+        self._store(job.but(metadata=job.metadata.but(annotations=merged)))
+
     def delete(self, kind, name):
         del self.resources[kind, name]
 
@@ -128,7 +143,11 @@ class World:
         assert outcome.wake_at is None or outcome.wake_at > self.now
         self.alarms[kind, name] = outcome.wake_at
         if outcome.status != resource.status:
-            self._store(resource.but(status=type(outcome.status).model_validate(outcome.status.dump())))
+            self._store(
+                self.resources[kind, name].but(
+                    status=type(outcome.status).model_validate(outcome.status.dump())
+                )
+            )
         self.events += outcome.events
 
     def settle(self):
@@ -137,7 +156,8 @@ class World:
             # Jobs come first, so that they meet references that are not reconciled yet.
             for kind in ("Job", "Pipeline", "Connection"):
                 for key in [key for key in self.resources if key[0] == kind]:
-                    self.reconcile(*key)
+                    if key in self.resources:
+                        self.reconcile(*key)
             if self.writes == before:
                 return
         raise AssertionError("the reconcilers never rest")
@@ -159,6 +179,8 @@ class World:
                 self._create(resource)
             case Replace(resource):
                 self._replace(resource)
+            case Annotate(resource, annotations):
+                self.annotate(resource.name, annotations)
             case Delete(resource):
                 self.delete(resource.kind, resource.name)
             case StartEngine():

@@ -48,6 +48,9 @@ class Run(Model):
     date: str = Field(description="The value of ${run.date}: that day, in the schedule's time zone.")
     token: str | None = Field(default=None, description="The runToken that it consumed.")
     spent_tokens: list[str] = Field(default=[], description="Digests of the runTokens before that one.")
+    requests: list[str] = Field(
+        default=[], description="The ids of requests that it or a run before consumed."
+    )
     after: dict[str, str] = Field(default={}, description="For each Job in after, the run that it consumed.")
     tick: datetime | None = Field(default=None, description="The latest tick that a run has consumed.")
     previous_success: str | None = Field(default=None, description="The latest earlier run that succeeded.")

@@ -7,6 +7,7 @@ from pydantic import AwareDatetime, Field, model_validator
 
 from headrace.api.last_applied import with_written_nulls
 from headrace.api.model import Duration, Json, Model, ObjectName, Rule, TimeLimit
+from headrace.api.request import RequestStatus
 from headrace.api.resource import (
     AGE_COLUMN,
     BACKFILL_LABEL,
@@ -245,6 +246,7 @@ class JobStatus(Status):
     service: ServiceStatus | None = Field(default=None, description="Where senders reach a Job that listens.")
     runs: list[RunSummary] = Field(default=[], description="Recent runs, newest first.")
     failures: list[Failure] = Field(default=[], description="Instances that failed and have not recovered.")
+    requests: list[RequestStatus] = Field(default=[], description="What has become of requests for repairs.")
     warnings: list[str] = Field(default=[], description="What the run noticed that is not an error.")
     drained: bool | None = Field(
         default=None, description="Once stopped: whether its engines committed all that they had read."

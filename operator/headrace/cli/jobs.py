@@ -15,6 +15,7 @@ from headrace.operations.client import NamespaceClient
 
 if TYPE_CHECKING:
     from headrace.api.model import Json
+    from headrace.api.request import BackfillProgress
     from headrace.operations.logs import LogLine
 
 _DAY = ["%Y-%m-%d"]
@@ -61,7 +62,7 @@ async def release(client: NamespaceClient, job: JobArgument) -> Answer:
 
 async def rerun(client: NamespaceClient, job: JobArgument) -> Answer:
     """Start a new run, which reads what is new since the checkpoint."""
-    from headrace.operations.edits import rerun_job
+    from headrace.operations.requests import rerun_job
 
     return await rerun_job(client, job)
 
@@ -75,7 +76,7 @@ async def reset(
     ] = None,
 ) -> Answer:
     """Forget a Job's offsets and read everything again. What it wrote before stays."""
-    from headrace.operations.edits import reset_job, reset_tables
+    from headrace.operations.requests import reset_job, reset_tables
 
     if table:
         return await reset_tables(client, job, table)
@@ -165,29 +166,43 @@ async def tail(
 async def backfill(
     client: NamespaceClient,
     job: JobArgument,
-    first: Annotated[datetime, typer.Option("--from", formats=_DAY, help="The first date.")],
-    last: Annotated[datetime, typer.Option("--to", formats=_DAY, help="The last date, included.")],
+    first: Annotated[datetime | None, typer.Option("--from", formats=_DAY, help="The first date.")] = None,
+    last: Annotated[
+        datetime | None, typer.Option("--to", formats=_DAY, help="The last date, included.")
+    ] = None,
     parallel: Annotated[int, typer.Option(min=1, help="How many dates run at a time.")] = 1,
     again: Annotated[bool, typer.Option("--again", help="Also redo dates that are backfilled.")] = False,
+    downstream: Annotated[
+        bool, typer.Option("--downstream", help="Carry each date on through the Jobs that follow.")
+    ] = False,
+    cancel: Annotated[bool, typer.Option("--cancel", help="End the Job's backfills instead.")] = False,
 ) -> Answer:
     """Run a Job for past dates, each with its own ${run.date} and Checkpoints. Repeat it to resume."""
-    from headrace.operations.backfill import Result, plan_backfill, run_backfill
-    from headrace.operations.edits import new_token
+    from headrace.operations.backfill import cancel_backfills, run_backfill
 
+    if cancel:
+        return await cancel_backfills(client, job)
+    if first is None or last is None:
+        raise typer.BadParameter("give --from and --to")
     if first > last:
         raise typer.BadParameter("--from is after --to")
-    jobs = await plan_backfill(client, job, first.date(), last.date())
-    ended: list[Result] = []
+    reading = Reading(0, "starting")
 
-    def on_result(result: Result) -> None:
-        ended.append(result)
-        note(f"{result['job']}: {result['result']}")
+    def on_progress(progress: "BackfillProgress") -> None:
+        nonlocal reading
+        reading = Reading(progress.done / progress.steps, f"{progress.done} of {progress.steps} steps")
 
-    def progress() -> Reading:
-        return Reading(len(ended) / len(jobs), f"{len(ended)} of {len(jobs)} runs")
-
-    with progress_bar("backfill", progress):
-        results = await run_backfill(client, jobs, parallel, new_token() if again else None, note, on_result)
+    with progress_bar("backfill", lambda: reading):
+        results = await run_backfill(
+            client,
+            job,
+            (first.date(), last.date()),
+            lambda text: note(printable(text)),
+            on_progress,
+            parallel=parallel,
+            again=again,
+            downstream=downstream,
+        )
     return Table(
         results,
         is_done=all(each["result"] in ("Succeeded", "Skipped") for each in results),

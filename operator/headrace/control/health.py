@@ -10,6 +10,7 @@ from typing import Literal
 
 from headrace.api.job import Job
 from headrace.api.kinds import KINDS
+from headrace.api.request import request_texts
 from headrace.control.ports import Body, Store
 from headrace.reconcile.messages import describe_failure
 
@@ -32,6 +33,11 @@ def health_of(body: Body) -> Health:
         return Health("Stored")
     if status.get("observedGeneration") != body["metadata"]["generation"]:
         return Health("Waiting", "the latest edit has not been reconciled")
+    unseen = request_texts(body["metadata"].get("annotations", {})).keys() - {
+        each["id"] for each in status.get("requests", [])
+    }
+    if unseen and body["kind"] == "Job" and conditions["Ready"]["reason"] not in ("Invalid", "InternalError"):
+        return Health("Waiting", "the latest request has not been seen")
     message = conditions["Ready"].get("message", "")
     if conditions.get("Stalled", {}).get("status") == "True":
         return Health("Stalled", message)

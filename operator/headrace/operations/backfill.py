@@ -1,161 +1,188 @@
-"""Runs past dates, each as a Job of its own.
+"""Asks the operator for a backfill, follows it, and tells how each of its runs went.
 
-Such a Job is deleted once it has succeeded. Its Checkpoints stay, and they are how a later backfill
-knows to skip that date, or to go on where it failed.
+The operator does the work, so the command may end at any time. It first checks the request by the same
+rules, so that a mistake is named even while no operator runs.
 """
 
 import asyncio
-import json
-from collections.abc import Callable, Iterator
-from datetime import UTC, date, datetime, timedelta
-from zoneinfo import ZoneInfo
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, date, datetime
 
-from headrace.analysis.compile import compile_plan, connection_names
-from headrace.analysis.graph import build_graph
-from headrace.analysis.issues import InvalidError
-from headrace.analysis.parameters import ANY_RUN, SOME_RUN, all_values
-from headrace.analysis.rules.tables import replacing_stages
-from headrace.api.connection import Connection
-from headrace.api.cron import next_tick
-from headrace.api.job import Backfill, Job, PipelineRef, Schedule
-from headrace.api.pipeline import PipelineSpec
-from headrace.api.resource import BACKFILL_LABEL
-from headrace.operations.answer import CommandError
+from headrace.api.job import Job, Records
+from headrace.api.kinds import KINDS
+from headrace.api.request import REQUEST_PREFIX, BackfillProgress, Request, RequestStatus
+from headrace.api.resource import Resource
+from headrace.control.loop.entries import Stored
+from headrace.operations.answer import Answer, CommandError
 from headrace.operations.client import NamespaceClient
-from headrace.operations.lookup import checkpoints_of, find, require
-from headrace.operations.one_off import Notify, await_verdict, create, delete, one_off, wanted_pipeline
-from headrace.reconcile.checkpoints import JobCheckpoints
+from headrace.operations.edits import new_token
+from headrace.operations.lookup import find, require
+from headrace.operations.namespace import ResourceIndex
+from headrace.operations.one_off import Notify
+from headrace.operations.requests import request_to, submit
+from headrace.reconcile.job.backfill import require_safe_start
+from headrace.reconcile.job.backfill_plan import BackfillPlan, NotYetError, UnfitError, plan_backfill
+from headrace.reconcile.job.backfill_survey import BackfillRun, survey
+from headrace.reconcile.job.requests import open_requests, reported, requests_of, withdrawal
+from headrace.reconcile.view import Engine, R
 
-# How one date went. Its `result` is Succeeded, Skipped, Failed or NotRun.
+# How one run went. Its `result` is Succeeded, Skipped, Failed or NotRun.
 Result = dict[str, object]
 
-_MAX_RUNS = 10_000
-_SECOND = timedelta(seconds=1)
-
-
-async def plan_backfill(client: NamespaceClient, name: str, first: date, last: date) -> list[Job]:
-    job = await require(client, Job, name)
-    version, pipeline = await wanted_pipeline(client, job)
-    await _require_fit(client, job, pipeline)
-    if last > datetime.now(_zone(job.spec.schedule)).date():
-        raise CommandError(f"{last} is in the future")
-    every_tick = "${run.scheduledTime}" in pipeline.model_dump_json()
-    jobs = []
-    for moment in _moments(job.spec.schedule, first, last, every_tick=every_tick):
-        jobs.append(_job_for(job, version, moment, with_time=every_tick))
-        if len(jobs) > _MAX_RUNS:
-            raise CommandError(f"that is more than {_MAX_RUNS} runs: give a shorter range")
-    if not jobs:
-        raise CommandError(f"the schedule of the Job '{name}' has no tick from {first} to {last}")
-    return jobs
-
-
-async def _require_fit(client: NamespaceClient, job: Job, pipeline: PipelineSpec) -> None:
-    names = connection_names(job, pipeline)
-    connections = {name: (await require(client, Connection, name)).spec for name in names}
-    try:
-        plan = compile_plan(job, pipeline, None, connections, SOME_RUN)
-    except InvalidError as error:
-        raise CommandError(f"the Job '{job.name}' is not valid: {error}") from None
-    if plan.continuous:
-        raise CommandError(f"the Job '{job.name}' is continuous, so the first date would never end")
-    if not _is_dated([stage.dump() for stage in pipeline.stages]):
-        raise CommandError(
-            "the pipeline uses neither ${run.date} nor ${run.scheduledTime}, so each date would write the "
-            "same records again. To read everything again, use `headrace reset`"
-        )
-    for node in replacing_stages(build_graph(pipeline, all_values(pipeline, job.spec.parameters, ANY_RUN))):
-        raise CommandError(
-            f"the stage '{node.name}' replaces its table, so each date would wipe out the one before. "
-            "Give it scope: [{name: day, value: '${run.date}'}]"
-        )
-    written = {stage.name: stage.config for stage in pipeline.stages}
-    for stage in plan.stages:
-        if stage.config.get("mode") == "Replace" and "${run." not in json.dumps(written[stage.name]):
-            raise CommandError(
-                f"the stage '{stage.name}' has mode: Replace, so each date would wipe out the one before. "
-                "Put ${run.date} in its path, or use ReplacePartitions"
-            )
-
-
-def _is_dated(value: object) -> bool:
-    text = json.dumps(value)
-    return "${run.date}" in text or "${run.scheduledTime}" in text
-
-
-def _zone(schedule: Schedule | None) -> ZoneInfo:
-    return ZoneInfo(schedule.time_zone if schedule else "UTC")
-
-
-def _moments(schedule: Schedule | None, first: date, last: date, *, every_tick: bool) -> Iterator[Backfill]:
-    """Each date's first tick, or all of its ticks. Without a schedule, midnight in UTC."""
-    schedule, zone, now = schedule or Schedule(cron="@daily"), _zone(schedule), datetime.now(UTC)
-
-    def start_of(day: date) -> datetime:
-        return datetime.combine(day, datetime.min.time(), zone).astimezone(UTC)
-
-    tick = next_tick(schedule, start_of(first) - _SECOND)
-    while tick and tick <= now and (day := tick.astimezone(zone).date()) <= last:
-        yield Backfill(date=day.isoformat(), scheduled_time=tick)
-        tick = next_tick(schedule, tick if every_tick else start_of(day + timedelta(days=1)) - _SECOND)
-
-
-def _job_for(job: Job, version: int, moment: Backfill, *, with_time: bool) -> Job:
-    suffix = "-backfill-" + (
-        f"{moment.scheduled_time:%Y%m%d-%H%M}" if with_time else moment.date.replace("-", "")
-    )
-    copy = one_off(job, suffix, BACKFILL_LABEL)
-    pinned = PipelineRef(name=job.spec.pipeline_name, version=version)
-    return copy.but(spec=copy.spec.but(pipeline=pinned, backfill=moment))
+_POLL_SECONDS = 0.25
+_OPERATOR_PATIENCE_SECONDS = 30
 
 
 async def run_backfill(
     client: NamespaceClient,
-    jobs: list[Job],
-    parallel: int,
-    reset_token: str | None,
+    name: str,
+    dates: tuple[date, date],
     notify: Notify,
-    on_result: Callable[[Result], None],
+    on_progress: Callable[[BackfillProgress], None],
+    *,
+    parallel: int,
+    again: bool,
+    downstream: bool,
 ) -> list[Result]:
-    """After a failure no further date begins, since the next would most likely fail in the same way."""
-    results = {job.name: _result(job, "NotRun") for job in jobs}
-    waiting = iter(jobs)
+    job = await require(client, Job, name)
+    options = {"first": dates[0], "last": dates[1], "parallel": parallel, "downstream": downstream}
+    request = request_to(job, "Backfill", again=new_token() if again else None, **options)
+    id_, earlier = _unfinished_twin(job, request)
+    request = request.but(again=earlier.again) if earlier else request
+    view, now = await _Snapshot.read(client), datetime.now(UTC)
+    done_before: set[str] = set()
+    with suppress(NotYetError):
+        plan = _checked_plan(job, request, view, now, is_new=id_ is None)
+        done_before = {run.name for run in _runs(plan, request, view) if run.state == "Done"}
+        for member in [*plan.members.values()][1:]:
+            notify(f"{member.job.name} follows {'each date' if member.is_dated else 'once, after the dates'}")
+    if id_ and earlier != request:
+        await _withdraw(client, job, [id_])
+        id_, job = None, await require(client, Job, name)
+    if id_ is None:
+        id_, _ = await submit(client, job, request)
+    notify(f"The backfill goes on if this command ends. To stop it: headrace backfill {name} --cancel")
+    status = await _follow(client, job, id_, notify, on_progress)
+    if status.state == "Refused":
+        raise CommandError(status.message)
+    view = await _Snapshot.read(client)
+    try:
+        runs = _runs(plan_backfill(view.get(Job, name) or job, request, view, status.since), request, view)
+    except UnfitError as error:
+        raise CommandError(str(error)) from None
+    return [_result(run, view, status, was_done=run.name in done_before) for run in runs]
 
-    async def work() -> None:
-        for job in waiting:
-            if any(result["result"] == "Failed" for result in results.values()):
-                return
-            results[job.name] = await _run(
-                client, job.but(spec=job.spec.but(reset_token=reset_token)), notify
+
+async def cancel_backfills(client: NamespaceClient, name: str) -> Answer:
+    job = await require(client, Job, name)
+    if not (ids := [*open_requests(job, "Backfill")]):
+        raise CommandError(f"the Job '{name}' has no backfill under way")
+    await _withdraw(client, job, ids)
+    return Answer({**job.key._asdict(), "cancelled": ids}, "no further date begins; those under way finish")
+
+
+async def _withdraw(client: NamespaceClient, job: Job, ids: list[str]) -> None:
+    await client.store.patch(job.key, {"metadata": {"annotations": withdrawal(ids)}})
+
+
+def _unfinished_twin(job: Job, request: Request) -> tuple[str | None, Request | None]:
+    """The same backfill, if it failed or is under way. Its id comes only with the latter."""
+    for id_, each in reversed(requests_of(job).items()):
+        if not isinstance(each, Request) or bool(each.again) != bool(request.again):
+            continue
+        if each.but(again=request.again, parallel=request.parallel).dump() == request.dump():
+            status = reported(job, id_)
+            if status is None or not status.has_ended:
+                return id_, each
+            if status.state == "Failed":
+                return None, each
+    return None, None
+
+
+def _checked_plan(
+    job: Job, request: Request, view: "_Snapshot", now: datetime, *, is_new: bool
+) -> BackfillPlan:
+    try:
+        plan = plan_backfill(job, request, view, now)
+        if is_new:
+            require_safe_start(plan, request, view)
+    except NotYetError:
+        raise
+    except UnfitError as error:
+        raise CommandError(str(error)) from None
+    return plan
+
+
+def _runs(plan: BackfillPlan, request: Request, view: "_Snapshot") -> list[BackfillRun]:
+    steps = survey(plan, request, view, BackfillProgress(steps=len(plan.steps)))
+    return [run for step in steps for run in step.runs]
+
+
+async def _follow(
+    client: NamespaceClient,
+    job: Job,
+    id_: str,
+    notify: Notify,
+    on_progress: Callable[[BackfillProgress], None],
+) -> RequestStatus:
+    began, told = time.monotonic(), None
+    while current := await find(client, Job, job.name):
+        if REQUEST_PREFIX + id_ not in current.metadata.annotations:
+            raise CommandError(
+                "the request was withdrawn meanwhile. To see how far it came, repeat the command"
             )
-            on_result(results[job.name])
-
-    await asyncio.gather(*(work() for _ in range(min(parallel, len(jobs)))))
-    return list(results.values())
-
-
-async def _run(client: NamespaceClient, job: Job, notify: Notify) -> Result:
-    current = await find(client, Job, job.name)
-    if current and current.metadata.labels.get(BACKFILL_LABEL) != job.metadata.labels[BACKFILL_LABEL]:
-        return _result(job, "Failed", message="a Job of that name exists, and is no backfill")
-    if current and (current.spec != job.spec or current.status.is_true("Stalled")):
-        # Its successor takes the run over, with its retries unspent.
-        await delete(client, current)
-        current = None
-    if current is None:
-        checkpoints = await checkpoints_of(client, job.name)
-        if checkpoints.run_succeeded and job.spec.reset_token is None:
-            return _result(job, "Skipped", checkpoints, "backfilled before")
-        await create(client, job)
-    ended = await await_verdict(client, Job, job.name, notify)
-    checkpoints, ready = await checkpoints_of(client, job.name), ended.status.condition("Ready")
-    if ready and ready.reason != "Succeeded":
-        return _result(job, "Failed", checkpoints, ready.message)
-    await delete(client, ended)
-    return _result(job, "Succeeded", checkpoints)
+        if status := reported(current, id_):
+            if status.backfill:
+                on_progress(status.backfill)
+            if status.has_ended:
+                return status
+            if status.message != told:
+                notify(told := status.message)
+        elif time.monotonic() - began > _OPERATOR_PATIENCE_SECONDS:
+            raise CommandError(
+                "nothing has taken up the request, which stays: is the operator, or `headrace up`, running?"
+            )
+        await asyncio.sleep(_POLL_SECONDS)
+    raise CommandError(f"the Job '{job.name}' was deleted meanwhile")
 
 
-def _result(job: Job, result: str, checkpoints: JobCheckpoints | None = None, message: str = "") -> Result:
-    assert job.spec.backfill
-    records = (checkpoints or JobCheckpoints.of([])).run_records.dump()
-    return {"date": job.spec.backfill.date, "job": job.name, "result": result, **records, "message": message}
+def _result(run: BackfillRun, view: "_Snapshot", status: RequestStatus, *, was_done: bool) -> Result:
+    job = view.get(Job, run.name)
+    stall = job.status.condition("Stalled") if job else None
+    result, message = "NotRun", ""
+    if run.state == "Done":
+        result, message = ("Skipped", "backfilled before") if was_done else ("Succeeded", "")
+    elif run.state != "Blocked" and stall and stall.status == "True":
+        result, message = "Failed", stall.message
+    elif run.would_repeat or status.message.startswith(f"{run.name}: "):
+        result, message = "Failed", status.message.removeprefix(f"{run.name}: ")
+    records = run.checkpoints.run_records if result != "NotRun" else Records()
+    day = run.moment.date if run.moment else ""
+    return {"date": day, "job": run.name, "result": result, **records.dump(), "message": message}
+
+
+class _Snapshot(ResourceIndex):
+    """The namespace as the View of a pass, without what only an operator knows."""
+
+    @classmethod
+    async def read(cls, client: NamespaceClient) -> "_Snapshot":
+        kinds = [kind for kind in KINDS if kind not in ("DataSLA", "GitSource")]
+        stored = [Stored(body) for kind in kinds for body in await client.store.list(kind, client.namespace)]
+        return cls(each.parsed for each in stored if not isinstance(each.parsed, str))
+
+    def referring(self, kind: type[R], to: type[Resource], name: str) -> list[R]:
+        return [each for each in self.all(kind) if (to.__name__, name) in each.references()]
+
+    def engines(self, job: str) -> list[Engine]:
+        return []
+
+    def secret_keys(self, name: str) -> frozenset[str] | None:
+        return None
+
+    def secret_version(self, name: str) -> str | None:
+        return None
+
+    def has_claim(self, name: str) -> bool:
+        return False

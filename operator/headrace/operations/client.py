@@ -3,7 +3,7 @@
 Every command's options import this, so each back end is imported only when it is opened.
 """
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +22,10 @@ class Where:
     kubeconfig: Path | None = None
 
 
+async def _nobody() -> None:
+    """Outside a cluster nothing vouches for a name."""
+
+
 @dataclass(frozen=True)
 class NamespaceClient:
     store: "Store"
@@ -30,6 +34,8 @@ class NamespaceClient:
     namespace: str
     # The namespace to list, or None for all of them.
     scope: str | None
+    # The name under which the back end knows the user.
+    whoami: Callable[[], Awaitable[str | None]] = _nobody
 
 
 @asynccontextmanager
@@ -62,8 +68,7 @@ async def _open_cluster(where: Where) -> AsyncIterator[NamespaceClient]:
     try:
         async with connect(where.kubeconfig, where.context) as api:
             namespace = where.namespace or api.namespace
-            yield NamespaceClient(
-                KubeStore(api), PodLogs(api), namespace, None if where.all_namespaces else namespace
-            )
+            scope = None if where.all_namespaces else namespace
+            yield NamespaceClient(KubeStore(api), PodLogs(api), namespace, scope, api.whoami)
     except NoClusterError as error:
         raise NoClusterError(f"{error}. For what `headrace up DIR` runs, add --state DIR") from None

@@ -6,9 +6,8 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from headrace.api.job import Job
-from headrace.api.model import digest
 from headrace.api.pipeline import Pipeline, PipelineSpec
-from headrace.api.resource import Metadata, Resource
+from headrace.api.resource import Resource
 from headrace.control.health import health_of
 from headrace.operations.answer import CommandError
 from headrace.operations.client import NamespaceClient
@@ -35,26 +34,6 @@ async def wanted_pipeline(client: NamespaceClient, job: Job) -> tuple[int, Pipel
     if revision is None or revision.spec.pipeline is None:
         raise CommandError(f"the Job '{job.name}' has no published pipeline version to run")
     return revision.spec.version, revision.spec.pipeline
-
-
-def one_off(job: Job, suffix: str, label: str) -> Job:
-    """A copy that runs once, at once, on Checkpoints of its own."""
-    stem = job.name
-    if len(stem + suffix) > 63:
-        stem = stem[: 63 - len(suffix) - 8] + digest(stem)[-8:]
-    spec = job.spec.but(
-        state="Running",
-        instances=max(job.spec.instances, 1),
-        schedule=None,
-        after=[],
-        run_token=None,
-        reset_token=None,
-    )
-    # The Job's own labels would draw it into Topologies, and into git's pruning.
-    return Job(
-        metadata=Metadata(name=stem + suffix, namespace=job.metadata.namespace, labels={label: job.name}),
-        spec=spec,
-    )
 
 
 async def create(client: NamespaceClient, resource: Resource) -> None:

@@ -19,7 +19,8 @@ from headrace.api.resource import REPLAY_LABEL
 from headrace.operations.answer import Answer, CommandError, UsageError
 from headrace.operations.client import NamespaceClient
 from headrace.operations.lookup import checkpoints_of, find, parsed, require, revisions_of
-from headrace.operations.one_off import Notify, await_verdict, create, delete, one_off, wanted_pipeline
+from headrace.operations.one_off import Notify, await_verdict, create, delete, wanted_pipeline
+from headrace.reconcile.job.copies import one_off
 from headrace.stages.connectors.replay.config import describe_window, read_window
 
 _TAG_LENGTH = 8

@@ -4,7 +4,7 @@ The control loop makes the changes in order and gives up at the first that fails
 may rely on an earlier one. It then writes the status, if that differs, and only then the Events.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -26,6 +26,14 @@ class Replace:
     """Writes the spec. Fails unless the resourceVersion is still the same."""
 
     resource: Resource
+
+
+@dataclass(frozen=True)
+class Annotate:
+    """Sets these annotations, or removes those that are None, and leaves all else alone."""
+
+    resource: Resource
+    annotations: Mapping[str, str | None]
 
 
 @dataclass(frozen=True)
@@ -62,7 +70,7 @@ class RemoveEngine:
     engine: Engine
 
 
-Change = Create | Replace | Delete | StartEngine | StopEngine | RemoveEngine
+Change = Create | Replace | Annotate | Delete | StartEngine | StopEngine | RemoveEngine
 
 
 @dataclass(frozen=True)

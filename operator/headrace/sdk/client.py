@@ -19,10 +19,11 @@ from headrace.control.health import health_of
 from headrace.control.ports import StoreError, key_of
 from headrace.operations.answer import Answer, CommandError
 from headrace.operations.client import NamespaceClient, Where, open_client
-from headrace.operations.edits import rerun_job, reset_job, set_hold
+from headrace.operations.edits import set_hold
 from headrace.operations.export import export_topologies
 from headrace.operations.lookup import parsed, require, require_body, revisions_of
 from headrace.operations.namespace import read_namespace, versions_of
+from headrace.operations.requests import rerun_job, reset_job
 from headrace.operations.topologies import acknowledge, delete_topology, fix_topology, update_jobs
 from headrace.sdk.errors import SdkError
 from headrace.sdk.manifests import R, read_manifests

@@ -109,6 +109,16 @@ class Api:
         except NotFoundError:
             return None
 
+    async def whoami(self) -> str | None:
+        review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
+        try:
+            answer = await self.request(
+                "POST", path_of(review["apiVersion"], "selfsubjectreviews", None), review
+            )
+        except (NotFoundError, RefusedError):
+            return None
+        return str(answer["status"]["userInfo"].get("username", "")) or None
+
     async def apply(self, path: str, body: Body, manager: str = FIELD_MANAGER) -> Body:
         return await self.request("PATCH", path, _as_yaml(body), _APPLY, fieldManager=manager, force="true")
 

@@ -17,6 +17,7 @@ from headrace.control.loop.cache import Cache
 from headrace.control.loop.entries import Stored
 from headrace.control.ports import ENGINE, ConflictError, Launcher, Store, StoreError
 from headrace.reconcile.outcome import (
+    Annotate,
     Change,
     Create,
     Delete,
@@ -41,6 +42,9 @@ class Writer:
         match change:
             case Create() | Replace():
                 await self._write(change)
+            case Annotate(resource, annotations):
+                patch = {"metadata": {"annotations": dict(annotations)}}
+                self.cache.put(Stored(await self.store.patch(resource.key, patch)))
             case Delete(resource):
                 await self.store.delete(resource.key, resource.metadata.uid or "")
                 self.cache.drop(resource.key, resource.metadata.uid or "")

@@ -9,14 +9,17 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
+from headrace.api.model import Json
 from headrace.api.plan import Plan
 from headrace.api.resource import Key
 from headrace.backends.embedded.database import Database
 from headrace.backends.embedded.foreground import Request, UnmaskingError, run_in_foreground
 from headrace.backends.embedded.state import exclusively, is_up
 from headrace.control.ports import StoreError
+from headrace.operations.answer import CommandError
 from headrace.operations.client import Where, open_client
-from headrace.operations.edits import edit_job, new_token
+from headrace.operations.edits import new_token
+from headrace.operations.requests import reset_tables
 from headrace.operations.verify.job import (
     appending_again,
     keeping_deleted_rows,
@@ -85,16 +88,16 @@ def _has_job(request: Request, folder: Path) -> bool:
 
 
 def _ask_operator(request: Request, folder: Path, tables: Sequence[str], wait: float) -> str | None:
-    job, token = request.job, new_token()
-    tokens = dict.fromkeys(tables, token)
+    job = request.job
 
-    async def edit() -> str | None:
+    async def ask() -> Json:
         async with open_client(Where(folder, job.metadata.namespace)) as target:
-            answer = await edit_job(target, job.name, {"resetTables": tokens, "runToken": token}, "is edited")
-            return None if answer.is_done else answer.text
+            return (await reset_tables(target, job.name, tables)).data
 
-    if refusal := asyncio.run(edit()):
-        return refusal
+    try:
+        tokens = dict.fromkeys(tables, asyncio.run(ask())["request"])
+    except CommandError as error:
+        return str(error)
     stored, deadline = StoredState(job, folder), time.monotonic() + wait
     is_continuous = plan_of(request).continuous
     while is_up(folder) and time.monotonic() < deadline:

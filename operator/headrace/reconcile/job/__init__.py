@@ -4,6 +4,7 @@
    a run (`triggers`), and how often each instance has failed (`failures`).
 2. `steps` decides, with `runs` for when a run begins. If no step applies, `launch` keeps the engines running.
 3. `status` reports, with `rollout` for how a new version is doing.
+4. `request_status` says what has become of `requests` for repairs, and has `backfill` go on.
 
 Checkpoints are the truth about runs and consumed tokens, because a status can be lost. A pass may
 die after any one of its changes, so no step relies on an earlier pass having finished.
@@ -16,6 +17,7 @@ from headrace.api.job import Job
 from headrace.reconcile.job.failures import next_look_at_secrets
 from headrace.reconcile.job.launch import keep_engines_running
 from headrace.reconcile.job.observe import ObservedJob, observe
+from headrace.reconcile.job.request_status import answer_requests
 from headrace.reconcile.job.rollout import probation_end
 from headrace.reconcile.job.status import job_events, job_status
 from headrace.reconcile.job.steps import Decision, first_brake, first_step, surplus_engines
@@ -27,7 +29,8 @@ from headrace.reconcile.view import View
 def reconcile_job(job: Job, view: View, now: datetime) -> Outcome:
     observed = observe(job, view, now)
     decision = _decide(observed)
-    status = job_status(observed, decision)
+    answers = answer_requests(observed)
+    status = job_status(observed, decision).but(requests=answers.statuses)
     next_tick = observed.schedule.next_tick if observed.schedule else None
     end = probation_end(job, status.rollout)
     secrets = next_look_at_secrets(observed.current_failures, now)
@@ -35,8 +38,8 @@ def reconcile_job(job: Job, view: View, now: datetime) -> Outcome:
     alarms = (decision.wake_at, next_tick, timeout, secrets, end if end and end > now else None)
     return Outcome(
         status=status,
-        changes=[*decision.changes, *map(RemoveEngine, surplus_engines(observed))],
-        events=job_events(job.status, status, decision),
+        changes=[*decision.changes, *map(RemoveEngine, surplus_engines(observed)), *answers.changes],
+        events=[*answers.events, *job_events(job.status, status, decision)],
         wake_at=min(filter(None, alarms), default=None),
     )
 

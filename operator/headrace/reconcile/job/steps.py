@@ -15,6 +15,7 @@ from headrace.api.resource import HOLD_ANNOTATION
 from headrace.api.wording import timestamp
 from headrace.reconcile.conditions import Ready, Stalled, Verdict, Waiting
 from headrace.reconcile.job.observe import ObservedJob
+from headrace.reconcile.job.requests import asks_to_rerun, consumed_by_new_run
 from headrace.reconcile.job.runs import due_trigger, terms_of_new_run
 from headrace.reconcile.job.tasks import unrecorded_success
 from headrace.reconcile.messages import describe_failure
@@ -116,7 +117,7 @@ def _leave_alone_without_target(observed: ObservedJob) -> Decision | None:
 
 
 def _begin_due_run(observed: ObservedJob) -> Decision | None:
-    trigger = due_trigger(observed)
+    trigger = due_trigger(observed) or _rerun_despite_obstacle(observed)
     if trigger is None:
         return None
     if observed.live:
@@ -124,8 +125,19 @@ def _begin_due_run(observed: ObservedJob) -> Decision | None:
             "Running", Waiting("Draining", f"draining for a new run ({trigger})"), drain(observed.live)
         )
     terms = terms_of_new_run(observed, trigger)
+    requests = consumed_by_new_run(
+        observed.job, observed.view, observed.checkpoints.terms, only_reruns=observed.obstacle is not None
+    )
+    terms = replace(terms, run=terms.run.but(requests=requests))
     verdict = Waiting("NewRun", f"run {terms.run.id} begins ({trigger})")
     return Decision("Pending", verdict, observed.checkpoints.fence(observed.job, terms))
+
+
+def _rerun_despite_obstacle(observed: ObservedJob) -> str | None:
+    """A token may be meant for the version that it came with. A request is meant for the one that runs."""
+    if observed.obstacle is None or not asks_to_rerun(observed.job, observed.checkpoints.terms):
+        return None
+    return due_trigger(replace(observed, obstacle=None, triggers=replace(observed.triggers, reset=False)))
 
 
 def _rest_between_runs(observed: ObservedJob) -> Decision | None:

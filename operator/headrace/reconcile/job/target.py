@@ -30,6 +30,7 @@ from headrace.edits.history import History, with_supposed_delivery
 from headrace.reconcile.checkpoints import JobCheckpoints
 from headrace.reconcile.conditions import Stalled, Waiting
 from headrace.reconcile.job.breaking import breaking_change, leaks, leaks_on_checkpoints
+from headrace.reconcile.job.requests import asks_to_reset, table_tokens
 from headrace.reconcile.job.triggers import after_cycle, wants_reset
 from headrace.reconcile.messages import first_error
 from headrace.reconcile.revisions import find_revision, is_genuine, pipeline_revisions
@@ -133,6 +134,9 @@ def _admit(job: Job, revision: Revision, view: View, checkpoints: JobCheckpoints
         )
     except InvalidError as error:
         return Stalled("Invalid", f"with version {version}: {first_error(error.issues)}")
+    if tokens := table_tokens(job, view, checkpoints):
+        # Not in the restart hash, or the engine would be replaced as soon as it had taken them.
+        plan = plan.but(reset_tables=plan.reset_tables | tokens)
     target = TargetVersion(version, revision.spec.digest, connections, restarts_on, plan)
     return next(filter(None, (gate(job, target, view, checkpoints) for gate in _GATES)), target)
 
@@ -192,10 +196,15 @@ def _waits_for_itself(
     return Stalled("AfterCycle", f"it waits for itself: {' after '.join(cycle)}") if cycle else None
 
 
+def _starts_afresh(job: Job, checkpoints: JobCheckpoints) -> bool:
+    terms = checkpoints.terms
+    return terms is None or wants_reset(job, terms) or asks_to_reset(job, terms)
+
+
 def _orphaned_offsets(
     job: Job, target: TargetVersion, view: View, checkpoints: JobCheckpoints
 ) -> Obstacle | None:
-    if checkpoints.terms is None or wants_reset(job, checkpoints.terms):
+    if _starts_afresh(job, checkpoints):
         return None
     orphans = find_orphans(target.plan, checkpoints.specs)
     return (
@@ -204,8 +213,9 @@ def _orphaned_offsets(
 
 
 def _unfit_edit(job: Job, target: TargetVersion, view: View, checkpoints: JobCheckpoints) -> Obstacle | None:
-    if checkpoints.terms is None or wants_reset(job, checkpoints.terms):
+    if _starts_afresh(job, checkpoints):
         return None
+    assert checkpoints.terms
     specs = checkpoints.specs
     if job.status.version != target.version and all(each.state.delivery is None for each in specs):
         # An earlier release stored them, and left no word of the version.

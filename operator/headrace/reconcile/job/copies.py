@@ -1,0 +1,27 @@
+"""Jobs that run once for another Job, on Checkpoints of their own: a date of a backfill, or a replay."""
+
+from headrace.api.job import Job
+from headrace.api.model import digest
+from headrace.api.resource import Metadata
+
+
+def copy_name(job: str, suffix: str) -> str:
+    is_too_long = len(job + suffix) > 63
+    return (job[: 63 - len(suffix) - 8] + digest(job)[-8:] if is_too_long else job) + suffix
+
+
+def one_off(job: Job, suffix: str, label: str) -> Job:
+    """A copy that runs once, at once."""
+    spec = job.spec.but(
+        state="Running",
+        instances=max(job.spec.instances, 1),
+        schedule=None,
+        after=[],
+        run_token=None,
+        reset_token=None,
+    )
+    # The Job's own labels would draw it into Topologies, and into git's pruning.
+    name = copy_name(job.name, suffix)
+    return Job(
+        metadata=Metadata(name=name, namespace=job.metadata.namespace, labels={label: job.name}), spec=spec
+    )
