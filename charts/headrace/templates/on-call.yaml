@@ -1,10 +1,10 @@
 {{- /* RBAC cannot limit a patch to annotations. So the role exists only together with the policy that does. */}}
 {{- if and .Values.rbac.aggregate .Values.rbac.onCall (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) }}
-{{- $name := include "headrace.globalName" . }}
+{{- $policy := printf "on-call.%s" (include "headrace.globalName" . | replace ":" ".") }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: {{ $name }}:on-call
+  name: {{ include "headrace.globalName" . }}:on-call
   labels:
     {{- include "headrace.labels" . | nindent 4 }}
 rules:
@@ -19,7 +19,7 @@ rules:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
-  name: {{ $name }}-on-call
+  name: {{ $policy }}
   labels:
     {{- include "headrace.labels" . | nindent 4 }}
 spec:
@@ -61,10 +61,10 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
-  name: {{ $name }}-on-call
+  name: {{ $policy }}
   labels:
     {{- include "headrace.labels" . | nindent 4 }}
 spec:
-  policyName: {{ $name }}-on-call
+  policyName: {{ $policy }}
   validationActions: [Deny]
 {{- end }}
