@@ -222,3 +222,33 @@ def test_a_pipeline_times_out_though_it_commits_and_its_next_tick_runs(world):
 def test_a_continuous_pipeline_takes_no_timeout(world):
     assert world.start(CONTINUOUS, timeout="1h") == []
     assert "spec.timeout: the pipeline is continuous" in world.message()
+
+
+def test_freshness_goes_by_successes_and_a_rate_passes_a_task_over(estate):
+    start(estate)
+    estate.topology(jobs=["j"])
+    estate.sla(job="j", metric="Freshness", max=3600)
+    succeed(estate)
+    assert estate.verdict.state == "Met"
+    estate.edit(runToken="again")
+    estate.settle()
+    estate.fail(retryable=False, message="no such table")
+    estate.advance(minutes=61)
+    assert (estate.verdict.state, estate.verdict.cause) == ("Breached", "job/j")
+    estate.edit(runToken="mended")
+    estate.settle()
+    succeed(estate)
+    assert estate.verdict.state == "Met"
+
+    estate.sla(topology="t", metric="ThroughputRate", min=1)
+    estate.advance(hours=1)
+    assert estate.verdict.state == "NoData"
+    estate.sla(job="j", metric="ThroughputRate", min=1)
+    assert estate.ready("s", "DataSLA") == ("Stalled", "NotForTask")
+
+
+def test_a_topology_that_is_stopped_stops_its_task(estate):
+    start(estate)
+    estate.topology(jobs=["j"], state="Stopped")
+    succeed(estate)
+    assert (estate.ready(), estate.checkpoint().spec.run_is_done) == (("Ready", "Stopped"), False)

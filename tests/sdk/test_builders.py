@@ -210,3 +210,13 @@ def test_a_snowflake_pipeline_takes_its_settings_from_a_connection(builder, tmp_
 def test_mistakes_are_named(builder, origin, mistake, message):
     with pytest.raises(SdkError, match=message):
         mistake(builder, origin)
+
+
+def test_a_job_with_a_task_is_built_checked_and_read_back(tmp_path):
+    lake = ConnectionBuilder("volume", claim_name="lake").build("lake")
+    task = {"image": "tool:1", "reads": [{"connection": lake, "schema": "s", "table": "t", "usedBy": ["m"]}]}
+    job = JobBuilder(task=task, timeout="1h").build("report")
+    write_manifests(tmp_path, job)
+    assert read_manifests(tmp_path) == [job] and job.spec.task.reads[0].connection == "lake"
+    with pytest.raises(SdkError, match="instances is at most 1"):
+        JobBuilder().import_job(job).set(instances=2).build()

@@ -167,3 +167,16 @@ def test_500_jobs_are_laid_out_apart_and_any_is_a_search_away(browser):
         expect(section(page, "Jobs").get_by_role("link")).to_have_count(500)
         page.keyboard.type("/job-321\n")
         expect(node(page, "job/job-321").locator("strong")).to_be_in_viewport()
+
+
+def test_a_task_shows_what_it_runs_and_its_last_lines_and_no_counts(browser):
+    shop = Shop()
+    shop.apply("Job", "report", {"task": {"image": "tool:1", "command": ["echo", MARKUP]}, "timeout": "2h"})
+    shop.settle()
+    shop.fail("report", reason="TaskFailed", message="no such table", retryable=False)
+    with served(MemoryStore(shop)) as url, tab(browser, url) as page:
+        node(page, "job/report").click()
+        expect(section(page, "About").locator("dd")).to_contain_text(["tool:1", f"echo '{MARKUP}'", "2h"])
+        expect(section(page, "Last error")).to_contain_text("no such table")
+        expect(section(page, "Recent runs").locator("th")).to_have_text(["Run", "Started", "Took"])
+        expect(page.locator(".totals")).to_have_count(0)

@@ -25,7 +25,7 @@ from headrace.api.gitsource import GitSource
 from headrace.api.job import Job
 from headrace.api.pipeline import Issue, Pipeline
 from headrace.api.resource import Resource
-from headrace.api.sla import DataSLA
+from headrace.api.sla import DataSLA, unfit_for_task
 from headrace.api.topology import Topology
 from headrace.plugin.config import Connections
 from headrace.stages.database.owners import collision
@@ -105,7 +105,11 @@ class _Namespace:
         elif isinstance(resource, GitSource):
             issues += check_git_source(resource.spec)
         elif isinstance(resource, DataSLA):
-            issues += [*check_sla(resource.spec), *self._check_recipients(resource)]
+            issues += [
+                *check_sla(resource.spec),
+                *self._check_recipients(resource),
+                *self._check_metric(resource),
+            ]
         elif isinstance(resource, Topology):
             issues += check_topology(resource.spec)
         return issues
@@ -208,6 +212,11 @@ class _Namespace:
             if spec.type != "http":
                 message = f"the Connection '{name}' has the type {spec.type}, but http is needed"
                 yield issue("ConnectionType", ("spec", "notify", names.index(name), "connection"), message)
+
+    def _check_metric(self, sla: DataSLA) -> Iterator[Issue]:
+        job = self._sound("Job", sla.spec.job or "")
+        if isinstance(job, Job) and job.spec.task and (why := unfit_for_task(sla.spec)):
+            yield issue("NotForTask", ("spec", "metric"), why)
 
     def _check_job(self, job: Job) -> list[Issue]:
         if task := job.spec.task:

@@ -12,6 +12,8 @@ from headrace.api.wording import timestamp
 ACKNOWLEDGED_ANNOTATION = f"{GROUP}/acknowledged"
 
 Metric = Literal["ThroughputRate", "ErrorRate", "ErrorRatio", "Freshness", "Lag", "RunDuration"]
+# The others count records, and a task tells of none.
+TASK_METRICS: tuple[Metric, ...] = ("Freshness", "RunDuration")
 SlaState = Literal["Met", "Breached", "NoData", "Inactive"]
 
 
@@ -139,3 +141,10 @@ class DataSLA(Resource):
     def references(self) -> list[tuple[str, str]]:
         named = {"Job": self.spec.job, "Topology": self.spec.topology}
         return [(kind, name) for kind, name in named.items() if name]
+
+
+def unfit_for_task(spec: DataSLASpec) -> str | None:
+    """Why this SLA cannot measure its Job, given that the Job runs a task."""
+    if spec.metric in TASK_METRICS:
+        return None
+    return f"the Job '{spec.job}' runs a task, which has no {spec.metric}: use {' or '.join(TASK_METRICS)}"

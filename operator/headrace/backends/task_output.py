@@ -7,7 +7,6 @@ is and in the usual encodings, and so is each longer piece of it, since lines ge
 import base64
 import json
 import re
-import shlex
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from urllib.parse import quote, quote_plus
@@ -25,7 +24,8 @@ _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 class Concealer:
     def __init__(self, secrets: Iterable[bytes]) -> None:
-        forms = {form for secret in secrets for form in _forms(secret) if form}
+        lines = (line for secret in secrets for form in _forms(secret) for line in form.splitlines())
+        forms = {line.strip() for line in lines} - {""}
         self._pieces = {form[at : at + _PIECE] for form in forms for at in range(len(form) - _PIECE + 1)}
         self._whole = [
             re.compile(re.escape(form) if len(form) >= _SHORT else rf"(?<!\w){re.escape(form)}(?!\w)")
@@ -47,11 +47,11 @@ class Concealer:
 def _forms(secret: bytes) -> Iterator[str]:
     for value in {secret, secret.strip()}:
         text = value.decode(errors="replace")
-        yield from map(str.strip, text.splitlines())
         if text.strip():
-            yield from (quote(value), quote(value, safe=""), quote_plus(value), value.hex())
-            yield from (json.dumps(text)[1:-1], repr(text)[1:-1], shlex.quote(text))
-            yield from (text.replace("'", escaped) for escaped in ("'\\''", "''"))
+            yield from (text, quote(value), quote(value, safe=""), quote_plus(value), value.hex())
+            yield from (json.dumps(text)[1:-1], repr(text)[1:-1])
+            # As shells and SQL quote it.
+            yield from (text.replace("'", escaped) for escaped in ("'\\''", "'\"'\"'", "''"))
             yield base64.b64encode(value).decode()
         # Within a longer text, such as a Basic header, its Base64 depends on where it starts.
         for offset in range(3) if len(value) >= _SHORT else ():

@@ -1,4 +1,4 @@
-"""`headrace run`: one pipeline in the foreground."""
+"""`headrace run`: one pipeline or task in the foreground."""
 
 import json
 import signal
@@ -47,17 +47,24 @@ def run(
     env_secrets: EnvSecretsOption = False,
     output: OutputOption = "text",
 ) -> None:
-    """Run one pipeline in the foreground. Ctrl-C drains it."""
+    """Run one pipeline, or the task of a Job, in the foreground. Ctrl-C drains it."""
     stop = _stop_on_signal()
     reuse_batch_memory()
     import_structlog_alone()
 
     from headrace.cli.logs import configure_logging
     from headrace.engines.standard.stats import EngineStats
-    from headrace.operations.run import run_pipeline
-    from headrace.operations.selection import select_pipeline
+    from headrace.operations.answer import UsageError
+    from headrace.operations.run import run_pipeline, run_task
+    from headrace.operations.selection import select_pipeline, select_task
 
     configure_logging(as_json=False)
+    if job and not pipeline and (task := select_task(path, job, env_secrets=env_secrets)):
+        if param or state or reset or reset_table or discard_offsets:
+            raise UsageError(f"the Job '{job}' runs a task, which has neither parameters nor offsets")
+        finished = run_task(task, stop)
+        _print_task(job, finished, as_json=output == "json")
+        raise typer.Exit(0 if finished.report.outcome == "Succeeded" else 1)
     selection = select_pipeline(
         path, pipeline=pipeline, job=job, arguments=param or [], env_secrets=env_secrets
     )
@@ -86,8 +93,18 @@ def _counts(records: "Records") -> str:
     return f"{records.in_:,} in, {records.out:,} out, {records.errors:,} errors"
 
 
+def _print_task(job: str, finished: "Finished", *, as_json: bool) -> None:
+    report = finished.report
+    if as_json:
+        typer.echo(json.dumps({"job": job, "run": finished.run} | report.dump(), indent=2))
+    else:
+        typer.echo(f"{job}: {report.outcome}" + (f": {report.message}" if report.message else "."))
+
+
 def _print(finished: "Finished", *, as_json: bool) -> None:
     report, records = finished.report, finished.records
+    if report.reason == "TimedOut":
+        typer.echo(f"error: {report.message}", err=True)
     if report.reason == "OrphanedOffsets":
         typer.echo("Here, discardOffsets is --discard-offsets, and resetToken is --reset.", err=True)
     if report.reason in ("ResyncNeeded", "TargetMissing"):

@@ -77,7 +77,8 @@ def _row(body: "Body") -> list[str]:
     from headrace.control.ports import key_of
 
     key, health, status = key_of(body), health_of(body), body.get("status", {})
-    counts = [status.get("records", {}).get(name, "") for name in ("in", "out", "errors")]
+    records = {} if body.get("spec", {}).get("task") else status.get("records", {})
+    counts = [records.get(name, "") for name in ("in", "out", "errors")]
     cells = [
         key.namespace,
         key.kind,

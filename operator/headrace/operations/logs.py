@@ -99,6 +99,8 @@ async def sample_lane(
 ) -> None:
     """Each record comes as the engine's own JSON text, so that no number loses a digit."""
     job = await require(client, Job, name)
+    if job.spec.task:
+        raise CommandError(f"the Job '{name}' runs a task, which has no stages. See `headrace logs {name}`")
     engines = [each for each in await client.logs.engines(client.namespace, name) if each.state == "Running"]
     if not engines:
         raise CommandError(f"the Job '{name}' has no running engine: its phase is {job.status.phase}")

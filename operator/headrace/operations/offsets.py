@@ -17,7 +17,7 @@ from headrace.engines.checkpoint.payload import pack, unpack
 from headrace.engines.checkpoint.state_archive import StateArchive
 from headrace.operations.answer import Answer, CommandError
 from headrace.operations.client import NamespaceClient
-from headrace.operations.lookup import cause, checkpoints_of, require
+from headrace.operations.lookup import cause, checkpoints_of, find, require
 from headrace.reconcile.checkpoints import JobCheckpoints
 from headrace.reconcile.job.runs import terms_for_import
 from headrace.reconcile.job.triggers import wants_reset
@@ -41,8 +41,8 @@ class Offsets(Model, extra="forbid"):
 async def read_offsets(client: NamespaceClient, name: str, stored: Path | None) -> Offsets:
     """`stored` is the Job's folder of its stateStore, or a copy: a command can mount no volume."""
     checkpoints = await checkpoints_of(client, name)
-    if checkpoints.terms is None:
-        await require(client, Job, name)
+    if job := await (find if checkpoints.terms else require)(client, Job, name):
+        _require_pipeline(job)
     floor = checkpoints.terms.reset.epoch if checkpoints.terms else 0
     stamped = [
         entry for spec in checkpoints.specs for entry in spec.state.sources.items() if entry[1].epoch >= floor
@@ -75,6 +75,7 @@ def parse_offsets(file: str, content: bytes) -> Offsets:
 async def import_offsets(client: NamespaceClient, name: str, offsets: Offsets, stored: Path | None) -> Answer:
     """The offsets go into the first Checkpoint with a reset, which voids those in all the others."""
     job, checkpoints = await require(client, Job, name), await checkpoints_of(client, name)
+    _require_pipeline(job)
     await _require_rest(client, job, checkpoints)
     epoch = checkpoints.next_epoch
     change = checkpoints.put(job, terms_for_import(job, checkpoints, datetime.now(UTC)), 0, epoch)
@@ -88,6 +89,11 @@ async def import_offsets(client: NamespaceClient, name: str, offsets: Offsets, s
     when = "its next run" if checkpoints.run_succeeded else "it"
     text = f"imported {count} offsets into the Job '{name}'; {when} will go on from them"
     return Answer({"job": name, "origins": list(offsets.origins), "offsets": count}, text)
+
+
+def _require_pipeline(job: Job) -> None:
+    if job.spec.task:
+        raise CommandError(f"the Job '{job.name}' runs a task, which has no offsets")
 
 
 async def _require_rest(client: NamespaceClient, job: Job, checkpoints: JobCheckpoints) -> None:

@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import TypeVar
 
 from headrace.analysis.compile import check_job
+from headrace.analysis.connections import check_use
 from headrace.analysis.folder import repeats_between_jobs
 from headrace.analysis.issues import errors_in, listed
 from headrace.analysis.manifests import Manifests, Problem, load_manifests
 from headrace.analysis.manifests import env_secrets as secrets_in_environment
 from headrace.analysis.parameters import read_argument
+from headrace.analysis.tasks import check_task, task_uses
 from headrace.analysis.validate import validate_pipeline
 from headrace.api.connection import Connection, ConnectionSpec
 from headrace.api.job import Job, JobSpec, PipelineRef
@@ -69,9 +71,7 @@ def select_pipeline(
     )
     refuse(manifests.problem(chosen, each) for each in errors_in(validate_pipeline(chosen.spec)))
     namespace = chosen.metadata.namespace
-    connections = {
-        each.name: each.spec for each in manifests.of_kind(Connection) if each.metadata.namespace == namespace
-    }
+    connections = _connections_in(manifests, namespace)
     runner = _job_for(chosen, named_job, _parameters(chosen.spec, arguments))
     refuse(manifests.problem(chosen, each) for each in errors_in(check_job(runner, chosen.spec, connections)))
     if named_job and (named_job.spec.schedule or named_job.spec.after):
@@ -83,6 +83,36 @@ def select_pipeline(
         if (each.metadata.namespace, each.spec.pipeline_name) == (namespace, chosen.name)
     ]
     return Selection(chosen, runner, connections, secrets, volumes_beside(path), jobs)
+
+
+@dataclass(frozen=True)
+class TaskSelection:
+    job: Job
+    connections: dict[str, ConnectionSpec]
+    secrets: Secrets
+    volumes: Path
+
+
+def select_task(path: Path, job: str, *, env_secrets: bool) -> TaskSelection | None:
+    """None if that Job runs a pipeline."""
+    manifests = load_manifests([path])
+    refuse(manifests.errors)
+    chosen = _pick(manifests.of_kind(Job), job, "Job")
+    if (task := chosen.spec.task) is None:
+        return None
+    namespace = chosen.metadata.namespace
+    connections = _connections_in(manifests, namespace)
+    issues = [each for use in task_uses(task) for each in check_use(use, connections)]
+    refuse(manifests.problem(chosen, each) for each in errors_in([*issues, *check_task(chosen, connections)]))
+    used = {name: connections[name] for name in task.connections}
+    secrets = secrets_for(manifests, namespace, used.values() if env_secrets else ())
+    return TaskSelection(chosen, used, secrets, volumes_beside(path))
+
+
+def _connections_in(manifests: Manifests, namespace: str) -> dict[str, ConnectionSpec]:
+    return {
+        each.name: each.spec for each in manifests.of_kind(Connection) if each.metadata.namespace == namespace
+    }
 
 
 def volumes_beside(path: Path) -> Path:

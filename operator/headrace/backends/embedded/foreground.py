@@ -101,10 +101,8 @@ def _require_same_hiding(request: Request, plan: Plan, checkpoints: JobCheckpoin
             raise UnmaskingError(refusal(found))
 
 
-def _terms(checkpoints: JobCheckpoints, now: datetime, *, reset: bool) -> Terms:
-    """An interrupted run goes on. Otherwise a new one starts."""
-    before, epoch = checkpoints.terms, checkpoints.next_epoch
-    run = Run(
+def run_by_command(now: datetime, epoch: int) -> Run:
+    return Run(
         id=Run.new_id(now, epoch),
         trigger="Command",
         first_epoch=epoch,
@@ -112,6 +110,12 @@ def _terms(checkpoints: JobCheckpoints, now: datetime, *, reset: bool) -> Terms:
         scheduled_time=now,
         date=now.date().isoformat(),
     )
+
+
+def _terms(checkpoints: JobCheckpoints, now: datetime, *, reset: bool) -> Terms:
+    """An interrupted run goes on. Otherwise a new one starts."""
+    before, epoch = checkpoints.terms, checkpoints.next_epoch
+    run = run_by_command(now, epoch)
     if before is None:
         return Terms(random_tokens.token_hex(8), None, 1, run, Reset())
     # A run that stored nothing has nothing to go on from, and its date may be long past.

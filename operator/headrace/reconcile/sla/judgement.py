@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from headrace.analysis.discovery import Flow
 from headrace.api.job import Job
 from headrace.api.model import seconds
-from headrace.api.sla import DataSLA, DataSLASpec, DataSLAStatus, Pause, SlaState
+from headrace.api.sla import DataSLA, DataSLASpec, DataSLAStatus, Pause, SlaState, unfit_for_task
 from headrace.api.topology import Topology
 from headrace.reconcile.checkpoints import JobCheckpoints
 from headrace.reconcile.conditions import Stalled, Verdict, Waiting
@@ -44,6 +44,8 @@ def scope_of(spec: DataSLASpec, view: View) -> Scope:
     job = view.get(Job, spec.job)
     if job is None:
         return Scope([], problem=Waiting("JobNotFound", f"there is no Job '{spec.job}'"))
+    if job.spec.task and (why := unfit_for_task(spec)):
+        return Scope([], problem=Stalled("NotForTask", why))
     # The Job is measured whatever is wrong with the Topology: a slip there must not silence an alert.
     if topology and not topology.spec.includes(job):
         outside = f"the Job '{job.name}' is not in the Topology '{topology.name}'"

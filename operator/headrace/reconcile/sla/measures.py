@@ -12,7 +12,7 @@ from datetime import datetime, timedelta
 from headrace.api.checkpoint import CheckpointSpec, EngineState
 from headrace.api.job import Job, Records
 from headrace.api.model import seconds
-from headrace.api.sla import Metric
+from headrace.api.sla import TASK_METRICS, Metric
 
 # Engines thin their history, until samples are this share of their age apart.
 _THINNING = 0.1
@@ -62,6 +62,8 @@ class Reading:
 
 
 def measure(metric: Metric, evidence: Evidence) -> Reading:
+    if evidence.job.spec.task and metric not in TASK_METRICS:
+        return Reading(None)
     return _MEASURES[metric](evidence)
 
 

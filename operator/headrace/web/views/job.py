@@ -27,7 +27,7 @@ def job_view(snapshot: NamespaceSnapshot, name: str, window: str = "") -> Json:
         **snapshot.job_health(job),
         "spec": job.spec.model_dump(
             mode="json",
-            include={"pipeline", "parameters", "instances", "schedule", "after"},
+            include={"pipeline", "task", "timeout", "parameters", "instances", "schedule", "after"},
             exclude_none=True,
         ),
         "status": status.dump(),

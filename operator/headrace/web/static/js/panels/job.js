@@ -11,6 +11,7 @@ import { Facts, JobLink, Section, StatusLine, Time } from "./parts.js";
 import { SlaRow } from "./sla.js";
 
 const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
+const asWord = (text) => (/^[\w./=:-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
 const settings = (values) => Object.entries(values).map(([name, value]) => [name, html`<code>${asText(value)}</code>`]);
 
 // A ref is called once, when its element appears. By the next frame that has its place.
@@ -47,7 +48,7 @@ function LastErrors({ job: { lastError, status }, now }) {
   return notes.length > 0 && html`<${Section} title="Last error">${notes}<//>`;
 }
 
-function Runs({ runs, now }) {
+function Runs({ runs, now, isTask }) {
   const row = ({ id, trigger, phase, version, startedAt, finishedAt, records, message }) => html`<tr
     key=${id}
     title=${[`${id}, started by ${trigger}`, message].filter(Boolean).join("\n")}
@@ -55,14 +56,14 @@ function Runs({ runs, now }) {
     <td><span class="line mark ${toneOf(phase)}"><${Icon} name=${toneOf(phase)} />${phase}</span></td>
     <td><${Time} time=${startedAt} now=${now} /></td>
     <td>${duration(secondsBetween(startedAt, finishedAt ?? now))}</td>
-    <td>${version && `v${version}`}</td>
-    ${[records.in, records.out, records.errors].map((value) => html`<td class="number">${count(value)}</td>`)}
+    ${!isTask && html`<td>${version && `v${version}`}</td>`}
+    ${!isTask && [records.in, records.out, records.errors].map((value) => html`<td class="number">${count(value)}</td>`)}
   </tr>`;
   return html`<table class="runs">
     <thead>
       <tr>
-        ${["Run", "Started", "Took", "On"].map((name) => html`<th>${name}</th>`)}
-        ${["In", "Out", "Errors"].map((name) => html`<th class="number">${name}</th>`)}
+        ${["Run", "Started", "Took", ...(isTask ? [] : ["On"])].map((name) => html`<th>${name}</th>`)}
+        ${!isTask && ["In", "Out", "Errors"].map((name) => html`<th class="number">${name}</th>`)}
       </tr>
     </thead>
     <tbody>${runs.map(row)}</tbody>
@@ -79,11 +80,14 @@ function StageSettings({ stage: { name, type, description, inputs, config } }) {
 }
 
 function About({ job: { spec, status, description, owner }, now }) {
-  const { schedule, pipeline } = spec;
+  const { schedule, pipeline, task } = spec;
   const next = status.schedule?.nextTick;
   const rows = [
-    ["Pipeline", html`<a href=${linkTo("pipeline", pipeline.name)}>${pipeline.name}</a>`],
-    ["Pinned to", pipeline.version],
+    ["Pipeline", pipeline && html`<a href=${linkTo("pipeline", pipeline.name)}>${pipeline.name}</a>`],
+    ["Pinned to", pipeline?.version],
+    ["Image", task && html`<code>${task.image}</code>`],
+    ["Command", task?.command.length > 0 && html`<code>${task.command.map(asWord).join(" ")}</code>`],
+    ["Timeout", spec.timeout],
     ["Does", description],
     ["Owner", owner],
     ["Schedule", schedule && html`<code>${schedule.cron}</code> ${schedule.timeZone}`],
@@ -106,17 +110,22 @@ export function JobPanel({ data: job, model, route }) {
   const { causes = [], suffers = [], slas = [] } = model.byId.get(jobId(job.name)) ?? {};
   const stage = job.stages.find(({ name }) => name === route.stage);
   const failed = job.status.failures.map((failure) => failure.stage);
+  const isTask = Boolean(job.spec.task);
   const changes =
-    job.changes.version && html`<${Section} title="Last change"><${Changes} changes=${job.changes} now=${now} /><//>`;
+    (job.changes.version || job.changes.others.length > 0) &&
+    html`<${Section} title="Last change"><${Changes} changes=${job.changes} now=${now} /><//>`;
   const isSuspect = causes.length > 0 || toneOf(job.health) === "bad";
   return html`<${StatusLine} state=${job.health} message=${job.status.failures.length ? "" : job.message} />
     ${job.status.warnings.map((warning) => html`<p class="note warn">${warning}</p>`)}
     <${Breaches} slas=${suffers} model=${model} />
     ${isSuspect && html`<${LastErrors} job=${job} now=${now} />${changes}`}
-    <${Totals} records=${job.status.records} />
-    <${Section} title="Records a second" aside=${html`<${Windows} chart=${job.chart} />`}>
-      <${RateChart} chart=${job.chart} />
-    <//>
+    ${
+      !isTask &&
+      html`<${Totals} records=${job.status.records} />
+      <${Section} title="Records a second" aside=${html`<${Windows} chart=${job.chart} />`}>
+        <${RateChart} chart=${job.chart} />
+      <//>`
+    }
     ${
       job.stages.length > 0 &&
       html`<${Section} title="Stages" aside=${job.countedRun && `in → out, in run ${job.countedRun}`}>
@@ -129,7 +138,7 @@ export function JobPanel({ data: job, model, route }) {
       slas.length + causes.length > 0 &&
       html`<${Section} title="SLAs">${[...new Set([...causes, ...slas])].map((sla) => html`<${SlaRow} sla=${sla} />`)}<//>`
     }
-    ${job.status.runs.length > 0 && html`<${Section} title="Recent runs"><${Runs} runs=${job.status.runs} now=${now} /><//>`}
+    ${job.status.runs.length > 0 && html`<${Section} title="Recent runs"><${Runs} runs=${job.status.runs} now=${now} isTask=${isTask} /><//>`}
     ${!isSuspect && changes}
     <${Section} title="About"><${About} job=${job} now=${now} /><//>`;
 }
