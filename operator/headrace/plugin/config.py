@@ -371,6 +371,10 @@ class ProcessorConfig(StageConfig):
         plan = self.relational_plan()
         return looked_up_flow(plan[0]) if plan and isinstance(plan[0], relational.Lookup) else None
 
+    def dataset_scan(self) -> Scan:
+        """What it takes from those datasets, before `dataset_flow`."""
+        return Scan()
+
     def guarantee(self) -> Guarantee:
         """The engine checkpoints all the state of what it runs itself."""
         return "ExactlyOnce" if self.is_per_record() or self.relational_plan() else "BestEffort"

@@ -41,6 +41,7 @@ class Layout:
     # What holds the records within a document.
     records_field: str | None = None
     infers_types: bool = True
+    decimal_separator: str | None = None
     # The names that it gives to the columns, in their order, where a file has no header.
     columns: tuple[str, ...] = ()
 

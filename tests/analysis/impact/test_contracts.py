@@ -670,3 +670,20 @@ def test_a_stage_on_all_columns_does_not_mind_another_plain_type(every_column):
 def test_a_flatten_gives_the_same_columns_wherever_its_origin_reads():
     old, new = (job("a", read(each), stage("flatten"), write("orders")) for each in ("raw", "raw/*.jsonl"))
     assert verdicts([old, b(keep("who_city"))], [new, b(keep("who_city"))]) == {}
+
+
+def test_three_decimals_between_semicolons_need_a_decimal_separator():
+    def judged(delimiter, **options):
+        old, new = (a(*x, **CSV, delimiter=delimiter) for x in ([], [convert(id="DECIMAL(18,3)")]))
+        return verdicts([old, b(**options)], [new, b(**options)])
+
+    assert judged(";") == {"UnknownLayout": ["b"]}
+    assert judged(";", decimalSeparator=".") == judged(",") == {}
+
+
+@pytest.mark.parametrize("option", ["columns", "columnTypes"])
+def test_a_lookup_uses_the_columns_that_its_file_declares(option):
+    rows = read("orders", **{option: columns(id="BIGINT", qty="BIGINT")})["config"]
+    reader = job("b", read("other"), stage("lookup", file=rows, keys=[{"field": "id"}]), write("report"))
+    old, new = a(types=None), a(compute(qty="[qty]"), types=None)
+    assert verdicts([old, reader], [new, reader]) == {"a:retype:qty": ["b"]}

@@ -156,6 +156,9 @@ def _untraced(was: _Pair, now: _Pair, old: _Side, new: _Side) -> list[Mismatch]:
         ]
     if earlier.format != "csv" and not reader.infers_types:
         return [Mismatch("types", "takes each column of CSV for text", is_sure=False)]
+    if doubtful := sorted(_ambiguous_numbers(now, new) - _ambiguous_numbers(was, old)):
+        how = f"may not know whether the point in '{doubtful[0]}' marks thousands. Set decimalSeparator"
+        return [Mismatch("numbers", how, is_sure=False)]
     had, has = (side.lineage.outputs[x.writer.job, x.system] for side, x in ((old, was), (new, now)))
     for one, other, given in zip_longest(old.order(was) or (), new.order(now) or (), reader.columns):
         if not (isinstance(one, str) and isinstance(other, str)) or other == (given or "").lower():
@@ -163,6 +166,15 @@ def _untraced(was: _Pair, now: _Pair, old: _Side, new: _Side) -> list[Mismatch]:
         if had.get(one).type != has.get(other).type:
             return [Mismatch("types", f"reads '{other}', which changes its type, by position", is_sure=False)]
     return []
+
+
+def _ambiguous_numbers(pair: _Pair, side: _Side) -> set[str]:
+    """Between semicolons, 1.250 may be 1250."""
+    reader, writer = pair.reader.dataset.layout, pair.writer.dataset.layout
+    if not (reader and writer and writer.delimiter == ";") or reader.decimal_separator:
+        return set()
+    columns = side.lineage.outputs[pair.writer.job, pair.system].known
+    return {name for name, each in columns.items() if re.fullmatch(r"DECIMAL\(\d+,3\)", each.type or "")}
 
 
 def _moved_columns(old: Order | None, new: Order | None, was: _Pair, now: _Pair) -> list[Mismatch]:

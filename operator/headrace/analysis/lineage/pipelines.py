@@ -197,7 +197,7 @@ def _through(
     ):
         # Rows that are in no dataset come from the stage itself.
         own = Columns(others=Column.beginning(Mark("Made", stage.job, stage.stage)))
-        rows = (added, of_table(read, None) if read else own)
+        rows = (added, stage.apply(config.dataset_scan().flow(), of_table(read, None)) if read else own)
         if added.keeps_others:
             stage.rivals += (each for columns in entering.values() for each in _lookup_rivals(columns, *rows))
         return {table: stage.look_up(flow, columns, rows) for table, columns in entering.items()}

@@ -139,6 +139,7 @@ class FilesRead(ReadOptions, _Following):
             skip_rows=self.skip_rows or 0,
             records_field=self.records_field,
             infers_types=self.infer_types,
+            decimal_separator=self.decimal_separator,
             columns=() if self.header else tuple(each.name for each in self.columns or ()),
         )
 

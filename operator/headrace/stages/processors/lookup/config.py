@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 from headrace.api.model import Json, ObjectName, TimeLimit
 from headrace.plugin.config import Connections, Dataset, FieldName, Options, OriginConfig, ProcessorConfig
 from headrace.plugin.context import Context
+from headrace.plugin.contract import Scan
 from headrace.sql import relational
 from headrace.sql.fields import require_distinct
 from headrace.stages.connectors.files.config import FilesRead
@@ -119,6 +120,9 @@ class Lookup(ProcessorConfig):
 
     def datasets(self, connections: Connections) -> list[Dataset]:
         return self.origin(connections).datasets(connections)
+
+    def dataset_scan(self) -> Scan:
+        return self.file.table_scan(None) if self.file else Scan()
 
     def relational_plan(self) -> relational.Plan:
         keys = [(each.field, each.source) for each in self.matched]
