@@ -687,3 +687,9 @@ def test_a_lookup_uses_the_columns_that_its_file_declares(option):
     reader = job("b", read("other"), stage("lookup", file=rows, keys=[{"field": "id"}]), write("report"))
     old, new = a(types=None), a(compute(qty="[qty]"), types=None)
     assert verdicts([old, reader], [new, reader]) == {"a:retype:qty": ["b"]}
+
+
+def test_a_reader_of_new_files_that_states_a_new_format_may_open_an_old_file():
+    before, new = [a(format="avro"), b(path="orders/*.avro")], a(format="xml")
+    assert verdicts(before, [new, b(format="xml")]) == {"UnknownLayout": ["b"]}
+    assert verdicts(before, [new, b(path="orders/*.xml", format="xml")]) == verdicts(before, [new, b()]) == {}

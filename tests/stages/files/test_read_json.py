@@ -212,6 +212,13 @@ def test_keys_that_differ_only_in_case_both_arrive(lake):
     assert lake.read("a.jsonl").rows == [{"id": 1, "ID_2": 2}]
 
 
+def test_a_key_that_a_later_file_spells_in_another_case_is_the_same_field(lake):
+    lake.put("in/a.jsonl", '{"id": 1, "note": "x"}\n')
+    lake.put("in/b.jsonl", '{"ID": 2, "NOTE": "y"}\n')
+    lake.put("in/c.jsonl", '{"id": 3, "Note": null}\n')
+    assert lake.read("in").rows == [{"id": 1, "note": "x"}, {"id": 2, "note": "y"}, {"id": 3, "note": None}]
+
+
 def test_a_comment_is_named_as_the_cause(lake):
     lake.put("a.json", '// orders\n[{"n": 1}]')
     assert "no comments" in lake.read("a.json").unparsed[0].message

@@ -105,9 +105,13 @@ def _judged(was: _Pair | None, now: _Pair, old: _Side, new: _Side) -> Iterator[F
     ]
     for each in fresh or moved:
         yield _finding(each, now, new, is_writers=is_changed or not fresh)
-    if not (fresh or moved) and reads_again(now.reader, new.deployments):
-        for each in _in_earlier_files(was, now, old, new):
+    for each in () if fresh or moved else _in_earlier_files(was, now, old, new):
+        if reads_again(now.reader, new.deployments):
             yield _finding(each, now, new, is_earlier=True)
+        elif each.aspect == "format":
+            # It opens an old file that it has yet to read, or whose time has changed, as in a copied volume.
+            how = f"{each.how}, and may have to open the earlier files. Give its path the new ending"
+            yield _finding(Mismatch(each.aspect, how, is_sure=False), now, new)
 
 
 def _in_earlier_files(was: _Pair, now: _Pair, old: _Side, new: _Side) -> list[Mismatch]:

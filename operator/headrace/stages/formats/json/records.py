@@ -53,6 +53,12 @@ class JsonRecords:
             records, problems, kinds = self._decode(data, lines, inferred | overlooked)
         if self._note_spellings(kinds):
             return self.decode(data, lines, known)
+        if respelt := _respelt(kinds, known, self._declared):
+            alike = {each: known[name] for variant, name in respelt.items() for each in (variant, name)}
+            records, problems, kinds = self._decode(data, lines, inferred | overlooked | alike)
+            for variant, name in respelt.items():
+                records = _merged(records, variant, name) if kinds[variant] == kinds[name] else records
+            kinds = {name: kind for name, kind in kinds.items() if name in records.column_names}
         for variant, name in self._spellings.items():
             records = _merged(records, variant, name)
         if self._covered:
@@ -216,6 +222,13 @@ def _likely_in(data: bytes, known: k.Kinds) -> k.Kinds:
     start = carried(known, json_arrow.quoted_in(data[:_SAMPLE_BYTES], known))
     is_settled = len(start) == len(known) or len(data) <= _SAMPLE_BYTES
     return start if is_settled else carried(known, json_arrow.quoted_in(data, known))
+
+
+def _respelt(found: k.Kinds, known: k.Kinds, declared: k.Kinds) -> dict[str, str]:
+    """Each new key that differs from a known field only by case, with that field."""
+    new = [name for name in found if name not in known and name not in declared]
+    by_lower_case = {name.lower(): name for name in known} if new else {}
+    return {name: meant for name in new if (meant := by_lower_case.get(name.lower()))}
 
 
 def _in_other_cases(data: bytes, names: Sequence[str]) -> set[str]:
