@@ -62,7 +62,7 @@ def verify(request: Request, state: Path | None, wait: float | None = None) -> V
             for each in replicas
         ]
     if not (tables := [*tables, *unjudged]):
-        raise CommandError(f"the Pipeline '{job.spec.pipeline.name}' writes no table")
+        raise CommandError(f"the Pipeline '{job.spec.pipeline_name}' writes no table")
     return Verification(job=job.name, equal=all(each.verdict == "Equal" for each in tables), tables=tables)
 
 
