@@ -159,6 +159,7 @@ def test_a_rotated_key_is_used_at_once_and_never_shown(storage, tmp_path):
     secret.write_text("canary-wrong")
     with pytest.raises(StageError, match="secretAccessKey is wrong") as caught:
         storage.list("")
+    assert caught.value.reason == "AuthenticationFailed"
     assert caught.value.retryable and "canary" not in str(caught.value)
     secret.write_text("")
     with pytest.raises(StageError, match="is empty"):
