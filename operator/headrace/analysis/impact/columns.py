@@ -53,7 +53,7 @@ def column_findings(
         if hit.handover.job in handovers.changed:
             affected.setdefault(hit, {})[victim] = None
     for (code, handover, verb), victims in sorted(affected.items()):
-        pipeline = after[handover.job].job.spec.pipeline.name
+        pipeline = after[handover.job].job.spec.pipeline_name
         yield Finding(
             severity="Breaking" if verb else "Warning" if code == _LATE else "Unknown",
             code=code,

@@ -172,7 +172,7 @@ def unmasked_columns(
                 found.setdefault((cause, hiding.field, is_successor), (hiding, {}))[1][leak] = None
     for (job, column, breaks), (hiding, leaks) in sorted(found.items()):
         if breaks or (job, column, True) not in found:
-            yield _finding(job, after[job].job.spec.pipeline.name, hiding, leaks, breaks=breaks)
+            yield _finding(job, after[job].job.spec.pipeline_name, hiding, leaks, breaks=breaks)
 
 
 def _finding(job: str, pipeline: str, hiding: Hiding, leaks: Iterable[Affected], *, breaks: bool) -> Finding:

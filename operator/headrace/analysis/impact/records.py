@@ -41,7 +41,7 @@ def record_findings(
             continue
         had = earlier[key][1]
         for system, writer, what in _changes(reader, had, writers, before, after):
-            pipeline = after[writer.job].job.spec.pipeline.name
+            pipeline = after[writer.job].job.spec.pipeline_name
             found.append(
                 Finding(
                     severity="Breaking",

@@ -43,7 +43,7 @@ def refused_columns(
                     dataset=each.place,
                     column=handovers.new(each).name,
                     affected=[victim],
-                    name=change_name(after[each.job].job.spec.pipeline.name, "add", each.name),
+                    name=change_name(after[each.job].job.spec.pipeline_name, "add", each.name),
                 )
                 for each in causes
             ]

@@ -38,7 +38,7 @@ def repeated_keys(
             dataset=system,
             affected=[Affected(job=reader.job, stage=reader.stage or "", how="looks up one for each key")],
             name=change_name(
-                after[writer.job].job.spec.pipeline.name, "reformat", system.rpartition("://")[2]
+                after[writer.job].job.spec.pipeline_name, "reformat", system.rpartition("://")[2]
             ),
         )
         for reader, system, writer, is_unique in _lookups(after, lineages[1])
