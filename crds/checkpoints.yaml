@@ -451,6 +451,39 @@ spec:
                   blob:
                     type: string
                     description: The payload's name in the stateStore.
+              credentials:
+                type: array
+                items:
+                  type: object
+                  description: The latest value of a credential that rotates, such as an OAuth refresh token.
+                  properties:
+                    secret:
+                      type: string
+                      description: Where its first value is, as SECRET/KEY.
+                    encrypted:
+                      type: string
+                      description: In AES-GCM and Base64. The key is derived from the first value.
+                    renewal:
+                      type: object
+                      description: A renewal that has not ended.
+                      properties:
+                        instance:
+                          type: integer
+                          description: The engine's instance.
+                        epoch:
+                          type: integer
+                          description: Its epoch.
+                        id:
+                          type: string
+                          description: Tells its renewals apart.
+                      required:
+                      - instance
+                      - epoch
+                      - id
+                  required:
+                  - secret
+                  - encrypted
+                description: 'In instance 0: what engines keep of credentials. A reset leaves them.'
             required:
             - id
             - job

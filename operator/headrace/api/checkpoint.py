@@ -170,6 +170,22 @@ class EngineState(Model):
     blob: str | None = Field(default=None, description="The payload's name in the stateStore.")
 
 
+class Renewal(Model):
+    """An engine is spending a credential, and has yet to store the next one."""
+
+    instance: int = Field(description="The engine's instance.")
+    epoch: int = Field(description="Its epoch.")
+    id: str = Field(description="Tells its renewals apart.")
+
+
+class StoredCredential(Model):
+    """The latest value of a credential that rotates, such as an OAuth refresh token."""
+
+    secret: str = Field(description="Where its first value is, as SECRET/KEY.")
+    encrypted: str = Field(description="In AES-GCM and Base64. The key is derived from the first value.")
+    renewal: Renewal | None = Field(default=None, description="A renewal that has not ended.")
+
+
 class CheckpointSpec(Model):
     """The operator's grant and the engine's state."""
 
@@ -185,6 +201,9 @@ class CheckpointSpec(Model):
     run: Run = Field(description="The current or latest run.")
     reset: Reset = Field(default=Reset(), description="The latest reset.")
     state: EngineState = Field(default=EngineState(), description="What the engine stored.")
+    credentials: list[StoredCredential] | None = Field(
+        default=None, description="In instance 0: what engines keep of credentials. A reset leaves them."
+    )
 
     @property
     def run_is_done(self) -> bool:

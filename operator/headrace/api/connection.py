@@ -16,6 +16,10 @@ class SecretKeyRef(Model):
         description="The key within it."
     )
 
+    @property
+    def path(self) -> str:
+        return f"{self.name}/{self.key}"
+
 
 class ConnectionSpec(Model):
     """Where the system is."""

@@ -28,6 +28,13 @@ class StageError(Exception):
         return self
 
 
+class AbandonedError(StageError):
+    """A stage gives up its batch because the engine is to stop. The next engine reads that batch again."""
+
+    def __init__(self) -> None:
+        super().__init__("it was stopped in the middle of a batch", reason="Abandoned", retryable=True)
+
+
 @contextmanager
 def blaming(stage: str) -> Iterator[None]:
     """Turns whatever is raised into a StageError that names the stage."""

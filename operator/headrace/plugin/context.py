@@ -3,11 +3,12 @@
 import re
 import threading
 import zlib
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
+from headrace.api.checkpoint import StoredCredential
 from headrace.api.connection import SecretKeyRef
 from headrace.api.errors import StageError
 from headrace.api.model import Json
@@ -92,6 +93,20 @@ class PieceStore(Protocol):
     def get(self, name: str) -> bytes: ...
 
 
+class CredentialStore(Protocol):
+    """Where the engines of a Job keep credentials that rotate. Any thread may call it."""
+
+    instance: int
+    epoch: int
+
+    def load(self) -> Sequence[StoredCredential]: ...
+
+    def swap(
+        self, before: Sequence[StoredCredential], after: Sequence[StoredCredential], *, needs_grant: bool
+    ) -> bool:
+        """Stores them durably, unless they have changed. With `needs_grant`, a fenced engine fails."""
+
+
 @dataclass(frozen=True)
 class Context:
     stage: str
@@ -138,6 +153,12 @@ class Context:
     # In a preview, how many records are wanted of an origin. It must change nothing at its source.
     sample: int | None = None
     pieces: PieceStore | None = None
+    # Set when the engine is asked to stop. Unlike `stopping`, that may happen while a processor is at work.
+    draining: threading.Event = field(default_factory=threading.Event)
+    # None if nothing would outlast the run.
+    credentials: CredentialStore | None = None
+    # The same for all stages of an engine, which keep there what they share, such as a rate limit.
+    shared: dict[Hashable, Any] = field(default_factory=dict)
 
     def owner_named(self, job: str) -> str:
         """The `owner` of another Job, which is given as JOB in this namespace, or as NAMESPACE/JOB."""

@@ -112,6 +112,7 @@ class JobCheckpoints:
         spec = CheckpointSpec(job=job.name, instance=instance, epoch=epoch, **vars(terms))
         if existing := self.by_instance.get(instance):
             stored = existing.spec
+            spec = spec.but(credentials=stored.credentials)
             return Replace(
                 existing.but(spec=spec.but(state=stored.state, format_version=stored.format_version))
             )

@@ -50,6 +50,7 @@ STAGE_TYPES = {
     "sql": "headrace.stages.processors.queries:Sql",
     "join": "headrace.stages.processors.queries:Join",
     "lookup": "headrace.stages.processors.lookup.config:Lookup",
+    "http.fetch": "headrace.stages.connectors.http.fetch.config:HttpFetch",
     "files.write": "headrace.stages.connectors.files.config:FilesWrite",
     "kafka.write": "headrace.stages.connectors.kafka.config:KafkaWrite",
     "amqp.write": "headrace.stages.connectors.amqp.config:AmqpWrite",

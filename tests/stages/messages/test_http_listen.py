@@ -11,10 +11,10 @@ import trustme
 
 from headrace.analysis.issues import InvalidError
 from tests.stages.messages.flows import Authority, masked, numbered, reading
-from tests.stages.messages.web import post
 from tests.support.chaos import Engine
 from tests.support.servers import free_port, listens
 from tests.support.victim import Trap
+from tests.support.web import post
 
 TOKEN = {"Authorization": "Bearer hunter2"}
 

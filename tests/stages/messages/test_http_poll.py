@@ -5,10 +5,10 @@ from email.utils import formatdate
 
 import pytest
 
-from headrace.stages.connectors.http.client import asked_wait
+from headrace.stages.connectors.http.transport import asked_wait
 from tests.stages.messages.flows import numbered, reading, serving_context
-from tests.stages.messages.web import service
 from tests.support.waiting import eventually
+from tests.support.web import service
 
 QUICK = {"backoff": "1ms"}
 ALL = numbered(5)

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.stages.messages.flows import numbered, writing
-from tests.stages.messages.web import service
+from tests.support.web import service
 
 
 def writer(folder, url, records, **options):

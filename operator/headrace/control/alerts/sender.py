@@ -260,6 +260,8 @@ class AlertSender:
         config = resolve_connection(connection.spec).model if connection else None
         if connection is None or not isinstance(config, Http):
             raise StageError("there is no valid http Connection of that name")
+        if config.oauth2:
+            raise StageError("only stages can use a Connection with oauth2")
         values = {}
         for option, ref in connection.spec.secrets.items():
             secret = await self._launcher.read_secret(connection.metadata.namespace, ref.name) or {}

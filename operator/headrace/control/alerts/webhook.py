@@ -20,8 +20,8 @@ from yarl import URL
 from headrace import __version__
 from headrace.api.model import Json
 from headrace.reconcile.sla.outbox import Receipt
-from headrace.stages.connectors.http.client import cause_of
 from headrace.stages.connectors.http.endpoint import Endpoint
+from headrace.stages.connectors.http.transport import cause_of
 
 _NOT_ALLOWED = "the operator may not call its host; see allowedHosts in the chart"
 _NOT_FOUND = "its host name is not known"

@@ -54,7 +54,7 @@ class CheckpointHandle:
         return True
 
     def store(self, state: EngineState) -> None:
-        _patiently(lambda: self._store_once(state))
+        patiently(lambda: self._store_once(state))
 
     def _store_once(self, state: EngineState) -> None:
         while (self.spec.state.epoch, self.spec.state.sequence) != (state.epoch, state.sequence):
@@ -68,13 +68,13 @@ class CheckpointHandle:
     def amend(self, other: Checkpoint, spec: CheckpointSpec) -> bool:
         """Writes another Checkpoint of the Job, unless someone has changed it since it was loaded."""
         try:
-            _patiently(lambda: self._store.swap(other.but(spec=spec.but(format_version=FORMAT_VERSION))))
+            patiently(lambda: self._store.swap(other.but(spec=spec.but(format_version=FORMAT_VERSION))))
         except ConflictError:
             return False
         return True
 
     def _load(self, instance: int) -> Checkpoint | None:
-        checkpoint = _patiently(lambda: self._store.load(instance))
+        checkpoint = patiently(lambda: self._store.load(instance))
         if checkpoint and checkpoint.spec.format_version > FORMAT_VERSION:
             raise newer_format(f"the Checkpoint {checkpoint.name}", checkpoint.spec.format_version)
         return checkpoint
@@ -90,7 +90,7 @@ def newer_format(what: str, version: int) -> StageError:
     return StageError(f"{what} has format {version}, which takes a newer Headrace", reason="NewerFormat")
 
 
-def _patiently(action: Callable[[], T]) -> T:
+def patiently(action: Callable[[], T]) -> T:
     deadline = time.monotonic() + _OUTAGE_SECONDS
     pauses = backoffs(0.05, 3)
     while True:

@@ -167,6 +167,8 @@ def _restore(
             restored = spec.but(
                 id=newest.id, run=newest.run, reset=newest.reset, epoch=top + 1 + spec.instance, state=state
             )
+            if spec.instance in heads:
+                restored = restored.but(credentials=heads[spec.instance].credentials)
             # If someone else wrote it meanwhile, its next engine takes the state from the head.
             handle.amend(resource, restored)
 

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import structlog
 
-from headrace.api.errors import StageError, unexpected
+from headrace.api.errors import AbandonedError, StageError, unexpected
 from headrace.api.plan import PLAN_FORMAT_VERSION, Launch, Report
 from headrace.engines.checkpoint.checkpointer import Checkpointer, EnginePosition
+from headrace.engines.checkpoint.credentials import CheckpointCredentials
 from headrace.engines.checkpoint.handle import CheckpointHandle, FencedError, newer_format
 from headrace.engines.checkpoint.recovery import RestoredError, recover
 from headrace.engines.checkpoint.store import CheckpointStore
@@ -76,9 +77,13 @@ def _run(
         factory = StageFactory(
             launch.plan, writer, launch.run.id, mounts, Path(scratch), watchers=watchers, stats=stats
         )
+        factory.draining = stop
+        factory.credentials = None if launch.plan.ephemeral else CheckpointCredentials(store, handle)
         try:
             with ExitStack() as cleanup:
                 return _resume(factory, handle, stop, cleanup)
+        except AbandonedError as error:
+            return Report(outcome="Abandoned", message=f"{error}, and will read that part again")
         except StageError as error:
             # A successor removes what we had staged. Failing over that is being fenced, and no fault.
             handle.confirm()

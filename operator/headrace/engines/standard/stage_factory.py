@@ -2,7 +2,7 @@
 
 import tempfile
 import threading
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -21,7 +21,7 @@ from headrace.engines.standard.reference import read_all
 from headrace.engines.standard.stats import EngineStats
 from headrace.engines.standard.tail import Watchers
 from headrace.plugin.config import DestinationConfig, OriginConfig, ProcessorConfig, StageConfig
-from headrace.plugin.context import Context, Mounts, OpenConnection, Writer
+from headrace.plugin.context import Context, CredentialStore, Mounts, OpenConnection, Writer
 from headrace.plugin.destination import Destination
 from headrace.plugin.feeds import Feeds
 from headrace.plugin.metrics import Metrics
@@ -51,9 +51,12 @@ class StageFactory:
     stats: EngineStats = field(default_factory=EngineStats)
     warnings: list[str] = field(default_factory=list)
     metrics: dict[str, Metrics] = field(default_factory=dict)
+    draining: threading.Event = field(default_factory=threading.Event)
+    credentials: CredentialStore | None = None
 
     def __post_init__(self) -> None:
         self.finishing = threading.Event()
+        self._shared: dict[Hashable, object] = {}
         self.stages = stages_that_run(self.plan)
         self.feeds = Feeds.among(self.stages)
         self.sources = SourceNames(self.plan.stages)
@@ -96,6 +99,9 @@ class StageFactory:
             sample=self.plan.sample,
             roomy=self._is_roomy,
             pieces=self.pieces if isinstance(config, ProcessorConfig) else None,
+            draining=self.draining,
+            credentials=self.credentials,
+            shared=self._shared,
         )
 
     def destination(self, name: str, type_: str, options: Mapping[str, Json]) -> Destination:

@@ -21,7 +21,7 @@ class Endpoint:
 
 def open_endpoint(config: Http, secret: Secret) -> Endpoint:
     """Raises StageError, whose message holds no secret."""
-    url = config.url or _line(secret, "url") or ""
+    url = config.url or secret_line(secret, "url") or ""
     if problem := url_problem(url):
         raise StageError(f"the secret url {problem}", reason="SecretInvalid")
     if problem := plain_http_problem(
@@ -29,19 +29,19 @@ def open_endpoint(config: Http, secret: Secret) -> Endpoint:
     ):
         raise StageError(problem, reason="SecretInvalid")
     headers = dict(config.headers)
-    if token := _line(secret, "token"):
+    if token := secret_line(secret, "token"):
         headers["Authorization"] = f"Bearer {token}"
     if config.username:
         pair = f"{config.username}:{secret('password') or ''}".rstrip("\r\n")
         headers["Authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
-    if key := _line(secret, "apiKey"):
+    if key := secret_line(secret, "apiKey"):
         headers[config.api_key_header] = key
     return Endpoint(
         url, headers, client_context(config, secret), seconds(config.connect_timeout), seconds(config.timeout)
     )
 
 
-def _line(secret: Secret, option: str) -> str | None:
+def secret_line(secret: Secret, option: str) -> str | None:
     """A Secret that was made from a file ends in a line break."""
     value = (secret(option) or "").strip()
     if not value.isprintable():

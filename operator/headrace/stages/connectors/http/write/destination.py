@@ -9,8 +9,9 @@ from headrace.plugin.batch import Batch, Rejected
 from headrace.plugin.context import Context
 from headrace.plugin.destination import Destination
 from headrace.stages.connectors.http import documents
-from headrace.stages.connectors.http.client import Answer, Client, Request
+from headrace.stages.connectors.http.client import Client
 from headrace.stages.connectors.http.failures import Failures
+from headrace.stages.connectors.http.transport import Answer, Request
 from headrace.stages.connectors.http.write.config import HttpWrite
 from headrace.stages.formats.json.values import json_text
 from headrace.stages.messages.background import Background
@@ -27,7 +28,7 @@ class HttpDestination(Destination):
     def __init__(self, config: HttpWrite, context: Context) -> None:
         self._config = config
         self._encoder = Encoder()
-        self._client = Client(config, context)
+        self._client = Client(config, context, may_quote=not context.redacting)
         self._failures = Failures(config.fail_when)
         self._background = Background()
 

@@ -12,9 +12,9 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from headrace.stages.connectors.http.documents import find_or_none
-from headrace.stages.connectors.http.poll.config import HttpPoll
-from headrace.stages.connectors.http.poll.cursor import Bookmark, PollError, mark_of
-from headrace.stages.connectors.http.poll.paging import Page
+from headrace.stages.connectors.http.pages.config import Cursor, Paging
+from headrace.stages.connectors.http.pages.cursor import Bookmark, PollError, mark_of
+from headrace.stages.connectors.http.pages.paging import Page
 from headrace.stages.formats.json import values as json_values
 
 _FEWEST_PASSES = 3
@@ -22,6 +22,7 @@ _MOST_PASSES = 6
 _ADVICE = "name what identifies a record in paging.idPath, or if pages cannot shift, set paging.stable"
 
 _MEMORY_KIB = 8192
+_MARKS_IN_MEMORY = 1000
 
 
 class _Record(NamedTuple):
@@ -33,8 +34,9 @@ class _Record(NamedTuple):
 
 
 class Passes:
-    def __init__(self, config: HttpPoll, bookmark: Bookmark | None) -> None:
-        self._config = config
+    def __init__(self, paging: Paging | None, cursor: Cursor | None, bookmark: Bookmark | None) -> None:
+        self._paging = paging
+        self._cursor = cursor
         self._bookmark = bookmark
         self.number = 1
         self._marks = _DigestSet()
@@ -52,7 +54,7 @@ class Passes:
 
     @property
     def may_resume_here(self) -> bool:
-        cursor, paging = self._config.cursor, self._config.paging
+        cursor, paging = self._cursor, self._paging
         may_shift = self._is_positional and not (paging and paging.stable)
         is_ordered = bool(cursor and cursor.ordered and self._bookmark and self._bookmark.is_rising)
         return is_ordered and self.number == 1 and not may_shift
@@ -88,7 +90,7 @@ class Passes:
         return True
 
     def _may_read_again(self) -> bool:
-        cursor, paging = self._config.cursor, self._config.paging
+        cursor, paging = self._cursor, self._paging
         if paging is None or paging.stable:
             return False
         return self._is_positional or bool(cursor and not (cursor.ordered and paging.type == "LastRecord"))
@@ -112,7 +114,7 @@ class Passes:
         return record.value is not None and limit is not None and self._bookmark.precedes(record.value, limit)
 
     def _described(self, record: Any) -> _Record:
-        cursor, paging = self._config.cursor, self._config.paging
+        cursor, paging = self._cursor, self._paging
         body = record if isinstance(record, bytes) else json_values.as_bytes(record)
         value = find_or_none(record, cursor.path) if cursor else None
         value = value if isinstance(value, str) and value else None
@@ -122,6 +124,12 @@ class Passes:
 
 
 class _DigestSet:
+    """Most polls are small, so the first marks stay in memory."""
+
+    def __init__(self) -> None:
+        self._first: set[str] = set()
+        self._has_more = False
+
     @cached_property
     def _database(self) -> sqlite3.Connection:
         # Without a name, SQLite makes the file only when its cache is full, and removes it itself.
@@ -134,9 +142,15 @@ class _DigestSet:
         return database
 
     def __contains__(self, mark: str) -> bool:
+        if mark in self._first or not self._has_more:
+            return mark in self._first
         return bool(self._database.execute("SELECT 1 FROM marks WHERE mark = ?", _row(mark)).fetchone())
 
     def update(self, marks: list[str]) -> None:
+        if len(self._first) + len(marks) <= _MARKS_IN_MEMORY:
+            self._first.update(marks)
+            return
+        self._has_more = True
         self._database.executemany("INSERT OR IGNORE INTO marks VALUES (?)", map(_row, marks))
 
 

@@ -16,7 +16,7 @@ from typing import Any
 
 from headrace.api.model import Json
 from headrace.stages.connectors.http.documents import find_or_none
-from headrace.stages.connectors.http.poll.config import Cursor
+from headrace.stages.connectors.http.pages.config import Cursor
 from headrace.stages.formats.kinds import Number
 
 _MOST_REMEMBERED = 2000

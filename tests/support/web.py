@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import sys
 import threading
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -20,6 +21,15 @@ class Seen:
     @property
     def json(self):
         return json.loads(self.body)
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 128
+
+    def handle_error(self, *arguments):
+        """A client may hang up."""
+        if not isinstance(sys.exception(), ConnectionError):
+            super().handle_error(*arguments)
 
 
 @contextmanager
@@ -45,7 +55,7 @@ def service(answer, tls=None):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with _Server(("127.0.0.1", 0), Handler) as server:
         if tls:
             server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()

@@ -7,7 +7,7 @@ from typing import Any
 
 from headrace.api.wording import SLIP, did_you_mean
 from headrace.stages.connectors.http.documents import find_or_none
-from headrace.stages.connectors.http.poll.config import Paging
+from headrace.stages.connectors.http.pages.config import Paging
 from headrace.stages.formats.json.values import json_text
 from headrace.stages.formats.kinds import Number
 
@@ -90,15 +90,17 @@ def next_page(paging: Paging | None, ref: PageRef, page: Page, records_path: str
     if (following := _page_after(paging, ref, page)) is None and has_more is True:
         lack = "no Link header" if paging.type == "Link" else "no records"
         lack = f"nothing at paging.path '{paging.path}'" if paging.type in ("NextUrl", "Token") else lack
-        raise ValueError(f"JSON that says at paging.morePath that there is more, but has {lack}")
+        flag = "paging.morePath" if paging.more_path else f"'{paging.flag_path()}'"
+        raise ValueError(f"JSON that says at {flag} that there is more, but has {lack}")
     return following
 
 
 def _stated_more(paging: Paging, page: Page) -> bool | None:
-    flag = find_or_none(page.document, paging.more_path) if paging.more_path else None
+    path = paging.flag_path()
+    flag = find_or_none(page.document, path) if path else None
     if not isinstance(flag, bool):
         return None
-    return flag != bool(_MEANS_LAST.fullmatch((paging.more_path or "").rpartition(".")[2]))
+    return flag != bool(_MEANS_LAST.fullmatch((path or "").rpartition(".")[2]))
 
 
 def _has_pages_after(page: Page, records_path: str | None, pages: int) -> bool:
@@ -121,7 +123,7 @@ def is_flagged_last(page: Page, records_path: str | None) -> bool:
 def omits_empty_list(document: Any, paging: Paging | None, last: Page | None) -> bool:
     """Whether an answer holds only what an empty page would. Google's services then leave the list out."""
     before = dict(_scalars(last.document)) if last else {}
-    known = (paging.path, paging.more_path) if paging else ()
+    known = (paging.path, paging.flag_path()) if paging else ()
     return (
         isinstance(document, dict)
         and not _has_list(document)

@@ -1,0 +1,1 @@
+"""OAuth 2 for an `http` Connection."""

@@ -1,0 +1,1 @@
+"""Reading the pages of an answer, for `http.poll` and `http.fetch`."""
