@@ -76,6 +76,8 @@ async def test_a_task_runs_with_no_token_and_its_exit_code_and_last_lines_reach_
     assert (container["image"], container["terminationMessagePolicy"]) == ("busybox", "FallbackToLogsOnError")
     assert [each["name"] for each in pod["spec"]["volumes"]] == ["scratch"]
     assert pod["spec"]["automountServiceAccountToken"] is False
+    # Whichever user the image names, and busybox names root.
+    assert pod["spec"]["securityContext"]["runAsUser"] == 65532
     assert kube.list("roles,rolebindings") == []
 
 

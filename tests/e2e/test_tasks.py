@@ -2,8 +2,10 @@
 
 import json
 
+from tests.support.command import headrace
 from tests.support.manifests import resource
 from tests.support.release import REPOSITORY
+from tests.support.waiting import eventually
 
 PASSWORD = "correct-horse-battery"
 REPORT = """
@@ -45,7 +47,9 @@ def test_tasks_succeed_fail_and_time_out(site, release):
     said = site.wait_for_reason("TaskFailed", name="broken")["message"]
     assert said == "the task exited with code 3. Its last lines: login as *** | refused"
     assert PASSWORD not in json.dumps(site.kube.list("hjob,hckpt,events")) + release.logs("--tail=-1")
+    where = ["--kubeconfig", site.kube.cluster.kubeconfig, "--namespace", site.kube.name]
+    assert headrace("logs", "broken", *where).stdout.endswith("refused\n")
 
     site.wait_for_reason("TimedOut", name="slow")
-    site.kube.kubectl("wait", "--for=delete", "pods", "--selector=headrace.dev/job=slow")
+    eventually(lambda: site.kube.list("pods", "headrace.dev/job=slow") == [])
     assert [run["phase"] for run in site.status("slow")["runs"]] == ["Failed"]
