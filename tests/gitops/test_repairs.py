@@ -93,4 +93,4 @@ def test_a_backfill_outlives_its_command_and_a_sync_neither_undoes_nor_repeats_a
     as_process("up", local.url, "--once", cwd=tmp_path)
     assert [run["trigger"] for run in folder.status("mart")["runs"]] == ["ResetToken", "RunToken"]
     log = (tmp_path / ".log").read_text()
-    assert "asks for a reset" in log and "drift" not in log.lower()
+    assert "asks for a reset" in log and "Reverted" not in log

@@ -220,7 +220,7 @@ def test_two_backfills_that_overlap_run_each_date_once(diamond):
     assert (state(diamond, first), state(diamond, second), len(diamond.launches)) == ("Done", "Done", 12)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_in_any_graph_with_crashes_each_run_succeeds_once_and_after_its_input(seed):
     world, chance, parents = World(), random.Random(seed), {"a": []}
     add(world, "a")

@@ -85,6 +85,24 @@ def test_a_backfill_that_would_do_harm_is_refused(folder, edit, message):
     )
 
 
+def test_a_repeated_backfill_joins_the_one_under_way_until_that_is_cancelled(folder, monkeypatch):
+    def requests():
+        (job,) = (each for each in folder.json("status")["items"] if each["kind"] == "Job")
+        return request_texts(job["metadata"]["annotations"])
+
+    monkeypatch.setattr("headrace.operations.backfill._OPERATOR_PATIENCE_SECONDS", 0)
+    folder.write("${run.date}", state="Stopped")
+    folder.once()
+    words, seen = ("backfill", "copy", "--from=2025-01-01", "--to=2025-01-02", "--again"), []
+    for more in ([], [], ["--parallel=2"]):
+        assert "nothing has taken up the request" in folder.command(*words, *more, code=1).stderr
+        seen.append(requests())
+    (first,), (wider,) = (map(json.loads, each.values()) for each in seen[1:])
+    assert (seen[0], wider) == (seen[1], first | {"parallel": 2})
+    folder.command("backfill", "copy", "--cancel")
+    assert requests() == {}
+
+
 @pytest.fixture
 def on_cluster(kube):
     where = ("--kubeconfig", kube.cluster.kubeconfig, "-n", kube.name)

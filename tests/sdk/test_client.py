@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from headrace.api.request import request_texts
 from headrace.sdk import (
     Client,
     ConnectionBuilder,
@@ -107,16 +108,16 @@ def test_the_life_of_a_topology(namespaces, tmp_path):  # noqa: F811
 
 def test_publishing_again_neither_starts_nor_resets_nor_releases(kube):
     client, job = client_of(kube), JobBuilder("p").build("j", labels={"old": "a"})
-    client.publish(job)
+    client.publish(job.but(spec=job.spec.but(reset_token="a")))
     client.stop(job)
     client.reset(job)
     client.hold(job, "mine")
-    token = client.get(Job, "j").spec.reset_token
+    asked = client.get(Job, "j").metadata.annotations
     client.publish(JobBuilder("p", instances=2).build("j", labels={"new": "a"}))
     (now,) = client.list(Job, {"new": "a"})
-    assert token
-    assert (now.spec.instances, now.spec.state, now.spec.reset_token) == (2, "Stopped", token)
-    assert (now.metadata.labels, now.metadata.annotations) == ({"new": "a"}, {"headrace.dev/hold": "mine"})
+    assert (len(request_texts(asked)), asked["headrace.dev/hold"]) == (1, "mine")
+    assert (now.spec.instances, now.spec.state, now.spec.reset_token) == (2, "Stopped", "a")
+    assert (now.metadata.labels, now.metadata.annotations) == ({"new": "a"}, asked)
 
 
 def test_what_comes_from_git_is_left_alone(kube):
@@ -127,10 +128,10 @@ def test_what_comes_from_git_is_left_alone(kube):
         lambda: client.publish(LAKE, job),
         lambda: client.stop(job),
         lambda: client.delete(job),
-        lambda: client.rerun(job),
     ):
         with pytest.raises(SdkError, match="the GitSource 'repo'"):
             act()
+    client.rerun(job)
     assert (kube.list("hconn"), kube.get("hjob", "j")["metadata"]["generation"]) == ([], 1)
     with pytest.raises(SdkError, match="is the operator running"):
         client.wait(job, timeout=0)

@@ -33,15 +33,20 @@ def health_of(body: Body) -> Health:
         return Health("Stored")
     if status.get("observedGeneration") != body["metadata"]["generation"]:
         return Health("Waiting", "the latest edit has not been reconciled")
-    unseen = request_texts(body["metadata"].get("annotations", {})).keys() - {
-        each["id"] for each in status.get("requests", [])
-    }
-    if unseen and body["kind"] == "Job" and conditions["Ready"]["reason"] not in ("Invalid", "InternalError"):
+    if has_unseen_request(body) and conditions["Ready"]["reason"] not in ("Invalid", "InternalError"):
         return Health("Waiting", "the latest request has not been seen")
     message = conditions["Ready"].get("message", "")
     if conditions.get("Stalled", {}).get("status") == "True":
         return Health("Stalled", message)
     return Health("Ready" if conditions["Ready"]["status"] == "True" else "Waiting", message)
+
+
+def has_unseen_request(body: Body) -> bool:
+    """A request is no edit, so the generation does not tell of it."""
+    seen = {each["id"] for each in body.get("status", {}).get("requests", [])}
+    return body["kind"] == "Job" and not seen.issuperset(
+        request_texts(body["metadata"].get("annotations", {}))
+    )
 
 
 def phase_of(body: Body) -> str:

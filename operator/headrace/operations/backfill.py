@@ -58,7 +58,7 @@ async def run_backfill(
         done_before = {run.name for run in _runs(plan, request, view) if run.state == "Done"}
         for member in [*plan.members.values()][1:]:
             notify(f"{member.job.name} follows {'each date' if member.is_dated else 'once, after the dates'}")
-    if id_ and earlier != request:
+    if id_ and earlier and earlier.parallel != parallel:
         await _withdraw(client, job, [id_])
         id_, job = None, await require(client, Job, name)
     if id_ is None:

@@ -15,7 +15,7 @@ from headrace.api.resource import Resource, Status
 from headrace.api.revision import RevisionSpec
 from headrace.api.sla import DataSLA
 from headrace.api.topology import Topology
-from headrace.control.health import health_of
+from headrace.control.health import has_unseen_request, health_of
 from headrace.control.ports import StoreError, key_of
 from headrace.operations.answer import Answer, CommandError
 from headrace.operations.client import NamespaceClient, Where, open_client
@@ -190,7 +190,7 @@ def _in_event_loop() -> bool:
 
 def _has_arrived(resource: R, until: Callable[[R], object] | None) -> bool:
     status: Status = getattr(resource, "status", Status())
-    if status.observed_generation != resource.metadata.generation:
+    if status.observed_generation != resource.metadata.generation or has_unseen_request(resource.dump()):
         return False
     # A caller's own condition may be waiting for the very stall to clear.
     if until:

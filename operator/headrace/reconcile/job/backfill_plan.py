@@ -152,7 +152,9 @@ def _member(job: Job, view: View, *, is_follower: bool) -> Member:
             "same records again. To read everything again, use `headrace reset`"
         )
     graph = build_graph(pipeline, all_values(pipeline, job.spec.parameters, ANY_RUN))
-    if problem := _wipes_out(pipeline, target.plan, graph) or (is_follower and _reads_all_again(graph)):
+    if problem := _wipes_out(pipeline, target.plan, graph) or (
+        _reads_all_again(graph) if is_follower else None
+    ):
         raise UnfitError(f"in the Job '{job.name}', {problem}")
     every_tick = "${run.scheduledTime}" in pipeline.model_dump_json()
     return Member(job, target.version, is_dated=True, every_tick=every_tick, appends=_appends(graph))
