@@ -3,7 +3,7 @@
 import yaml
 
 from headrace.api.crd import custom_resource_definition
-from headrace.api.kinds import KINDS
+from headrace.api.kinds import INSTALLED_KINDS
 from headrace.api.schema import Schema
 
 _HEADER = "# Written by `make generate` from operator/headrace/api. Do not edit.\n"
@@ -11,7 +11,7 @@ _HEADER = "# Written by `make generate` from operator/headrace/api. Do not edit.
 
 def crd_files() -> dict[str, str]:
     files = {}
-    for kind in KINDS.values():
+    for kind in INSTALLED_KINDS.values():
         definition = custom_resource_definition(kind)
         files[f"crds/{kind.plural}.yaml"] = _as_yaml(definition)
         files[f"charts/headrace/templates/crds/{kind.plural}.yaml"] = _as_template(definition)

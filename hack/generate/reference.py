@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from headrace.analysis.reference import ROLES, Option, options_of
-from headrace.api.kinds import KINDS
+from headrace.api.kinds import INSTALLED_KINDS
 from headrace.api.schema import Schema, resource_schema, strict_schema
 from headrace.stages.registry import CONNECTION_TYPES, STAGE_TYPES, connection_type, stage_type
 
@@ -26,7 +26,7 @@ def _fields_page() -> Iterator[str]:
         "A duration is written as `500ms`, `30s` or `1h30m`, in the units `ms`, `s`, `m`, `h` and `d`. "
         "What goes in `config` is in [Stages and Connections](stages.md)."
     )
-    for name, kind in KINDS.items():
+    for name, kind in INSTALLED_KINDS.items():
         schema = resource_schema(kind)
         yield f"## {name}"
         yield f"{schema['description']} Short name: `{kind.short_name}`."

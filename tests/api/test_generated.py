@@ -9,7 +9,7 @@ from referencing import Registry, Resource
 
 from hack.generate import GENERATORS, stale_files
 from headrace.api.crd import custom_resource_definition
-from headrace.api.kinds import KINDS
+from headrace.api.kinds import INSTALLED_KINDS
 from tests.support import ROOT
 
 
@@ -33,9 +33,11 @@ def undescribed(schema, path):
         )
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", INSTALLED_KINDS)
 def test_kubectl_explain_has_text_for_every_field(kind):
-    schema = custom_resource_definition(KINDS[kind])["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+    schema = custom_resource_definition(INSTALLED_KINDS[kind])["spec"]["versions"][0]["schema"][
+        "openAPIV3Schema"
+    ]
     assert list(undescribed(schema, "")) == [".apiVersion", ".kind", ".metadata"]
 
 

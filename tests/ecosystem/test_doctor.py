@@ -118,7 +118,7 @@ async def test_crds_older_than_the_command_are_found(kube, monkeypatch):
 
         priority: int = Field(default=0, description="A new field.")
 
-    monkeypatch.setattr(checks, "KINDS", {"Job": Newer})
+    monkeypatch.setattr(checks, "INSTALLED_KINDS", {"Job": Newer})
     async with connect(kube.cluster.kubeconfig) as api:
         assert "they lack Job.priority;" in (await checks.check_crds(api)).message
         monkeypatch.setattr(Newer, "plural", "chores")

@@ -8,7 +8,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [headrace.dev]
-    resources: [checkpoints, connections, dataslas, gitsources, jobs, jobs/scale, pipelines, revisions, topologies]
+    resources: [checkpoints, connections, dataslas, gitsources, jobs, jobs/scale, pipelines, revisions, runhistories, topologies]
     verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -27,4 +27,8 @@ rules:
   - apiGroups: [headrace.dev]
     resources: [revisions]
     verbs: [create, patch, delete, deletecollection]
+  # Only the operator writes history.
+  - apiGroups: [headrace.dev]
+    resources: [runhistories]
+    verbs: [delete, deletecollection]
 {{- end }}

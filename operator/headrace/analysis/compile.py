@@ -29,6 +29,7 @@ from headrace.analysis.rules.state import (
     reading_anew,
     timed_origins,
 )
+from headrace.analysis.shown_parameters import shown_parameters
 from headrace.analysis.stages import Node, resolve_stage
 from headrace.analysis.validate import check_graph, listening, validate_job
 from headrace.api.checkpoint import Run
@@ -52,6 +53,7 @@ class _Bound:
     concealments: Mapping[str, Concealment]
     redacts: bool
     arrivals: Mapping[str, Arrival]
+    shown_parameters: list[str]
 
 
 def compile_plan(
@@ -87,6 +89,7 @@ def compile_plan(
             for node in graph.nodes.values()
         ],
         parameters=values | of_run,
+        shown_parameters=bound.shown_parameters,
         connections=used,
         optional_fields=pipeline.optional_fields,
         batch=pipeline.batch,
@@ -184,8 +187,10 @@ def _bind_texts(pipeline: str, parameters: str, of_run: str) -> _Bound:
     spec, given = PipelineSpec.model_validate_json(pipeline), json.loads(parameters)
     graph = build_graph(spec, all_values(spec, given, json.loads(of_run)))
     issues = tuple(limited(chain(check_declarations(spec), check_given(spec, given), check_graph(graph))))
+    covered = redactions(graph)
+    shown = shown_parameters(spec, given_values(spec, given), covered)
     return _Bound(
-        graph, issues, redactions(graph), concealments(graph), spec.error_records != "Full", arrivals(graph)
+        graph, issues, covered, concealments(graph), spec.error_records != "Full", arrivals(graph), shown
     )
 
 

@@ -164,6 +164,9 @@ class EngineState(Model):
     sources: dict[str, Stamped] = Field(default={}, description="What each origin's offsets refer to.")
     layouts: dict[str, Stamped] = Field(default={}, description="What each processor's state depends on.")
     delivery: Delivery | None = Field(default=None, description="What ran, and what it wrote.")
+    load: str | None = Field(
+        default=None, description="That run's datasets, files and bookmarks, as JSON in zlib and Base64."
+    )
     has_pending: bool = Field(default=False, description="Whether the payload holds commits to finish.")
     payload: Payload | None = Field(default=None, description="The payload, while it is small.")
     packed: str | None = Field(default=None, description="The payload as JSON in zlib and Base64.")

@@ -6,6 +6,7 @@ outside one. The two exceptions are fields that other controllers read without o
 
 import json
 
+from headrace.api.history import RunHistory
 from headrace.api.job import Job
 from headrace.api.resource import GROUP, VERSION, PrinterColumn, Resource
 from headrace.api.schema import Schema, map_subschemas, resource_schema, types_of
@@ -37,7 +38,8 @@ def custom_resource_definition(kind: type[Resource]) -> Schema:
                 "plural": kind.plural,
                 "singular": name.lower(),
                 "shortNames": [kind.short_name],
-                "categories": [CATEGORY],
+                # Pages of history would bury all else in `kubectl get headrace`.
+                **({} if kind is RunHistory else {"categories": [CATEGORY]}),
             },
             "versions": [version],
         },

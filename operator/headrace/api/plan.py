@@ -123,6 +123,8 @@ class Plan(Model):
     stages: list[PlannedStage]
     # The values that SQL reads through getvariable, run.id and its kin included.
     parameters: dict[str, Json] = {}
+    # The parameters whose values a run's history may show.
+    shown_parameters: list[str] = []
     connections: dict[str, ConnectionSpec] = {}
     optional_fields: list[str] = []
     batch: Batching = Batching()
@@ -148,6 +150,10 @@ class Plan(Model):
     def subject(self) -> str:
         """What runs, for a message."""
         return "the task" if self.task else f"version {self.version}"
+
+    @property
+    def job_parameters(self) -> dict[str, Json]:
+        return {name: value for name, value in self.parameters.items() if not name.startswith("run.")}
 
     @property
     def owner(self) -> str:

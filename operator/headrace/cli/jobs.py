@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,7 +10,8 @@ import typer
 
 from headrace.api.wording import printable
 from headrace.cli.command import JobArgument, with_client
-from headrace.cli.output import Reading, Table, note, progress_bar
+from headrace.cli.output import Reading, Table, finish, note, progress_bar
+from headrace.cli.runs import run_details
 from headrace.operations.answer import Answer
 from headrace.operations.client import NamespaceClient
 
@@ -133,14 +135,20 @@ async def logs(
     ] = False,
     instance: Annotated[int | None, typer.Option(min=0, help="Only this instance.")] = None,
     previous: Annotated[bool, typer.Option("--previous", "-p", help="The engine before the latest.")] = False,
+    run: Annotated[str | None, typer.Option(metavar="ID", help="All engines of this run.")] = None,
 ) -> None:
     """Print the logs of a Job's latest engines."""
     from headrace.operations.logs import LogReader
 
     if follow and previous:
         raise typer.BadParameter("an earlier engine has ended, so --previous cannot go with --follow")
+    if run and previous:
+        raise typer.BadParameter("--run gives all engines of the run, so --previous cannot go with it")
     reader = LogReader(client, job, instance, _print_log_line)
-    await (reader.follow() if follow else reader.read(previous=previous))
+    if run is None:
+        await (reader.follow() if follow else reader.read(previous=previous))
+    elif without_log := await reader.read_run(run, follow=follow):
+        finish(replace(run_details(without_log), is_done=False), "text")
 
 
 def _print_log_line(line: "LogLine") -> None:

@@ -9,11 +9,11 @@ from headrace.api.wording import printable, timestamp
 from headrace.cli.command import with_client
 from headrace.cli.completion import names_of
 from headrace.cli.output import Table
+from headrace.cli.runs import run_details, runs_table
 from headrace.operations.answer import Answer
 from headrace.operations.client import NamespaceClient
 
 if TYPE_CHECKING:
-    from headrace.api.job import Job
     from headrace.operations.versions import Version
 
 _PIPELINES = names_of("Pipeline")
@@ -27,12 +27,25 @@ def register(app: typer.Typer) -> None:
         app.command()(with_client(command))
 
 
-async def history(client: NamespaceClient, name: NameArgument) -> Answer:
+async def history(
+    client: NamespaceClient,
+    name: NameArgument,
+    run: Annotated[
+        str | None, typer.Option(metavar="ID", help="Show what this run of the Job loaded.")
+    ] = None,
+) -> Answer:
     """List a Pipeline's versions, or a Job's runs."""
+    from headrace.operations.history import require_run, runs_of
     from headrace.operations.versions import read_history
 
-    found = await read_history(client, name)
-    return _versions(found) if isinstance(found, list) else _runs(found)
+    found = await read_history(client, f"job/{name}" if run and "/" not in name else name)
+    if isinstance(found, list):
+        if run:
+            raise typer.BadParameter("a Pipeline has no runs: give job/NAME", param_hint="--run")
+        return _versions(found)
+    if run:
+        return run_details(await require_run(client, found, run))
+    return runs_table(found.name, await runs_of(client, found))
 
 
 def _versions(versions: list["Version"]) -> Table:
@@ -48,18 +61,6 @@ def _versions(versions: list["Version"]) -> Table:
     ]
     rows = [[_cell(value) for value in entry.values()] for entry in entries]
     return Table(entries, headings=[heading.upper() for heading in entries[0]], rows=rows)
-
-
-def _runs(job: "Job") -> Table:
-    headings = ("RUN", "TRIGGER", "PHASE", "VERSION", "STARTED", "FINISHED", "IN", "OUT", "ERRORS", "MESSAGE")
-    rows = []
-    for run in reversed(job.status.runs):
-        times, counts = map(_time, (run.started_at, run.finished_at)), run.records.dump().values()
-        rows.append(
-            [_cell(x) for x in (run.id, run.trigger, run.phase, run.version, *times, *counts, run.message)]
-        )
-    data = [run.dump() for run in reversed(job.status.runs)]
-    return Table(data, "" if rows else f"the Job '{job.name}' has not run", headings=headings, rows=rows)
 
 
 def _time(moment: datetime | None) -> str | None:

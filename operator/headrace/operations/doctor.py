@@ -16,7 +16,7 @@ from headrace.analysis.reference import options_of
 from headrace.api.checkpoint import Checkpoint, CheckpointSpec
 from headrace.api.crd import custom_resource_definition
 from headrace.api.job import Job
-from headrace.api.kinds import KINDS, USER_KINDS
+from headrace.api.kinds import INSTALLED_KINDS, USER_KINDS
 from headrace.api.resource import API_VERSION, GROUP, SHARD_LABEL, shard_of
 from headrace.backends.kube.api import Api, connect, path_of
 from headrace.backends.kube.pod import ENGINE_SELECTOR
@@ -38,6 +38,7 @@ OPERATOR_RULES = [
     (GROUP, _USERS_KINDS, "get list watch create update patch delete"),
     (GROUP, [f"{each}/status" for each in _USERS_KINDS], "patch"),
     (GROUP, _OWN_KINDS, "get list watch create update delete"),
+    (GROUP, ["runhistories"], "get create update delete"),
     ("", ["pods"], "get list watch create delete"),
     ("", ["services"], "create patch delete"),
     ("", ["persistentvolumeclaims", "secrets"], "get"),
@@ -45,7 +46,7 @@ OPERATOR_RULES = [
     ("", ["serviceaccounts"], "create patch"),
     ("rbac.authorization.k8s.io", ["rolebindings", "roles"], "create patch"),
 ]
-_READER_RULES = [(GROUP, _USERS_KINDS + _OWN_KINDS, "list")]
+_READER_RULES = [(GROUP, _USERS_KINDS + _OWN_KINDS, "list"), (GROUP, ["runhistories"], "get")]
 _EDITOR_RULES = [(GROUP, _USERS_KINDS, "create patch"), ("", ["pods"], "list"), ("", ["pods/log"], "get")]
 # As in the chart's alert. A daily Job stays within it.
 _LONGEST_WAIT = timedelta(hours=25)
@@ -141,7 +142,7 @@ async def check_cluster(api: Api) -> Finding:
 
 async def check_crds(api: Api) -> Finding:
     missing, lacking = [], []
-    for name, kind in KINDS.items():
+    for name, kind in INSTALLED_KINDS.items():
         wanted = custom_resource_definition(kind)
         path = path_of(wanted["apiVersion"], "customresourcedefinitions", None, wanted["metadata"]["name"])
         if (found := await api.get(path)) is None:
@@ -153,7 +154,7 @@ async def check_crds(api: Api) -> Finding:
     if lacking:
         fields = lacking[0] + f" and {len(lacking) - 1} more" * (len(lacking) > 1)
         return Finding("CRDs", "Failed", f"they lack {fields}; upgrade the chart to {__version__}")
-    return Finding("CRDs", "OK", f"all {len(KINDS)} have every field of {__version__}")
+    return Finding("CRDs", "OK", f"all {len(INSTALLED_KINDS)} have every field of {__version__}")
 
 
 def _fields(crd: Body) -> set[str]:

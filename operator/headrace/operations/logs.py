@@ -4,15 +4,17 @@ import asyncio
 import json
 from collections.abc import Callable
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from headrace.analysis.graph import parse_lane
+from headrace.api.history import RunRecord
 from headrace.api.job import Job
 from headrace.api.plan import TailRequest
 from headrace.control.ports import NotFoundError
 from headrace.operations.answer import CommandError
 from headrace.operations.client import NamespaceClient
+from headrace.operations.history import require_run
 from headrace.operations.lookup import find, require
 from headrace.reconcile.view import Engine
 
@@ -49,17 +51,49 @@ class LogReader:
         for engine in engines:
             await self._copy(engine, follow=False, mixed=len(engines) > 1)
 
-    async def follow(self) -> None:
+    async def read_run(self, wanted: str, *, follow: bool) -> RunRecord | None:
+        """Returns the run if nothing of its log is there."""
+        run = await require_run(self.client, await require(self.client, Job, self.job), wanted)
+        # A backfill's engines are those of its own Job.
+        reader = replace(self, job=run.job)
+        engines = await self.client.logs.engines(self.client.namespace, run.job)
+        left = sorted((each for each in engines if each.run_id == run.id), key=lambda each: each.epoch)
+        gone = run.engines - len(left)
+        chosen = [
+            each for each in left if each.state != "Starting" and self.instance in (None, each.instance)
+        ]
+        follow = follow and not run.finished_at
+        if not (chosen or follow):
+            whose = f"run {run.id}" if self.instance is None else f"instance {self.instance} of run {run.id}"
+            notice = (
+                f"the log of {whose} is gone" if gone > 0 or run.finished_at else f"{whose} has no log yet"
+            )
+            self.on_line(LogLine(None, f"{notice}. This is what its history has:", is_notice=True))
+            return run
+        if gone > 0:
+            self.on_line(
+                LogLine(None, f"the logs of {gone} of its {run.engines} engines are gone", is_notice=True)
+            )
+        if follow:
+            await reader.follow(run.id)
+            return None
+        mixed = len({each.instance for each in chosen}) > 1
+        copied = [await reader._copy(each, follow=False, mixed=mixed) for each in chosen]
+        return None if any(copied) else run
+
+    async def follow(self, run: str | None = None) -> None:
         job: Job | None = await require(self.client, Job, self.job)
-        seen = {engine.name for each in await self._by_instance() for engine in each[1:]}
-        copies: list[asyncio.Task[None]] = []
+        seen = {engine.name for each in await self._by_instance() for engine in each[1:] if run is None}
+        copies: list[asyncio.Task[bool]] = []
         while job:
             mixed = self.instance is None and job.spec.instances > 1
             for engine in (engine for each in await self._by_instance() for engine in reversed(each)):
-                if engine.name not in seen:
+                if engine.name not in seen and run in (None, engine.run_id):
                     seen.add(engine.name)
                     copies.append(asyncio.create_task(self._copy(engine, follow=True, mixed=mixed)))
-            if _is_at_rest(job):
+            if _is_at_rest(job) or (
+                run and all(each.id != run or each.finished_at for each in job.status.runs)
+            ):
                 break
             await asyncio.sleep(_POLL_SECONDS)
             job = await find(self.client, Job, self.job)
@@ -74,13 +108,16 @@ class LogReader:
                 groups.setdefault(engine.instance, []).append(engine)
         return list(groups.values())
 
-    async def _copy(self, engine: Engine, *, follow: bool, mixed: bool) -> None:
+    async def _copy(self, engine: Engine, *, follow: bool, mixed: bool) -> bool:
+        """Returns whether it has a log."""
         instance = engine.instance if mixed else None
         try:
             async for line in self.client.logs.read(self.client.namespace, engine.name, follow=follow):
                 self.on_line(LogLine(instance, line))
         except NotFoundError:
             self.on_line(LogLine(instance, f"the log of {engine.name} is gone", is_notice=True))
+            return False
+        return True
 
 
 def _is_at_rest(job: Job) -> bool:

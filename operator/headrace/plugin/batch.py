@@ -8,7 +8,7 @@ from typing import TypeAlias
 import pyarrow as pa
 
 from headrace.sql.fields import find_field
-from headrace.sql.metadata import METADATA_FIELDS
+from headrace.sql.metadata import METADATA_FIELDS, RUN
 from headrace.sql.metadata import SOURCE as SOURCE
 
 Batch: TypeAlias = pa.Table
@@ -65,6 +65,10 @@ def with_fields(batch: Batch, values: Mapping[str, pa.Array | pa.ChunkedArray]) 
         else:
             batch = batch.append_column(name, column)
     return batch
+
+
+def with_run(batch: Batch, run: str) -> Batch:
+    return with_fields(batch, {RUN: pa.repeat(run, batch.num_rows)})
 
 
 def absent_in(batch: Batch) -> frozenset[str]:

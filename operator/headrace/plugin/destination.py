@@ -85,6 +85,10 @@ class Destination(ABC):
         """What to tell once `staged` is committed. Asked just before `commit`."""
         return ()
 
+    def published_files(self, staged: Json) -> Sequence[str]:
+        """The files that committing `staged` will add, for the run's history. Asked just after `prepare`."""
+        return ()
+
     def after_run(self) -> None:  # noqa: B027
         """Called once every destination has committed the whole run. After a crash it may be repeated."""
 

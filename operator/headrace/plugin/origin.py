@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from headrace.api.errors import StageError
 from headrace.api.model import Json
+from headrace.api.plan import EVERY_FIELD
 from headrace.plugin.batch import Batch, Rejected, Unparsed
 from headrace.plugin.events import Event
 from headrace.plugin.tables import Fields
@@ -49,6 +50,19 @@ class Position:
 
 
 @dataclass(frozen=True)
+class Cursor:
+    """How far an origin is with one table, partition or log, as a run's history shows it."""
+
+    name: str
+    value: str
+    # The field whose value it is, so that a mask covers it. `*` if that may be any, and None if it is no
+    # record's value, as a place in a log is not.
+    field: str | None = EVERY_FIELD
+    # Changes when reading starts over.
+    era: str | None = None
+
+
+@dataclass(frozen=True)
 class Emission:
     """Some input, and the position right after it. A checkpoint falls only between emissions."""
 
@@ -69,6 +83,8 @@ class Emission:
     # source, and the refused records by cause.
     lines: Callable[[], Sequence[int | None]] | None = None
     explain: Callable[[Rejected], Sequence[Rejected]] | None = None
+    # The files that this input is from, for the run's history.
+    files: Sequence[str] = ()
 
 
 class Origin(ABC):
@@ -104,6 +120,10 @@ class Origin(ABC):
 
     def steps(self, fields: Fields) -> Sequence[Step]:
         """What the engine is to do to its records, as it would for a processor."""
+        return ()
+
+    def cursors(self, splits: Mapping[str, Json]) -> Iterable[Cursor]:
+        """What a run's history is to show of these offsets. Asked on another thread, also before `read`."""
         return ()
 
     def has_lost(self, earlier: Position) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+from headrace.api.history import RunRecord, Series
 from headrace.api.job import Job
 from headrace.api.plan import Launch
 from headrace.api.resource import Resource, Status
@@ -81,9 +82,19 @@ class Event:
 
 
 @dataclass(frozen=True)
+class RunNews:
+    """Runs to store in a Job's history, before the changes are made. If that fails, they still are."""
+
+    owner: Job
+    series: Series
+    records: Sequence[RunRecord]
+
+
+@dataclass(frozen=True)
 class Outcome:
     status: Status
     changes: Sequence[Change] = ()
     events: Sequence[Event] = ()
     # When to run again even if nothing changes.
     wake_at: datetime | None = None
+    history: RunNews | None = None

@@ -40,7 +40,7 @@ class Warehouse:
 
     def staging_tables(self):
         names = self.run("SELECT TABLE_NAME FROM INFORMATION_SCHEMA.TABLES WHERE TABLE_SCHEMA = '_HEADRACE'")
-        return [name for (name,) in names if not name.startswith(("commits", "writers"))]
+        return [name for (name,) in names if not name.lower().startswith(("commits", "writers"))]
 
     def _flow(self, *stages):
         errors = {"name": "errors", "type": "test.capture", "inputs": ["*.errors"]}

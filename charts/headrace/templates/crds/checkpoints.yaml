@@ -364,6 +364,9 @@ spec:
                         description: Digests of the tokens before those.
                         items:
                           type: string
+                  load:
+                    type: string
+                    description: That run's datasets, files and bookmarks, as JSON in zlib and Base64.
                   hasPending:
                     type: boolean
                     description: 'Whether the payload holds commits to finish. Default: false.'

@@ -12,6 +12,7 @@ from headrace.sql.metadata import (
     METADATA_FIELDS,
     OP,
     POSITION,
+    RUN,
     SOURCE,
     TABLE,
     TIME,
@@ -59,7 +60,7 @@ def _check_metadata(graph: Graph) -> Iterator[Issue]:
         lost[name] = {field: stage for each in above for field, stage in lost.get(each, {}).items()}
         if graph.inputs[name] and len(graph.inputs[name]) >= len(node.stage.inputs):
             yield from _unmet(node, entering, lost[name])
-        leaving[name] = _leaving(node, entering) | ({TIME} if name in timed else set())
+        leaving[name] = _leaving(node, entering) | {RUN} | ({TIME} if name in timed else set())
         lost[name] |= dict.fromkeys(entering - leaving[name], name)
 
 

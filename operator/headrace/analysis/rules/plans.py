@@ -16,10 +16,10 @@ from headrace.api.model import TimeLimit
 from headrace.plugin.config import ProcessorConfig
 from headrace.sql import relational
 from headrace.sql.fields import require_distinct
-from headrace.sql.metadata import COMMITTED_AT, OP, POSITION, UNCHANGED
+from headrace.sql.metadata import COMMITTED_AT, OP, POSITION, RUN, UNCHANGED
 
 # Destinations delete and order rows by these, and the engine orders records by `_hr_row`.
-_UNSETTABLE = frozenset({OP, POSITION, COMMITTED_AT, UNCHANGED, "_hr_row"})
+_UNSETTABLE = frozenset({OP, POSITION, COMMITTED_AT, UNCHANGED, RUN, "_hr_row"})
 
 
 def plan_problem(config: ProcessorConfig) -> str | None:

@@ -17,6 +17,7 @@ from headrace.control.ports import Body, StoreError
 
 FORMAT_VERSION = 1
 FILE_NAME = "state.db"
+HISTORY = "RunHistory"
 _BUSY_SECONDS = 20
 _SCHEMA = (
     """CREATE TABLE objects (
@@ -84,6 +85,13 @@ class Database:
             if (current := self.get(key)) and uid in (None, current["metadata"]["uid"]):
                 version = int(self._write(key, current, deleted=True)["metadata"]["resourceVersion"])
                 self._query("DELETE FROM objects WHERE deleted AND version < ?", (version - _KEEP_DELETIONS,))
+                if key.kind == "Job":
+                    # As a cluster's garbage collector does. Nobody watches these, so no row stays behind.
+                    self._query(
+                        "DELETE FROM objects WHERE (kind, namespace) = (?, ?)"
+                        " AND json_extract(body, '$.metadata.ownerReferences[0].uid') = ?",
+                        (HISTORY, key.namespace, current["metadata"]["uid"]),
+                    )
 
     def _write(self, key: Key, body: Body, *, deleted: bool) -> Body:
         [(version,)] = self._query("SELECT coalesce(max(version), 0) + 1 FROM objects")

@@ -6,8 +6,8 @@ from collections.abc import Callable, Container, Sequence
 from headrace.api.kinds import KINDS
 from headrace.api.resource import Key
 from headrace.backends.embedded import writes
-from headrace.backends.embedded.database import Database
-from headrace.control.ports import Body, key_of
+from headrace.backends.embedded.database import HISTORY, Database
+from headrace.control.ports import Body, NotFoundError, key_of
 from headrace.reconcile.outcome import Event
 
 # SQLite cannot tell one process of another's writes.
@@ -38,7 +38,17 @@ class SqliteStore:
         return self._database.get(key)
 
     async def create(self, body: Body) -> Body:
-        return self._database.update(key_of(body), lambda current: writes.created(current, body))
+        key = key_of(body)
+
+        def created(current: Body | None) -> Body:
+            # There is no garbage collector to find it later.
+            for owner in body["metadata"].get("ownerReferences", ()) if key.kind == HISTORY else ():
+                found = self._database.get(Key(owner["kind"], key.namespace, owner["name"]))
+                if found is None or found["metadata"]["uid"] != owner["uid"]:
+                    raise NotFoundError(f"the {owner['kind']} '{owner['name']}' was deleted")
+            return writes.created(current, body)
+
+        return self._database.update(key, created)
 
     async def apply(self, body: Body) -> Body:
         return self._database.update(key_of(body), lambda current: writes.applied(current, body))

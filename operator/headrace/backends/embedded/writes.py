@@ -22,6 +22,8 @@ def created(current: Body | None, body: Body) -> Body:
         "generation": 0,
         "creationTimestamp": timestamp(datetime.now(UTC)),
     }
+    if owners := body["metadata"].get("ownerReferences"):
+        metadata["ownerReferences"] = owners
     return _edited({"apiVersion": body["apiVersion"], "kind": key.kind, "metadata": metadata}, body)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from headrace.api.kinds import KINDS
+from headrace.api.kinds import INSTALLED_KINDS, KINDS
 from headrace.api.resource import API_VERSION, GROUP, VERSION, Key
 from headrace.api.wording import timestamp
 from headrace.backends.kube.api import FIELD_MANAGER, Api, path_of, without_managed_fields
@@ -16,7 +16,7 @@ _GIT_FIELD_MANAGER = f"{FIELD_MANAGER}-git"
 
 
 def resource_path(key: Key) -> str:
-    return path_of(API_VERSION, KINDS[key.kind].plural, key.namespace, key.name)
+    return path_of(API_VERSION, INSTALLED_KINDS[key.kind].plural, key.namespace, key.name)
 
 
 class KubeStore:
@@ -27,7 +27,7 @@ class KubeStore:
         self._namespaces = namespaces
 
     async def list(self, kind: str, namespace: str | None = None) -> Sequence[Body]:
-        plural = KINDS[kind].plural
+        plural = INSTALLED_KINDS[kind].plural
         try:
             items = self._api.items(path_of(API_VERSION, plural, namespace))
             return [without_managed_fields(item) if self._lean else item async for item in items]
@@ -47,7 +47,7 @@ class KubeStore:
     async def create(self, body: Body) -> Body:
         key = key_of(body)
         return await self._api.request(
-            "POST", path_of(API_VERSION, KINDS[key.kind].plural, key.namespace), body
+            "POST", path_of(API_VERSION, INSTALLED_KINDS[key.kind].plural, key.namespace), body
         )
 
     async def apply(self, body: Body) -> Body:

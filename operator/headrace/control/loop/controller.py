@@ -85,6 +85,7 @@ class Controller:
             tasks.create_task(self.reporter.run())
             # To a reconciler, what has not been listed yet would look deleted.
             await self.listed.wait()
+            tasks.create_task(self._passes.history.run())
             for _ in range(self._settings.workers):
                 tasks.create_task(self._work())
 

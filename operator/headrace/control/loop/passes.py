@@ -14,6 +14,7 @@ from pydantic import ValidationError
 
 from headrace.api.checkpoint import Checkpoint, checkpoint_name
 from headrace.api.resource import Key, Resource, Status
+from headrace.control.history import HistoryWriter
 from headrace.control.loop.entries import Stored
 from headrace.control.loop.view import Found, Lookups, RecordingView
 from headrace.control.loop.writer import Writer
@@ -35,6 +36,7 @@ def retire(engines: Sequence[Engine]) -> list[Change]:
 class Passes:
     def __init__(self, writer: Writer, reconcilers: Mapping[str, Reconciler]) -> None:
         self.lookups = Lookups(writer.launcher)
+        self.history = HistoryWriter(writer.store, writer.cache)
         self._writer = writer
         self._cache = writer.cache
         self._reconcilers = reconcilers
@@ -100,6 +102,8 @@ class Passes:
         return self._reconcilers[key.kind](stored.parsed, view, now)
 
     async def _apply(self, key: Key, stored: Stored | None, outcome: Outcome) -> None:
+        if outcome.history:
+            await self.history.tell(outcome.history)
         for change in outcome.changes:
             await self._writer.make(change, key.namespace)
         if stored:

@@ -13,6 +13,7 @@ reads the same records again. One that dies after it leaves commits that the suc
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from itertools import pairwise
 
 from headrace.api.checkpoint import EngineState, Payload, PendingCommit, Progress, Sample
@@ -20,6 +21,7 @@ from headrace.api.job import Records
 from headrace.api.plan import Plan
 from headrace.engines.checkpoint import offsets, processor_state
 from headrace.engines.checkpoint.handle import CheckpointHandle
+from headrace.engines.checkpoint.load import LoadCounter
 from headrace.engines.checkpoint.payload import pack
 from headrace.engines.checkpoint.pieces import Pieces
 from headrace.engines.checkpoint.recovery import Recovered
@@ -68,6 +70,8 @@ class Checkpointer:
         self._recovered = recovered
         self._state = recovered.state
         self._meter = Meter((stage.name for stage in plan.stages), datetime.now(UTC))
+        grant = handle.spec
+        self.load = LoadCounter.resumed(plan, grant.epoch, grant.run.id, recovered.state, recovered.peers)
         self._stored: tuple[EnginePosition, Progress] | None = None
         # The seconds that it took to store the offsets and the state, the last time.
         self.cost = 0.0
@@ -86,6 +90,9 @@ class Checkpointer:
             )
             for writer, what in staged
         ]
+        for writer, what in staged:
+            files = writer.call(partial(writer.destination.published_files, what))
+            self.load.written(writer.stage.name, files.result())
         self.store(position, "Committing" if ended else "Reading", pending)
         commits = {writer.stage.name: writer.commit(what) for writer, what in staged}
         for writer in writers:
@@ -158,6 +165,7 @@ class Checkpointer:
             warnings=list(position.warnings),
             left_behind=list(position.left_behind),
             skipped=list(position.skipped),
+            load=self.load.packed(position.tally.datasets, position.moves),
         )
 
 

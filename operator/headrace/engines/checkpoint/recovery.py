@@ -45,6 +45,8 @@ class Recovered:
     history: History
     # How far the Job had read, even if it now reads from the start.
     last_read: Mapping[str, StageState]
+    # What the other instances have stored.
+    peers: Sequence[EngineState]
 
 
 def recover(factory: StageFactory, handle: CheckpointHandle, archive: StateArchive | None) -> Recovered:
@@ -92,6 +94,7 @@ def recover(factory: StageFactory, handle: CheckpointHandle, archive: StateArchi
         deliveries,
         history,
         offsets.newest(offsets.last_stored(factory.plan, each) for each in everyone),
+        [each.state.but(payload=None) for each in everyone if each is not own],
     )
 
 

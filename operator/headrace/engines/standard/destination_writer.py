@@ -9,7 +9,7 @@ from typing import TypeVar
 from headrace.api.errors import blaming
 from headrace.api.model import Json
 from headrace.api.plan import PlannedStage
-from headrace.plugin.batch import Batch, Rejected
+from headrace.plugin.batch import Batch, Rejected, with_run
 from headrace.plugin.destination import Destination
 from headrace.plugin.events import Event
 from headrace.plugin.tables import TableInfo, table_of
@@ -23,13 +23,21 @@ _QUEUED_BATCHES = 2
 
 @dataclass(frozen=True)
 class Written:
-    # How many records count as output: none of those from an error lane do.
-    delivered: int
+    records: int
     rejected: Sequence[Rejected]
+    table: str | None
+    from_errors: bool
+
+    @property
+    def delivered(self) -> int:
+        """How many records count as output: none of those from an error lane do."""
+        return 0 if self.from_errors else self.records
 
 
 class DestinationWriter:
-    def __init__(self, stage: PlannedStage, destination: Destination) -> None:
+    def __init__(self, stage: PlannedStage, destination: Destination, run: str | None = None) -> None:
+        """`run` is given if the stage asks for `_hr_run`."""
+        self._run = run
         self.stage = stage
         self.destination = destination
         self.has_uncommitted = False
@@ -43,6 +51,7 @@ class DestinationWriter:
 
     def write(self, batch: Batch, *, from_errors: bool) -> None:
         self.has_uncommitted = True
+        batch = with_run(batch, self._run) if self._run else batch
         if len(self._writes) >= _QUEUED_BATCHES:
             self._writes[-_QUEUED_BATCHES].result()
         self._writes.append(self.call(lambda: self._write(batch, from_errors)))
@@ -64,7 +73,7 @@ class DestinationWriter:
         refused = sum(each.records.num_rows for each in rejected)
         if (table := table_of(batch)) and not from_errors and (batch.num_rows or table.load):
             self.leaves_rows[table.name] = not refused and _ends_with_row(batch, table)
-        return Written(0 if from_errors else batch.num_rows - refused, rejected)
+        return Written(batch.num_rows - refused, rejected, table.name if table else None, from_errors)
 
     def written(self, *, wait: bool) -> Iterator[Written]:
         while self._writes and (wait or self._writes[0].done()):

@@ -12,6 +12,7 @@ from functools import partial
 
 from headrace import sql
 from headrace.api.errors import StageError, blaming
+from headrace.api.history import Action
 from headrace.api.job import Records
 from headrace.api.plan import ERRORS, MAIN, Lane, Plan, PlannedStage
 from headrace.engines.checkpoint.processor_state import FIELDS, HIDDEN_FIELDS, with_piece_names
@@ -31,13 +32,14 @@ from headrace.engines.standard.retractions import Retractions
 from headrace.engines.standard.stats import Tally
 from headrace.engines.standard.tail import Watchers
 from headrace.engines.standard.watermarks import Alignment, Watermarks
-from headrace.plugin.batch import ROW, SOURCE, Batch, Rejected, numbered
+from headrace.plugin.batch import ROW, SOURCE, Batch, Rejected, numbered, with_run
 from headrace.plugin.config import DestinationConfig, ProcessorConfig
 from headrace.plugin.events import Event
 from headrace.plugin.origin import Emission, Origin
 from headrace.plugin.processor import BatchProcessor, Output, Processor
 from headrace.plugin.tables import TABLE, Fields, SourceTables, says_something, table_of, with_table
 from headrace.sql import times
+from headrace.sql.metadata import names_run
 from headrace.sql.relational import input_name
 from headrace.sql.steps import Branch, Failure, Require, Step, as_written
 from headrace.stages.registry import config_of
@@ -97,6 +99,13 @@ class Flow:
             )
             for group in chains(plan.stages, set(fusable) - inspected if fused else ())
         ]
+        self._run = str(plan.parameters.get("run.id", ""))
+        self._naming_run = {
+            node.first.name
+            for node in self._nodes
+            if any(names_run(self._stages[name]) for name in node.names)
+        }
+        self._tables_read: set[str] = set()
         self._holders = {name: each for name, each in running.items() if isinstance(each, BatchProcessor)}
         processors = {
             name: each for name in self._holders if isinstance(each := configs[name], ProcessorConfig)
@@ -121,10 +130,14 @@ class Flow:
         table = None if records is None else table_of(records)
         read = 0 if table and table.retracts else rows
         self.counted += Records.of(read=read + len(unparsed), errors=len(unparsed))
+        if table or read or unparsed:
+            self._tables_read.update([table.name] if table else ())
+            self.tally.datasets[origin, "Read", table.name if table else None] += read + len(unparsed)
         if records is not None and not (table and table.retracts):
             records = self._looked_over(origin, records)
         if unparsed:
             self.tally.fail_unparsed(origin, unparsed, table)
+            self.tally.datasets[origin, "Refused", table.name if table else None] += len(unparsed)
         if unparsed and self._routes_errors(
             stage, f"{self._sources.shown(unparsed[0].position)}: {unparsed[0].message}"
         ):
@@ -170,9 +183,17 @@ class Flow:
             if isinstance(writer := self._running[node.last.name], DestinationWriter):
                 for written in writer.written(wait=wait):
                     self.counted += Records.of(written=written.delivered)
+                    action: Action = "Diverted" if written.from_errors else "Written"
+                    self.tally.datasets[node.last.name, action, self._if_read(written.table)] += (
+                        written.records
+                    )
                     self.tally.left[node.last.name] -= sum(each.records.num_rows for each in written.rejected)
                     self._put(node.last, Output(rejected=written.rejected), from_errors=True)
                     self._advance()
+
+    def _if_read(self, table: str | None) -> str | None:
+        """A name that a stage has given may be made from a hidden value."""
+        return table if table in self._tables_read else None
 
     def tick(self, ended: Collection[str]) -> None:
         self._watermarks.tick(ended)
@@ -264,7 +285,10 @@ class Flow:
     ) -> None:
         if node.first.name in self.mask_guard.inspecting:
             self.mask_guard.check_documents(node.first.name, lane_batch.batch)
-        result = node.chain.evaluate(lane_batch.batch, self._peek if self.watchers else None)
+        entering = (
+            with_run(lane_batch.batch, self._run) if node.first.name in self._naming_run else lane_batch.batch
+        )
+        result = node.chain.evaluate(entering, self._peek if self.watchers else None)
         table = table_of(lane_batch.batch)
         for program, absent in result.entered:
             self.fields.enter(program, absent, table.name if table else "", lane_batch.input or "")
@@ -353,6 +377,8 @@ class Flow:
         self.counted += Records.of(errors=records.num_rows)
         table = records[TABLE][0].as_py() if records.num_rows and TABLE in records.column_names else None
         self.tally.fail(stage.name, records.num_rows, rejected.code, rejected.message, table)
+        if records.num_rows:
+            self.tally.datasets[stage.name, "Refused", self._if_read(table)] += records.num_rows
         source = records[SOURCE][0].as_py() if SOURCE in records.column_names else None
         if source and rejected.lines and rejected.lines[0]:
             source += f":{rejected.lines[0]}"

@@ -174,6 +174,8 @@ def _coalesce(deliveries: list[Delivery]) -> Iterator[Delivery]:
         events = [event for each in emissions for event in each.events]
         lag, urgent = lags[-1] if lags else None, any(each.urgent for each in emissions)
         whole = Emission(records, unparsed, position, lag, emissions[-1].unfinished, urgent, events)
+        if files := [path for each in emissions for path in each.files]:
+            whole = replace(whole, files=files)
         if explain := next((each.explain for each in emissions if each.explain), None):
             whole = replace(whole, lines=partial(_lines, emissions), explain=explain)
         yield Delivery(stage, whole)

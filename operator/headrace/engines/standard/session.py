@@ -33,6 +33,7 @@ from headrace.plugin.config import DestinationConfig, EventTime, OriginConfig, P
 from headrace.plugin.events import Event
 from headrace.plugin.origin import Position
 from headrace.plugin.processor import BatchProcessor
+from headrace.sql.metadata import names_run
 from headrace.stages.processors.execution.opening import open_processor
 from headrace.stages.registry import config_of
 
@@ -70,6 +71,7 @@ class Session:
         if known := recovered.held.get(processor_state.HIDDEN_FIELDS):
             self._flow.mask_guard.restore(processor_state.snapshot_in(known))
         self._flow.watchers = factory.watchers
+        checkpointer.load.sources = self._flow.mask_guard.sources
         self._guard = RunGuard(factory, stages, recovered, self._readers, self._writers, self._flow.tally)
         self._stats = stats = factory.stats
         stats.tally, stats.metrics, stats.lags = self._flow.tally, factory.metrics, self._lags
@@ -135,6 +137,7 @@ class Session:
         for delivery in pool.take(_LOOK_FOR_STOP_SECONDS):
             stage, emission = delivery.stage, delivery.emission
             self._flow.feed(stage, emission)
+            self._checkpointer.load.read(stage, emission)
             self._flow.tell(Lane(stage, EVENTS), emission.events)
             self._moves[stage] = self._moves.get(stage, Position()).then(emission.position)
             (self._unfinished.add if emission.unfinished else self._unfinished.discard)(stage)
@@ -240,6 +243,7 @@ class Session:
                 origin = config.open(context)
                 self._cleanup.callback(origin.close)
                 start = offsets.starting_position(stage.name, self._recovered.own, self._recovered.merged)
+                self._checkpointer.load.follow(stage.name, origin, start)
                 if start.splits and (config.read == "All" or not config.reads_everything()):
                     self._factory.feeds.resumed.add(stage.name)
                 self._readers.append(
@@ -251,7 +255,9 @@ class Session:
                     )
                 return origin
             if isinstance(config, DestinationConfig):
-                writer = DestinationWriter(stage, config.open(context))
+                writer = DestinationWriter(
+                    stage, config.open(context), context.run_id if names_run(stage) else None
+                )
                 self._cleanup.callback(writer.close)
                 self._writers.append(writer)
                 self._checkpointer.writers.append(writer)

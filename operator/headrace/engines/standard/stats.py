@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
 from headrace.api.checkpoint import MAX_COUNTED_STAGES, RecordError, StageCounts
+from headrace.api.history import Action
 from headrace.api.job import Records
 from headrace.engines.evaluation.result import Result
 from headrace.plugin.batch import Unparsed
@@ -32,7 +33,9 @@ class Tally:
     failed: Counter[str] = field(default_factory=Counter)
     last_error: RecordError | None = None
     last_messages: dict[str, str] = field(default_factory=dict)
-    # The same for each table, since the last checkpoint.
+    # For the run's history: records by stage, action and table.
+    datasets: Counter[tuple[str, Action, str | None]] = field(default_factory=Counter)
+    # What entered, left and failed for each table, since the last checkpoint.
     tables: "defaultdict[str, Tally]" = field(default_factory=lambda: defaultdict(Tally))
 
     def follow(

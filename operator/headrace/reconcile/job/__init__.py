@@ -3,7 +3,7 @@
 1. `observe` gathers what the pass knows: the version to run (`target`, which asks `breaking`), what may start
    a run (`triggers`), and how often each instance has failed (`failures`).
 2. `steps` decides, with `runs` for when a run begins. If no step applies, `launch` keeps the engines running.
-3. `status` reports, with `rollout` for how a new version is doing.
+3. `status` reports, with `rollout` for how a new version is doing. `history` tells of runs that begin or end.
 4. `request_status` says what has become of `requests` for repairs, and has `backfill` go on.
 
 Checkpoints are the truth about runs and consumed tokens, because a status can be lost. A pass may
@@ -15,6 +15,7 @@ from datetime import datetime
 
 from headrace.api.job import Job
 from headrace.reconcile.job.failures import next_look_at_secrets
+from headrace.reconcile.job.history import run_news
 from headrace.reconcile.job.launch import keep_engines_running
 from headrace.reconcile.job.observe import ObservedJob, observe
 from headrace.reconcile.job.request_status import answer_requests
@@ -41,6 +42,7 @@ def reconcile_job(job: Job, view: View, now: datetime) -> Outcome:
         changes=[*decision.changes, *map(RemoveEngine, surplus_engines(observed)), *answers.changes],
         events=[*answers.events, *job_events(job.status, status, decision)],
         wake_at=min(filter(None, alarms), default=None),
+        history=run_news(observed, decision.changes, status),
     )
 
 

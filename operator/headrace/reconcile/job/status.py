@@ -6,6 +6,7 @@ change that the pass makes, or of a difference between two statuses, so a settle
 
 from collections.abc import Iterator
 
+from headrace.api.checkpoint import Run
 from headrace.api.job import JobStatus, Phase, RunSummary, ServiceStatus
 from headrace.api.resource import JOB_LABEL
 from headrace.api.wording import shorten, timestamp
@@ -122,7 +123,7 @@ def _runs(observed: ObservedJob, decision: Decision, version: int | None) -> lis
     current = (
         before if before and before.phase == "Succeeded" else _summary(observed, decision, version, before)
     )
-    return [current, *(_closed(each, current, run.previous_success) for each in earlier)][:_RUNS_KEPT]
+    return [current, *(closed_run(each, current, run.previous_success) for each in earlier)][:_RUNS_KEPT]
 
 
 def _summary(
@@ -155,7 +156,7 @@ def _summary(
     )
 
 
-def _closed(run: RunSummary, successor: RunSummary, latest_success: str | None) -> RunSummary:
+def closed_run(run: RunSummary, successor: RunSummary | Run, latest_success: str | None) -> RunSummary:
     if run.finished_at:
         return run
     if run.id == latest_success:

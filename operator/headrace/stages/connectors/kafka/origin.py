@@ -5,7 +5,7 @@ which offsets they still hold, so that messages which expired unread are reporte
 """
 
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -13,9 +13,9 @@ import confluent_kafka
 from confluent_kafka import Consumer, KafkaError, TopicPartition
 
 from headrace.api.errors import StageError
-from headrace.api.model import seconds
+from headrace.api.model import Json, seconds
 from headrace.plugin.context import Context
-from headrace.plugin.origin import Emission, Position, StoppedError
+from headrace.plugin.origin import Cursor, Emission, Position, StoppedError
 from headrace.stages.connectors.kafka.client import Client
 from headrace.stages.connectors.kafka.config import KafkaRead
 from headrace.stages.messages.origin import Message, MessageOrigin
@@ -149,6 +149,11 @@ class KafkaOrigin(MessageOrigin):
                 looked = time.monotonic()
             elif not self._config.follow and time.monotonic() > heard + self._client.timeout:
                 raise self._client.failure("read on", KafkaError(KafkaError._TIMED_OUT))
+
+    def cursors(self, splits: Mapping[str, Json]) -> Iterable[Cursor]:
+        return (
+            Cursor(split, str(offset), field=None) for split, offset in splits.items() if offset is not None
+        )
 
     def acknowledge(self, position: Position) -> None:
         moved = {split: at for split, at in position.splits.items() if self._published.get(split) != at}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import dropwhile
@@ -13,7 +13,7 @@ from headrace.api.errors import StageError
 from headrace.api.model import Json, Model, seconds
 from headrace.api.wording import timestamp
 from headrace.plugin.context import Context
-from headrace.plugin.origin import Emission, Position
+from headrace.plugin.origin import Cursor, Emission, Position
 from headrace.stages.connectors.kinesis.aggregates import unpacked
 from headrace.stages.connectors.kinesis.client import Client, Shard, TryAgainError
 from headrace.stages.connectors.kinesis.config import KinesisRead
@@ -74,6 +74,10 @@ class KinesisOrigin(MessageOrigin):
             due = min(reader.due, self._next_look) if reader else self._next_look
             if not stopping.wait(max(0, due - time.monotonic())) and reader and reader.due == due:
                 yield from self._poll(reader)
+
+    def cursors(self, splits: Mapping[str, Json]) -> Iterable[Cursor]:
+        read = ((shard, Place.model_validate(place).after) for shard, place in splits.items())
+        return (Cursor(shard, after, field=None) for shard, after in read if after)
 
     def close(self) -> None:
         self._client.close()

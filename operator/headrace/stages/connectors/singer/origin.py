@@ -2,12 +2,12 @@
 
 import json
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing
 
 from headrace.api.model import Json, seconds
 from headrace.plugin.context import Context
-from headrace.plugin.origin import Emission, Origin, Position, StoppedError
+from headrace.plugin.origin import Cursor, Emission, Origin, Position, StoppedError
 from headrace.stages.connectors.singer import catalog
 from headrace.stages.connectors.singer.catalog import Choice
 from headrace.stages.connectors.singer.config import SingerRead
@@ -44,6 +44,9 @@ class TapOrigin(Origin):
                 marks = yield from self._sync(marks)
         except StoppedError:
             return
+
+    def cursors(self, splits: Mapping[str, Json]) -> Iterable[Cursor]:
+        return Bookmarks.model_validate(splits.get(SPLIT) or {}).cursors()
 
     def _sync(self, start: Bookmarks) -> Generator[Emission, None, Bookmarks]:
         choices, files = self._choose()

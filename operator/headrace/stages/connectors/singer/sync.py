@@ -16,7 +16,7 @@ from headrace.api.model import Json, Model
 from headrace.plugin.batch import Unparsed
 from headrace.plugin.context import Context
 from headrace.plugin.events import Event
-from headrace.plugin.origin import Emission, Position
+from headrace.plugin.origin import Cursor, Emission, Position
 from headrace.stages.connectors.singer.catalog import FULL_TABLE, Choice
 from headrace.stages.connectors.singer.config import SingerRead
 from headrace.stages.connectors.singer.records import Layout, Record
@@ -44,6 +44,18 @@ class Bookmarks(Model):
     def streams(self) -> set[str]:
         marks = self._parsed().get("bookmarks")
         return set(marks) if isinstance(marks, dict) else set()
+
+    def cursors(self) -> Iterator[Cursor]:
+        """Only from the usual keys. A tap may keep anything in its state, such as a token."""
+        marks = self._parsed().get("bookmarks")
+        for stream, mark in marks.items() if isinstance(marks, dict) else ():
+            mark, era = mark if isinstance(mark, dict) else {}, self.resyncs.get(stream)
+            if isinstance(value := mark.get("replication_key_value"), str | int | float):
+                yield Cursor(stream, str(value), str(mark.get("replication_key") or "*"), era)
+            elif "lsn" in mark:
+                yield Cursor(stream, str(mark["lsn"]), None, era)
+            elif "log_file" in mark:
+                yield Cursor(stream, f"{mark['log_file']}:{mark.get('log_pos')}", None, era)
 
     def after_resets(self, tokens: Mapping[str, str]) -> Self:
         """Without the bookmarks of the streams that the Job has asked to have synced anew."""

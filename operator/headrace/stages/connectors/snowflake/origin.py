@@ -12,7 +12,7 @@ from headrace.api.errors import StageError
 from headrace.api.model import Json, seconds
 from headrace.plugin.batch import Batch
 from headrace.plugin.context import Context
-from headrace.plugin.origin import Emission, Origin, Position
+from headrace.plugin.origin import Cursor, Emission, Origin, Position
 from headrace.plugin.tables import TableInfo
 from headrace.sql.fields import find_field
 from headrace.stages.connectors.snowflake.catalog import SnowflakeCatalog, Table
@@ -20,6 +20,7 @@ from headrace.stages.connectors.snowflake.config import SnowflakeRead
 from headrace.stages.connectors.snowflake.quoting import listed, literal, quote
 from headrace.stages.connectors.snowflake.session import Session
 from headrace.stages.database.native_sql import bound
+from headrace.stages.database.read.bookmark import table_cursors
 from headrace.stages.database.read.copying import copy_table, is_due
 from headrace.stages.database.read.selection import announce, select_columns, select_tables, with_exclusions
 from headrace.stages.database.read.source import FLAG, TableSource
@@ -67,6 +68,9 @@ class SnowflakeOrigin(Origin):
             yield Emission(lag_seconds=0)
             if stopping.wait(seconds(config.poll_interval)):
                 return
+
+    def cursors(self, splits: Mapping[str, Json]) -> Iterator[Cursor]:
+        return table_cursors(splits)
 
     def close(self) -> None:
         self._session.close()

@@ -1,9 +1,10 @@
 """What the checkpoint knows of one Incremental table, and when its rows must all be read again. No I/O."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from headrace.api.model import Json, Model, digest
+from headrace.plugin.origin import Cursor
 from headrace.stages.database.native_sql import bound
 from headrace.stages.database.read.source import PREPARED
 from headrace.stages.database.read_options import SourceTable
@@ -57,6 +58,13 @@ class Bookmark(Model):
             *known,
             *((name, since) for name in new if not name.startswith(PREPARED)),
         ]
+
+
+def table_cursors(splits: Mapping[str, Json]) -> Iterator[Cursor]:
+    """Of those splits that are Incremental tables."""
+    for table, stored in splits.items():
+        if isinstance(stored, dict) and stored.get("replicationKey") and stored.get("bookmark") is not None:
+            yield Cursor(table, str(stored["bookmark"]), stored["replicationKey"], stored.get("resync"))
 
 
 def sql_digest(text: str | None, parameters: Mapping[str, Json], dialect: str) -> str:

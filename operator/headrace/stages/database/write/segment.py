@@ -122,6 +122,9 @@ class Commit(Model):
     epoch: int
     first: int = 0
     last: int = -1
+    # For people who read the record of commits. Release 0.1.0 noted neither.
+    job: str | None = None
+    run: str | None = None
 
     @classmethod
     def empty(cls, context: Context) -> Self:
@@ -131,6 +134,8 @@ class Commit(Model):
             stage=context.stage,
             instance=writer.instance,
             epoch=writer.epoch,
+            job=context.owner_named(context.job),
+            run=context.run_id,
         )
 
     @property

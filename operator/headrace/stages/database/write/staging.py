@@ -3,16 +3,26 @@
 That row holds the epoch and the number of the last staging table that was published, and moves in the
 transaction that publishes it. So a commit that is repeated, or that a replaced engine makes late, finds
 itself done. This is for the databases that can lock a row. Snowflake cannot, and has a record of its own.
+
+The row also names the Job and the run, for people. No commit depends on that: where the table lacks those
+columns and cannot get them now, commits go without, and the next engine tries again.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import Any
+
+import structlog
 
 from headrace.api.errors import StageError
 from headrace.api.model import Json
 from headrace.plugin.context import Context
 from headrace.stages.database.write.segment import Commit
+
+log = structlog.get_logger(__name__)
+
+RUN_COLUMNS = ("job", "run_id")
 
 
 class StagingArea(ABC):
@@ -30,6 +40,24 @@ class StagingArea(ABC):
     @abstractmethod
     def _drop(self, names: Iterable[str]) -> None:
         """Those that exist of these staging tables, which are named as `Commit.table` names them."""
+
+    @abstractmethod
+    def _writable_run_columns(self) -> int:
+        """How many of RUN_COLUMNS the record of commits has, and this user may write."""
+
+    @abstractmethod
+    def _add_run_columns(self) -> str | None:
+        """Returns why it could not. Other writers queue behind it, so it hardly waits for its lock."""
+
+    @cached_property
+    def _names_runs(self) -> bool:
+        return self._writable_run_columns() == len(RUN_COLUMNS)
+
+    def _migrate(self) -> None:
+        if self._writable_run_columns() < len(RUN_COLUMNS):
+            refusal = self._add_run_columns()
+            if self._writable_run_columns() < len(RUN_COLUMNS):
+                log.info("the record of commits will not name the Job and the run", cause=refusal)
 
     def has_committed(self) -> bool:
         """Whether any stage of the Job has."""
@@ -65,10 +93,18 @@ class StagingArea(ABC):
         checkpoint, stage = map(self._literal, (commit.checkpoint_id, commit.stage))
         return f"checkpoint_id = {checkpoint} AND stage = {stage} AND instance = {commit.instance}"
 
-    def _row_values(self, commit: Commit, number: int) -> str:
-        """Of the row that says that the commit is published up to this staging table."""
-        row = [commit.checkpoint_id, commit.stage, commit.instance, commit.epoch, number]
-        return ", ".join(map(self._literal, row))
+    def _row(self, commit: Commit, number: int) -> dict[str, str]:
+        """In SQL, the row that says that the commit is published up to this staging table."""
+        row = {
+            "checkpoint_id": commit.checkpoint_id,
+            "stage": commit.stage,
+            "instance": commit.instance,
+            "epoch": commit.epoch,
+            "sequence": number,
+            **(dict(zip(RUN_COLUMNS, (commit.job, commit.run), strict=True)) if self._names_runs else {}),
+        }
+        values = {name: "NULL" if value is None else self._literal(value) for name, value in row.items()}
+        return values | {"committed_at": "now()"}
 
 
 def staged_rows_lost(place: str) -> StageError:

@@ -288,7 +288,10 @@ class FilesOrigin(Origin):
                     after = finished(after, is_refused=True)
                 self._offsets.swap(entry, entry := after)
                 self._records_read[file.path] = self._records_read.get(file.path, 0) + len(records or ())
-                yield replace(self._emission(records, unparsed), lines=lines, explain=self._explain)
+                emission = self._emission(records, unparsed)
+                yield replace(
+                    emission, lines=lines, explain=self._explain, files=[paths.printable(file.path)]
+                )
             if not self._config.follow:
                 self.share_read = before + own * opened.share_before(block.after)
             if self._config.follow and time.monotonic() > turn_ends:

@@ -245,7 +245,10 @@ class FilesDestination(Destination):
             self._storage.delete(self._receipts.pop())
 
     def events(self, staged: Json) -> Sequence[Event]:
-        return [Event("file-closed", paths.printable(path)) for path in published(self._storage, staged)]
+        return [Event("file-closed", path) for path in self.published_files(staged)]
+
+    def published_files(self, staged: Json) -> Sequence[str]:
+        return [paths.printable(path) for path in published(self._storage, staged)]
 
     def discard_abandoned(self) -> None:
         for file in self._storage.list(self._folder, depth=0, hidden=True):

@@ -2,15 +2,16 @@
 
 import json
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 
 from headrace.api.model import Json, seconds
+from headrace.api.plan import EVERY_FIELD
 from headrace.api.wording import did_you_mean
 from headrace.plugin.context import Context
-from headrace.plugin.origin import Emission, Position, StoppedError
+from headrace.plugin.origin import Cursor, Emission, Position, StoppedError
 from headrace.stages.connectors.http import documents
 from headrace.stages.connectors.http.client import Client
 from headrace.stages.connectors.http.pages.cursor import Bookmark, PollError, mark_of
@@ -49,6 +50,14 @@ class PollOrigin(MessageOrigin):
                     yield from self._poll()
                 if not self._config.follow or stopping.wait(seconds(self._config.poll_interval)):
                     return
+
+    def cursors(self, splits: Mapping[str, Json]) -> Iterable[Cursor]:
+        cursor, stored = self._config.cursor, splits.get(_SPLIT) or {}
+        if cursor is None or stored.get("value") is None:
+            return ()
+        # A nested value may end up in a field of any name.
+        field = cursor.path if cursor.path.isidentifier() else EVERY_FIELD
+        return [Cursor("(cursor)", str(stored["value"]), field)]
 
     def close(self) -> None:
         self._background.run(self._client.close())

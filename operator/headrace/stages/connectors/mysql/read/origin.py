@@ -1,17 +1,18 @@
 """The running mysql.read. Each copied table is a split, and all LogBased tables together are one."""
 
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
 
 from headrace.api.model import Json, seconds
 from headrace.plugin.context import Context
-from headrace.plugin.origin import Emission, Origin, Position
+from headrace.plugin.origin import Cursor, Emission, Origin, Position
 from headrace.stages.connectors.mysql.config import MySqlRead
 from headrace.stages.connectors.mysql.read.log import SPLIT, Log
 from headrace.stages.connectors.mysql.read.snapshot import begin_snapshot, watching_for_ddl
 from headrace.stages.connectors.mysql.read.source import Chosen, MySqlSource, choose
 from headrace.stages.connectors.mysql.session import Session
+from headrace.stages.database.read.bookmark import table_cursors
 from headrace.stages.database.read.copying import copy_table, is_due
 
 _LOOK_AT_LOG_SECONDS = 0.1
@@ -44,6 +45,11 @@ class MySqlOrigin(Origin):
                     return
                 while time.monotonic() < next_poll and not context.stopping.wait(_LOOK_AT_LOG_SECONDS):
                     yield from log.catch_up() if has_log else ()
+
+    def cursors(self, splits: Mapping[str, Json]) -> Iterator[Cursor]:
+        yield from table_cursors(splits)
+        if position := (splits.get(SPLIT) or {}).get("position"):
+            yield Cursor("(log)", f"{position['file']}:{position['offset']}", field=None)
 
     def _copy(self, session: Session, chosen: Chosen, stored: Json) -> Iterator[Emission]:
         source = MySqlSource(session, chosen.found, chosen.entry, self._context)

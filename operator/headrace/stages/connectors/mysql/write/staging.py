@@ -20,7 +20,7 @@ from headrace.stages.database.write.segment import (
     is_abandoned,
     short_hash,
 )
-from headrace.stages.database.write.staging import StagingArea, staged_rows_lost
+from headrace.stages.database.write.staging import RUN_COLUMNS, StagingArea, staged_rows_lost
 from headrace.stages.database.write.writer_table import WRITERS_COLUMNS
 
 COMMITS, WRITERS, _SEGMENTS = f"{OWN_PREFIX}commits", f"{OWN_PREFIX}writers", f"{OWN_PREFIX}segments"
@@ -58,6 +58,7 @@ class Staging(StagingArea):
                 f"CREATE TABLE IF NOT EXISTS {name} ({_OWN_TABLES[name]}) {table_options(self._session)}"
             )
         self._require_newer_epoch()
+        self._migrate()
         noted = [name for (name,) in self._session.run(f"SELECT staging FROM {_SEGMENTS}")]
         left = [
             name for name in {*tables, *noted} if is_abandoned(name.removeprefix(OWN_PREFIX), self._writer)
@@ -112,7 +113,25 @@ class Staging(StagingArea):
 
     def advance(self, commit: Commit, number: int) -> None:
         """In the transaction that publishes the segments up to this one."""
-        self._session.run(f"REPLACE INTO {COMMITS} VALUES ({self._row_values(commit, number)}, now())")
+        row = self._row(commit, number)
+        self._session.run(f"REPLACE INTO {COMMITS} ({', '.join(row)}) VALUES ({', '.join(row.values())})")
+
+    def _writable_run_columns(self) -> int:
+        columns = self._session.run(f"SHOW COLUMNS FROM {COMMITS}")
+        return sum(name in RUN_COLUMNS for name, *_ in columns)
+
+    def _add_run_columns(self) -> str | None:
+        """Invisible, also in a new table, because an engine of release 0.1.0 gives its values by position."""
+        added = ", ".join(f"ADD {name} varchar(255) INVISIBLE" for name in RUN_COLUMNS)
+        patience = self._session.value("SELECT @@lock_wait_timeout")
+        self._session.run("SET lock_wait_timeout = 1")
+        try:
+            self._session.run(f"ALTER TABLE {COMMITS} {added}, ALGORITHM = INSTANT")
+        except ServerError as error:
+            return error.cause
+        finally:
+            self._session.run(f"SET lock_wait_timeout = {patience}")
+        return None
 
     def _drop(self, names: Iterable[str]) -> None:
         if tables := [OWN_PREFIX + name for name in names]:

@@ -4,19 +4,20 @@
 """
 
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
 
 from headrace.api.errors import StageError
 from headrace.api.model import Json, seconds
 from headrace.plugin.context import Context
-from headrace.plugin.origin import Emission, Origin, Position
+from headrace.plugin.origin import Cursor, Emission, Origin, Position
 from headrace.stages.connectors.postgres.catalog import Relation
 from headrace.stages.connectors.postgres.config import Postgres, PostgresRead
 from headrace.stages.connectors.postgres.read.log import SPLIT, Log, require_logical_log
 from headrace.stages.connectors.postgres.read.publication import Publication
 from headrace.stages.connectors.postgres.read.table import Reader
 from headrace.stages.connectors.postgres.session import Session, explaining
+from headrace.stages.database.read.bookmark import table_cursors
 from headrace.stages.database.read.copying import copy_table, is_due
 from headrace.stages.database.read.selection import announce, select_tables
 from headrace.stages.database.read_options import SourceTable
@@ -58,6 +59,11 @@ class PostgresOrigin(Origin):
             for emission in self._rounds(reader):
                 self._splits.update(emission.position.splits)
                 yield emission
+
+    def cursors(self, splits: Mapping[str, Json]) -> Iterator[Cursor]:
+        yield from table_cursors(splits)
+        if lsn := (log := splits.get(SPLIT) or {}).get("lsn"):
+            yield Cursor(SPLIT, lsn, field=None, era=log.get("slot"))
 
     def acknowledge(self, position: Position) -> None:
         if self._log:

@@ -6,10 +6,12 @@ without waiting for the disk. Writing those comments waits for it, and so makes 
 
 from collections.abc import Iterable, Sequence
 
+import psycopg
+
 from headrace.api.model import Json
 from headrace.plugin.context import Context
 from headrace.stages.connectors.postgres.quoting import literal, quote
-from headrace.stages.connectors.postgres.session import Session
+from headrace.stages.connectors.postgres.session import Session, cause
 from headrace.stages.connectors.postgres.write.ddl import definitions
 from headrace.stages.database.write.segment import (
     SEQUENCE,
@@ -17,13 +19,14 @@ from headrace.stages.database.write.segment import (
     Segment,
     is_abandoned,
 )
-from headrace.stages.database.write.staging import StagingArea, staged_rows_lost
+from headrace.stages.database.write.staging import RUN_COLUMNS, StagingArea, staged_rows_lost
 from headrace.stages.database.write.writer_table import WRITERS_COLUMNS
 
 _COMMITS = """
     CREATE TABLE IF NOT EXISTS {} (
         checkpoint_id text, stage text, instance integer, epoch bigint NOT NULL, sequence bigint NOT NULL,
-        committed_at timestamptz NOT NULL DEFAULT now(), PRIMARY KEY (checkpoint_id, stage, instance)
+        committed_at timestamptz NOT NULL DEFAULT now(), job text, run_id text,
+        PRIMARY KEY (checkpoint_id, stage, instance)
     )
 """
 WRITERS = "writers"
@@ -33,9 +36,14 @@ _SHARERS = """
     FROM pg_class, aclexplode(relacl) WHERE oid = to_regclass(%s) AND privilege_type = 'INSERT'
 """
 _ADVANCE = """
-    INSERT INTO {} AS c VALUES ({}) ON CONFLICT (checkpoint_id, stage, instance) DO UPDATE
-    SET epoch = excluded.epoch, sequence = excluded.sequence, committed_at = now()
+    INSERT INTO {} AS c ({}) VALUES ({}) ON CONFLICT (checkpoint_id, stage, instance) DO UPDATE SET {}
     WHERE (c.epoch, c.sequence) < (excluded.epoch, excluded.sequence) RETURNING true
+"""
+_KEY = ("checkpoint_id", "stage", "instance")
+_WRITABLE = """
+    SELECT count(*) FROM pg_attribute WHERE attrelid = to_regclass(%s) AND attname = ANY(%s)
+    AND has_column_privilege(attrelid, attnum, 'INSERT') AND has_column_privilege(attrelid, attnum, 'UPDATE')
+    AND has_column_privilege(attrelid, attnum, 'SELECT')
 """
 # About the most that one entry of a B-tree can hold.
 _LARGEST_INDEXED_BYTES = 2600
@@ -80,6 +88,7 @@ class Staging(StagingArea):
                 *(f"GRANT SELECT, INSERT, UPDATE, DELETE ON {writers} TO {role}" for (role,) in sharers),
             )
         self._require_newer_epoch()
+        self._migrate()
         self._drop(name for name in tables if is_abandoned(name, self._writer))
 
     def create(self, segment: Segment) -> Segment:
@@ -123,10 +132,26 @@ class Staging(StagingArea):
 
     def advance(self, commit: Commit) -> list[Segment]:
         """In the open transaction: what to publish, or nothing if this commit or a later one was made."""
-        if not self._session.value(_ADVANCE.format(self._commits, self._row_values(commit, commit.last))):
+        row = self._row(commit, commit.last)
+        changes = ", ".join(f"{name} = excluded.{name}" for name in row if name not in _KEY)
+        if not self._session.value(
+            _ADVANCE.format(self._commits, ", ".join(row), ", ".join(row.values()), changes)
+        ):
             return []
         segments = (each for number in commit.numbers for each in self._segments(commit.table(number)))
         return sorted(segments, key=lambda each: each.order)
+
+    def _writable_run_columns(self) -> int:
+        return int(self._session.value(_WRITABLE, self._commits, list(RUN_COLUMNS)))
+
+    def _add_run_columns(self) -> str | None:
+        """In one message, so that no engine can freeze while it holds the lock."""
+        added = ", ".join(f"ADD IF NOT EXISTS {name} text" for name in RUN_COLUMNS)
+        try:
+            self._session.run(f"SET LOCAL lock_timeout = '250ms'; ALTER TABLE {self._commits} {added}")
+        except psycopg.Error as error:
+            return cause(error)
+        return None
 
     def _drop(self, names: Iterable[str]) -> None:
         tables = [quote(self._schema, name) for name in names]

@@ -11,6 +11,7 @@ from headrace.stages.connectors.snowflake.catalog import SnowflakeCatalog
 from headrace.stages.connectors.snowflake.quoting import literal
 from headrace.stages.connectors.snowflake.session import Session
 from headrace.stages.connectors.snowflake.write.dialect import SnowflakeDialect
+from headrace.stages.connectors.snowflake.write.last_commits import LastCommits
 from headrace.stages.database.write.ownership import require_target
 from headrace.stages.database.write.segment import Commit, Segment, is_abandoned, short_hash
 from headrace.stages.database.write.writer_table import WRITERS_COLUMNS
@@ -28,6 +29,7 @@ class CommitTable:
         self._schema = schema
         self._writer = context.writer
         self._table = self._table_of(Commit.empty(context))
+        self._last = LastCommits(session, schema)
 
     def set_up(self) -> bool:
         """Returns whether the stage wrote here before owners were registered."""
@@ -70,9 +72,14 @@ class CommitTable:
         found = session.rows(f"SELECT SEGMENT {rows} ORDER BY PLACE")
         segments = [Segment.model_validate_json(each["segment"]) for each in found]
         require_target(segments, self._context, self._tables)
+        # A run without a state would leave a row that no later one replaces.
+        notes = self._last.statements(commit) if segments and not self._context.ephemeral else []
         session.execute("BEGIN")
         try:
-            for segment in segments if session.execute(f"DELETE {rows}").rowcount else ():
+            is_first = session.execute(f"DELETE {rows}").rowcount
+            for statement in notes if is_first else ():
+                session.execute(statement)
+            for segment in segments if is_first else ():
                 with session.explaining(f"write {segment.name}"):
                     for statement in self._statements(segment):
                         session.execute(statement)
@@ -84,6 +91,8 @@ class CommitTable:
         for segment in segments:
             session.execute(f"DROP TABLE IF EXISTS {segment.staging}")
             self._tables.drop_stale_columns(segment)
+        if notes:
+            self._last.forget_earlier(commit)
 
     def remove(self) -> None:
         self._session.execute(f"DROP TABLE IF EXISTS {self._table}")

@@ -1,0 +1,157 @@
+"""Keeps count of what this instance loads in its run: records by table, files, and bookmarks.
+
+The count is stored with the offsets, and a successor goes on from the stored one. So whatever is read again
+after a kill counts once. Hidden values are taken out here, before anything is stored.
+"""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+
+from headrace.api.checkpoint import EngineState
+from headrace.api.history import CONCEALED, MOST_FILES, Action, BookmarkRange, DatasetCount, FileList, Load
+from headrace.api.plan import EVERY_FIELD, Plan
+from headrace.engines.masking.source_names import SourceNames
+from headrace.plugin.origin import Cursor, Emission, Origin, Position
+from headrace.sql.fields import FieldSet
+from headrace.stages.database.write_options import DatabaseWrite
+from headrace.stages.registry import config_of
+
+# A file that grows again after this many others is counted again.
+_FILES_REMEMBERED = 3 * MOST_FILES
+_LONGEST_PATH, _LONGEST_BOOKMARK = 500, 200
+# A shorter value would be found in every path.
+_SHORTEST_VALUE = 3
+
+
+class LoadCounter:
+    def __init__(self, plan: Plan, epoch: int, own: Load, of_peers: Iterable[Load] = ()) -> None:
+        """These are what earlier engines have stored of this run."""
+        self._epoch = epoch
+        self._earlier = own
+        self._stages = {stage.name: stage for stage in plan.stages}
+        self._hidden_values = [
+            text
+            for name, value in plan.job_parameters.items()
+            if name not in plan.shown_parameters and len(text := str(value)) >= _SHORTEST_VALUE
+        ]
+        self._counted = {stage: dict(files) for stage, files in own.counted_files.items()}
+        # After rescaling, this instance may go on with a file that another has begun.
+        self._of_peers = {
+            (stage, digest)
+            for load in of_peers
+            for stage, files in load.counted_files.items()
+            for digest in files
+        }
+        self._files: dict[tuple[str, bool], list[str]] = {}
+        self._file_counts = Counter[tuple[str, bool]]()
+        self._origins: dict[str, tuple[Origin, dict[str, Cursor]]] = {}
+        self._targets: dict[tuple[str, str | None], str | None] = {}
+        self.sources = SourceNames(plan.stages)
+
+    @classmethod
+    def resumed(
+        cls, plan: Plan, epoch: int, run: str, own: EngineState, peers: Iterable[EngineState]
+    ) -> "LoadCounter":
+        def load_in(state: EngineState) -> Load:
+            return (state.run_id == run and Load.unpacked(state.load)) or Load()
+
+        return cls(plan, epoch, load_in(own), map(load_in, peers))
+
+    def follow(self, stage: str, origin: Origin, start: Position) -> None:
+        self._origins[stage] = origin, {each.name: each for each in origin.cursors(start.splits)}
+
+    def read(self, stage: str, emission: Emission) -> None:
+        finished = [each.path for each in emission.events if each.type == "finished-file" and each.path]
+        for path in dict.fromkeys([*finished, *emission.files]):
+            counted = self._counted.setdefault(stage, {})
+            digest = hashlib.blake2b(path.encode(errors="replace"), digest_size=5).hexdigest()
+            if digest not in counted and (stage, digest) not in self._of_peers:
+                self._note_files(stage, [path], is_read=True)
+            counted[digest] = path not in finished
+            if len(counted) > _FILES_REMEMBERED:
+                # Those that are listed stay, and so do open ones for as long as there are others.
+                unlisted = list(islice(counted, MOST_FILES, None))
+                del counted[next((each for each in unlisted if not counted[each]), unlisted[0])]
+
+    def written(self, stage: str, paths: Sequence[str]) -> None:
+        if paths:
+            self._note_files(stage, paths, is_read=False)
+
+    def packed(
+        self, counts: Mapping[tuple[str, Action, str | None], int], moves: Mapping[str, Position]
+    ) -> str:
+        """`counts` and `moves` are since this engine started."""
+        own = Load(
+            datasets=[
+                DatasetCount(
+                    stage=stage,
+                    action=action,
+                    table=table,
+                    target=self._target(stage, table) if action in ("Written", "Diverted") else None,
+                    records=records,
+                )
+                for (stage, action, table), records in counts.items()
+            ],
+            files=[
+                FileList(
+                    stage=stage,
+                    action="Read" if is_read else "Written",
+                    paths=paths,
+                    left_out=self._file_counts[stage, is_read] - len(paths),
+                )
+                for (stage, is_read), paths in self._files.items()
+            ],
+            bookmarks=[each for stage, moved in moves.items() for each in self._ranges(stage, moved)],
+        )
+        total = Load.total([self._earlier, own])
+        # At each checkpoint, as a mask may have been added since a name was noted.
+        files = [each.but(paths=self._shown_paths(each)) for each in total.files]
+        return total.but(files=files, counted_files=self._counted).fitted().packed()
+
+    def _note_files(self, stage: str, paths: Sequence[str], *, is_read: bool) -> None:
+        listed = self._files.setdefault((stage, is_read), [])
+        listed += paths[: MOST_FILES - len(listed)]
+        self._file_counts[stage, is_read] += len(paths)
+
+    def _shown_paths(self, files: FileList) -> list[str]:
+        stage = self._stages.get(files.stage)
+        # A destination's folders are named after the fields that reach it.
+        own = SourceNames([stage.but(inputs=[])] if stage else [])
+        sources = self.sources.shown if files.action == "Read" else self.sources.in_message
+        return [self._without_parameters(own.shown(sources(each)))[:_LONGEST_PATH] for each in files.paths]
+
+    def _without_parameters(self, text: str) -> str:
+        for value in self._hidden_values:
+            text = text.replace(value, CONCEALED)
+        return text
+
+    def _target(self, stage: str, table: str | None) -> str | None:
+        if (stage, table) not in self._targets:
+            config = config_of(self._stages[stage])
+            target = (
+                config.placement(table)
+                if isinstance(config, DatabaseWrite) and (table or config.table)
+                else None
+            )
+            self._targets[stage, table] = self._without_parameters(str(target)) if target else None
+        return self._targets[stage, table]
+
+    def _ranges(self, stage: str, moved: Position) -> Iterator[BookmarkRange]:
+        origin, starts = self._origins[stage]
+        covered = FieldSet.load(self._stages[stage].covered)
+
+        def shown(cursor: Cursor) -> str:
+            is_hidden = covered and cursor.field and (cursor.field == EVERY_FIELD or cursor.field in covered)
+            return CONCEALED if is_hidden else cursor.value[:_LONGEST_BOOKMARK]
+
+        for end in origin.cursors(moved.splits):
+            start = starts.get(end.name)
+            yield BookmarkRange(
+                stage=stage,
+                name=end.name,
+                field=None if end.field == EVERY_FIELD else end.field,
+                to=shown(end),
+                epochs=(self._epoch, self._epoch),
+            ).but(from_=shown(start) if start and (start.field, start.era) == (end.field, end.era) else None)

@@ -1,0 +1,7 @@
+"""What a run leaves on record, here with the `pair` of PostgreSQL."""
+
+import pytest
+
+from tests.stages.any_history import *  # noqa: F403
+
+pytestmark = pytest.mark.server("postgres")
