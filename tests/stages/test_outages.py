@@ -1,10 +1,10 @@
 """A server that is away, and a Secret that is missing or refused, fail with a reason that is waited out."""
 
 import pytest
-from tests.stages.messages.web import service
 
 from tests.support.engine import Rig
 from tests.support.servers import free_port
+from tests.support.web import service
 
 TABLES = {"tables": [{"name": "shop.orders", "method": "FullTable"}]}
 ORIGINS = {
