@@ -115,7 +115,7 @@ def test_a_job_created_again_runs_again_without_resetting_again(world):
     assert (after.id, after.reset, after.state) == (before.id, before.reset, before.state)
 
 
-def test_after_needs_a_new_success_of_each_job(world):
+def test_after_needs_a_success_of_each_job_and_then_follows_each_new_one(world):
     world.job("a")
     world.job("b")
     world.start(after=["a", "b"], runToken="in git from the start")
@@ -123,10 +123,11 @@ def test_after_needs_a_new_success_of_each_job(world):
     assert (world.launches[2:], world.message()) == ([], "waiting for a success of b")
     world.finish("b")
     world.finish()
-    for count, name in ((1, "a"), (2, "b")):
+    for count, name in ((2, "a"), (3, "b")):
         world.edit(name, runToken="again")
         world.settle()
         world.finish(name)
+        world.finish()
         assert triggers(world) == ["After"] * count
 
 

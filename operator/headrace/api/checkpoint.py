@@ -10,7 +10,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from headrace.api.job import Records
+from headrace.api.job import Backfill, Records
 from headrace.api.model import Json, Model, digest
 from headrace.api.resource import AGE_COLUMN, PrinterColumn, Resource
 
@@ -37,6 +37,34 @@ def was_spent(token: str, spent: list[str]) -> bool:
     return digest(token)[-10:] in spent
 
 
+class RootRun(Model):
+    """A run of a Job that has dates of its own, because it has a schedule or follows no other."""
+
+    job: str = Field(description="That Job.")
+    epoch: int = Field(description="The run's first epoch.")
+    tick: datetime | None = Field(default=None, description="The latest tick that the Job had reached.")
+    scheduled_time: datetime = Field(description="The run's ${run.scheduledTime}.")
+    date: str = Field(description="The run's ${run.date}.")
+
+
+class Success(Model):
+    """A run that succeeded, as the Jobs that follow it need to know it."""
+
+    id: str = Field(description="The run.")
+    started_at: datetime = Field(description="When it started.")
+    finished_at: datetime = Field(description="When it ended.")
+    roots: list[RootRun] = Field(description="The runs that it goes back to, or else itself.")
+    previous: str | None = Field(default=None, description="The success before it.")
+
+
+class LostDates(Model):
+    """A range of dates or ticks that the Job has passed without a success."""
+
+    first: Backfill = Field(description="The first of them.")
+    last: Backfill = Field(description="The last of them.")
+    noticed_at: datetime = Field(description="When a run for a later one began.")
+
+
 class Run(Model):
     """One pass of a Job over its input. It outlives restarts, upgrades and rescaling."""
 
@@ -54,6 +82,13 @@ class Run(Model):
     after: dict[str, str] = Field(default={}, description="For each Job in after, the run that it consumed.")
     tick: datetime | None = Field(default=None, description="The latest tick that a run has consumed.")
     previous_success: str | None = Field(default=None, description="The latest earlier run that succeeded.")
+    last_success: Success | None = Field(default=None, description="That run, for the Jobs that follow.")
+    roots: list[RootRun] | None = Field(
+        default=None,
+        description="The runs that it goes back to through after. It has the date of the first. "
+        "Release 0.1.0 stored no list.",
+    )
+    lost: list[LostDates] = Field(default=[], description="Earlier dates that need a backfill.")
 
     @staticmethod
     def new_id(started_at: datetime, first_epoch: int) -> str:

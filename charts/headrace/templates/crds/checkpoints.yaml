@@ -126,6 +126,129 @@ spec:
                   previousSuccess:
                     type: string
                     description: The latest earlier run that succeeded.
+                  lastSuccess:
+                    type: object
+                    description: That run, for the Jobs that follow.
+                    properties:
+                      id:
+                        type: string
+                        description: The run.
+                      startedAt:
+                        type: string
+                        description: When it started.
+                        format: date-time
+                      finishedAt:
+                        type: string
+                        description: When it ended.
+                        format: date-time
+                      roots:
+                        type: array
+                        description: The runs that it goes back to, or else itself.
+                        items:
+                          type: object
+                          description: A run of a Job that has dates of its own, because it has a schedule or follows
+                            no other.
+                          properties:
+                            job:
+                              type: string
+                              description: That Job.
+                            epoch:
+                              type: integer
+                              description: The run's first epoch.
+                            tick:
+                              type: string
+                              format: date-time
+                              description: The latest tick that the Job had reached.
+                            scheduledTime:
+                              type: string
+                              description: The run's ${run.scheduledTime}.
+                              format: date-time
+                            date:
+                              type: string
+                              description: The run's ${run.date}.
+                          required: &id001
+                          - job
+                          - epoch
+                          - scheduledTime
+                          - date
+                      previous:
+                        type: string
+                        description: The success before it.
+                    required:
+                    - id
+                    - startedAt
+                    - finishedAt
+                    - roots
+                  roots:
+                    type: array
+                    items:
+                      type: object
+                      description: A run of a Job that has dates of its own, because it has a schedule or follows
+                        no other.
+                      properties:
+                        job:
+                          type: string
+                          description: That Job.
+                        epoch:
+                          type: integer
+                          description: The run's first epoch.
+                        tick:
+                          type: string
+                          format: date-time
+                          description: The latest tick that the Job had reached.
+                        scheduledTime:
+                          type: string
+                          description: The run's ${run.scheduledTime}.
+                          format: date-time
+                        date:
+                          type: string
+                          description: The run's ${run.date}.
+                      required: *id001
+                    description: The runs that it goes back to through after. It has the date of the first. Release
+                      0.1.0 stored no list.
+                  lost:
+                    type: array
+                    description: Earlier dates that need a backfill.
+                    items:
+                      type: object
+                      description: A range of dates or ticks that the Job has passed without a success.
+                      properties:
+                        first:
+                          type: object
+                          description: The first of them.
+                          properties:
+                            date:
+                              type: string
+                              description: The value of ${run.date}.
+                              pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}$
+                            scheduledTime:
+                              type: string
+                              description: The value of ${run.scheduledTime}.
+                              format: date-time
+                          required: &id002
+                          - date
+                          - scheduledTime
+                        last:
+                          type: object
+                          description: The last of them.
+                          properties:
+                            date:
+                              type: string
+                              description: The value of ${run.date}.
+                              pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}$
+                            scheduledTime:
+                              type: string
+                              description: The value of ${run.scheduledTime}.
+                              format: date-time
+                          required: *id002
+                        noticedAt:
+                          type: string
+                          description: When a run for a later one began.
+                          format: date-time
+                      required:
+                      - first
+                      - last
+                      - noticedAt
                 required:
                 - id
                 - trigger
@@ -316,7 +439,7 @@ spec:
                           x-kubernetes-preserve-unknown-fields: true
                           nullable: true
                           description: In the stage type's own form.
-                      required: &id001
+                      required: &id003
                       - epoch
                     description: What each origin's offsets refer to.
                   layouts:
@@ -333,7 +456,7 @@ spec:
                           x-kubernetes-preserve-unknown-fields: true
                           nullable: true
                           description: In the stage type's own form.
-                      required: *id001
+                      required: *id003
                     description: What each processor's state depends on.
                   delivery:
                     type: object
@@ -394,7 +517,7 @@ spec:
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                     description: In the stage type's own form.
-                                required: *id001
+                                required: *id003
                               description: The offset in each split of the input.
                             memory:
                               type: object
@@ -407,7 +530,7 @@ spec:
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                   description: In the stage type's own form.
-                              required: *id001
+                              required: *id003
                         description: Offsets, by stage name.
                       state:
                         type: object
@@ -423,7 +546,7 @@ spec:
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                               description: In the stage type's own form.
-                          required: *id001
+                          required: *id003
                         description: What stages remember, in Base64, by name.
                       pending:
                         type: array

@@ -16,7 +16,7 @@ from headrace.api.model import digest
 from headrace.api.request import BackfillProgress, Request
 from headrace.reconcile.checkpoints import JobCheckpoints
 from headrace.reconcile.job.backfill_plan import BackfillPlan, Member, Step
-from headrace.reconcile.job.copies import copy_name
+from headrace.reconcile.job.copies import backfill_suffix, copy_name
 from headrace.reconcile.view import View
 
 
@@ -53,8 +53,7 @@ class SurveyedStep:
 
 
 def suffix_for(member: Member, moment: Backfill) -> str:
-    time = f"{moment.scheduled_time:%Y%m%d-%H%M}"
-    return "-backfill-" + (time if member.every_tick else moment.date.replace("-", ""))
+    return backfill_suffix(moment.date, moment.scheduled_time if member.every_tick else None)
 
 
 def survey(

@@ -6,6 +6,7 @@ The steps and the status read this one value, so they cannot disagree about what
 from dataclasses import dataclass, replace
 from datetime import datetime
 
+from headrace.api.checkpoint import Success
 from headrace.api.job import Failure, Job, ScheduleStatus
 from headrace.reconcile.checkpoints import JobCheckpoints
 from headrace.reconcile.job.failures import Attempt
@@ -17,6 +18,7 @@ from headrace.reconcile.job.requests import (
 )
 from headrace.reconcile.job.target import Obstacle, TargetVersion, choose_target
 from headrace.reconcile.job.triggers import Triggers, pending_triggers, schedule_status
+from headrace.reconcile.job.upstream import latest_success
 from headrace.reconcile.view import Engine, View
 
 
@@ -37,6 +39,10 @@ class ObservedJob:
     @property
     def live(self) -> list[Engine]:
         return [engine for engine in self.engines if engine.state in ("Starting", "Running")]
+
+    @property
+    def success(self) -> Success | None:
+        return latest_success(self.job, self.checkpoints)
 
     @property
     def current_failures(self) -> list[Failure]:

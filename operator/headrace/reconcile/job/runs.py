@@ -12,6 +12,7 @@ from headrace.api.cron import local_date
 from headrace.api.job import Job
 from headrace.api.model import digest
 from headrace.reconcile.checkpoints import JobCheckpoints, Terms
+from headrace.reconcile.job.lost_dates import lost_before
 from headrace.reconcile.job.observe import ObservedJob
 
 
@@ -38,7 +39,7 @@ def _requested(observed: ObservedJob) -> str | None:
 
 def _recurring(observed: ObservedJob) -> str | None:
     schedule = observed.job.spec.schedule
-    if observed.triggers.awaited:
+    if not observed.triggers.following.is_ready:
         return None
     if schedule is None:
         return "After" if observed.job.spec.after and _is_between_runs(observed) else None
@@ -55,7 +56,8 @@ def terms_of_new_run(observed: ObservedJob, trigger: str) -> Terms:
     before = observed.checkpoints.terms or _blank_terms(observed.job, epoch, observed.now)
     tick = observed.triggers.tick if trigger == "Schedule" else None
     # A run by hand leaves the tick, and the successes that the tick needs, to the scheduled run.
-    after = before.run.after | (observed.triggers.successes if tick or spec.schedule is None else {})
+    followed = observed.triggers.following.successes if tick or spec.schedule is None else {}
+    after = before.run.after | followed
     token = spec.run_token if observed.triggers.token and not observed.obstacle else before.run.token
     run = _run(observed.job, trigger, epoch, observed.now, tick).but(
         token=token,
@@ -63,12 +65,35 @@ def terms_of_new_run(observed: ObservedJob, trigger: str) -> Terms:
         after={name: consumed for name, consumed in after.items() if name in spec.after},
         tick=tick or before.run.tick,
         previous_success=observed.checkpoints.latest_success,
+        last_success=observed.success,
     )
+    run = _with_inherited_date(observed, run)
+    run = run.but(lost=lost_before(observed, run))
     reset = before.reset
     if trigger == "ResetToken":
         spent = spend(reset.token if reset.token != spec.reset_token else None, reset.spent_tokens)
         reset = Reset(token=spec.reset_token, spent_tokens=spent, epoch=epoch)
     return Terms(before.id, observed.job.metadata.uid, spec.instances, run, reset)
+
+
+def _with_inherited_date(observed: ObservedJob, run: Run) -> Run:
+    spec, following, terms = observed.job.spec, observed.triggers.following, observed.checkpoints.terms
+    if spec.backfill or run.trigger == "Schedule" or not (spec.schedule or spec.after):
+        return run
+    is_finite = observed.target is not None and not observed.target.plan.continuous
+    if terms and observed.checkpoints.unfinished and is_finite and (spec.schedule or not following.is_ready):
+        # It makes up for the run that failed, on whatever day someone gets round to it.
+        failed = terms.run
+        return run.but(
+            scheduled_time=failed.scheduled_time,
+            date=failed.date,
+            roots=failed.roots or [],
+            after=failed.after,
+        )
+    if spec.schedule or not following.roots:
+        return run
+    roots = [root.run for root in following.roots]
+    return run.but(scheduled_time=roots[0].scheduled_time, date=roots[0].date, roots=roots)
 
 
 def terms_for_import(job: Job, checkpoints: JobCheckpoints, now: datetime) -> Terms:
@@ -97,4 +122,5 @@ def _run(job: Job, trigger: str, epoch: int, now: datetime, tick: datetime | Non
         started_at=now,
         scheduled_time=past.scheduled_time if past else tick or now,
         date=past.date if past else local_date(job.spec.schedule, tick or now),
+        roots=[],
     )

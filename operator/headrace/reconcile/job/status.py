@@ -13,6 +13,7 @@ from headrace.api.wording import shorten, timestamp
 from headrace.reconcile.conditions import conclude
 from headrace.reconcile.job.breaking import accepted_after
 from headrace.reconcile.job.launch import service_for
+from headrace.reconcile.job.lost_dates import LOST, lost_date_warnings
 from headrace.reconcile.job.observe import ObservedJob
 from headrace.reconcile.job.rollout import rollout_status
 from headrace.reconcile.job.steps import Decision
@@ -63,6 +64,7 @@ def job_status(observed: ObservedJob, decision: Decision) -> JobStatus:
         failures=observed.failures,
         warnings=[
             *_resumption(observed),
+            *lost_date_warnings(observed),
             *ignored_tokens(observed.job, observed.checkpoints.terms),
             *warnings,
         ][:_WARNINGS_KEPT],
@@ -192,12 +194,14 @@ def job_events(before: JobStatus, after: JobStatus, decision: Decision) -> list[
         *_rollout(before, after),
         *_verdict(before, after),
         *_starts(decision),
-        *(
-            Event("ResumedFromOffsets" if text.startswith(_RESUMED) else "EngineWarning", text, warning=True)
-            for text in after.warnings
-            if text not in before.warnings
-        ),
+        *(_warning(text) for text in after.warnings if text not in before.warnings),
     ]
+
+
+def _warning(text: str) -> Event:
+    reasons = {_RESUMED: "ResumedFromOffsets", LOST: "DatesLost"}
+    reason = next((reason for start, reason in reasons.items() if text.startswith(start)), "EngineWarning")
+    return Event(reason, text, warning=True)
 
 
 def _run_ends(before: JobStatus, after: JobStatus) -> Iterator[Event]:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
+from headrace.api.cron import local_date
 from headrace.api.job import Job, Phase
 from headrace.api.resource import HOLD_ANNOTATION
 from headrace.api.wording import timestamp
@@ -18,6 +19,7 @@ from headrace.reconcile.job.observe import ObservedJob
 from headrace.reconcile.job.requests import asks_to_rerun, consumed_by_new_run
 from headrace.reconcile.job.runs import due_trigger, terms_of_new_run
 from headrace.reconcile.job.tasks import unrecorded_success
+from headrace.reconcile.job.upstream import describe_waits
 from headrace.reconcile.messages import describe_failure
 from headrace.reconcile.outcome import Change, StopEngine
 from headrace.reconcile.stops import is_held, why_stopped
@@ -52,6 +54,7 @@ def first_step(observed: ObservedJob) -> Decision | None:
         _give_up,
         _stop_all_before_changing_terms,
         _drain_outdated_engines,
+        _wait_for_matching_inputs,
     )
 
 
@@ -147,7 +150,7 @@ def _rest_between_runs(observed: ObservedJob) -> Decision | None:
         # Engines can be left only if someone deleted the Checkpoints.
         return Decision("Pending", _before_first_run(observed), drain(observed.live))
     succeeded = Ready("Succeeded", f"run {observed.checkpoints.terms.run.id} succeeded")
-    return Decision("Succeeded", _missing_upstream(observed) or succeeded)
+    return Decision("Succeeded", _missing_upstream(observed) or _before_next_run(observed) or succeeded)
 
 
 def _give_up(observed: ObservedJob) -> Decision | None:
@@ -192,6 +195,17 @@ def _drain_outdated_engines(observed: ObservedJob) -> Decision | None:
     return Decision("Running", Waiting("Upgrading", message), drain(outdated))
 
 
+def _wait_for_matching_inputs(observed: ObservedJob) -> Decision | None:
+    """A run that resumes after a failure or a stop would read whatever the Jobs before it have now."""
+    assert observed.checkpoints.terms
+    following, run = observed.triggers.following, observed.checkpoints.terms.run
+    was_asked_for = run.trigger not in ("After", "Schedule")
+    if observed.live or was_asked_for or not following.mismatches or not following.has_moved_since(run):
+        return None
+    message = f"run {run.id} for {run.date} is {describe_waits(following.mismatches)}"
+    return Decision("Pending", Waiting("WaitingForJobs", message))
+
+
 def _phase(observed: ObservedJob) -> Phase:
     if observed.checkpoints.run_succeeded:
         return "Succeeded"
@@ -218,10 +232,28 @@ def _before_first_run(observed: ObservedJob) -> Verdict:
     if observed.schedule and observed.schedule.next_tick and not observed.triggers.tick:
         return Ready("Scheduled", f"the first tick is at {timestamp(observed.schedule.next_tick)}")
     # Behind a Job that rests until tonight this is as asked. Behind one at work, there is more to wait for.
-    upstream = (observed.view.get(Job, name) for name in observed.triggers.awaited)
+    following = observed.triggers.following
+    awaited = {wait.job for wait in following.waits}
+    upstream = (each.job for each in following.upstreams if each.name in awaited)
     at_rest = all(job and job.status.is_true("Ready") and job.status.phase != "Succeeded" for job in upstream)
     kind = Ready if at_rest else Waiting
-    return kind("WaitingForJobs", f"waiting for a success of {', '.join(observed.triggers.awaited)}")
+    return kind("WaitingForJobs", describe_waits(following.waits))
+
+
+def _before_next_run(observed: ObservedJob) -> Verdict | None:
+    """Once something calls for the next run, or a failure before it keeps that from happening."""
+    following, tick, schedule = (
+        observed.triggers.following,
+        observed.triggers.tick,
+        observed.job.spec.schedule,
+    )
+    is_called_for = tick if schedule else any(each.is_new or each.has_failed for each in following.upstreams)
+    if not is_called_for or following.is_ready:
+        return None
+    whose = f"the run for {local_date(schedule, tick)} is " if tick else ""
+    names = " or ".join(observed.job.spec.after)
+    waits = describe_waits(following.waits) if following.waits else f"waiting for a new success of {names}"
+    return Ready("WaitingForJobs", whose + waits)
 
 
 def surplus_engines(observed: ObservedJob) -> list[Engine]:

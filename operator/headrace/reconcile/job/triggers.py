@@ -10,7 +10,8 @@ from datetime import datetime
 from headrace.api.checkpoint import was_spent
 from headrace.api.cron import latest_tick, next_tick, schedule_problem
 from headrace.api.job import Job, ScheduleStatus
-from headrace.reconcile.checkpoints import JobCheckpoints, Terms
+from headrace.reconcile.checkpoints import Terms
+from headrace.reconcile.job.upstream import Following, follow
 from headrace.reconcile.view import View
 
 
@@ -21,17 +22,12 @@ class Triggers:
     reset: bool
     token: bool
     tick: datetime | None
-    # For each Job in `after` that has ever succeeded, its latest such run.
-    successes: dict[str, str]
-    # The Jobs in `after` that have no new success.
-    awaited: list[str]
+    following: Following
 
 
 def pending_triggers(
     job: Job, view: View, terms: Terms | None, schedule: ScheduleStatus | None, now: datetime
 ) -> Triggers:
-    successes = {name: run for name in job.spec.after if (run := _latest_success(name, view))}
-    consumed = terms.run.after if terms else {}
     run_token = terms.run.token if terms else initial_tokens(job)[0]
     tick = None
     if job.spec.schedule and schedule:
@@ -41,8 +37,7 @@ def pending_triggers(
         reset=wants_reset(job, terms),
         token=_is_new(job.spec.run_token, run_token, terms.run.spent_tokens if terms else []),
         tick=tick,
-        successes=successes,
-        awaited=[name for name in job.spec.after if successes.get(name) in (None, consumed.get(name))],
+        following=follow(job, view, terms.run if terms else None, tick),
     )
 
 
@@ -103,7 +98,3 @@ def after_cycle(job: Job, view: View) -> list[str] | None:
 def _is_new(token: str | None, consumed: str | None, spent: list[str]) -> bool:
     # Removing a token asks for nothing, and nor does a revert that brings back an earlier one.
     return bool(token and token != consumed and not was_spent(token, spent))
-
-
-def _latest_success(name: str, view: View) -> str | None:
-    return JobCheckpoints.read(view, name).latest_success if view.get(Job, name) else None
