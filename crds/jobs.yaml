@@ -243,12 +243,28 @@ spec:
                 - cron
               after:
                 type: array
-                description: Start a run when each of these Jobs has a new success.
+                description: Start a run when these Jobs have succeeded, for their date.
                 items:
                   type: string
                   maxLength: 253
                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                 maxItems: 100
+              pool:
+                type: object
+                description: Limits how many Jobs of a group run at once.
+                properties:
+                  name:
+                    type: string
+                    description: The same for all Jobs of the pool, in this namespace.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                  limit:
+                    type: integer
+                    description: How many of them may run at once. If they differ, the least counts.
+                    minimum: 1
+                required:
+                - name
+                - limit
               runToken:
                 type: string
                 maxLength: 253
@@ -664,6 +680,23 @@ spec:
                 required:
                 - expression
                 - since
+              pool:
+                type: object
+                description: Where it stands in its pool, while it waits or runs.
+                properties:
+                  name:
+                    type: string
+                    description: The pool.
+                  waitingSince:
+                    type: string
+                    format: date-time
+                    description: When it joined the queue, if it waits.
+                  admittedAt:
+                    type: string
+                    format: date-time
+                    description: When it got its place, if it has one.
+                required:
+                - name
               rollout:
                 type: object
                 description: How the newest version has fared.

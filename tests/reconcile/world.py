@@ -11,6 +11,7 @@ from headrace.api.checkpoint import Checkpoint, Stamped, checkpoint_name
 from headrace.api.job import Job, Records
 from headrace.api.kinds import parse
 from headrace.api.plan import Report
+from headrace.api.pool import Pool
 from headrace.reconcile.kinds import RECONCILERS
 from headrace.reconcile.outcome import (
     Annotate,
@@ -46,6 +47,8 @@ class World:
 
     def get(self, kind, name):
         return self.resources.get((kind.__name__, name))
+
+    peek = get
 
     def all(self, kind):
         return [each for (of_kind, _), each in sorted(self.resources.items()) if of_kind == kind.__name__]
@@ -154,7 +157,7 @@ class World:
         for _ in range(30):
             before = self.writes
             # Jobs come first, so that they meet references that are not reconciled yet.
-            for kind in ("Job", "Pipeline", "Connection"):
+            for kind in ("Job", "Pipeline", "Connection", "Pool"):
                 for key in [key for key in self.resources if key[0] == kind]:
                     if key in self.resources:
                         self.reconcile(*key)
@@ -177,6 +180,9 @@ class World:
             case Create(resource):
                 assert (resource.kind, resource.name) not in self.resources
                 self._create(resource)
+            case Replace(Pool() as pool):
+                assert pool.metadata.resource_version == self.get(Pool, pool.name).metadata.resource_version
+                self._store(pool)
             case Replace(resource):
                 self._replace(resource)
             case Annotate(resource, annotations):

@@ -14,7 +14,7 @@ from tests.support.servers import free_port, serving
 from tests.support.waiting import eventually
 from tests.web.pages import node, tab
 
-ALL = "checkpoints,connections,dataslas,gitsources,jobs,pipelines,revisions,topologies"
+ALL = "checkpoints,connections,dataslas,gitsources,jobs,pipelines,pools,revisions,topologies"
 
 
 @contextmanager

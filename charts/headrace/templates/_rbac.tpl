@@ -5,10 +5,10 @@
   # Only a GitSource makes it write a user's spec.
   verbs: [get, list, watch, create, update, patch, delete]
 - apiGroups: [headrace.dev]
-  resources: [connections/status, dataslas/status, gitsources/status, jobs/status, pipelines/status, topologies/status]
+  resources: [connections/status, dataslas/status, gitsources/status, jobs/status, pipelines/status, pools/status, topologies/status]
   verbs: [patch]
 - apiGroups: [headrace.dev]
-  resources: [checkpoints, revisions]
+  resources: [checkpoints, pools, revisions]
   verbs: [get, list, watch, create, update, delete]
 - apiGroups: [headrace.dev]
   resources: [runhistories]

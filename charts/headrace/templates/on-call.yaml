@@ -9,7 +9,7 @@ metadata:
     {{- include "headrace.labels" . | nindent 4 }}
 rules:
   - apiGroups: [headrace.dev]
-    resources: [checkpoints, connections, jobs, pipelines, revisions, topologies]
+    resources: [checkpoints, connections, jobs, pipelines, pools, revisions, topologies]
     verbs: [get, list]
   # `repair` allows nothing. It marks those whose patches the policy limits.
   - apiGroups: [headrace.dev]

@@ -8,7 +8,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [headrace.dev]
-    resources: [checkpoints, connections, dataslas, gitsources, jobs, jobs/scale, pipelines, revisions, runhistories, topologies]
+    resources: [checkpoints, connections, dataslas, gitsources, jobs, jobs/scale, pipelines, pools, revisions, runhistories, topologies]
     verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -89,6 +89,23 @@ class Retry(Model):
     max_backoff: Duration = Field(default="5m", description="The longest wait.")
 
 
+class PoolRef(Model):
+    """A group of Jobs of which only some may run at once."""
+
+    name: ObjectName = Field(description="The same for all Jobs of the pool, in this namespace.")
+    limit: int = Field(
+        ge=1, description="How many of them may run at once. If they differ, the least counts."
+    )
+
+
+class Turn(Model):
+    """Where a Job stands in its pool."""
+
+    name: str = Field(description="The pool.")
+    waiting_since: datetime | None = Field(default=None, description="When it joined the queue, if it waits.")
+    admitted_at: datetime | None = Field(default=None, description="When it got its place, if it has one.")
+
+
 class StateStore(Model):
     """Where state is kept besides the Checkpoint resource."""
 
@@ -121,8 +138,9 @@ class JobSpec(Model):
     instances: int = Field(default=1, ge=0, le=MAX_INSTANCES, description="How many engines share the input.")
     schedule: Schedule | None = Field(default=None, description="Start a run at each tick.")
     after: list[ObjectName] = Field(
-        default=[], max_length=100, description="Start a run when each of these Jobs has a new success."
+        default=[], max_length=100, description="Start a run when these Jobs have succeeded, for their date."
     )
+    pool: PoolRef | None = Field(default=None, description="Limits how many Jobs of a group run at once.")
     run_token: str | None = Field(default=None, max_length=253, description="Change it to run again.")
     reset_token: str | None = Field(
         default=None, max_length=253, description="Change it to forget all offsets and start over, once."
@@ -252,6 +270,9 @@ class JobStatus(Status):
         default=None, description="Once stopped: whether its engines committed all that they had read."
     )
     schedule: ScheduleStatus | None = Field(default=None, description="Where the schedule stands.")
+    pool: Turn | None = Field(
+        default=None, description="Where it stands in its pool, while it waits or runs."
+    )
     rollout: RolloutStatus | None = Field(default=None, description="How the newest version has fared.")
     restart_hash: str | None = Field(default=None, description="Identifies what the engines last ran.")
     accepted: list[str] = Field(
@@ -302,7 +323,8 @@ class Job(Resource):
         )
 
     def references(self) -> list[tuple[str, str]]:
-        return [("Pipeline", self.spec.pipeline.name)] if self.spec.pipeline else []
+        named = (("Pipeline", self.spec.pipeline), ("Pool", self.spec.pool))
+        return [(kind, each.name) for kind, each in named if each]
 
     @property
     def parent(self) -> str | None:

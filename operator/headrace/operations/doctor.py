@@ -32,11 +32,11 @@ _STALE_LEASE = timedelta(minutes=2)
 _REVIEWS = "authorization.k8s.io/v1"
 _MOST_NAMED = 5
 _USERS_KINDS = [kind.plural for kind in USER_KINDS.values()]
-_OWN_KINDS = ["checkpoints", "revisions"]
+_OWN_KINDS = ["checkpoints", "pools", "revisions"]
 # Groups, resources and verbs. A test holds these equal to the chart's.
 OPERATOR_RULES = [
     (GROUP, _USERS_KINDS, "get list watch create update patch delete"),
-    (GROUP, [f"{each}/status" for each in _USERS_KINDS], "patch"),
+    (GROUP, [f"{each}/status" for each in (*_USERS_KINDS, "pools")], "patch"),
     (GROUP, _OWN_KINDS, "get list watch create update delete"),
     (GROUP, ["runhistories"], "get create update delete"),
     ("", ["pods"], "get list watch create delete"),

@@ -22,7 +22,7 @@ from headrace.reconcile.revisions import find_revision, oldest_first, pipeline_r
 from headrace.reconcile.topology.survey import WHOLE_NAMESPACE
 from headrace.reconcile.view import R
 
-_KINDS = [kind for kind in KINDS if kind not in ("Checkpoint", "GitSource")]
+_KINDS = [kind for kind in KINDS if kind not in ("Checkpoint", "GitSource", "Pool")]
 
 
 class ResourceIndex:

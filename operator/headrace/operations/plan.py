@@ -168,8 +168,9 @@ def _problems(request: Request, sides: _Sides, existing: set[Key]) -> list[Probl
 
 
 async def _read_all(store: Store, namespaces: Iterable[str]) -> dict[Key, Body]:
+    kinds = [kind for kind in KINDS if kind != "Pool"]
     return {
-        key_of(body): body for each in namespaces for kind in KINDS for body in await store.list(kind, each)
+        key_of(body): body for each in namespaces for kind in kinds for body in await store.list(kind, each)
     }
 
 

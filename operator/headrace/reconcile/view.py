@@ -54,6 +54,9 @@ class ResourceReader(Protocol):
 
 
 class View(ResourceReader, Protocol):
+    def peek(self, kind: type[R], name: str) -> R | None:
+        """As `get`, but a change of the resource does not ask for another pass."""
+
     def referring(self, kind: type[R], to: type[Resource], name: str) -> list[R]:
         """The resources whose `references()` name this one. Sorted by name, from an index."""
 

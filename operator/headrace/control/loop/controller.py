@@ -36,7 +36,7 @@ _LIST_RETRY_SECONDS = 2.0
 # Each request has a time limit far below this.
 _STUCK_SECONDS = 300.0
 # These read many Jobs, and each commit of each asks for a pass. After a costly one they rest in proportion.
-_WIDE_KINDS = ("Topology", "DataSLA")
+_WIDE_KINDS = ("Topology", "DataSLA", "Pool")
 _CHEAP_SECONDS, _REST_FACTOR, _LONGEST_REST_SECONDS = 0.02, 8, 5.0
 _LONGEST_HELD_REST_SECONDS = 1.0
 

@@ -64,6 +64,10 @@ class RecordingView:
     def get(self, kind: type[R], name: str) -> R | None:
         return next(iter(self._read(kind, entries.named(Key(kind.__name__, self._namespace, name)))), None)
 
+    def peek(self, kind: type[R], name: str) -> R | None:
+        entry = self._cache.get(Key(kind.__name__, self._namespace, name))
+        return entry.parsed if isinstance(entry, Stored) and isinstance(entry.parsed, kind) else None
+
     def all(self, kind: type[R]) -> list[R]:
         return self._read(kind, entries.every(kind.__name__, self._namespace))
 

@@ -3,6 +3,7 @@
 1. `observe` gathers what the pass knows: the version to run (`target`, which asks `breaking`), what may start
    a run (`triggers`), and how often each instance has failed (`failures`).
 2. `steps` decides, with `runs` for when a run begins. If no step applies, `launch` keeps the engines running.
+   In a pool, `turns` holds a start back until the Job has a place.
 3. `status` reports, with `rollout` for how a new version is doing. `history` tells of runs that begin or end.
 4. `request_status` says what has become of `requests` for repairs, and has `backfill` go on.
 
@@ -23,15 +24,16 @@ from headrace.reconcile.job.rollout import probation_end
 from headrace.reconcile.job.status import job_events, job_status
 from headrace.reconcile.job.steps import Decision, first_brake, first_step, surplus_engines
 from headrace.reconcile.job.timeouts import next_timeout
+from headrace.reconcile.job.turns import take_turn
 from headrace.reconcile.outcome import Outcome, RemoveEngine
 from headrace.reconcile.view import View
 
 
 def reconcile_job(job: Job, view: View, now: datetime) -> Outcome:
     observed = observe(job, view, now)
-    decision = _decide(observed)
+    decision, turn = take_turn(observed, _decide(observed))
     answers = answer_requests(observed)
-    status = job_status(observed, decision).but(requests=answers.statuses)
+    status = job_status(observed, decision).but(requests=answers.statuses, pool=turn)
     next_tick = observed.schedule.next_tick if observed.schedule else None
     end = probation_end(job, status.rollout)
     secrets = next_look_at_secrets(observed.current_failures, now)

@@ -43,8 +43,16 @@ def _recurring(observed: ObservedJob) -> str | None:
         return None
     if schedule is None:
         return "After" if observed.job.spec.after and _is_between_runs(observed) else None
-    may_start = _is_between_runs(observed) or schedule.concurrency_policy == "Replace"
+    may_start = _is_between_runs(observed) or (
+        schedule.concurrency_policy == "Replace" and _has_had_its_turn(observed)
+    )
     return "Schedule" if observed.triggers.tick and may_start else None
+
+
+def _has_had_its_turn(observed: ObservedJob) -> bool:
+    """A tick that came while the run waited for its pool does not replace it, or it might never run."""
+    turn, tick = observed.job.status.pool, observed.triggers.tick
+    return turn is None or bool(tick and turn.admitted_at and turn.admitted_at < tick)
 
 
 def _is_between_runs(observed: ObservedJob) -> bool:

@@ -18,6 +18,7 @@ from headrace.reconcile.job.observe import ObservedJob
 from headrace.reconcile.job.rollout import rollout_status
 from headrace.reconcile.job.steps import Decision
 from headrace.reconcile.job.triggers import ignored_tokens, initial_tokens
+from headrace.reconcile.job.turns import WAITING_FOR_POOL
 from headrace.reconcile.messages import describe_failure
 from headrace.reconcile.outcome import Event, StartEngine
 
@@ -36,6 +37,7 @@ ROUTINE = {
     "Stopping",
     "Holding",
     "WaitingForJobs",
+    WAITING_FOR_POOL,
 }
 
 
@@ -243,6 +245,9 @@ def _verdict(before: JobStatus, after: JobStatus) -> Iterator[Event]:
         or now.reason in _QUIET
         or (was and (was.reason, was.message) == (now.reason, now.message))
     ):
+        return
+    if was and was.reason == now.reason == WAITING_FOR_POOL:
+        # Moving up the queue is no news.
         return
     drained = {True: "; it drained", False: "; it did not drain", None: ""}[after.drained]
     message = now.message + (drained if after.phase == "Stopped" else "")
