@@ -9,12 +9,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from headrace.analysis.compile import check_job
+from headrace.analysis.compile import check_job, connection_names
 from headrace.analysis.connections import check_use, connection_uses, resolve_connection
 from headrace.analysis.graph import Graph, build_graph, sort_with_cycles
 from headrace.analysis.issues import Steps, errors_in, issue, path_text
 from headrace.analysis.manifests import Manifest, Manifests, Problem
 from headrace.analysis.parameters import ANY_RUN, all_values, check_given
+from headrace.analysis.rules.credentials import SHARED, rotating_secrets, shared
 from headrace.analysis.rules.files import check_jobs_files, check_removed_inputs, check_replaced_inputs
 from headrace.analysis.rules.kinds import check_git_source, check_pod_template, check_sla, check_topology
 from headrace.analysis.rules.tables import TableWriter, first_rival, table_writers
@@ -46,6 +47,7 @@ def check_manifests(manifests: Manifests, extent: Extent = "files") -> list[Prob
         problems += [entry.place.problem(each) for each in issues if not _follows_from_refusal(each, entry)]
     for name, namespace in namespaces.items():
         problems += [*namespace.check_after_cycles(), *namespace.check_shared_outputs(name)]
+        problems += namespace.check_shared_tokens()
     refused = {(each.file, each.line) for each in problems if each.severity == "Error"}
     return sorted(
         {each for each in problems if each.code != "AmbiguousValue" or (each.file, each.line) not in refused}
@@ -126,6 +128,23 @@ class _Namespace:
                 f"these Jobs wait for each other, so none would start: {' after '.join(reversed(cycle))}"
             )
             yield jobs[cycle[0]].place.problem(issue("AfterCycle", ("spec", "after"), message))
+
+    def check_shared_tokens(self) -> Iterator[Problem]:
+        jobs, holders = self.entries.get("Job", {}), dict[str, str]()
+        specs = self._connections(list(self.entries.get("Connection", {})))
+        for name in sorted(jobs) if rotating_secrets(specs) else ():
+            used = {each: specs[each] for each in self._used_connections(name) & specs.keys()}
+            for secret, connection in rotating_secrets(used).items():
+                if (holder := holders.setdefault(secret, name)) != name:
+                    yield jobs[name].place.problem(issue(SHARED, ("spec",), shared(connection, holder)))
+
+    def _used_connections(self, name: str) -> set[str]:
+        if not isinstance(job := self._sound("Job", name), Job):
+            return set()
+        if job.spec.task:
+            return set(job.spec.task.connections)
+        pipeline = self._sound("Pipeline", job.spec.pipeline_name)
+        return connection_names(job, pipeline.spec) if isinstance(pipeline, Pipeline) else set()
 
     def check_shared_outputs(self, namespace: str) -> Iterator[Problem]:
         jobs = self.entries.get("Job", {})

@@ -269,6 +269,18 @@ def test_a_carried_field_that_is_masked_later_is_left_out_of_error_records(tmp_p
     assert "EXAMPLE" not in str(flow.lines("masked"))
 
 
+def test_a_masked_field_that_the_service_renames_does_not_get_out(tmp_path):
+    answers = [{"n": 1, "email": "ann@example.com"}]
+    with service(lambda _: answers) as (url, _):
+        flow = with_mask(fetcher(tmp_path, url, 1), "email")
+        flow.pipeline["stages"][0]["config"] = {"path": "in*.jsonl"}
+        flow.run()
+        answers[0] = {"n": 2, "contact": "bob@example.com"}
+        (tmp_path / "in2.jsonl").write_text('{"id": 5}\n')
+        assert flow.failure().reason == "MaskMatchesNothing"
+    assert "bob" not in str(flow.lines("masked"))
+
+
 def test_a_drain_does_not_wait_for_the_batch_and_the_next_engine_repeats_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr(processor, "_SECONDS_TO_FINISH", 0.1)
     opened = threading.Event()

@@ -1,13 +1,10 @@
 """A credential that rotates belongs to one Job, since only that Job's Checkpoint has its latest value."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 from headrace.analysis.connections import resolve_connection
-from headrace.analysis.issues import issue
 from headrace.api.checkpoint import CheckpointSpec
 from headrace.api.connection import ConnectionSpec
-from headrace.api.job import Job
-from headrace.api.pipeline import Issue
 from headrace.stages.connectors.http.config import IF_IT_STAYS, Http
 
 SHARED = "RefreshTokenShared"
@@ -28,18 +25,13 @@ def holder_among(checkpoints: Iterable[CheckpointSpec], secret: str) -> str | No
     return min(holders, default=None)
 
 
-def shared(connection: str, holder: str) -> str:
+def shared(connection: str, holder: str, *, is_copy: bool = False) -> str:
+    cure = (
+        "A backfill or a replay cannot share it"
+        if is_copy
+        else "Give this Job a Connection with a token of its own, under another key of the Secret"
+    )
     return (
         f"the refresh token of the Connection '{connection}' may be replaced when it is used, and it belongs "
-        f"to the Job '{holder}'. Give this Job a Connection with a token of its own, under another key of "
-        f"the Secret. {IF_IT_STAYS}"
+        f"to the Job '{holder}'. {cure}. {IF_IT_STAYS}"
     )
-
-
-def check_copy(job: Job, connections: Mapping[str, ConnectionSpec]) -> Iterator[Issue]:
-    for name in rotating_secrets(connections).values() if job.parent else ():
-        message = (
-            f"the refresh token of the Connection '{name}' may be replaced when it is used, so a backfill or "
-            f"a replay would take it from the Job '{job.parent}'. {IF_IT_STAYS}"
-        )
-        yield issue(SHARED, ("spec", "pipeline"), message)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from headrace.api.checkpoint import Checkpoint, checkpoint_name
+from headrace.api.checkpoint import Checkpoint, CheckpointSpec, checkpoint_name
 from headrace.api.resource import Key
 from headrace.backends.embedded import writes
 from headrace.backends.embedded.database import Database
@@ -28,6 +28,12 @@ class SqliteCheckpoints:
                 Key("Checkpoint", self._namespace, checkpoint_name(self._job, instance))
             )
         return Checkpoint.model_validate(body) if body else None
+
+    def of_all_jobs(self) -> list[CheckpointSpec]:
+        """In the namespace."""
+        with _in_the_engines_terms():
+            bodies = self._database.all("Checkpoint", self._namespace)
+        return [CheckpointSpec.model_validate(each["spec"]) for each in bodies]
 
     def swap(self, checkpoint: Checkpoint) -> Checkpoint:
         return self._write(checkpoint, writes.replaced)

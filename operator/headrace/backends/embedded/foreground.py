@@ -8,6 +8,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from headrace.analysis.compile import compile_plan
+from headrace.analysis.issues import InvalidError, issue
+from headrace.analysis.rules.credentials import SHARED, holder_among, rotating_secrets, shared
 from headrace.api.checkpoint import Checkpoint, CheckpointSpec, Reset, Run
 from headrace.api.connection import ConnectionSpec
 from headrace.api.job import Job, Records
@@ -80,6 +82,7 @@ def _grant(request: Request, store: SqliteCheckpoints) -> Launch:
     terms = _terms(checkpoints, datetime.now(UTC).replace(microsecond=0), reset=request.reset)
     plan = compile_plan(request.job, request.pipeline, None, request.connections, terms.run)
     _require_same_hiding(request, plan, checkpoints)
+    _require_own_tokens(plan, store)
     for change in checkpoints.fence(request.job, terms):
         assert isinstance(change.resource, Checkpoint)
         (store.create if isinstance(change, Create) else store.swap)(change.resource)
@@ -91,6 +94,12 @@ def _grant(request: Request, store: SqliteCheckpoints) -> Launch:
         # No later run will emit what this one would leave open.
         plan = plan.but(stages=[stage.but(at_end="Forget") for stage in plan.stages])
     return Launch(plan=plan.but(ephemeral=request.ephemeral, roomy=True), run=spec.run, epoch=spec.epoch)
+
+
+def _require_own_tokens(plan: Plan, store: SqliteCheckpoints) -> None:
+    for secret, connection in rotating_secrets(plan.connections).items():
+        if (holder := holder_among(store.of_all_jobs(), secret)) and holder != plan.job:
+            raise InvalidError([issue(SHARED, ("spec",), shared(connection, holder))])
 
 
 def _require_same_hiding(request: Request, plan: Plan, checkpoints: JobCheckpoints) -> None:

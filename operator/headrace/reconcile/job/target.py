@@ -30,6 +30,7 @@ from headrace.edits.history import History, with_supposed_delivery
 from headrace.reconcile.checkpoints import JobCheckpoints
 from headrace.reconcile.conditions import Stalled, Waiting
 from headrace.reconcile.job.breaking import breaking_change, leaks, leaks_on_checkpoints
+from headrace.reconcile.job.credentials import token_of_another
 from headrace.reconcile.job.requests import asks_to_reset, table_tokens
 from headrace.reconcile.job.triggers import after_cycle, wants_reset
 from headrace.reconcile.messages import first_error
@@ -154,7 +155,7 @@ def _admit_task(job: Job, view: View, checkpoints: JobCheckpoints) -> TargetVers
         return Stalled("NameTaken", message)
     plan = compile_task(job, connections, checkpoints.terms.run if checkpoints.terms else SOME_RUN)
     target = TargetVersion(None, None, connections, task_restart_hash(job, connections), plan)
-    gates = (_newer_format, _waits_for_itself)
+    gates = (_newer_format, _waits_for_itself, _spends_token_of_another)
     return next(filter(None, (gate(job, target, view, checkpoints) for gate in gates)), target)
 
 
@@ -235,10 +236,17 @@ def _unmasks(job: Job, target: TargetVersion, view: View, checkpoints: JobCheckp
     return leaks_on_checkpoints(job, target.plan, checkpoints.specs, view)
 
 
+def _spends_token_of_another(
+    job: Job, target: TargetVersion, view: View, checkpoints: JobCheckpoints
+) -> Obstacle | None:
+    return token_of_another(job, target.connections, view, checkpoints)
+
+
 # What a version that compiles must also pass before the Job moves to it.
 _GATES: tuple[Callable[[Job, TargetVersion, View, JobCheckpoints], Obstacle | None], ...] = (
     _newer_format,
     _waits_for_itself,
+    _spends_token_of_another,
     _unmasks,
     _orphaned_offsets,
     _unfit_edit,
