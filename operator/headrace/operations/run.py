@@ -12,7 +12,13 @@ from headrace.analysis.tasks import compile_task
 from headrace.api.job import Job, Records
 from headrace.api.model import seconds
 from headrace.api.plan import Launch
-from headrace.backends.embedded.foreground import Finished, UnmaskingError, run_by_command, run_in_foreground
+from headrace.backends.embedded.foreground import (
+    Finished,
+    SharedTokenError,
+    UnmaskingError,
+    run_by_command,
+    run_in_foreground,
+)
 from headrace.backends.embedded.foreground_task import run_task_in_foreground
 from headrace.backends.embedded.state import exclusively
 from headrace.control.ports import StoreError
@@ -33,7 +39,7 @@ def run_pipeline(
             folder = state or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="headrace-")))
             stack.enter_context(exclusively(folder))
             return _within_timeout(selection.job, stop, lambda: run_in_foreground(request, folder, stop))
-    except (StoreError, UnavailableError, UnmaskingError, OSError) as error:
+    except (StoreError, UnavailableError, UnmaskingError, SharedTokenError, OSError) as error:
         raise RunError(str(error)) from None
 
 

@@ -71,6 +71,18 @@ def test_stages_share_one_token_and_one_renewal_after_a_401(tmp_path, grant):
     assert {b"audience=https%3A%2F%2Fa%2Fb+c", b"scope=read"} <= set(provider.asked[0].body.split(b"&"))
 
 
+def test_an_action_before_the_run_leaves_the_token_usable(tmp_path):
+    with protected(lambda _: ONE) as provider:
+        flow = rotating(tmp_path, provider)
+        flow.pipeline["stages"] += [
+            {"name": "start", "type": "lifecycle", "config": {"events": ["Start"]}},
+            {"name": "tell", "type": "http.write", "inputs": ["start"], "config": {"connection": "c"}},
+        ]
+        provider.rewrite = lambda status, _, body: (status, {}, body | {"expires_in": 0.001})
+        assert flow.run().out == ONE
+    assert provider.reuses == 0
+
+
 def test_a_second_401_fails_the_run(tmp_path):
     with protected(lambda _: (401, {}, b"")) as provider:
         assert poller(tmp_path, provider.config()).failure().reason == "AuthenticationFailed"
@@ -183,10 +195,10 @@ def test_a_new_token_in_the_secret_wins_and_a_new_client_secret_changes_nothing(
 def test_instances_take_turns_and_share_the_access_token(tmp_path):
     with protected(lambda _: ONE, rewrite=lambda *given: time.sleep(0.3) or given) as provider:
         flow = rotating(tmp_path, provider)
-        for name in "abcdefgh":
-            (tmp_path / f"{name}.jsonl").write_text('{"n": 1}\n')
+        for number in range(8):
+            (tmp_path / f"{number}.jsonl").write_text(json.dumps({"id": number**5}) + "\n")
         origin = {"name": "in", "type": "files.read", "config": {"path": "*.jsonl"}}
-        fetch = {"type": "http.fetch", "inputs": ["in"], "config": {"connection": "c", "path": "{n}"}}
+        fetch = {"type": "http.fetch", "inputs": ["in"], "config": {"connection": "c", "path": "{id}"}}
         flow.pipeline["stages"][:1] = [origin, {"name": "it", **fetch}]
         flow.arrange(instances=2)
         launches = [flow.grant(0), flow.grant(1)]
@@ -270,7 +282,8 @@ def test_what_could_not_keep_the_next_token_does_not_spend_this_one(tmp_path):
         assert provider.asked == []
         headrace("run", path, *state)
         write_folder(tmp_path, provider, ["two"])
-        assert "the Job 'one'" in " ".join(headrace("run", path, *state, code=1).output.split())
+        state += ["--job", "two"]
+        assert "the Job 'p'" in " ".join(headrace("run", path, *state, code=1).output.split())
         write_folder(tmp_path, provider, ["one", "two"])
         assert "RefreshTokenShared" in headrace("validate", path, "-o", "json", code=1).output
     assert len(provider.asked) == 1

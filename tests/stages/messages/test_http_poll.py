@@ -649,3 +649,52 @@ def test_a_cap_inside_one_value_of_an_exclusive_cursor_stops_the_run(tmp_path):
         values.append(2)
         assert "share one cursor value" in flow.failure().message
         assert flow.configure(query={"limit": 9}).run().values("id") == list(range(6))
+
+
+ISSUES = "query($after: String, $filter: Filter) { issues(after: $after, filter: $filter) { ...Page } }"
+
+
+def graphql_poller(folder, url, **options):
+    paging = {"type": "Token", "path": "data.issues.pageInfo.endCursor", "parameter": "variables.after"}
+    request = {"method": "POST", "body": {"query": ISSUES}, "recordsPath": "data.issues.nodes"}
+    return poller(folder, url, paging=paging | {"stable": True}, **request, **options)
+
+
+def relay_page(nodes, *, more=False, cursor='"} $x\\'):
+    return {"data": {"issues": {"nodes": nodes, "pageInfo": {"endCursor": cursor, "hasNextPage": more}}}}
+
+
+def test_relay_ends_at_its_flag_and_the_cursor_goes_deep_into_the_variables_as_a_value(tmp_path):
+    pages = [relay_page(ALL[:2], more=True), relay_page([], more=True, cursor="b"), relay_page(ALL[2:])]
+    with service(lambda _: pages.pop(0) if pages else relay_page([], cursor=None)) as (url, seen):
+        flow = graphql_poller(tmp_path, url, cursor={"path": "n", "parameter": "filter.n.gt"})
+        assert flow.run().run().out == ALL
+    assert [each.json.get("variables") for each in seen[:4]] == [
+        None,
+        {"after": '"} $x\\'},
+        {"after": "b"},
+        {"filter": {"n": {"gt": 4}}},
+    ]
+    assert {each.json["query"] for each in seen} == {ISSUES}
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause"),
+    [
+        (relay_page(ALL) | {"errors": [{"message": "a resolver failed"}]}, "its 'errors' reports one"),
+        ({"data": {"issues": None}}, "a GraphQL answer without 'data.issues'"),
+        ({"data": None}, "a GraphQL answer without 'data.issues'"),
+        (relay_page(ALL, more=True, cursor=None), "hasNextPage' that there is more"),
+    ],
+)
+def test_a_partial_graphql_answer_is_no_last_page(tmp_path, answer, cause):
+    with service(lambda _: answer) as (url, _):
+        flow = graphql_poller(tmp_path, url)
+        assert cause in flow.failure().message
+    assert flow.out == []
+
+
+def test_a_spent_graphql_budget_is_waited_out(tmp_path):
+    answers = [{"errors": [{"extensions": {"code": "THROTTLED"}}]}, {"errors": [{"type": "RATE_LIMITED"}]}]
+    with service(lambda _: answers.pop(0) if answers else relay_page(ALL)) as (url, _):
+        assert graphql_poller(tmp_path, url).run().out == ALL

@@ -8,8 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from headrace.analysis.compile import compile_plan
-from headrace.analysis.issues import InvalidError, issue
-from headrace.analysis.rules.credentials import SHARED, holder_among, rotating_secrets, shared
+from headrace.analysis.rules.credentials import holder_among, rotating_secrets, shared
 from headrace.api.checkpoint import Checkpoint, CheckpointSpec, Reset, Run
 from headrace.api.connection import ConnectionSpec
 from headrace.api.job import Job, Records
@@ -49,6 +48,10 @@ class UnmaskingError(Exception):
     """The pipeline would show what it hid when it last ran on this state."""
 
 
+class SharedTokenError(Exception):
+    """The pipeline would spend a refresh token that another Job keeps in this state."""
+
+
 class Finished(Model):
     pipeline: str
     run: str
@@ -59,7 +62,7 @@ class Finished(Model):
 
 
 def run_in_foreground(request: Request, state_dir: Path, stop: threading.Event) -> Finished:
-    """Raises InvalidError or UnmaskingError before it stores anything."""
+    """Raises InvalidError, UnmaskingError or SharedTokenError before it stores anything."""
     job = request.job
     store = SqliteCheckpoints(state_dir, job.metadata.namespace, job.name)
     report = Report(outcome="Restored")
@@ -99,7 +102,7 @@ def _grant(request: Request, store: SqliteCheckpoints) -> Launch:
 def _require_own_tokens(plan: Plan, store: SqliteCheckpoints) -> None:
     for secret, connection in rotating_secrets(plan.connections).items():
         if (holder := holder_among(store.of_all_jobs(), secret)) and holder != plan.job:
-            raise InvalidError([issue(SHARED, ("spec",), shared(connection, holder))])
+            raise SharedTokenError(shared(connection, holder))
 
 
 def _require_same_hiding(request: Request, plan: Plan, checkpoints: JobCheckpoints) -> None:

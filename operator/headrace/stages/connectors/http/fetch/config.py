@@ -11,7 +11,7 @@ from headrace.api.job import Guarantee
 from headrace.api.model import Json
 from headrace.plugin.config import Column, Expression, FieldName, Options, ProcessorConfig
 from headrace.sql import identifier
-from headrace.sql.fields import require_distinct
+from headrace.sql.fields import fields_named, require_distinct
 from headrace.sql.flow import ColumnFlow, fields_in
 from headrace.sql.metadata import SOURCE, TIME
 from headrace.stages.connectors.http import graphql
@@ -89,16 +89,22 @@ class HttpFetch(ReadsPages, ProcessorConfig):
         carried = {each.name: fields_in(each.sql) for each in self.carry}
         copies = (each for each in self.carry if [each.sql.strip('"')] == list(carried[each.name]))
         request = self.model_dump_json(include={"path", "query", "body", "records_path"})
+        # Where other fields pass, a formula is taken to see those before it. These see the input.
+        is_misleading = self.keep_input and any(
+            fields_named(each.name, carried[later.name])
+            for place, each in enumerate(self.carry, 1)
+            for later in self.carry[place:]
+        )
         return ColumnFlow(
             assigned=carried | {each.name: asked for each in self.declared()},
             used=asked.union(*carried.values()),
             keeps_others=self.keep_input,
             copied=frozenset(each.name for each in copies),
             types={each.name: each.type for each in self.declared()},
-            conditions=[*self.requested().values(), *(each.sql for each in self.carry)],
+            formulas=() if is_misleading else [(each.name, each.sql) for each in self.carry],
+            conditions=list(self.requested().values()),
             unpacked=frozenset() if self.columns else asked,
-            methods={each.name: each.sql for each in self.carry}
-            | {each.name: request for each in self.declared()},
+            methods={each.name: request for each in self.declared()},
         )
 
     def metadata_kept(self, entering: frozenset[str]) -> frozenset[str]:

@@ -9,7 +9,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 
 from headrace.api.errors import StageError
@@ -80,20 +80,22 @@ class Tokens:
                 if token and token is not refused and time.time() < token.renew_at:
                     return token
                 self._token = self._failed_at = None
-                thread = ThreadPoolExecutor(1)
-                renewal = self._renewal = thread.submit(self._renew, retry, token)
-                thread.shutdown(wait=False)
+                renewal = self._renewal = Future()
+                renewal.set_running_or_notify_cancel()
+                threading.Thread(target=self._renew, args=(renewal, retry, token), daemon=True).start()
         return await asyncio.shield(asyncio.wrap_future(renewal))
 
     def settle(self) -> None:
-        """Waits for the answer to a renewal that is under way, and lets no other try begin."""
-        self._closing.set()
-        wait([self._renewal] if self._renewal else [])
+        """Waits for the answer to a rotation that is under way, which then makes no other try."""
+        if self._rotates and self._renewal:
+            self._closing.set()
+            wait([self._renewal])
+            self._closing.clear()
 
     def _has_just_failed(self) -> bool:
         return self._failed_at is not None and time.monotonic() - self._failed_at < _FAILURE_SECONDS
 
-    def _renew(self, retry: Retry, outdated: AccessToken | None) -> AccessToken:
+    def _renew(self, result: Future[AccessToken], retry: Retry, outdated: AccessToken | None) -> None:
         try:
             provider = Provider(self._connection, retry, self._closing)
             first = secret_line(self._connection.secret, "refreshToken")
@@ -103,12 +105,13 @@ class Tokens:
                 token = self._rotate(provider, first, outdated)
             else:
                 token = self._reuse(provider, first)
-        except Exception:
+        except Exception as error:
             self._failed_at = time.monotonic()
-            raise
-        self.recent.append(token.text)
-        self._token = token
-        return token
+            result.set_exception(error)
+        else:
+            self.recent.append(token.text)
+            self._token = token
+            result.set_result(token)
 
     def _reuse(self, provider: Provider, first: str | None) -> AccessToken:
         used = first and self._successors.get(first, first)
