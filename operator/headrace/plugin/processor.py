@@ -49,6 +49,9 @@ class Output:
 class BatchProcessor(Processor, ABC):
     """For what needs more than one record at a time. It receives those that have passed its steps."""
 
+    # Set if it infers fields from a source of its own. Masks are then guarded against a rename there too.
+    infers_fields = False
+
     @abstractmethod
     def process(self, batch: Batch) -> Output: ...
 

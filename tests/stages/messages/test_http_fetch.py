@@ -281,6 +281,16 @@ def test_a_masked_field_that_the_service_renames_does_not_get_out(tmp_path):
     assert "bob" not in str(flow.lines("masked"))
 
 
+def test_a_masked_field_may_be_null_or_come_with_a_new_one(tmp_path):
+    answers = [[{"n": 1, "email": "ann@example.com"}], [{"n": 2, "email": None, "size": 3}], [{}], []]
+    with service(lambda seen: answers[id_in(seen)]) as (url, _):
+        flow = with_mask(fetcher(tmp_path, url, 4, keepInput=True), "email")
+        flow.pipeline["batch"] = {"size": 1}
+        flow.run()
+    assert [each["id"] for each in flow.lines("masked")] == [0, 1, 2, 3]
+    assert "ann" not in str(flow.lines("masked"))
+
+
 def test_a_drain_does_not_wait_for_the_batch_and_the_next_engine_repeats_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr(processor, "_SECONDS_TO_FINISH", 0.1)
     opened = threading.Event()

@@ -75,8 +75,8 @@ def test_an_action_before_the_run_leaves_the_token_usable(tmp_path):
     with protected(lambda _: ONE) as provider:
         flow = rotating(tmp_path, provider)
         flow.pipeline["stages"] += [
-            {"name": "start", "type": "lifecycle", "config": {"events": ["Start"]}},
-            {"name": "tell", "type": "http.write", "inputs": ["start"], "config": {"connection": "c"}},
+            {"name": "start", "type": "lifecycle"},
+            {"name": "tell", "type": "http.write", "inputs": ["start.start"], "config": {"connection": "c"}},
         ]
         provider.rewrite = lambda status, _, body: (status, {}, body | {"expires_in": 0.001})
         assert flow.run().out == ONE

@@ -225,7 +225,9 @@ class MaskGuard:
         remembered = {key[2:] for key in self._known if key[:2] == (origin, table or "")}
         required = [each for each in self._paths.targets if not each.hidden.optional]
         # An origin may make fields in steps of its own.
-        made = folded(self._alone(origin).evaluate(numbered(schema.empty_table())).lanes[MAIN].column_names)
+        empty = numbered(schema.empty_table())
+        shaped = empty if self._stages[origin].inputs else self._alone(origin).evaluate(empty).lanes[MAIN]
+        made = folded(shaped.column_names)
         # Of many tables, a drop needs only one to have its field.
         expected = {
             each: {path for path in self._paths.expected(each) or () if path[0].lower() not in made}

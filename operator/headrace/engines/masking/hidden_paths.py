@@ -151,7 +151,7 @@ class HiddenPaths:
     ) -> Arrivals:
         leaving: dict[str, _Trails] = {origin: {(path, path) for path in paths}}
         found = Arrivals(defaultdict(set), set())
-        for name, config in self._configs.items():
+        for name, config in (each for each in self._configs.items() if each[0] != origin):
             flows = {source: flow for source, flow in self._flows[name].items() if source in leaving}
             entering = set[tuple[Path, Path]]().union(*(leaving[source] for source in flows))
             with blaming(name):

@@ -359,7 +359,9 @@ class Flow:
         self._require_lanes(stage, (lane for lane, batch in output.lanes.items() if batch.num_rows))
         for rejected in output.rejected:
             self._reject(stage, rejected)
-        for lane, batch in output.lanes.items():
+        for lane, made in output.lanes.items():
+            infers = stage.name in self._holders and self._holders[stage.name].infers_fields
+            batch = self._looked_over(stage.name, made) if infers else made
             if stage.name in self._holders and Lane(stage.name, lane).carries_data:
                 self.tally.left[stage.name] += batch.num_rows
                 self._text_numbers.leaving(stage, batch)

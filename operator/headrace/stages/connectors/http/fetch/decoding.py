@@ -29,12 +29,15 @@ class Block:
     records: Batch | None
     # By row of the input.
     refused: dict[int, Refusal]
+    # Each record's text, for the guard of masks.
+    lines: pa.ChunkedArray | None = None
 
 
 class Decoder:
     def __init__(self, declared: Declared, repeats: set[str], *, is_redacting: bool) -> None:
         self._declared = declared
         self._repeats = repeats
+        self._gives_lines = is_redacting and not declared.exclusive
         self.json = JsonBodies(declared, ALL_FIELDS if is_redacting else ())
 
     def blocks(self, group: Sequence[Fetched], *, pads: bool) -> Iterator[Block]:
@@ -66,12 +69,13 @@ class Decoder:
             yield Block([], None, refused)
             return
         absent = absent_in(records)
+        texts = records[LINE] if self._gives_lines and LINE in records.column_names else None
         records = records.drop_columns([LINE]) if LINE in records.column_names else records
         # An answer must not pass for the record's metadata.
         names = distinct_names([*METADATA, *records.column_names], self._repeats)[len(METADATA) :]
         columns = self._declared.applied_to(dict(zip(names, records.columns, strict=True)), len(rows))
         records = self._converted(pa.table(columns), rows, refused)
-        yield Block(rows, with_absent(records, absent & columns.keys()), refused)
+        yield Block(rows, with_absent(records, absent & columns.keys()), refused, texts)
 
     def _converted(self, records: Batch, rows: list[int], refused: dict[int, Refusal]) -> Batch:
         for column in self._declared.columns:

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from headrace.api.errors import AbandonedError
 from headrace.api.model import Json, digest
-from headrace.plugin.batch import METADATA, ROW, SOURCE, Batch, Rejected, absent_in, with_absent
+from headrace.plugin.batch import LINE, METADATA, ROW, SOURCE, Batch, Rejected, absent_in, with_absent
 from headrace.plugin.context import Context
 from headrace.plugin.processor import BatchProcessor, Output
 from headrace.plugin.tables import Fields
@@ -52,6 +52,7 @@ class Fetcher(BatchProcessor):
         self._carried = {each.name: f"_hr_carried_{place}" for place, each in enumerate(config.carry)}
         self._template = json_values.loads(json.dumps(config.body_template()))
         self._source = digest([config.connection, config.path, config.records_path])[-8:]
+        self.infers_fields = not config.columns
         self._deadline: float | None = None
         self._background = Background()
 
@@ -147,6 +148,7 @@ class Fetcher(BatchProcessor):
         answered = dict(zip(names, block.records.columns, strict=True))
         pairs = zip(names, block.records.column_names, strict=True)
         absent.update(new for new, old in pairs if old in absent_in(block.records))
+        answered |= {} if block.lines is None else {LINE: block.lines}
         metadata = {name: batch[name] for name in (SOURCE, TIME, ROW) if name in batch.column_names}
         rows = pa.array([block.rows[place] for place in kept])
         columns = {name: column.take(rows) for name, column in own.items()}
