@@ -155,7 +155,11 @@ def test_a_service_that_cannot_be_reached_fails_the_run(tmp_path):
 
 
 def test_an_outage_that_ends_just_after_the_retries_makes_no_error_records(tmp_path):
-    with service(lambda each: (503, {}, b"") if 1 < len(seen) <= 5 else [{"n": id_in(each)}]) as (url, seen):
+    def answer(each):
+        is_away = id_in(each) == 1 and list(map(id_in, seen)).count(1) <= 2
+        return (503, {}, b"") if is_away else [{"n": id_in(each)}]
+
+    with service(answer) as (url, seen):
         flow = fetcher(tmp_path, url, 4, concurrency=1).run()
     assert (flow.values(), flow.errors) == ([0, 1, 2, 3], [])
 
