@@ -93,6 +93,8 @@ def test_a_filter_by_table_passes_on_only_that_table():
         ([mask("card"), compute(big="upper(card)")], "big", "hashed", ["card"]),
         ([mask("card"), compute(size="length(card)")], "size", None, ["card"]),
         ([mask("card"), compute(card="card || _hr_source")], "card", None, ["card"]),
+        ([mask("card"), compute(card="card || _hr_run")], "card", "hashed", ["card"]),
+        ([compute(run="_hr_run")], "run", None, []),
         ([mask("card"), stage("select", renameAll="'src_' || name")], "src_card", "hashed", ["card"]),
         ([stage("select", renameAll="'src_' || name")], "src_card", None, ["card"]),
         ([mask("card"), stage("select", renameAll="repeat(name, 2)")], "cardcard", None, []),

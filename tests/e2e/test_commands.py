@@ -1,5 +1,7 @@
 """The commands that act on pods."""
 
+import json
+
 from tests.support.command import as_process
 from tests.support.manifests import resource
 from tests.support.site import job
@@ -14,6 +16,9 @@ def headrace(site, *arguments):
 def test_a_stop_waits_for_the_pod_s_own_grace_and_a_hold_fences_it_meanwhile(site):
     pod = site.start_numbers(podTemplate={"spec": {"terminationGracePeriodSeconds": 3600}})
     assert '"event": "started"' in headrace(site, "logs", "numbers")
+    (run,) = json.loads(headrace(site, "history", "job/numbers", "-o", "json"))
+    assert (run["versions"][0]["version"], run["engines"]) == (1, 1)
+    assert '"event": "started"' in headrace(site, "logs", "numbers", "--run", run["id"])
     site.signal(pod, "STOP")
     headrace(site, "stop", "numbers")
     assert eventually(lambda: site.engine()["metadata"].get("deletionGracePeriodSeconds")) == 3600

@@ -11,6 +11,7 @@ from headrace.engines.checkpoint.checkpointer import Checkpointer
 from headrace.engines.standard import session
 from headrace.engines.standard.flow import Flow
 from headrace.sql.metadata import RUN
+from headrace.stages.connectors.files.read.origin import FilesOrigin
 from tests.support.engine import Rig
 from tests.support.history import counts, load_of
 
@@ -105,6 +106,12 @@ def test_no_hidden_value_is_in_a_path(tmp_path):
     ).run()
 
     assert files(rig, "in").paths == ["in/***/email=***/day=1/a.jsonl"] * 2
+
+
+def test_a_fault_in_an_origins_bookmarks_fails_no_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(FilesOrigin, "cursors", lambda *_: {}["gone"])
+    land(tmp_path, "a", {"id": 1})
+    assert copying(tmp_path).run().lines("out") == [{"id": 1}]
 
 
 def test_a_load_with_too_many_names_loses_names_and_keeps_its_totals():

@@ -86,6 +86,19 @@ def test_failed_and_replaced_runs_are_kept_and_a_failed_run_that_is_resumed_is_o
     )
 
 
+def test_a_hidden_parameter_is_taken_out_of_a_failure_also_once_it_has_changed(world):
+    world.pipeline(parameters=[{"name": "token"}])
+    world.job(parameters={"token": "hunter2"})
+    world.settle()
+    world.fail(retryable=False, message="hunter2 was refused")
+    world.edit(parameters={"token": "other"}, runToken="2")
+    world.settle()
+    world.finish()
+
+    assert next(iter(world.history.values())).message.startswith("*** was refused")
+    assert "hunter2" not in str(world.history)
+
+
 def test_a_task_has_runs_too(world):
     world.apply("Job", "j", {"task": {"image": "dbt:1", "env": [{"name": "A", "value": "private"}]}})
     world.settle()

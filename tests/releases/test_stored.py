@@ -14,6 +14,7 @@ from headrace.engines.checkpoint.payload import unpack
 from headrace.engines.checkpoint.processor_state import FIELDS
 from tests.releases import scenes
 from tests.releases.write import STORED
+from tests.support.command import headrace
 from tests.support.output import json_lines
 
 RELEASES = sorted(each.name for each in STORED.iterdir())
@@ -68,6 +69,9 @@ def test_up_reads_only_what_is_new_and_publishes_no_version(release):
     # Another hash would restart every running engine on an upgrade.
     assert after["status"]["restartHash"] == before["status"]["restartHash"]
     assert [run["records"]["in"] for run in after["status"]["runs"]] == [2, 5]
+    told = headrace("history", f"job/{after['metadata']['name']}", "--state", folder / "state", "-o", "json")
+    earlier, latest = json.loads(told.stdout)
+    assert (earlier["phase"], earlier["records"]["in"], latest["complete"]) == ("Succeeded", 5, True)
 
 
 @pytest.mark.parametrize(

@@ -28,11 +28,23 @@ OTHER_TABLES = "(others)"
 _LOAD_BYTES = 24 * 2**10
 # An engine runs users' code, so what it stored is not unpacked without a bound.
 _MOST_UNPACKED_BYTES = 16 * 2**20
+# A shorter value would be found in every text.
+_SHORTEST_VALUE = 3
 
 # Diverted: error records and events that a destination wrote.
 Action = Literal["Read", "Written", "Refused", "Diverted"]
 # A Job's own runs, and those of its backfills and replays. Neither pushes the other out.
 Series = Literal["runs", "repairs"]
+
+
+def without_values(text: str, values: Iterable[Json]) -> str:
+    """For the values of parameters that history does not show."""
+    for value in values:
+        if isinstance(value, dict | list):
+            text = without_values(text, value.values() if isinstance(value, dict) else value)
+        elif len(str(value)) >= _SHORTEST_VALUE and not isinstance(value, bool | None):
+            text = text.replace(str(value), CONCEALED)
+    return text
 
 
 class Packable(Model):
@@ -159,6 +171,8 @@ class RunVersion(Model):
     commit: Commit | None = None
     job_commit: Commit | None = None
     parameters: dict[str, Json] = {}
+    # That of the first engine with these.
+    epoch: int = 0
 
 
 class RunRecord(RunSummary):
@@ -173,6 +187,10 @@ class RunRecord(RunSummary):
     last_epoch: int = 0
     # None if only a Job's status tells of the run.
     load: Load | None = None
+
+    def without(self, values: Iterable[Json]) -> Self:
+        """A failure's message may quote a path or a query, with parameters in it."""
+        return self.but(message=self.message and without_values(self.message, values))
 
     @property
     def key(self) -> str:

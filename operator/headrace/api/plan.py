@@ -156,6 +156,10 @@ class Plan(Model):
         return {name: value for name, value in self.parameters.items() if not name.startswith("run.")}
 
     @property
+    def hidden_values(self) -> list[Json]:
+        return [value for name, value in self.job_parameters.items() if name not in self.shown_parameters]
+
+    @property
     def owner(self) -> str:
         """To whom the output belongs."""
         return f"{self.namespace}/{self.parent_job or self.job}"

@@ -35,6 +35,8 @@ def _data(run: "RunRecord") -> dict[str, "Json"]:
     """The commit and the parameters are those of its last version."""
     data = run.dump()
     del data["lastEpoch"]
+    for version in data["versions"]:
+        del version["epoch"]
     load = data.pop("load", {})
     last = data["versions"][-1] if run.versions else {}
     return data | {

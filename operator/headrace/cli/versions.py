@@ -8,7 +8,7 @@ import typer
 from headrace.api.wording import printable, timestamp
 from headrace.cli.command import with_client
 from headrace.cli.completion import names_of
-from headrace.cli.output import Table
+from headrace.cli.output import Table, note
 from headrace.cli.runs import run_details, runs_table
 from headrace.operations.answer import Answer
 from headrace.operations.client import NamespaceClient
@@ -35,7 +35,7 @@ async def history(
     ] = None,
 ) -> Answer:
     """List a Pipeline's versions, or a Job's runs."""
-    from headrace.operations.history import require_run, runs_of
+    from headrace.operations.history import listed_runs, require_run
     from headrace.operations.versions import read_history
 
     found = await read_history(client, f"job/{name}" if run and "/" not in name else name)
@@ -45,7 +45,7 @@ async def history(
         return _versions(found)
     if run:
         return run_details(await require_run(client, found, run))
-    return runs_table(found.name, await runs_of(client, found))
+    return runs_table(found.name, await listed_runs(client, found, note))
 
 
 def _versions(versions: list["Version"]) -> Table:

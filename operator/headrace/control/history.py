@@ -136,6 +136,8 @@ class HistoryWriter:
         self._store = store
         self._cache = cache
         self._backlogs: dict[tuple[str | None, Series], _Backlog] = {}
+        # So that a thousand Jobs do not each wait for the same store.
+        self._is_hanging = False
 
     async def tell(self, news: RunNews) -> None:
         """Never fails. Once the store has, it does not wait either."""
@@ -144,8 +146,9 @@ class HistoryWriter:
         )
         for record in news.records:
             backlog.records[record.key] = merged(backlog.records.get(record.key), record)
+        backlog.has_failed |= self._is_hanging
         if not backlog.has_failed:
-            await self._flush(backlog)
+            await self._flush(backlog, _PATIENCE_SECONDS)
             return
         for key in list(backlog.records)[:-_MOST_WAITING]:
             del backlog.records[key]
@@ -154,13 +157,10 @@ class HistoryWriter:
         """Until cancelled."""
         while True:
             await asyncio.sleep(_RETRY_SECONDS)
-            await self.retry()
+            for backlog in [each for each in self._backlogs.values() if each.has_failed]:
+                await self._flush(backlog, _RETRY_SECONDS)
 
-    async def retry(self) -> None:
-        for backlog in [each for each in self._backlogs.values() if each.has_failed]:
-            await self._flush(backlog, patience=_RETRY_SECONDS)
-
-    async def _flush(self, backlog: _Backlog, patience: float = _PATIENCE_SECONDS) -> None:
+    async def _flush(self, backlog: _Backlog, patience: float) -> None:
         job = backlog.pages.job
         try:
             async with asyncio.timeout(patience), backlog.lock:
@@ -176,8 +176,9 @@ class HistoryWriter:
                 log.warning(
                     "could not store the history of runs, and will try again", job=job.name, error=cause
                 )
-            backlog.has_failed = True
+            backlog.has_failed, self._is_hanging = True, isinstance(error, TimeoutError)
             return
+        self._is_hanging = False
         # What came during a retry has no pass that waits to store it.
         backlog.has_failed &= bool(backlog.records)
         key = (job.metadata.uid, backlog.pages.series)

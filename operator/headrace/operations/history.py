@@ -1,11 +1,14 @@
 """A Job's runs, with those of its backfills and replays: what is stored, and what is still going on."""
 
+from collections.abc import Callable
+
 from headrace.api.checkpoint import Checkpoint
-from headrace.api.history import RunRecord, Series
+from headrace.api.history import CONCEALED, RunRecord, Series
 from headrace.api.job import Job, RunSummary
 from headrace.api.resource import BACKFILL_LABEL, REPLAY_LABEL
 from headrace.api.wording import did_you_mean
 from headrace.control.history import RUNS_KEPT, Pages
+from headrace.control.ports import RefusedError
 from headrace.operations.answer import CommandError
 from headrace.operations.client import NamespaceClient
 from headrace.operations.lookup import find, parsed
@@ -13,6 +16,15 @@ from headrace.reconcile.checkpoints import JobCheckpoints
 from headrace.reconcile.job.history import merged, recorded, summarised
 
 _SERIES: tuple[Series, ...] = ("runs", "repairs")
+
+
+async def listed_runs(client: NamespaceClient, job: Job, notify: Callable[[str], None]) -> list[RunRecord]:
+    """A role that was written for release 0.1.0 has no right to history."""
+    try:
+        return await runs_of(client, job)
+    except RefusedError as error:
+        notify(f"only the runs in the Job's status are listed: {error}")
+        return [_without_hidden(summarised(job.name, each), job) for each in reversed(job.status.runs)]
 
 
 async def runs_of(client: NamespaceClient, job: Job, only: str | None = None) -> list[RunRecord]:
@@ -35,8 +47,18 @@ async def runs_of(client: NamespaceClient, job: Job, only: str | None = None) ->
             parsed(Checkpoint, body) for body in checkpoints if body["spec"]["job"] == name
         )
         for news in _present(name, jobs.get(name), own, runs):
-            runs[news.key] = merged(runs.get(news.key), news)
+            known = runs.get(news.key)
+            if (run := merged(known, news)) != known:
+                runs[run.key] = _without_hidden(run, jobs.get(name, job))
     return sorted(runs.values(), key=lambda each: (each.started_at, each.job, len(each.id), each.id))
+
+
+def _without_hidden(run: RunRecord, job: Job) -> RunRecord:
+    """For a message that comes from the Job's status."""
+    shown = run.versions[-1].parameters if run.versions else {}
+    return run.without(
+        value for name, value in job.spec.parameters.items() if shown.get(name, CONCEALED) == CONCEALED
+    )
 
 
 def _present(

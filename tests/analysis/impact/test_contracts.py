@@ -521,9 +521,10 @@ def test_a_member_that_a_formula_names_is_followed_without_its_type(form, use):
 
 
 @pytest.mark.parametrize("types", [TYPES, None])
-def test_written_metadata_is_a_column_to_a_reader(types):
-    old, new, reader = a(types=types, includeMetadata=["_hr_source"]), a(types=types), b(keep("hr_source"))
-    assert verdicts([old, reader], [new, reader]) == {"a:drop:hr_source": ["b"]}
+@pytest.mark.parametrize("name", ["hr_source", "hr_run"])
+def test_written_metadata_is_a_column_to_a_reader(types, name):
+    old, new, reader = a(types=types, includeMetadata=[f"_{name}"]), a(types=types), b(keep(name))
+    assert verdicts([old, reader], [new, reader]) == {f"a:drop:{name}": ["b"]}
     assert not verdicts([old, b(keep("id"))], [new, b(keep("id"))])
 
 

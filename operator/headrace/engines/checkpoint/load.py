@@ -9,8 +9,20 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 
+import structlog
+
 from headrace.api.checkpoint import EngineState
-from headrace.api.history import CONCEALED, MOST_FILES, Action, BookmarkRange, DatasetCount, FileList, Load
+from headrace.api.history import (
+    CONCEALED,
+    MOST_FILES,
+    OTHER_TABLES,
+    Action,
+    BookmarkRange,
+    DatasetCount,
+    FileList,
+    Load,
+    without_values,
+)
 from headrace.api.plan import EVERY_FIELD, Plan
 from headrace.engines.masking.source_names import SourceNames
 from headrace.plugin.origin import Cursor, Emission, Origin, Position
@@ -18,11 +30,11 @@ from headrace.sql.fields import FieldSet
 from headrace.stages.database.write_options import DatabaseWrite
 from headrace.stages.registry import config_of
 
+log = structlog.get_logger(__name__)
+
 # A file that grows again after this many others is counted again.
 _FILES_REMEMBERED = 3 * MOST_FILES
 _LONGEST_PATH, _LONGEST_BOOKMARK = 500, 200
-# A shorter value would be found in every path.
-_SHORTEST_VALUE = 3
 
 
 class LoadCounter:
@@ -31,11 +43,7 @@ class LoadCounter:
         self._epoch = epoch
         self._earlier = own
         self._stages = {stage.name: stage for stage in plan.stages}
-        self._hidden_values = [
-            text
-            for name, value in plan.job_parameters.items()
-            if name not in plan.shown_parameters and len(text := str(value)) >= _SHORTEST_VALUE
-        ]
+        self._hidden = plan.hidden_values
         self._counted = {stage: dict(files) for stage, files in own.counted_files.items()}
         # After rescaling, this instance may go on with a file that another has begun.
         self._of_peers = {
@@ -46,7 +54,8 @@ class LoadCounter:
         }
         self._files: dict[tuple[str, bool], list[str]] = {}
         self._file_counts = Counter[tuple[str, bool]]()
-        self._origins: dict[str, tuple[Origin, dict[str, Cursor]]] = {}
+        self._origins: dict[str, tuple[Origin, Position]] = {}
+        self._has_failed = False
         self._targets: dict[tuple[str, str | None], str | None] = {}
         self.sources = SourceNames(plan.stages)
 
@@ -60,7 +69,7 @@ class LoadCounter:
         return cls(plan, epoch, load_in(own), map(load_in, peers))
 
     def follow(self, stage: str, origin: Origin, start: Position) -> None:
-        self._origins[stage] = origin, {each.name: each for each in origin.cursors(start.splits)}
+        self._origins[stage] = origin, start
 
     def read(self, stage: str, emission: Emission) -> None:
         finished = [each.path for each in emission.events if each.type == "finished-file" and each.path]
@@ -81,8 +90,19 @@ class LoadCounter:
 
     def packed(
         self, counts: Mapping[tuple[str, Action, str | None], int], moves: Mapping[str, Position]
-    ) -> str:
-        """`counts` and `moves` are since this engine started."""
+    ) -> str | None:
+        """`counts` and `moves` are since this engine started. No fault here may fail a checkpoint."""
+        try:
+            return self._total(counts, moves).fitted().packed()
+        except Exception as error:
+            if not self._has_failed:
+                log.warning("this run's history will lack its details", error=type(error).__name__)
+            self._has_failed = True
+            return None
+
+    def _total(
+        self, counts: Mapping[tuple[str, Action, str | None], int], moves: Mapping[str, Position]
+    ) -> Load:
         own = Load(
             datasets=[
                 DatasetCount(
@@ -105,10 +125,10 @@ class LoadCounter:
             ],
             bookmarks=[each for stage, moved in moves.items() for each in self._ranges(stage, moved)],
         )
-        total = Load.total([self._earlier, own])
+        total = Load.total([self._earlier, _as_cut(own, self._earlier)])
         # At each checkpoint, as a mask may have been added since a name was noted.
         files = [each.but(paths=self._shown_paths(each)) for each in total.files]
-        return total.but(files=files, counted_files=self._counted).fitted().packed()
+        return total.but(files=files, counted_files=self._counted)
 
     def _note_files(self, stage: str, paths: Sequence[str], *, is_read: bool) -> None:
         listed = self._files.setdefault((stage, is_read), [])
@@ -120,12 +140,9 @@ class LoadCounter:
         # A destination's folders are named after the fields that reach it.
         own = SourceNames([stage.but(inputs=[])] if stage else [])
         sources = self.sources.shown if files.action == "Read" else self.sources.in_message
-        return [self._without_parameters(own.shown(sources(each)))[:_LONGEST_PATH] for each in files.paths]
-
-    def _without_parameters(self, text: str) -> str:
-        for value in self._hidden_values:
-            text = text.replace(value, CONCEALED)
-        return text
+        return [
+            without_values(own.shown(sources(each)), self._hidden)[:_LONGEST_PATH] for each in files.paths
+        ]
 
     def _target(self, stage: str, table: str | None) -> str | None:
         if (stage, table) not in self._targets:
@@ -135,11 +152,12 @@ class LoadCounter:
                 if isinstance(config, DatabaseWrite) and (table or config.table)
                 else None
             )
-            self._targets[stage, table] = self._without_parameters(str(target)) if target else None
+            self._targets[stage, table] = without_values(str(target), self._hidden) if target else None
         return self._targets[stage, table]
 
     def _ranges(self, stage: str, moved: Position) -> Iterator[BookmarkRange]:
-        origin, starts = self._origins[stage]
+        origin, began = self._origins[stage]
+        starts = {each.name: each for each in origin.cursors(began.splits)}
         covered = FieldSet.load(self._stages[stage].covered)
 
         def shown(cursor: Cursor) -> str:
@@ -155,3 +173,23 @@ class LoadCounter:
                 to=shown(end),
                 epochs=(self._epoch, self._epoch),
             ).but(from_=shown(start) if start and (start.field, start.era) == (end.field, end.era) else None)
+
+
+def _as_cut(own: Load, earlier: Load) -> Load:
+    """What an earlier engine had no room to name stays unnamed, or a part of it would pass for the whole."""
+    named = {(each.stage, each.action, each.table) for each in earlier.datasets}
+    ranges = {(each.stage, each.name) for each in earlier.bookmarks}
+    return own.but(
+        datasets=[
+            each.but(table=OTHER_TABLES, target=None)
+            if (each.stage, each.action, OTHER_TABLES) in named
+            and (each.stage, each.action, each.table) not in named
+            else each
+            for each in own.datasets
+        ],
+        bookmarks=[
+            each
+            for each in own.bookmarks
+            if not earlier.bookmarks_left_out or (each.stage, each.name) in ranges
+        ],
+    )

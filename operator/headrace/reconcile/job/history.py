@@ -32,7 +32,9 @@ def run_news(observed: ObservedJob, changes: Sequence[Change], status: JobStatus
     # These are for runs that an earlier release made, or that could not be stored in their time.
     earlier = [summarised(job.name, each) for each in reversed(status.runs[1:])]
     parent = observed.view.get(Job, job.parent) if job.parent else None
-    return RunNews(parent or job, "repairs" if parent else "runs", [*earlier, *records])
+    hidden = observed.target.plan.hidden_values if observed.target else list(job.spec.parameters.values())
+    told = [each.without(hidden) for each in (*earlier, *records)]
+    return RunNews(parent or job, "repairs" if parent else "runs", told)
 
 
 def _changed_runs(observed: ObservedJob, changes: Sequence[Change], status: JobStatus) -> Iterator[RunRecord]:
@@ -53,17 +55,20 @@ def _changed_runs(observed: ObservedJob, changes: Sequence[Change], status: JobS
         yield recorded(name, terms.run, closed_run(summary, successor, successor.previous_success), specs)
     elif epochs:
         record = recorded(name, terms.run, summary, specs)
-        yield record.but(versions=[_version(observed)], engines=len(epochs), last_epoch=max(epochs))
+        yield record.but(
+            versions=[_version(observed, min(epochs))], engines=len(epochs), last_epoch=max(epochs)
+        )
     elif summary.finished_at and summary not in observed.job.status.runs:
         yield recorded(name, terms.run, summary, specs)
 
 
-def _version(observed: ObservedJob) -> RunVersion:
+def _version(observed: ObservedJob, epoch: int) -> RunVersion:
     job, target = observed.job, observed.target
     assert target
     plan = target.plan
     revision = find_revision(pipeline_revisions(observed.view, plan.pipeline), plan.version or 0)
     return RunVersion(
+        epoch=epoch,
         version=plan.version,
         digest=target.digest,
         image=plan.task.image if plan.task else None,
@@ -107,10 +112,16 @@ def merged(stored: RunRecord | None, new: RunRecord) -> RunRecord:
         if not is_news:
             return stored
         new = new.but(date=stored.date, scheduled_time=stored.scheduled_time, load=stored.load)
-    versions = [*stored.versions, *(each for each in new.versions if [each] != stored.versions[-1:])]
+    versions = list(stored.versions)
+    for each in (each for each in new.versions if each.epoch >= stored.last_epoch):
+        if not versions or each.but(epoch=0) != versions[-1].but(epoch=0):
+            versions.append(each)
     # The first stays.
     del versions[1 : 1 - _VERSIONS_KEPT]
+    # It was stored without the values of that time's parameters, which an edit may have changed since.
+    is_same_failure = stored.phase == new.phase == "Failed" and stored.finished_at == new.finished_at
     return new.but(
+        message=stored.message if is_same_failure else new.message,
         version=new.version or stored.version,
         versions=versions,
         engines=stored.engines + new.engines * (new.last_epoch > stored.last_epoch),
