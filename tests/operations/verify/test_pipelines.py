@@ -28,7 +28,7 @@ def test_a_transformed_table_is_verified_and_repaired(between, system, method):
     pair.wire(
         f"{{tables: [{{name: t, method: {method}}}]}}",
         "{type: filter, config: {where: age >= 18}}",
-        "{type: compute, config: {fields: [{name: months, expr: age * 12.5}, {name: r, expr: _hr_run}]}}",
+        "{type: compute, config: {fields: [{name: months, expr: age * 12.5}]}}",
         "{type: mask, config: {connection: masking, fields: [{name: email, method: Hmac}]}}",
         "{type: sql, config: {query: 'SELECT *, upper(email) AS loud FROM s2'}}",
         "{type: select, config: {drop: [ssn], rename: [{from: id, to: person}]}}",

@@ -15,7 +15,7 @@ from headrace.sql.disclosure import may_show, strength_of
 from headrace.sql.expressions import Node, parse, referenced_fields, render, walk
 from headrace.sql.fields import lowered, names_before_a_clash
 from headrace.sql.flow import ColumnFlow, holders_of, passes, unpacks
-from headrace.sql.metadata import TIME
+from headrace.sql.metadata import RUN, TIME
 from headrace.sql.requirements import Requirement
 
 _METADATA_PREFIX = "_hr_"
@@ -179,6 +179,9 @@ class StageTrace:
         """Record metadata, and a parameter that has no value, are no columns of the data."""
         if name.lower() == TIME and self.time:
             return replace(self.time, name=name, present=True, type=None, unchanged_since=frozenset())
+        if name.lower() == RUN:
+            # Like ${run.id}, it cannot hold a value of the data.
+            return Column(name)
         if name.lower().startswith(_METADATA_PREFIX):
             return Column(name, clear=frozenset({self._mark("Made", name)}))
         return Column(name) if name.startswith("${") else columns.get(name)
