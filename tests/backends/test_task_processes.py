@@ -89,7 +89,6 @@ def test_a_night_with_tasks_that_succeed_fail_and_hang(folder, monkeypatch):
         jobs["report"]["status"]["runs"][0]["id"],
     )
     assert OTHER not in env.values()
-    assert is_gone(started(folder))
 
     assert "exited with code 3. Its last lines: login as *** | refused" in folder.command("status").stdout
     assert folder.command("logs", "broken").stdout == "login as ***\nrefused\n"

@@ -252,3 +252,15 @@ def test_a_topology_that_is_stopped_stops_its_task(estate):
     estate.topology(jobs=["j"], state="Stopped")
     succeed(estate)
     assert (estate.ready(), estate.checkpoint().spec.run_is_done) == (("Ready", "Stopped"), False)
+
+
+def test_the_wait_in_a_pool_does_not_count_and_a_timeout_frees_the_place(world):
+    pool = {"name": "db", "limit": 1}
+    start(world, "first", timeout="1h", pool=pool)
+    assert start(world, timeout="10m", pool=pool) == []
+    world.advance(hours=1)
+    assert world.live() == []
+    succeed(world, "first")
+    world.advance(minutes=9)
+    succeed(world)
+    assert (world.ready("first"), world.ready()) == (("Stalled", "TimedOut"), ("Ready", "Succeeded"))
