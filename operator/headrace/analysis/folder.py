@@ -11,6 +11,7 @@ from typing import Literal
 
 from headrace.analysis.compile import check_job, connection_names
 from headrace.analysis.connections import check_use, connection_uses, resolve_connection
+from headrace.analysis.discovery import Footprint, discover, footprint
 from headrace.analysis.graph import Graph, build_graph, sort_with_cycles
 from headrace.analysis.issues import Steps, errors_in, issue, path_text
 from headrace.analysis.manifests import Manifest, Manifests, Problem
@@ -18,6 +19,8 @@ from headrace.analysis.parameters import ANY_RUN, all_values, check_given
 from headrace.analysis.rules.credentials import SHARED, rotating_secrets, shared
 from headrace.analysis.rules.files import check_jobs_files, check_removed_inputs, check_replaced_inputs
 from headrace.analysis.rules.kinds import check_git_source, check_pod_template, check_sla, check_topology
+from headrace.analysis.rules.ordering import check_pool_limits, check_unfollowed_writers
+from headrace.analysis.rules.runs import continuous_origins
 from headrace.analysis.rules.tables import TableWriter, first_rival, table_writers
 from headrace.analysis.tasks import check_task, task_uses
 from headrace.analysis.validate import validate_connection, validate_job, validate_pipeline
@@ -46,7 +49,11 @@ def check_manifests(manifests: Manifests, extent: Extent = "files") -> list[Prob
         issues = namespaces[entry.key.namespace].check(entry.resource) if entry.resource else []
         problems += [entry.place.problem(each) for each in issues if not _follows_from_refusal(each, entry)]
     for name, namespace in namespaces.items():
-        problems += [*namespace.check_after_cycles(), *namespace.check_shared_outputs(name)]
+        problems += [
+            *namespace.check_after_cycles(),
+            *namespace.check_shared_outputs(name),
+            *namespace.check_order(),
+        ]
         problems += namespace.check_shared_tokens()
     refused = {(each.file, each.line) for each in problems if each.severity == "Error"}
     return sorted(
@@ -145,6 +152,24 @@ class _Namespace:
             return set(job.spec.task.connections)
         pipeline = self._sound("Pipeline", job.spec.pipeline_name)
         return connection_names(job, pipeline.spec) if isinstance(pipeline, Pipeline) else set()
+
+    def check_order(self) -> Iterator[Problem]:
+        entries = self.entries.get("Job", {})
+        jobs = {name: job for name in entries if isinstance(job := self._sound("Job", name), Job)}
+        found = list(check_pool_limits(jobs))
+        if any(job.spec.schedule for job in jobs.values()):
+            connections = self._connections(list(self.entries.get("Connection", {})))
+            footprints = (self._finite_footprint(job, connections) for job in jobs.values())
+            found += check_unfollowed_writers(jobs, discover(filter(None, footprints)))
+        return (entries[name].place.problem(each) for name, each in found)
+
+    def _finite_footprint(self, job: Job, connections: dict[str, ConnectionSpec]) -> Footprint | None:
+        """That of a Job which is to run a Pipeline of this set, in runs that end."""
+        pipeline, spec = self._sound("Pipeline", job.spec.pipeline_name), job.spec
+        if not isinstance(pipeline, Pipeline) or spec.pinned_version is not None or spec.state != "Running":
+            return None
+        graph = build_graph(pipeline.spec, all_values(pipeline.spec, spec.parameters, ANY_RUN))
+        return None if continuous_origins(graph) else footprint(job, pipeline.spec, connections)
 
     def check_shared_outputs(self, namespace: str) -> Iterator[Problem]:
         jobs = self.entries.get("Job", {})
