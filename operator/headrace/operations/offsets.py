@@ -102,7 +102,10 @@ async def _require_rest(client: NamespaceClient, job: Job, checkpoints: JobCheck
     if any(engine.state != "Ended" for engine in await client.logs.engines(client.namespace, job.name)):
         raise CommandError(f"an engine of the Job '{job.name}' has not ended yet: try again when it has")
     if checkpoints.terms and wants_reset(job, checkpoints.terms):
-        raise CommandError(f"the Job '{job.name}' has a new resetToken, which would forget them: remove it")
+        raise CommandError(
+            f"the Job '{job.name}' has a new resetToken or a request for a reset, which would forget "
+            "them: remove it"
+        )
 
 
 def _with_offsets(

@@ -3,19 +3,14 @@
 The steps and the status read this one value, so they cannot disagree about what was there.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 
 from headrace.api.checkpoint import Success
 from headrace.api.job import Failure, Job, ScheduleStatus
 from headrace.reconcile.checkpoints import JobCheckpoints
 from headrace.reconcile.job.failures import Attempt
-from headrace.reconcile.job.requests import (
-    asks_for_tables,
-    asks_to_rerun,
-    asks_to_reset,
-    is_of_refused_request,
-)
+from headrace.reconcile.job.requests import is_of_refused_request
 from headrace.reconcile.job.target import Obstacle, TargetVersion, choose_target
 from headrace.reconcile.job.triggers import Triggers, pending_triggers, schedule_status
 from headrace.reconcile.job.upstream import latest_success
@@ -60,11 +55,6 @@ def observe(job: Job, view: View, now: datetime) -> ObservedJob:
     checkpoints = JobCheckpoints.read(view, job.name, engines)
     target, obstacle = choose_target(job, view, checkpoints)
     schedule = schedule_status(job, now)
-    triggers = pending_triggers(job, view, checkpoints.terms, schedule, now)
-    if asks_to_rerun(job, checkpoints.terms) or asks_for_tables(job, view, checkpoints.terms):
-        triggers = replace(triggers, token=True)
-    if asks_to_reset(job, checkpoints.terms):
-        triggers = replace(triggers, reset=True)
     return ObservedJob(
         job=job,
         view=view,
@@ -74,7 +64,7 @@ def observe(job: Job, view: View, now: datetime) -> ObservedJob:
         target=target,
         obstacle=obstacle,
         schedule=schedule,
-        triggers=triggers,
+        triggers=pending_triggers(job, view, checkpoints.terms, schedule, now),
         failures=_failures(Attempt(job, target, view, now), checkpoints, engines)
         if target
         else job.status.failures,

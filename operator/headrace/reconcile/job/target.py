@@ -31,7 +31,7 @@ from headrace.reconcile.checkpoints import JobCheckpoints
 from headrace.reconcile.conditions import Stalled, Waiting
 from headrace.reconcile.job.breaking import breaking_change, leaks, leaks_on_checkpoints
 from headrace.reconcile.job.credentials import token_of_another
-from headrace.reconcile.job.requests import asks_to_reset, table_tokens
+from headrace.reconcile.job.requests import table_tokens
 from headrace.reconcile.job.triggers import after_cycle, wants_reset
 from headrace.reconcile.messages import first_error
 from headrace.reconcile.revisions import find_revision, is_genuine, pipeline_revisions
@@ -197,15 +197,10 @@ def _waits_for_itself(
     return Stalled("AfterCycle", f"it waits for itself: {' after '.join(cycle)}") if cycle else None
 
 
-def _starts_afresh(job: Job, checkpoints: JobCheckpoints) -> bool:
-    terms = checkpoints.terms
-    return terms is None or wants_reset(job, terms) or asks_to_reset(job, terms)
-
-
 def _orphaned_offsets(
     job: Job, target: TargetVersion, view: View, checkpoints: JobCheckpoints
 ) -> Obstacle | None:
-    if _starts_afresh(job, checkpoints):
+    if checkpoints.terms is None or wants_reset(job, checkpoints.terms):
         return None
     orphans = find_orphans(target.plan, checkpoints.specs)
     return (
@@ -214,9 +209,8 @@ def _orphaned_offsets(
 
 
 def _unfit_edit(job: Job, target: TargetVersion, view: View, checkpoints: JobCheckpoints) -> Obstacle | None:
-    if _starts_afresh(job, checkpoints):
+    if checkpoints.terms is None or wants_reset(job, checkpoints.terms):
         return None
-    assert checkpoints.terms
     specs = checkpoints.specs
     if job.status.version != target.version and all(each.state.delivery is None for each in specs):
         # An earlier release stored them, and left no word of the version.

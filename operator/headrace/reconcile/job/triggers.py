@@ -1,4 +1,4 @@
-"""What can start a run: tokens, ticks, and the successes of other Jobs.
+"""What can start a run: tokens, requests, ticks, and the successes of other Jobs.
 
 Each `Run` records what has been consumed up to it, so storing a run consumes its triggers in the
 same write, and none is consumed twice.
@@ -11,6 +11,7 @@ from headrace.api.checkpoint import was_spent
 from headrace.api.cron import latest_tick, next_tick, schedule_problem
 from headrace.api.job import Job, ScheduleStatus
 from headrace.reconcile.checkpoints import Terms
+from headrace.reconcile.job.requests import asks_for_tables, asks_to_rerun, asks_to_reset
 from headrace.reconcile.job.upstream import Following, follow
 from headrace.reconcile.view import View
 
@@ -29,19 +30,22 @@ def pending_triggers(
     job: Job, view: View, terms: Terms | None, schedule: ScheduleStatus | None, now: datetime
 ) -> Triggers:
     run_token = terms.run.token if terms else initial_tokens(job)[0]
+    is_asked = asks_to_rerun(job, terms) or asks_for_tables(job, view, terms)
     tick = None
     if job.spec.schedule and schedule:
         since = max(schedule.since, terms.run.tick) if terms and terms.run.tick else schedule.since
         tick = latest_tick(job.spec.schedule, since, now)
     return Triggers(
         reset=wants_reset(job, terms),
-        token=_is_new(job.spec.run_token, run_token, terms.run.spent_tokens if terms else []),
+        token=is_asked or _is_new(job.spec.run_token, run_token, terms.run.spent_tokens if terms else []),
         tick=tick,
         following=follow(job, view, terms.run if terms else None, tick),
     )
 
 
 def wants_reset(job: Job, terms: Terms | None) -> bool:
+    if asks_to_reset(job, terms):
+        return True
     if terms is None:
         return _is_new(job.spec.reset_token, initial_tokens(job)[1], [])
     return _is_new(job.spec.reset_token, terms.reset.token, terms.reset.spent_tokens)
