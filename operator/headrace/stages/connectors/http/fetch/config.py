@@ -64,7 +64,7 @@ class HttpFetch(ReadsPages, ProcessorConfig):
             raise ValueError("give either columns or columnTypes")
         if never := {401, 407, 408, 425, 429}.intersection(self.ignore_statuses):
             raise ValueError(f"ignoreStatuses: {min(never)} says nothing about one record")
-        names = [each.name for each in (*self.carry, *self.declared())]
+        names = [each.name for each in self.carry] + [each.name for each in self.declared()]
         if any(name.lower().startswith("_hr_") for name in names):
             raise ValueError("names that start with _hr_ are reserved")
         require_distinct(names)

@@ -63,7 +63,7 @@ class Service:
         self._doubts_in_a_row = 0
 
     async def fetch(self, row: int, resource: Resource, *, is_last_try: bool = False) -> Fetched:
-        lines = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY, dir=self._scratch)  # noqa: SIM115
+        lines = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY, dir=str(self._scratch))  # noqa: SIM115
         try:
             await self._read(resource, lines, is_last_try=is_last_try)
         except BaseException as error:

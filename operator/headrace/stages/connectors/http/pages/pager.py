@@ -1,6 +1,6 @@
 """Walks through the pages of one resource, and stops wherever records would otherwise be missed."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import count
@@ -66,7 +66,7 @@ class Pager:
 
     async def pages(
         self, resource: Resource, *, is_last_try: bool = False
-    ) -> AsyncIterator[tuple[Page, bool]]:
+    ) -> AsyncGenerator[tuple[Page, bool], None]:
         """Each page, and whether it or the next is asked for by its position."""
         paging, records_path = self._config.paging, self._config.records_path
         ref, answer, last, asked = first_page(paging), None, None, set[PageRef]()
