@@ -172,6 +172,9 @@ class _Snapshot(ResourceIndex):
         stored = [Stored(body) for kind in kinds for body in await client.store.list(kind, client.namespace)]
         return cls(each.parsed for each in stored if not isinstance(each.parsed, str))
 
+    def peek(self, kind: type[R], name: str) -> R | None:
+        return self.get(kind, name)
+
     def referring(self, kind: type[R], to: type[Resource], name: str) -> list[R]:
         return [each for each in self.all(kind) if (to.__name__, name) in each.references()]
 
