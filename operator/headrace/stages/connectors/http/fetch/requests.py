@@ -31,6 +31,8 @@ _MOST_DOUBTS_AT_FIRST = 10
 _OF_AN_OUTAGE = ("ConnectFailed", "ServiceUnavailable")
 _GATHER_SECONDS = 0.05
 _OF_THE_CONNECTION = (401, 407)
+# A right or a paid plan may be missing for one resource, or for all of them.
+_OF_ONE_OR_ALL = (402, 403)
 
 
 @dataclass
@@ -114,8 +116,7 @@ class Service:
     def _failed(self, row: int, error: RequestError) -> Fetched:
         if error.status in self._config.ignore_statuses and not isinstance(error, LaterPageError):
             return Fetched(row)
-        # 403 may be about this resource, or about all of them.
-        is_certain = error.status is not None and 400 <= error.status < 500 and error.status != 403
+        is_certain = error.status in range(400, 500) and error.status not in _OF_ONE_OR_ALL
         refusal = Refusal("RequestFailed", f"the request for this record failed: {error.cause}")
         return Fetched(row, refusal=refusal, doubt=None if is_certain else error)
 
