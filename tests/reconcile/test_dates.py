@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from headrace.api.checkpoint import Checkpoint
+from tests.reconcile.asking import ask
 from tests.reconcile.world import World
 
 DATED = "'x' <> ${run.date}"
@@ -88,7 +89,8 @@ def test_a_rerun_after_midnight_repairs_the_night_for_the_followers_too():
     fleet.wait(hours=20)
     fleet.set("orders", runToken="fails too")
     fleet.failing = set()
-    fleet.set("orders", runToken="mended")
+    ask(fleet, "Rerun", "orders")
+    fleet.work()
     fleet.wait(days=1)
     assert (fleet.days("orders"), fleet.days("report"), fleet.told("DatesLost")) == ([1, 1, 1, 2], [1, 2], [])
     assert fleet.runs("report")[0].scheduled_time == datetime(2026, 6, 1, 23, tzinfo=UTC)

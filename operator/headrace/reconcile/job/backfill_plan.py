@@ -138,7 +138,7 @@ def _member(job: Job, view: View, *, is_follower: bool) -> Member:
         raise UnfitError(f"the Job '{job.name}' is not valid: {problem}")
     target = _target(job, view)
     if job.spec.task:
-        return Member(job, None, is_dated=not (is_follower and _is_undated_dbt(job.spec.task)))
+        return Member(job, None, is_dated=not (is_follower and is_undated_dbt(job.spec.task)))
     revision = find_revision(pipeline_revisions(view, job.spec.pipeline_name), target.version or 0)
     assert revision and revision.spec.pipeline
     pipeline = revision.spec.pipeline
@@ -160,7 +160,7 @@ def _member(job: Job, view: View, *, is_follower: bool) -> Member:
     return Member(job, target.version, is_dated=True, every_tick=every_tick, appends=_appends(graph))
 
 
-def _is_undated_dbt(task: Task) -> bool:
+def is_undated_dbt(task: Task) -> bool:
     """Any program may read HEADRACE_RUN_DATE. Only of dbt is it known that it builds everything at once."""
     is_dbt = bool(task.command) and PurePosixPath(task.command[0]).name == "dbt"
     return is_dbt and "HEADRACE_RUN_DATE" not in task.model_dump_json()

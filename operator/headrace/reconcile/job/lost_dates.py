@@ -15,6 +15,7 @@ from headrace.api.cron import latest_tick, local_date, next_tick
 from headrace.api.job import Backfill, Job, Schedule
 from headrace.api.pipeline import PipelineSpec
 from headrace.reconcile.checkpoints import JobCheckpoints
+from headrace.reconcile.job.backfill_plan import is_undated_dbt
 from headrace.reconcile.job.copies import backfill_suffix, copy_name
 from headrace.reconcile.job.observe import ObservedJob
 from headrace.reconcile.job.pairing import partner
@@ -74,10 +75,10 @@ def _pipeline(observed: ObservedJob) -> PipelineSpec | None:
 
 def _is_dated(observed: ObservedJob) -> bool:
     """Any other Job makes up for a missed run with its next one."""
+    if task := observed.job.spec.task:
+        return not is_undated_dbt(task)
     pipeline = _pipeline(observed)
-    if pipeline is None or observed.target is None:
-        # A task gets the date, and whether it uses that cannot be known.
-        return True
+    assert pipeline and observed.target
     written = {stage.name: json.dumps(stage.config) for stage in pipeline.stages}
     if not any("${run.date}" in text or "${run.scheduledTime}" in text for text in written.values()):
         return False
