@@ -111,7 +111,7 @@ def _skipped(observed: ObservedJob, before: Run | None, run: Run, covered: set[s
     created = job.metadata.creation_timestamp or run.started_at
     if job.spec.schedule:
         if observed.schedule and run.tick:
-            since = max(filter(None, (observed.schedule.since, before and before.tick)))
+            since = max(filter(None, (observed.schedule.since, before.tick if before else None)))
             others = [root.schedule for root in roots if root.schedule]
             yield from _end_ticks(job.spec.schedule, since, run.tick, covered, others)
         return
