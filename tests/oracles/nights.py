@@ -35,6 +35,7 @@ class Member:
     publications: int = 0
     # The publications of the Jobs before it that its output was made from.
     has_read: dict[str, int] | None = None
+    began_on: dict[str, int] | None = None
     night: int | None = None
     dates: set[str] = field(default_factory=set)
 
@@ -184,10 +185,13 @@ class Nights:
             assert len(nights) <= 1, f"{member.name} mixes nights: {inputs}"
         if (member.name, run.id) not in self.runs:
             self._check_date(member, run, inputs, nights)
-            assert run.trigger != "After" or has_read != member.has_read, f"{member.name} ran on nothing new"
+            assert run.trigger != "After" or has_read != member.began_on, f"{member.name} ran on nothing new"
+            member.began_on = has_read
             if member.zone or not member.after:
                 inputs = [(member.name, (member.night, run.date))]
             self.runs[member.name, run.id] = dict(reversed(inputs))
+        elif run.trigger == "After":
+            self._check_date(member, run, inputs, nights)
         member.has_failed = False
         minutes = self.random.choice([1, 5, 20, 50] if self.is_calm else [1, 5, 20, 50, 130])
         self._plan(self.world.now + minutes * MINUTE, self._end, member, launch, has_read)

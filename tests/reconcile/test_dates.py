@@ -198,7 +198,7 @@ def test_two_successes_during_the_follower_s_run_skip_no_date_in_silence(upstrea
     assert "mart --from 2026-06-03 --to 2026-06-03" in fleet.told("DatesLost")[0]
 
 
-def test_a_run_does_not_resume_between_the_two_halves_of_a_later_night(fleet):
+def test_a_run_does_not_resume_on_the_input_of_a_later_night(fleet):
     fleet.slow = {"mart"}
     fleet.wait(days=1, hours=13, minutes=30)
     fleet.fail("mart")
@@ -209,6 +209,7 @@ def test_a_run_does_not_resume_between_the_two_halves_of_a_later_night(fleet):
     fleet.slow = set()
     fleet.wait(hours=1)
     assert fleet.days() == [2, 3]
+    assert "mart --from 2026-06-02 --to 2026-06-02" in fleet.told("DatesLost")[0]
 
 
 def test_jobs_that_are_never_at_rest_together_do_not_starve_their_follower():

@@ -42,11 +42,20 @@ def _recurring(observed: ObservedJob) -> str | None:
     if not observed.triggers.following.is_ready:
         return None
     if schedule is None:
-        return "After" if observed.job.spec.after and _is_between_runs(observed) else None
+        may_follow = observed.job.spec.after and (_is_between_runs(observed) or _is_overtaken(observed))
+        return "After" if may_follow else None
     may_start = _is_between_runs(observed) or (
         schedule.concurrency_policy == "Replace" and _has_had_its_turn(observed)
     )
     return "Schedule" if observed.triggers.tick and may_start else None
+
+
+def _is_overtaken(observed: ObservedJob) -> bool:
+    """A run that would resume on a later date's input would publish that under its own date."""
+    terms, roots = observed.checkpoints.terms, observed.triggers.following.roots
+    if terms is None or not terms.run.roots or observed.live or observed.job.status.pool:
+        return False
+    return terms.run.trigger == "After" and terms.run.date != roots[0].run.date
 
 
 def _has_had_its_turn(observed: ObservedJob) -> bool:
