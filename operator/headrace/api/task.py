@@ -41,11 +41,30 @@ class TaskDataset(Model):
     table: _Name | None = Field(default=None, description="A table within it.")
 
 
+class ColumnUsers(Model):
+    """The parts of a task that need one column."""
+
+    column: _Name = Field(description="A column that the task needs.")
+    used_by: list[_Name] = Field(min_length=1, description="What needs it.")
+
+
 class TaskRead(TaskDataset):
     """A Connection that a task reads from and, with path or table, the data in it."""
 
-    columns: list[_Name] = Field(default=[], description="The columns that the task needs.")
+    columns: list[_Name] = Field(default=[], description="The columns that it needs. Left out, it may need any.")
     used_by: list[_Name] = Field(default=[], description="What needs them, such as the names of dbt models.")
+    column_users: list[ColumnUsers] = Field(
+        default=[], description="For each column that only some of usedBy need, which those are."
+    )
+
+    def users_by_column(self) -> dict[str, list[str]]:
+        """A column that only `columnUsers` names is needed too."""
+        users = {name.lower(): (name, self.used_by) for name in self.columns}
+        own: dict[str, list[str]] = {}
+        for each in self.column_users:
+            own.setdefault(each.column.lower(), []).extend(each.used_by)
+            users[each.column.lower()] = (each.column, own[each.column.lower()])
+        return dict(users.values())
 
 
 class Task(Model):

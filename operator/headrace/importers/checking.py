@@ -57,6 +57,7 @@ def _outcome(source: Source, migration: Migration, scrubber: Scrubber) -> Outcom
 
     # The Jobs that `after` names may come from another source.
     others = {f"'{job.name}'" for each in migration.sources for job in each.jobs}
+    expected = {f"'{name}'" for name in source.expected}
     problems = [
         each
         for each in check_manifests(
@@ -64,6 +65,7 @@ def _outcome(source: Source, migration: Migration, scrubber: Scrubber) -> Outcom
         )
         if each.code != "Unsupported"
         and not (each.code == "JobNotFound" and others & set(each.message.split()))
+        and not (each.code.endswith("NotFound") and expected & set(each.message.split()))
     ]
     gaps = [
         Note(f"{pipeline.name}/{stage.name}", stage.config["reason"])
@@ -71,6 +73,7 @@ def _outcome(source: Source, migration: Migration, scrubber: Scrubber) -> Outcom
         for stage in pipeline.stages
         if stage.type == UNSUPPORTED
     ]
+    gaps += source.gaps
     gaps += [_as_note(each) for each in problems if each.severity == "Error"]
     notes = [*source.notes, *(_as_note(each) for each in problems if each.severity == "Warning")]
     notes += filter(None, map(plain_text_note, connections))

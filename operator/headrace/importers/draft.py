@@ -87,7 +87,8 @@ class Pipeline:
 @dataclass
 class Job:
     name: str
-    pipeline: str
+    # None for a task.
+    pipeline: str | None
     # The other fields of its spec, such as schedule.
     spec: dict[str, Json] = field(default_factory=dict)
 
@@ -119,6 +120,10 @@ class Source:
     pipelines: list[Pipeline] = field(default_factory=list)
     jobs: list[Job] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
+    # Those that are no stage.
+    gaps: list[Note] = field(default_factory=list)
+    # The Connections and Jobs that the user has already.
+    expected: set[str] = field(default_factory=set)
     parts: Counter[Part] = field(default_factory=Counter)
     # The text of files to write beside the manifests, by a name that is made of a resource's.
     files: dict[str, str] = field(default_factory=dict)

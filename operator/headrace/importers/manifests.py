@@ -27,7 +27,7 @@ def pipeline_manifest(pipeline: Pipeline, scrubber: Scrubber) -> Manifest:
 
 
 def job_manifest(job: Job) -> Manifest:
-    spec = {"pipeline": {"name": job.pipeline}, **job.spec}
+    spec = {"pipeline": job.pipeline and {"name": job.pipeline}, **job.spec}
     return _manifest("Job", job.name, _without_defaults(spec, schema_of(JobSpec)))
 
 

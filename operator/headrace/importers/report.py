@@ -63,7 +63,7 @@ def coverage(outcomes: Sequence[Outcome]) -> Json:
 
 def report_lines(data: Json) -> Iterator[str]:
     for source in data["sources"]:
-        made = ", ".join(source["pipelines"]) or source["failure"]
+        made = ", ".join(source["pipelines"] or source["jobs"]) or source["failure"]
         yield ": ".join(filter(None, [source["name"], _STATES[source["state"]], made]))
         for kind in ("gap", "note"):
             yield from (f"  {kind}: {each['place']}: {each['message']}" for each in source[f"{kind}s"])

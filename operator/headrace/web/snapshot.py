@@ -47,6 +47,8 @@ class Lineages:
             for each in survey.members
             if each.revision and each.revision.spec.pipeline
         }
+        tasks = (each.job for each in survey.members if each.job.spec.task)
+        self._deployments |= {job.name: Deployment.of_task(job, connections) for job in tasks}
         self._traced: dict[str, Lineage] = {}
 
     def around(self, system: str) -> Lineage:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from headrace.analysis.connections import resolve_connection
-from headrace.analysis.discovery.addresses import site_of
+from headrace.analysis.discovery.addresses import locate, site_of
 from headrace.analysis.graph import parse_lane
 from headrace.analysis.parameters import ANY_RUN, all_values
 from headrace.analysis.stages import find_stage_type, resolve_stage
@@ -15,10 +15,15 @@ from headrace.api.job import Job
 from headrace.api.model import Json
 from headrace.api.pipeline import PipelineSpec, Stage
 from headrace.api.plan import ERRORS
+from headrace.api.task import TaskDataset, TaskRead
 from headrace.plugin.config import ConnectionConfig, Dataset, DestinationConfig, StageConfig
+from headrace.stages.database.options import DatabaseConnection
+from headrace.stages.storage import paths
 
 # A run's values stay placeholders, so that the graph is the same every day.
 _EVERY_RUN = {name: f"${{{name}}}" for name in ANY_RUN}
+# A task has no stages, and no stage has this name.
+TASK_STAGE = ""
 
 
 @dataclass(frozen=True)
@@ -70,6 +75,45 @@ def footprint(
     return Footprint(job.name, job.spec.pipeline_name, version, tuple(accesses), tuple(dict.fromkeys(gaps)))
 
 
+def task_footprint(job: Job, connections: Mapping[str, ConnectionSpec]) -> Footprint:
+    """What a Job's task says that it reads and writes. Never raises."""
+    task = job.spec.task
+    assert task
+    opened = {name: _valid(connections.get(name)) for name in task.connections}
+    gaps = [f"the Connection '{name}' is missing or not valid" for name, each in opened.items() if not each]
+    accesses = []
+    for entry in (*task.reads, *task.writes):
+        if config := opened[entry.connection]:
+            writes, aliases = not isinstance(entry, TaskRead), tuple(connections[entry.connection].aliases)
+            accesses += [
+                Access(job.name, TASK_STAGE, each, writes, aliases=aliases, site=site_of(config.site()))
+                for each in task_datasets(entry, connections)
+            ]
+    return Footprint(job.name, "", None, tuple(dict.fromkeys(accesses)), tuple(gaps))
+
+
+def task_datasets(entry: TaskDataset, connections: Mapping[str, ConnectionSpec]) -> list[Dataset]:
+    """A read that names only its Connection may read all of it. Such a write is nobody's writer."""
+    via, is_read = entry.connection, isinstance(entry, TaskRead)
+    config = _valid(connections.get(via))
+    name = entry.path or ".".join(filter(None, (entry.schema_name, entry.table)))
+    if config is None or not (name or is_read):
+        return []
+    if isinstance(config, DatabaseConnection):
+        return [Dataset(config.dataset(name or "*.*"), via)]
+    address = config.address()
+    if locate(address).has_folders:
+        found = paths.select(name or ".")
+        return [Dataset(f"{address}/{found.folder}".removesuffix("/"), via, found.pattern)]
+    # A URL that is a secret is known only by its Connection.
+    address += via * address.endswith("://")
+    return [Dataset(f"{address}/{name.strip('/') or '*'}", via)]
+
+
+def _valid(spec: ConnectionSpec | None) -> ConnectionConfig | None:
+    return _resolved(json.dumps(spec.dump())) if spec else None
+
+
 def _datasets(
     config: StageConfig, connections: Mapping[str, ConnectionConfig], tables: list[str | None]
 ) -> list[Dataset]:
@@ -110,7 +154,7 @@ def _opened(
         spec = connections.get(name)
         if spec is None:
             return f"there is no Connection '{name}'"
-        resolved = _resolved(json.dumps(spec.dump()))
+        resolved = _valid(spec)
         if resolved is None or (types and spec.type not in types):
             return f"the Connection '{name}' is not valid, or is of the wrong type"
         opened[name] = resolved

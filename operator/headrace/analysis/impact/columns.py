@@ -10,7 +10,7 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 from headrace.analysis.discovery import Access
-from headrace.analysis.impact.findings import EARLIER_DATA, Affected, Finding, change_name
+from headrace.analysis.impact.findings import EARLIER_DATA, Affected, Finding, change_name, for_whom
 from headrace.analysis.impact.handovers import Handovers
 from headrace.analysis.impact.rereading import config_behind, reads_again
 from headrace.analysis.impact.retyping import (
@@ -18,11 +18,13 @@ from headrace.analysis.impact.retyping import (
     Change,
     Verdict,
     still_inferred,
+    still_suits_any_code,
     still_works,
     still_works_inside,
 )
 from headrace.analysis.lineage import Column, Columns, Deployment, Mark, Use
 from headrace.analysis.lineage.flows import StageTrace
+from headrace.analysis.lineage.tasks import TaskTrace, TaskUse
 from headrace.analysis.lineage.types import Types, family
 from headrace.plugin.config import DestinationConfig, OriginConfig, does_only, operations_in
 from headrace.plugin.contract import Scan
@@ -53,7 +55,6 @@ def column_findings(
         if hit.handover.job in handovers.changed:
             affected.setdefault(hit, {})[victim] = None
     for (code, handover, verb), victims in sorted(affected.items()):
-        pipeline = after[handover.job].job.spec.pipeline_name
         yield Finding(
             severity="Breaking" if verb else "Warning" if code == _LATE else "Unknown",
             code=code,
@@ -62,7 +63,7 @@ def column_findings(
             dataset=handover.place,
             column=handovers.old(handover).name or None,
             affected=list(victims),
-            name=change_name(pipeline, verb, handover.name) if verb else None,
+            name=change_name(after[handover.job].subject, verb, handover.name) if verb else None,
         )
 
 
@@ -85,7 +86,8 @@ class _Uses:
         yield from self._clashes()
         for stage in handovers.after.stages:
             reaching = {each for columns in stage.swallowed for each in handovers.within(columns)}
-            guess = Affected(job=stage.job, stage=stage.stage, how="may use it: its columns cannot be known")
+            whom = for_whom(stage.used_by) if isinstance(stage, TaskTrace) else ""
+            guess = Affected(job=stage.job, stage=stage.stage, how=f"may use it{whom}: its columns cannot be known")
             for applies in (handovers.is_lost, partial(self._may_mind_type, stage), handovers.is_obscured):
                 yield from ((_Hit("UnknownUse", each), guess) for each in handovers.first(reaching, applies))
             reaching = {each for columns in stage.taken_whole for each in handovers.within(columns)}
@@ -98,6 +100,8 @@ class _Uses:
         handovers = self.handovers
         if not handovers.is_surely_retyped(handover):
             return False
+        if isinstance(stage, TaskTrace):
+            return True
         config = self.after[stage.job].resolved[0].nodes[stage.stage].config
         old, new = handovers.old(handover), handovers.new(handover)
         if does_only(config, relational.Flatten):
@@ -184,6 +188,8 @@ class _Uses:
 
     def _takes_either(self, use: Use, lost: Mark) -> bool:
         """Whether the stage also reads a new column from there, and the old one is said to be optional."""
+        if isinstance(use, TaskUse):
+            return False
         met = self._met_by[use.job, use.stage]
         if not any(self._is_optional(job, lost.name) for job in {use.job, *(each.job for each in met)}):
             return False
@@ -196,7 +202,8 @@ class _Uses:
             return
         is_optional = any(self._is_optional(job, column.name) for job in _jobs_on_the_way(use, column))
         for each in handovers.first(column.history, handovers.is_gained):
-            lost = handovers.lost_beside(each)
+            # A task has no optionalFields by which to say that it takes both names.
+            lost = [] if isinstance(use, TaskUse) else handovers.lost_beside(each)
             if not self._met_by[use.job, use.stage].isdisjoint(lost):
                 continue
             how = f"uses '{column.name}', which the earlier data lacks"
@@ -215,7 +222,9 @@ class _Uses:
                 if not self._only_carries(use):
                     yield _retyped(each, False), _affected(use, f"needs the values of '{column.name}'")
             for each in self.handovers.first(own, self.handovers.is_made_constant):
-                if self._is_key(use, column):
+                if isinstance(use, TaskUse):
+                    yield _retyped(each, False), _affected(use, f"needs the values of '{column.name}'")
+                elif self._is_key(use, column):
                     yield _retyped(each, False), _affected(use, f"tells records apart by '{column.name}'")
 
     def _is_key(self, use: Use, column: Column) -> bool:
@@ -226,6 +235,8 @@ class _Uses:
         return bool(fields_named(column.name, keys) or (use.requirement and use.requirement.kind == "Key"))
 
     def _only_carries(self, use: Use) -> bool:
+        if isinstance(use, TaskUse):
+            return False
         node = self.after[use.job].resolved[0].nodes[use.stage]
         config, required = node.config, node.guards.model.required_fields if node.guards.model else []
         if any(fields_named(each.name, required) for each in use.columns):
@@ -235,6 +246,11 @@ class _Uses:
         return is_carrier and not (use.expression or use.requirement)
 
     def _retypings(self, use: Use) -> _Hits:
+        for column in use.columns if isinstance(use, TaskUse) else ():
+            for each in self.handovers.first(column.unchanged_since, self.handovers.may_differ):
+                verdict = self.handovers.is_gained(each) or still_suits_any_code(self._change(column, each))
+                if not verdict:
+                    yield _retyped(each, verdict), _affected(use, f"uses '{column.name}'")
         if not (use.expression or use.converted_to or use.requirement):
             return
         changes = {
@@ -345,7 +361,8 @@ def _how(use: Use, name: str) -> str:
 
 
 def _affected(use: Use, how: str) -> Affected:
-    return Affected(job=use.job, stage=use.stage, how=how)
+    whom = for_whom(use.used_by) if isinstance(use, TaskUse) else ""
+    return Affected(job=use.job, stage=use.stage, how=how + whom)
 
 
 def _message(code: str, handover: Mark, handovers: Handovers) -> str:
@@ -357,7 +374,7 @@ def _message(code: str, handover: Mark, handovers: Handovers) -> str:
         stage = next(
             (each.place for each in (*new.marks("Opaque"), *old.marks("Opaque")) if each.job == job), None
         )
-        where = f"its stage {stage}" if stage else "one of its stages"
+        where = f"its stage {stage}" if stage else "one of its stages" if stage is None else "its task"
         return f"{job} changes, and the columns that {where} passes on to {place} cannot be known"
     if not handover.name:
         return f"{job} now writes only the columns that it names to {place}"

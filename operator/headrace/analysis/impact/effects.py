@@ -12,6 +12,7 @@ from headrace.analysis.impact.namespace import Namespace
 from headrace.analysis.issues import InvalidError, errors_in
 from headrace.analysis.lineage import Deployment
 from headrace.analysis.parameters import SOME_RUN
+from headrace.analysis.tasks import check_task, task_restart_hash
 from headrace.api.checkpoint import Checkpoint, CheckpointSpec, EngineState, Reset, Run, Stamped, was_spent
 from headrace.api.job import Job, Records
 from headrace.api.model import Model
@@ -144,7 +145,12 @@ class Effects:
             return []
         # Files need not hold every Connection, but one that they held must not go.
         can_tell = self.is_live or self.before.connections.keys() - deployment.connections.keys()
-        issues = errors_in(check_job(deployment.job, deployment.pipeline, deployment.connections))
+        job, connections = deployment.job, deployment.connections
+        if job.spec.task:
+            missing = [name for name in job.spec.task.connections if can_tell and name not in connections]
+            errors = [each.message for each in errors_in(check_task(job, connections))]
+            return [*(f"there is no Connection '{name}'" for name in missing), *errors]
+        issues = errors_in(check_job(job, deployment.pipeline, connections))
         return [each.message for each in issues if can_tell or each.code != "ConnectionNotFound"]
 
     def _upgrade(self, name: str) -> tuple[Effect, str] | None:
@@ -156,7 +162,7 @@ class Effects:
         else:
             is_running = bool(old and (plan := _plan(old)) and plan.continuous)
         if is_running:
-            return "Restarts", "restarts from its checkpoint"
+            return "Restarts", "starts again" if new.job.spec.task else "restarts from its checkpoint"
         otherwise = "" if self.is_live else "restarts if it is running, and otherwise "
         return "NextRun", f"{otherwise}takes the change at its next run"
 
@@ -195,10 +201,16 @@ def _is_stopped(job: Job) -> bool:
 
 def _runs_as(deployment: Deployment) -> tuple[str, int]:
     job = deployment.job
+    if job.spec.task:
+        is_complete = deployment.connections.keys() >= set(job.spec.task.connections)
+        whole = task_restart_hash(job, deployment.connections) if is_complete else job.spec.task.model_dump_json()
+        return whole, job.spec.instances
     return restart_hash(job, deployment.pipeline, deployment.connections), job.spec.instances
 
 
 def _plan(deployment: Deployment) -> Plan | None:
+    if deployment.job.spec.task:
+        return None
     with suppress(InvalidError):
         return compile_plan(deployment.job, deployment.pipeline, None, deployment.connections, SOME_RUN)
     return None

@@ -15,12 +15,14 @@ _MOST_TOLD = 5
 
 class Affected(Model):
     job: str
+    # Empty for a task.
     stage: str
     # What the stage does there, such as `uses 'total'`.
     how: str
 
     def __str__(self) -> str:
-        return f"{self.job} (stage {self.stage}) {self.how}"
+        where = f"stage {self.stage}" if self.stage else "task"
+        return f"{self.job} ({where}) {self.how}"
 
 
 class Finding(Model):
@@ -52,6 +54,11 @@ class Finding(Model):
 
     def __str__(self) -> str:
         return f"{self.message}: {_some(self.affected, ', ')}" if self.affected else self.message
+
+
+def for_whom(used_by: Sequence[str]) -> str:
+    """The end of a sentence on what a task does, with the parts of it that need that."""
+    return f" for {_some(used_by, ', ')}" if used_by else ""
 
 
 def merged(findings: Iterable[Finding]) -> list[Finding]:

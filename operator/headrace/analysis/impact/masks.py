@@ -5,12 +5,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from headrace.analysis.compile import stage_digest
-from headrace.analysis.discovery import Flow, job_id, job_names
+from headrace.analysis.discovery import TASK_STAGE, Access, Flow, job_id, job_names
 from headrace.analysis.impact.findings import UNMASKED, Affected, Finding, change_name
 from headrace.analysis.lineage import Deployment, feeds_in
 from headrace.analysis.lineage.types import spelled
 from headrace.analysis.redaction import redactions
 from headrace.api.job import Failure
+from headrace.api.model import digest
 from headrace.api.plan import ERRORS, Lane
 from headrace.edits.exposure import (
     ANYWHERE,
@@ -33,10 +34,24 @@ from headrace.plugin.config import DestinationConfig, OriginConfig, StageConfig
 from headrace.sql.casts import is_number
 from headrace.sql.disclosure import is_extreme
 from headrace.sql.fields import FieldSet, lowered
+from headrace.sql.flow import ColumnFlow
 from headrace.stages.connectors.files.config import FilesRead
 from headrace.stages.processors.lookup.config import Lookup
 
 _NO_SUCH_FIELD = ("MaskMatchesNothing", "ColumnNotFound")
+
+
+class _TaskRead(StageConfig):
+    """Hands a task all that there is in a System, whichever columns it says that it needs."""
+
+    def column_flow(self) -> ColumnFlow:
+        return ColumnFlow()
+
+
+def _stage_of(access: Access, system: str) -> str:
+    """A task is one stage of unknown code that writes, with another before it for each System that it reads."""
+    is_task_read = access.stage == TASK_STAGE and not access.writes
+    return f"{access.job}/{system if is_task_read else access.stage}"
 
 
 @dataclass
@@ -56,6 +71,8 @@ class _Side:
         return upstream(whole, self._own(job))
 
     def destinations(self, job: str) -> list[str]:
+        if self.deployments[job].job.spec.task:
+            return [f"{job}/{TASK_STAGE}"]
         return [name for name, each in self._own(job).items() if isinstance(each.config, DestinationConfig)]
 
     def failures(self, job: str) -> list[Failure]:
@@ -70,7 +87,7 @@ class _Side:
         found: dict[str, set[str]] = {}
         for system, accesses in (*self.flow.readers.items(), *self.flow.writers.items()):
             for each in accesses:
-                found.setdefault(f"{each.job}/{each.stage}", set()).add(system)
+                found.setdefault(_stage_of(each, system), set()).add(system)
         return found
 
     def sharing(self, stages: Collection[str], systems: Collection[str]) -> list[str]:
@@ -84,9 +101,9 @@ class _Side:
     @cached_property
     def _writers(self) -> dict[str, list[Lane]]:
         found: dict[str, list[Lane]] = {}
-        for reader, _, writers in feeds_in(self.flow):
+        for reader, system, writers in feeds_in(self.flow):
             earlier = (each for each in writers if self.place(each.job) < self.place(reader.job))
-            found.setdefault(f"{reader.job}/{reader.stage}", []).extend(
+            found.setdefault(_stage_of(reader, system), []).extend(
                 Lane(f"{each.job}/{each.stage}") for each in earlier if each.job in self.deployments
             )
         return found
@@ -98,6 +115,13 @@ class _Side:
 
     def _outlined(self, job: str) -> Iterator[OutlinedStage]:
         deployment = self.deployments[job]
+        if task := deployment.job.spec.task:
+            origins = sorted(name for name in self._writers if name.startswith(f"{job}/")) or [f"{job}/*"]
+            for name in origins:
+                yield OutlinedStage(name, list(dict.fromkeys(self._writers.get(name, []))), _TaskRead(), name)
+            code = digest(task.but(reads=[], writes=[]).dump())
+            yield OutlinedStage(f"{job}/{TASK_STAGE}", list(map(Lane, origins)), None, code)
+            return
         graph, values = deployment.resolved
         covered = {} if deployment.pipeline.error_records == "Full" else redactions(graph)
         for name, node in graph.nodes.items():
@@ -172,7 +196,7 @@ def unmasked_columns(
                 found.setdefault((cause, hiding.field, is_successor), (hiding, {}))[1][leak] = None
     for (job, column, breaks), (hiding, leaks) in sorted(found.items()):
         if breaks or (job, column, True) not in found:
-            yield _finding(job, after[job].job.spec.pipeline_name, hiding, leaks, breaks=breaks)
+            yield _finding(job, after[job].subject, hiding, leaks, breaks=breaks)
 
 
 def _finding(job: str, pipeline: str, hiding: Hiding, leaks: Iterable[Affected], *, breaks: bool) -> Finding:

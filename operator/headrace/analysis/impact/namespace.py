@@ -44,13 +44,17 @@ class Namespace:
         """Less backfills, which stand for the past, and Jobs whose version is not known."""
         specs = ((job, self._version(job)) for job in self.of(Job).values() if not job.spec.backfill)
         jobs = ((job if self._earlier else job.as_accepted(), spec) for job, spec in specs)
-        return {job.name: Deployment(job, spec, self.connections) for job, spec in jobs if spec}
+        tasks = (job for job in self.of(Job).values() if job.spec.task and not job.spec.backfill)
+        found = {job.name: Deployment(job, spec, self.connections) for job, spec in jobs if spec}
+        return found | {job.name: Deployment.of_task(job, self.connections) for job in tasks}
 
     def _note(self, pipeline: str, spec: PipelineSpec, *pins: str) -> None:
         self._versions.setdefault(pipeline, {}).update(dict.fromkeys((*pins, "latest"), spec))
 
     def _version(self, job: Job) -> PipelineSpec | None:
         pipeline, pin = job.spec.pipeline_name, job.spec.pinned_version
+        if job.spec.task:
+            return None
         versions = self._versions.get(pipeline, {})
         # It may have been kept from the version that it asks for.
         taken = [*job.status.accepted[-1:], str(job.status.version)] if self._earlier is None else []
@@ -59,7 +63,7 @@ class Namespace:
         if pin is None and ("Pipeline", pipeline) not in self.resources:
             # A Job whose Pipeline is gone stays on what it has.
             kept = self._earlier.deployments.get(job.name) if self._earlier else None
-            return kept.pipeline if kept else None
+            return kept.pipeline if kept and not kept.job.spec.task else None
         return versions.get(str(pin or "latest"))
 
 
@@ -81,7 +85,7 @@ def judge(before: Namespace, after: Namespace, allowed: str = "") -> list[Findin
 
 def _goes_back(old: Deployment, new: Deployment) -> bool:
     was, now, status = old.job.spec, new.job.spec, old.job.status
-    if old.pipeline.stages == new.pipeline.stages:
+    if was.task or now.task or old.pipeline.stages == new.pipeline.stages:
         return False
     pin = now.pinned_version if was.pipeline_name == now.pipeline_name else None
     is_older = isinstance(pin, int) and pin < (status.version or 0)
@@ -90,11 +94,9 @@ def _goes_back(old: Deployment, new: Deployment) -> bool:
 
 def _blind_spots(after: Namespace) -> Iterator[Finding]:
     for name, job in after.of(Job).items():
-        pipeline, deployment = job.spec.pipeline, after.deployments.get(name)
-        if pipeline is None:
-            continue
-        version = f"version {pipeline.version}" if pipeline.version else "a published version"
-        gaps = deployment.footprint.gaps if deployment else [f"{version} of '{pipeline.name}' is not at hand"]
+        pipeline, pin, deployment = job.spec.pipeline_name, job.spec.pinned_version, after.deployments.get(name)
+        version = f"version {pin}" if pin else "a published version"
+        gaps = deployment.footprint.gaps if deployment else [f"{version} of '{pipeline}' is not at hand"]
         if gaps and not job.spec.backfill:
             message = f"what {name} reads and writes cannot be known: {gaps[0]}"
             yield Finding(severity="Unknown", code="UnknownJob", job=name, message=message)

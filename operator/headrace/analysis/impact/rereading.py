@@ -7,7 +7,7 @@ Such a reader must suit both versions of the writer, so it does not help to chan
 from collections.abc import Mapping
 from typing import Literal
 
-from headrace.analysis.discovery import Access, names
+from headrace.analysis.discovery import TASK_STAGE, Access, names
 from headrace.analysis.lineage import Deployment, Lineage
 from headrace.plugin.config import DestinationConfig, OriginConfig, StageConfig
 from headrace.plugin.tables import TableInfo
@@ -32,6 +32,8 @@ def reads_again(reader: Access, deployments: Mapping[str, Deployment]) -> bool:
     config, dataset = config_behind(reader, deployments), reader.dataset
     if _is_of_one_run(reader):
         return False
+    if reader.stage == TASK_STAGE:
+        return True
     # Any other stage looks things up, in all that there is.
     return _covers(config, dataset.table) if isinstance(config, OriginConfig) else config is not None
 

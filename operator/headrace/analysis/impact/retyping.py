@@ -97,6 +97,17 @@ def still_works(use: Use, change: Change, others: tuple[Types, Types], peers: Se
     return False if members is False else all_of([members, _still_works(use, change, others, peers)])
 
 
+def still_suits_any_code(change: Change) -> Verdict:
+    """For a use of which only the column is known. Another width or precision changes no meaning."""
+    old, new = change.old.type, change.new.type
+    if old and new and old != new:
+        are_whole = converts(old, "BIGINT") and converts(new, "BIGINT") and is_number(old) and is_number(new)
+        return are_whole or (not is_nested(old) and old.partition("(")[0] == new.partition("(")[0] and not is_nested(new))
+    is_doubtful = change.is_reshaped or change.is_newly_masked or change.is_no_longer_a_struct
+    is_doubtful |= change.is_replaced or not change.old.members <= change.new.members
+    return None if is_doubtful or old != new or _spelt(change.old) != _spelt(change.new) else True
+
+
 def _finds_its_members(use: Use, change: Change) -> Verdict:
     """Goes by the names that formulas give, for JSON and for a struct of unknown type."""
     new, needs = change.new, use.requirement

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from headrace.analysis.discovery import Access, Footprint, discover
-from headrace.analysis.impact.findings import Affected, Finding, change_name
+from headrace.analysis.discovery import Access, Footprint, discover, task_datasets
+from headrace.analysis.impact.findings import Affected, Finding, change_name, for_whom
 from headrace.analysis.lineage import Deployment, Feed, feeds_in
 
 # A System, and one who writes it.
@@ -20,7 +20,7 @@ def lost_writers(before: Mapping[str, Deployment], after: Mapping[str, Deploymen
             if writer.job != reader.job and not _is_kept_up(system, writer, supplies, later.get(reader, [])):
                 pattern = reader.dataset.pattern
                 how = f"reads {pattern} there" if pattern else "reads it"
-                victim = Affected(job=reader.job, stage=reader.stage or "", how=how)
+                victim = Affected(job=reader.job, stage=reader.stage or "", how=how + for_whom(_users(reader, after[reader.job])))
                 readers.setdefault((writer.job, system), {})[victim] = None
     for (job, system), victims in sorted(readers.items()):
         what = "no longer writes what is read from" if job in after else "is deleted, and no other Job writes"
@@ -31,8 +31,15 @@ def lost_writers(before: Mapping[str, Deployment], after: Mapping[str, Deploymen
             message=f"{job} {what} {system}",
             dataset=system,
             affected=list(victims),
-            name=change_name(before[job].job.spec.pipeline_name, "stop", system.rpartition("://")[2]),
+            name=change_name(before[job].subject, "stop", system.rpartition("://")[2]),
         )
+
+
+def _users(reader: Access, deployment: Deployment) -> list[str]:
+    """The parts of a task that read the dataset."""
+    task = deployment.job.spec.task
+    reads = (x for x in (task.reads if task else ()) if reader.dataset in task_datasets(x, deployment.connections))
+    return sorted({name for each in reads for name in each.used_by})
 
 
 def _is_kept_up(system: str, writer: Access, earlier: list[_Supply], later: list[_Supply]) -> bool:

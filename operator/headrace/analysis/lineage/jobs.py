@@ -6,34 +6,51 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-from headrace.analysis.discovery import Access, Flow, Footprint, discover, footprint, job_names
+from headrace.analysis.discovery import Access, Flow, Footprint, discover, footprint, job_names, task_footprint
 from headrace.analysis.graph import Graph, build_graph
 from headrace.analysis.lineage.columns import Column, Columns, Mark, combined, either
 from headrace.analysis.lineage.flows import StageTrace, Use
 from headrace.analysis.lineage.pipelines import PipelineTrace, Tables, of_table
+from headrace.analysis.lineage.tasks import trace_reads, written_by_task
 from headrace.analysis.parameters import ANY_RUN, all_values
 from headrace.api.connection import ConnectionSpec
 from headrace.api.job import Job
 from headrace.api.model import Json
 from headrace.api.pipeline import PipelineSpec
+from headrace.plugin.config import Dataset
 from headrace.sql.metadata import metadata_asked
+
+_NO_STAGES = PipelineSpec.model_construct(stages=[])
 
 
 @dataclass(frozen=True)
 class Deployment:
-    """A Job with one version of its pipeline."""
+    """A Job with one version of its pipeline. That of a task has no stages."""
 
     job: Job
     pipeline: PipelineSpec
     connections: Mapping[str, ConnectionSpec]
 
+    @classmethod
+    def of_task(cls, job: Job, connections: Mapping[str, ConnectionSpec]) -> "Deployment":
+        return cls(job, _NO_STAGES, connections)
+
+    @property
+    def subject(self) -> str:
+        """What the name of a breaking change starts with."""
+        return self.job.spec.pipeline_name or self.job.name
+
     @cached_property
     def footprint(self) -> Footprint:
+        if self.job.spec.task:
+            return task_footprint(self.job, self.connections)
         return footprint(self.job, self.pipeline, self.connections)
 
     @cached_property
     def resolved(self) -> tuple[Graph, Mapping[str, Json]]:
         """Its stages with the Job's parameters, and the values of those."""
+        if self.job.spec.task:
+            return build_graph(self.pipeline, {}), {}
         return _graph(self.pipeline.model_dump_json(), json.dumps(self.job.spec.parameters))
 
 
@@ -108,6 +125,12 @@ def _trace_job(
     deployment: Deployment, feeds: list[Feed], writes: Mapping[str, list[Access]], lineage: Lineage
 ) -> Iterable[StageTrace]:
     job, spec = deployment.job, deployment.pipeline
+    if job.spec.task:
+        found: dict[Dataset, list[Columns]] = {}
+        for feed in feeds:
+            found.setdefault(feed.reader.dataset, []).extend(_found(feed, lineage))
+        lineage.outputs |= {(job.name, system): written_by_task(job.name, system) for system in writes}
+        return trace_reads(job, deployment.connections, {key: combined(x) for key, x in found.items()})
     graph, values = deployment.resolved
     pipeline = PipelineTrace(job.name, graph, values, spec.error_records == "Full")
     written = pipeline.run(_read(feeds, lineage))
@@ -144,14 +167,17 @@ def _with_metadata(columns: Columns, access: Access, graph: Graph) -> Columns:
 
 def _read(feeds: list[Feed], lineage: Lineage) -> dict[str, Tables]:
     found: dict[str, dict[str | None, list[Columns]]] = {}
-    for reader, system, writers in feeds:
-        jobs = sorted({each.job for each in writers if (each.job, system) in lineage.outputs})
-        parts = [_as_read(lineage.outputs[job, system], Mark("Written", job, system)) for job in jobs]
-        outside = Columns(others=Column.beginning(Mark("Source", reader.job, system)))
-        found.setdefault(reader.stage or "", {}).setdefault(reader.dataset.table, []).extend(
-            parts or [outside]
-        )
+    for feed in feeds:
+        tables = found.setdefault(feed.reader.stage or "", {})
+        tables.setdefault(feed.reader.dataset.table, []).extend(_found(feed, lineage))
     return {stage: {table: combined(parts) for table, parts in each.items()} for stage, each in found.items()}
+
+
+def _found(feed: Feed, lineage: Lineage) -> list[Columns]:
+    reader, system, writers = feed
+    jobs = sorted({each.job for each in writers if (each.job, system) in lineage.outputs})
+    parts = [_as_read(lineage.outputs[job, system], Mark("Written", job, system)) for job in jobs]
+    return parts or [Columns(others=Column.beginning(Mark("Source", reader.job, system)))]
 
 
 def _as_read(output: Columns, written: Mark) -> Columns:

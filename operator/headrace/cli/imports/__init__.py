@@ -5,7 +5,7 @@ from importlib import import_module
 import typer
 
 # Modules of this package, each with a `command` that `shared.importing` has made.
-TOOLS = ["streamsets", "pipelinewise", "cdap", "sqlstream"]
+TOOLS = ["streamsets", "pipelinewise", "cdap", "sqlstream", "dbt"]
 
 
 def register(app: typer.Typer) -> None:

@@ -62,9 +62,9 @@ def importing(translate: Callable[..., "Migration"]) -> Callable[..., None]:
     return command
 
 
-def named_values(given: list[str] | None) -> dict[str, str]:
+def named_values(given: list[str] | None, option: str = "--param") -> dict[str, str]:
     if not all("=" in each for each in given or ()):
-        raise typer.BadParameter("--param takes NAME=VALUE")
+        raise typer.BadParameter(f"{option} takes NAME=VALUE")
     return dict(each.split("=", 1) for each in given or ())
 
 

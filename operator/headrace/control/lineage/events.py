@@ -39,7 +39,8 @@ class Milestone(NamedTuple):
     # To OpenLineage a run ends for good, so one that is resumed after it failed is another.
     resumes: int
     type: EventType
-    version: int
+    # None for a task.
+    version: int | None
     # How many heartbeats were due by then.
     beats: int = 0
 
@@ -51,7 +52,7 @@ def next_due(
     for run in reversed(job.status.runs):
         if run.finished_at is None or run.finished_at >= since:
             own = [each for each in told if each.run == run.id]
-            if milestone := _missed_failure(run, own) or _next_of(run, own, now):
+            if milestone := _missed_failure(run, own) or _next_of(run, own, now, bool(job.spec.task)):
                 return milestone, run
     return None
 
@@ -70,10 +71,10 @@ def _missed_failure(run: RunSummary, told: list[Milestone]) -> Milestone | None:
     return None
 
 
-def _next_of(run: RunSummary, told: list[Milestone], now: datetime) -> Milestone | None:
+def _next_of(run: RunSummary, told: list[Milestone], now: datetime, is_task: bool) -> Milestone | None:
     resumes = run.resumes or 0
     by_type = {each.type: each for each in told if each.resumes == resumes}
-    if run.version is None or by_type.keys() & _ENDINGS.values():
+    if (run.version is None and not is_task) or by_type.keys() & _ENDINGS.values():
         return None
     beats = max((now - (run.resumed_at or run.started_at) - _FIRST_HEARTBEAT) // _HEARTBEAT + 1, 0)
     present = Milestone(run.id, resumes, "START", run.version, beats)
@@ -88,7 +89,7 @@ def _next_of(run: RunSummary, told: list[Milestone], now: datetime) -> Milestone
 
 
 def run_event(
-    milestone: Milestone, run: RunSummary, deployment: Deployment, revision: RevisionSpec, now: datetime
+    milestone: Milestone, run: RunSummary, deployment: Deployment, revision: RevisionSpec | None, now: datetime
 ) -> Json:
     job, type_ = deployment.job, milestone.type
     inputs, outputs = datasets_of(deployment)
@@ -110,16 +111,12 @@ def run_event(
     }
 
 
-def _run_facets(type_: EventType, run: RunSummary, revision: RevisionSpec) -> dict[str, Json]:
-    own: dict[str, Json] = {
-        "id": run.id,
-        "trigger": run.trigger,
-        "pipeline": revision.name,
-        "version": revision.version,
-        "digest": revision.digest,
-    }
-    own |= {"commit": revision.commit.id} if revision.commit else {}
-    own |= {} if type_ == "START" else {"records": run.records.dump()}
+def _run_facets(type_: EventType, run: RunSummary, revision: RevisionSpec | None) -> dict[str, Json]:
+    own: dict[str, Json] = {"id": run.id, "trigger": run.trigger}
+    if revision:
+        own |= {"pipeline": revision.name, "version": revision.version, "digest": revision.digest}
+        own |= {"commit": revision.commit.id} if revision.commit else {}
+        own |= {} if type_ == "START" else {"records": run.records.dump()}
     facets = {
         "processing_engine": _facet("ProcessingEngineRunFacet", name="headrace", version=__version__),
         "headrace_run": _facet("RunFacet", **own),

@@ -131,14 +131,16 @@ class Reporter:
     async def _post(
         self, connection: Connection, job: Job, milestone: Milestone, run: RunSummary, view: RecordingView
     ) -> Receipt:
-        revision = find_revision(pipeline_revisions(view, job.spec.pipeline_name), milestone.version)
-        if revision is None or revision.spec.pipeline is None:
+        connections = {each.name: each.spec for each in view.all(Connection)}
+        revision = find_revision(pipeline_revisions(view, job.spec.pipeline_name), milestone.version or 0)
+        if job.spec.task:
+            deployment = Deployment.of_task(job, connections)
+        elif revision and revision.spec.pipeline:
+            deployment = Deployment(job, revision.spec.pipeline, connections)
+        else:
             return Receipt(f"version {milestone.version} is gone", retryable=False)
-        deployment = Deployment(
-            job, revision.spec.pipeline, {each.name: each.spec for each in view.all(Connection)}
-        )
         try:
-            event = run_event(milestone, run, deployment, revision.spec, datetime.now(UTC))
+            event = run_event(milestone, run, deployment, revision.spec if revision else None, datetime.now(UTC))
         except Exception as error:
             return Receipt(f"a fault in Headrace ({type(error).__name__})", retryable=False)
         key = f"{event['run']['runId']}-{milestone.type}-{milestone.version}"

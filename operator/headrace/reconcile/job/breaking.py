@@ -136,6 +136,10 @@ class _Versions:
         self._connections_digest = digest({key: each.dump() for key, each in self._connections.items()})
 
     def deployment(self, job: Job, revision: Revision | None) -> Deployment | None:
+        if task := job.spec.task:
+            # It has no versions, so it counts as its spec is now.
+            keyed = (job.name, task.model_dump_json(), self._connections_digest)
+            return _first_seen(_Keyed(keyed, Deployment.of_task(job, self._connections)))
         if revision is None or revision.spec.pipeline is None:
             return None
         parameters = repr(job.spec.parameters)

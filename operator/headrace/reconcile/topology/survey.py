@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from headrace.analysis.discovery import Flow, Footprint, discover, footprint, job_id, job_names
+from headrace.analysis.discovery import Flow, Footprint, discover, footprint, job_id, job_names, task_footprint
 from headrace.api.connection import Connection
 from headrace.api.job import Job
 from headrace.api.pipeline import Pipeline
@@ -71,7 +71,7 @@ def survey(spec: TopologySpec, catalog: ResourceReader) -> Survey:
         if content and content.pipeline:
             footprints.append(footprint(job, content.pipeline, connections, content.version or None))
         elif (wanted := job.spec.pipeline) is None:
-            footprints.append(Footprint(job.name, job.spec.pipeline_name))
+            footprints.append(task_footprint(job, connections))
         else:
             gap = f"the Pipeline '{wanted.name}' has no published version {wanted.version or ''}".rstrip()
             footprints.append(Footprint(job.name, wanted.name, gaps=(gap,)))

@@ -8,7 +8,7 @@ const formula = (maker) => maker.formula && html`<code class="formula">${maker.f
 
 function Accesses({ title, accesses, model }) {
   const rows = accesses.map(({ job, stage, errors }) => {
-    const how = stage ? `${errors ? "error records, " : ""}stage ${stage}` : "declared";
+    const how = stage ? `${errors ? "error records, " : ""}stage ${stage}` : stage === "" ? "task" : "declared";
     const state = model.byId.get(jobId(job))?.health;
     return html`<${Row} href=${linkTo("job", job, { stage })} state=${state} name=${job}>${how}<//>`;
   });
