@@ -11,7 +11,7 @@ from typing import Literal
 
 from headrace.analysis.compile import check_job, connection_names
 from headrace.analysis.connections import check_use, connection_uses, resolve_connection
-from headrace.analysis.discovery import Footprint, discover, footprint
+from headrace.analysis.discovery import Footprint, discover, footprint, task_footprint
 from headrace.analysis.graph import Graph, build_graph, sort_with_cycles
 from headrace.analysis.issues import Steps, errors_in, issue, path_text
 from headrace.analysis.manifests import Manifest, Manifests, Problem
@@ -164,7 +164,9 @@ class _Namespace:
         return (entries[name].place.problem(each) for name, each in found)
 
     def _finite_footprint(self, job: Job, connections: dict[str, ConnectionSpec]) -> Footprint | None:
-        """That of a Job which is to run a Pipeline of this set, in runs that end."""
+        """That of a Job which is to run a task or a Pipeline of this set, in runs that end."""
+        if job.spec.task:
+            return task_footprint(job, connections) if job.spec.state == "Running" else None
         pipeline, spec = self._sound("Pipeline", job.spec.pipeline_name), job.spec
         if not isinstance(pipeline, Pipeline) or spec.pinned_version is not None or spec.state != "Running":
             return None

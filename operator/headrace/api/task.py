@@ -51,7 +51,9 @@ class ColumnUsers(Model):
 class TaskRead(TaskDataset):
     """A Connection that a task reads from and, with path or table, the data in it."""
 
-    columns: list[_Name] = Field(default=[], description="The columns that it needs. Left out, it may need any.")
+    columns: list[_Name] = Field(
+        default=[], description="The columns that it needs. Left out, it may need any."
+    )
     used_by: list[_Name] = Field(default=[], description="What needs them, such as the names of dbt models.")
     column_users: list[ColumnUsers] = Field(
         default=[], description="For each column that only some of usedBy need, which those are."

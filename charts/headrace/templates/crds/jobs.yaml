@@ -151,7 +151,7 @@ spec:
                           description: A table within it.
                         columns:
                           type: array
-                          description: The columns that the task needs.
+                          description: The columns that it needs. Left out, it may need any.
                           items:
                             type: string
                             maxLength: 253
@@ -163,6 +163,29 @@ spec:
                             type: string
                             maxLength: 253
                             minLength: 1
+                        columnUsers:
+                          type: array
+                          description: For each column that only some of usedBy need, which those are.
+                          items:
+                            type: object
+                            description: The parts of a task that need one column.
+                            properties:
+                              column:
+                                type: string
+                                description: A column that the task needs.
+                                maxLength: 253
+                                minLength: 1
+                              usedBy:
+                                type: array
+                                description: What needs it.
+                                items:
+                                  type: string
+                                  maxLength: 253
+                                  minLength: 1
+                                minItems: 1
+                            required:
+                            - column
+                            - usedBy
                       required:
                       - connection
                       x-kubernetes-validations:

@@ -87,7 +87,9 @@ class _Uses:
         for stage in handovers.after.stages:
             reaching = {each for columns in stage.swallowed for each in handovers.within(columns)}
             whom = for_whom(stage.used_by) if isinstance(stage, TaskTrace) else ""
-            guess = Affected(job=stage.job, stage=stage.stage, how=f"may use it{whom}: its columns cannot be known")
+            guess = Affected(
+                job=stage.job, stage=stage.stage, how=f"may use it{whom}: its columns cannot be known"
+            )
             for applies in (handovers.is_lost, partial(self._may_mind_type, stage), handovers.is_obscured):
                 yield from ((_Hit("UnknownUse", each), guess) for each in handovers.first(reaching, applies))
             reaching = {each for columns in stage.taken_whole for each in handovers.within(columns)}

@@ -94,7 +94,14 @@ def _handed_over(deployment: Deployment) -> object:
 def _essence(deployment: Deployment) -> object:
     pipeline = deployment.pipeline
     given, accesses = deployment.job.spec.parameters, deployment.footprint.accesses
-    return pipeline.stages, pipeline.parameters, pipeline.error_records, given, accesses, deployment.job.spec.task
+    return (
+        pipeline.stages,
+        pipeline.parameters,
+        pipeline.error_records,
+        given,
+        accesses,
+        deployment.job.spec.task,
+    )
 
 
 def _excused(finding: Finding, allowed: Collection[str], rolled_back: Collection[str]) -> Finding:

@@ -203,7 +203,9 @@ def _runs_as(deployment: Deployment) -> tuple[str, int]:
     job = deployment.job
     if job.spec.task:
         is_complete = deployment.connections.keys() >= set(job.spec.task.connections)
-        whole = task_restart_hash(job, deployment.connections) if is_complete else job.spec.task.model_dump_json()
+        whole = (
+            task_restart_hash(job, deployment.connections) if is_complete else job.spec.task.model_dump_json()
+        )
         return whole, job.spec.instances
     return restart_hash(job, deployment.pipeline, deployment.connections), job.spec.instances
 

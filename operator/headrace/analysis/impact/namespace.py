@@ -94,7 +94,11 @@ def _goes_back(old: Deployment, new: Deployment) -> bool:
 
 def _blind_spots(after: Namespace) -> Iterator[Finding]:
     for name, job in after.of(Job).items():
-        pipeline, pin, deployment = job.spec.pipeline_name, job.spec.pinned_version, after.deployments.get(name)
+        pipeline, pin, deployment = (
+            job.spec.pipeline_name,
+            job.spec.pinned_version,
+            after.deployments.get(name),
+        )
         version = f"version {pin}" if pin else "a published version"
         gaps = deployment.footprint.gaps if deployment else [f"{version} of '{pipeline}' is not at hand"]
         if gaps and not job.spec.backfill:

@@ -102,7 +102,9 @@ def still_suits_any_code(change: Change) -> Verdict:
     old, new = change.old.type, change.new.type
     if old and new and old != new:
         are_whole = converts(old, "BIGINT") and converts(new, "BIGINT") and is_number(old) and is_number(new)
-        return are_whole or (not is_nested(old) and old.partition("(")[0] == new.partition("(")[0] and not is_nested(new))
+        return are_whole or (
+            not is_nested(old) and old.partition("(")[0] == new.partition("(")[0] and not is_nested(new)
+        )
     is_doubtful = change.is_reshaped or change.is_newly_masked or change.is_no_longer_a_struct
     is_doubtful |= change.is_replaced or not change.old.members <= change.new.members
     return None if is_doubtful or old != new or _spelt(change.old) != _spelt(change.new) else True

@@ -20,7 +20,11 @@ def lost_writers(before: Mapping[str, Deployment], after: Mapping[str, Deploymen
             if writer.job != reader.job and not _is_kept_up(system, writer, supplies, later.get(reader, [])):
                 pattern = reader.dataset.pattern
                 how = f"reads {pattern} there" if pattern else "reads it"
-                victim = Affected(job=reader.job, stage=reader.stage or "", how=how + for_whom(_users(reader, after[reader.job])))
+                victim = Affected(
+                    job=reader.job,
+                    stage=reader.stage or "",
+                    how=how + for_whom(_users(reader, after[reader.job])),
+                )
                 readers.setdefault((writer.job, system), {})[victim] = None
     for (job, system), victims in sorted(readers.items()):
         what = "no longer writes what is read from" if job in after else "is deleted, and no other Job writes"
@@ -38,7 +42,9 @@ def lost_writers(before: Mapping[str, Deployment], after: Mapping[str, Deploymen
 def _users(reader: Access, deployment: Deployment) -> list[str]:
     """The parts of a task that read the dataset."""
     task = deployment.job.spec.task
-    reads = (x for x in (task.reads if task else ()) if reader.dataset in task_datasets(x, deployment.connections))
+    reads = (
+        x for x in (task.reads if task else ()) if reader.dataset in task_datasets(x, deployment.connections)
+    )
     return sorted({name for each in reads for name in each.used_by})
 
 

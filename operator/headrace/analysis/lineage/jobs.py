@@ -6,7 +6,15 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-from headrace.analysis.discovery import Access, Flow, Footprint, discover, footprint, job_names, task_footprint
+from headrace.analysis.discovery import (
+    Access,
+    Flow,
+    Footprint,
+    discover,
+    footprint,
+    job_names,
+    task_footprint,
+)
 from headrace.analysis.graph import Graph, build_graph
 from headrace.analysis.lineage.columns import Column, Columns, Mark, combined, either
 from headrace.analysis.lineage.flows import StageTrace, Use

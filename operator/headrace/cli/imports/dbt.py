@@ -26,10 +26,14 @@ def command(
     project_dir: Annotated[
         str | None, typer.Option(metavar="DIR", help="Where the task finds the project and its profiles.yml.")
     ] = None,
-    after: Annotated[list[str] | None, typer.Option(metavar="JOB", help="A Job to follow. Repeatable.")] = None,
+    after: Annotated[
+        list[str] | None, typer.Option(metavar="JOB", help="A Job to follow. Repeatable.")
+    ] = None,
     jobs: Annotated[
         Path | None,
-        typer.Option(exists=True, metavar="DIR", help="Follow the Jobs in these manifests that load a source."),
+        typer.Option(
+            exists=True, metavar="DIR", help="Follow the Jobs in these manifests that load a source."
+        ),
     ] = None,
     schedule: Annotated[str | None, typer.Option(metavar="CRON", help="When the Job runs.")] = None,
 ) -> "Migration":

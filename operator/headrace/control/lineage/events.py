@@ -89,7 +89,11 @@ def _next_of(run: RunSummary, told: list[Milestone], now: datetime, is_task: boo
 
 
 def run_event(
-    milestone: Milestone, run: RunSummary, deployment: Deployment, revision: RevisionSpec | None, now: datetime
+    milestone: Milestone,
+    run: RunSummary,
+    deployment: Deployment,
+    revision: RevisionSpec | None,
+    now: datetime,
 ) -> Json:
     job, type_ = deployment.job, milestone.type
     inputs, outputs = datasets_of(deployment)
@@ -151,7 +155,8 @@ def datasets_of(deployment: Deployment) -> tuple[list[Json], list[Json]]:
     for mark in (mark for column in met for mark in _sources(column, lineage)):
         named[mark.place][mark.name] = None
     inputs = [_dataset(system, _schema([Column(name) for name in names])) for system, names in named.items()]
-    passing = [name for names in named.values() for name in names]
+    # Nothing is known to pass through a task.
+    passing = [] if deployment.job.spec.task else [name for names in named.values() for name in names]
     outputs = []
     for system in sorted(lineage.flow.writers):
         columns = _written(lineage.outputs[job, system], passing)

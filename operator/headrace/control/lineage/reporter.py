@@ -140,7 +140,9 @@ class Reporter:
         else:
             return Receipt(f"version {milestone.version} is gone", retryable=False)
         try:
-            event = run_event(milestone, run, deployment, revision.spec if revision else None, datetime.now(UTC))
+            event = run_event(
+                milestone, run, deployment, revision.spec if revision else None, datetime.now(UTC)
+            )
         except Exception as error:
             return Receipt(f"a fault in Headrace ({type(error).__name__})", retryable=False)
         key = f"{event['run']['runId']}-{milestone.type}-{milestone.version}"

@@ -77,7 +77,12 @@ def _fill(job: Job, project: Project, settings: Settings, source: Source) -> Non
         source.gaps.append(Note(f"database {database}", advice))
     reads = [place(table) | x for table, use in uses.items() if table not in foreign for x in _reads(use)]
     writes = [place(each) for each in sorted(project.built - foreign)]
-    folder = [x for flag in ("--project-dir", "--profiles-dir") for x in (flag, settings.project_dir) if settings.project_dir]
+    folder = [
+        x
+        for flag in ("--project-dir", "--profiles-dir")
+        for x in (flag, settings.project_dir)
+        if settings.project_dir
+    ]
     # A pod can write only below /tmp.
     scratch = f"/tmp/dbt-{job.name}"
     env = {"DBT_TARGET_PATH": scratch, "DBT_LOG_PATH": scratch, "DBT_SEND_ANONYMOUS_USAGE_STATS": "false"}
@@ -95,7 +100,9 @@ def _fill(job: Job, project: Project, settings: Settings, source: Source) -> Non
     if not settings.image:
         source.note(f"Job/{job.name}", "for a cluster, give --image: one that has dbt and the project")
     if not (after or settings.schedule):
-        advice = "it would run only once; give --after JOB, or --jobs DIR to find the Jobs that load its sources"
+        advice = (
+            "it would run only once; give --after JOB, or --jobs DIR to find the Jobs that load its sources"
+        )
         source.note(f"Job/{job.name}", advice)
     _report(project, uses, source)
 
@@ -132,7 +139,9 @@ def _report(project: Project, uses: Mapping[Table, TableUse], source: Source) ->
             source.note(title, f"it ends in every column of {name}, so who needs which of them is unknown")
     for (title, reason), tables in sorted(unknown.items()):
         if tables:
-            source.gaps.append(Note(title, f"the columns that it needs of {', '.join(tables)} are unknown: {reason}"))
+            source.gaps.append(
+                Note(title, f"the columns that it needs of {', '.join(tables)} are unknown: {reason}")
+            )
         else:
             source.note(title, f"it is taken to read only what its ref and source calls name: {reason}")
     gaps = len({title for (title, _), tables in unknown.items() if tables})
@@ -159,7 +168,7 @@ def _writers(job: Job, folder: Path | None, source: Source) -> list[str]:
         raise SourceError(f"--jobs: in {folder}, {gaps[0]}; name the right one with --connection")
     flow = connect(deployments.values())
     found = {name for system in flow.feeders(job_id(job.name)) for name in job_names(flow.feeders(system))}
-    # One that reads the task's output too would wait for it in turn.
+    # One that follows the task cannot come before it too.
     found -= {job.name, *(name for name in found if job.name in deployments[name].job.spec.after)}
     endless = {name for name in found if continuous_origins(deployments[name].resolved[0])}
     for name in sorted(endless):

@@ -45,63 +45,77 @@ class Project:
         try:
             self._dialect = sqlglot.Dialect.get_or_raise(manifest.metadata.adapter_type or "none given")
         except ValueError:
-            raise SourceError(f"the SQL of the adapter '{manifest.metadata.adapter_type}' cannot be read") from None
+            raise SourceError(
+                f"the SQL of the adapter '{manifest.metadata.adapter_type}' cannot be read"
+            ) from None
         self._tables = {key: self._table(key, node) for key, node in self._nodes.items()}
         self.built = {self._tables[key] for key, node in manifest.nodes.items() if node.is_stored}
-        self._own = {self._tables[key] for key in manifest.nodes}
+        self._builders = {self._tables[key]: key for key in manifest.nodes}
         self._shapes: dict[Table, Shape] = {}
         # What could not be followed at all, with the reason.
         self.failures: dict[str, str] = {}
-        self.needs = {key: self._follow(key) for key in self._in_order() if self._nodes[key].is_query}
+        self.needs: dict[str, Needs] = {}
+        # The order only keeps the recursion shallow. A model may also name another's table without `ref`.
+        for key in self._in_order():
+            self._shape(self._tables[key])
 
     def uses(self) -> dict[Table, TableUse]:
         """Of the tables that the project reads and does not build."""
         found: dict[Table, TableUse] = {}
         known = self._known_columns()
-        consumed = {x for node in self._nodes.values() if node.is_stored or node.materialized == "ephemeral" for x in node.depends_on.nodes}
+        consumed = {
+            x
+            for node in self._nodes.values()
+            if node.is_stored or node.materialized == "ephemeral"
+            for x in node.depends_on.nodes
+        }
         for key, needs in self.needs.items():
             node, whole = self._nodes[key], dict(needs.whole)
-            for name, homes in sorted(needs.columns, key=lambda each: each[0]):
+            for need in sorted(needs.columns, key=lambda each: each.column):
+                name, homes = need.column, need.homes
                 # The query runs, so a table that is known to have the column is the one that it comes from.
-                sure = homes if len(homes) == 1 else {each for each in homes if (each, name) in known}
+                sure = homes if need.is_sure else {each for each in homes if (each, name) in known}
                 for table in sure:
                     found.setdefault(table, TableUse()).columns.setdefault(name, set()).add(node.title)
-                for table in () if sure else homes:
-                    whole.setdefault(table, f"'{name}' may be a column of several tables; write its table before it")
+                for table in () if sure else homes | need.outer_homes:
+                    whole.setdefault(
+                        table, f"'{name}' may be a column of several tables; write its table before it"
+                    )
             for table in needs.tables | whole.keys():
                 found.setdefault(table, TableUse()).readers.add(node.title)
             for table, reason in whole.items():
                 found[table].unresolved[node.title] = reason
-            for table in self._shape(key).tables if node.is_stored and key not in consumed else ():
+            for table in (
+                self._shape(self._tables[key]).tables if node.is_stored and key not in consumed else ()
+            ):
                 found.setdefault(table, TableUse()).published_by.add(node.title)
         return {
             table: use
             for table, use in sorted(found.items())
-            if table not in self._own and table.schema.lower() not in _CATALOGS
+            if table not in self._builders and table.schema.lower() not in _CATALOGS
         }
 
     def _known_columns(self) -> set[tuple[Table, str]]:
         """What some query is sure to need, and what the YAML of a source or a seed lists."""
         needed = (each for needs in self.needs.values() for each in needs.columns)
-        known = {(table, name) for name, homes in needed if len(homes) == 1 for table in homes}
+        known = {(table, each.column) for each in needed if each.is_sure for table in each.homes}
         for key, node in self._nodes.items():
             if not node.is_query:
                 known |= {(self._tables[key], self._folded(name)) for name in node.columns}
         return known
 
     def _in_order(self) -> list[str]:
-        builders = {self._tables[key]: key for key in self._manifest.nodes}
-        # A source may be a table that a model builds.
-        graph = {key: [builders[self._tables[key]]] for key in self._manifest.sources if self._tables[key] in builders}
-        graph |= {key: node.depends_on.nodes for key, node in self._manifest.nodes.items()}
+        graph = {key: node.depends_on.nodes for key, node in self._manifest.nodes.items()}
         try:
             return [key for key in TopologicalSorter(graph).static_order() if key in self._nodes]
         except CycleError:
             raise SourceError("its models depend on each other in a cycle") from None
 
-    def _follow(self, key: str) -> Needs:
-        node, needs = self._nodes[key], Needs()
-        parents = Shape.beside(self._shape(each) for each in node.depends_on.nodes if each in self._nodes)
+    def _follow(self, key: str) -> None:
+        node, needs = self._nodes[key], self.needs.setdefault(key, Needs())
+        parents = Shape.beside(
+            self._shape(self._tables[each]) for each in node.depends_on.nodes if each in self._nodes
+        )
         try:
             self._resolve(key, needs)
         except (UnresolvedError, RecursionError) as error:
@@ -113,7 +127,6 @@ class Project:
             needs.take_whole(parents, "it has a hook that reads a table")
         for table in parents.tables - needs.tables:
             needs.whole.setdefault(table, "it depends on the table, which its compiled SQL does not name")
-        return needs
 
     def _resolve(self, key: str, needs: Needs) -> None:
         node, table = self._nodes[key], self._tables[key]
@@ -160,7 +173,9 @@ class Project:
         while waiting:
             if (name := waiting.pop()) not in macros:
                 macros.add(name)
-                waiting += self._manifest.macros[name].depends_on.macros if name in self._manifest.macros else []
+                waiting += (
+                    self._manifest.macros[name].depends_on.macros if name in self._manifest.macros else []
+                )
         code = _NO_SQL.sub("", node.raw_code)
         if node.materialized != "incremental" or not ("is_incremental" in code or _IS_INCREMENTAL in macros):
             return []
@@ -173,17 +188,25 @@ class Project:
         if not only_adds or len(branches) != code.count("is_incremental") or _IS_INCREMENTAL in macros:
             raise UnresolvedError("its compiled SQL shows only one side of is_incremental()")
         if not reads_itself:
-            raise UnresolvedError("its compiled SQL is for a first run; run `dbt compile` once its table exists")
+            raise UnresolvedError(
+                "its compiled SQL is for a first run; run `dbt compile` once its table exists"
+            )
         return []
 
     def _relation_meant(self, key: str, found: re.Match[str]) -> str:
         """The SQL for `{{ this }}`, a `ref` or a `source`, or else the text as it is."""
         ending = "." + ".".join(re.findall(r"[\w-]+", found[2] or ""))
         parents = (x for x in self._nodes[key].depends_on.nodes if x.endswith(ending) and x in self._nodes)
-        meant = [x for x in parents if (x in self._manifest.sources) == (found[1] == "source")] if found[1] else [key]
+        meant = (
+            [x for x in parents if (x in self._manifest.sources) == (found[1] == "source")]
+            if found[1]
+            else [key]
+        )
         if len(meant) != 1:
             return found[0]
-        return ".".join(exp.to_identifier(x, quoted=True).sql(self._dialect) for x in self._tables[meant[0]] if x)
+        return ".".join(
+            exp.to_identifier(x, quoted=True).sql(self._dialect) for x in self._tables[meant[0]] if x
+        )
 
     def _parsed(self, text: str) -> exp.Expr:
         try:
@@ -203,19 +226,26 @@ class Project:
         if not (node.is_stored or node.resource_type == "source"):
             return Table("", "", key)
         if not node.relation_name:
-            return Table(node.database or "", node.schema_name or "", node.identifier or node.alias or node.name)
+            return Table(
+                node.database or "", node.schema_name or "", node.identifier or node.alias or node.name
+            )
         try:
-            found = normalize_identifiers(exp.to_table(node.relation_name, dialect=self._dialect), self._dialect)
+            found = normalize_identifiers(
+                exp.to_table(node.relation_name, dialect=self._dialect), self._dialect
+            )
         except sqlglot.errors.SqlglotError:
             raise SourceError(f"the relation_name of {key} is no name of a table") from None
         return Table(found.catalog, found.db, found.name)
 
-    def _shape(self, key: str) -> Shape:
-        return self._shapes.get(self._tables[key], Shape.of(self._tables[key]))
+    def _shape(self, table: Table) -> Shape:
+        key = self._builders.get(table)
+        if key and key not in self.needs and self._nodes[key].is_query:
+            self._follow(key)
+        return self._shapes.get(table, Shape.of(table))
 
     def _shape_of(self, node: exp.Table) -> Shape:
         table = Table(node.catalog, node.db, node.name)
         if node.db and not node.catalog:
             alike = {each for each in self._tables.values() if each[1:] == table[1:]}
             table = alike.pop() if len(alike) == 1 else table
-        return self._shapes.get(table, Shape.of(table))
+        return self._shape(table)

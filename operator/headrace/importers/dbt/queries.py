@@ -33,7 +33,9 @@ class Shape:
     @classmethod
     def beside(cls, shapes: Iterable["Shape"]) -> "Shape":
         parts = list(shapes)
-        return cls(frozenset(n for x in parts for n in x.names), frozenset(t for x in parts for t in x.passing))
+        return cls(
+            frozenset(n for x in parts for n in x.names), frozenset(t for x in parts for t in x.passing)
+        )
 
     @property
     def tables(self) -> set[Table]:
@@ -48,12 +50,22 @@ class UnresolvedError(ValueError):
     """The message says what cannot be followed, and quotes no SQL."""
 
 
+class Need(NamedTuple):
+    column: str
+    # One of these has it, or else one of those that only a query around this one reads.
+    homes: frozenset[Table]
+    outer_homes: frozenset[Table] = frozenset()
+
+    @property
+    def is_sure(self) -> bool:
+        return len(self.homes | self.outer_homes) == 1
+
+
 @dataclass
 class Needs:
     # All that it reads from, also where it needs no column.
     tables: set[Table] = field(default_factory=set)
-    # Each column, with the tables of which one must have it.
-    columns: set[tuple[str, frozenset[Table]]] = field(default_factory=set)
+    columns: set[Need] = field(default_factory=set)
     # The tables of which any column may matter, and why.
     whole: dict[Table, str] = field(default_factory=dict)
 
@@ -93,7 +105,9 @@ class Resolver:
             self._visit(order, ctes, ({"": shape}, *outer))
         return shape
 
-    def _with(self, node: exp.Expr, ctes: Mapping[str, Shape], outer: tuple[_Scope, ...]) -> Mapping[str, Shape]:
+    def _with(
+        self, node: exp.Expr, ctes: Mapping[str, Shape], outer: tuple[_Scope, ...]
+    ) -> Mapping[str, Shape]:
         known = dict(ctes)
         for clause in _children(node, exp.With):
             for cte in clause.expressions:
@@ -114,13 +128,17 @@ class Resolver:
             self._enter(each, scope, ctes, outer)
         scopes = (scope, *outer)
         parts = [self._projected(each, ctes, scopes) for each in node.expressions]
-        shape, named = Shape.beside(parts), {each.alias for each in node.expressions if each.alias}
+        shape, aliased = Shape.beside(parts), [each for each in node.expressions if each.alias]
         for clause in node.iter_expressions():
-            if clause.arg_key == "expressions" or isinstance(clause, exp.From | exp.Join | exp.Lateral | exp.With):
+            if clause.arg_key == "expressions" or isinstance(
+                clause, exp.From | exp.Join | exp.Lateral | exp.With
+            ):
                 continue
             if not isinstance(clause, exp.Order | exp.Group | exp.Distinct):
                 self._visit(clause, ctes, scopes)
                 continue
+            is_group = isinstance(clause, exp.Group)
+            named = {x.alias for x in aliased if not (is_group and x.find(exp.AggFunc))}
             keys = [x for each in clause.iter_expressions() for x in _keys(each)]
             if isinstance(clause, exp.Distinct) and not keys:
                 self.needs.take_whole(shape, "it has DISTINCT *")
@@ -131,7 +149,9 @@ class Resolver:
                     self._visit(key, ctes, scopes)
         return shape
 
-    def _enter(self, node: exp.Expr, scope: _Scope, ctes: Mapping[str, Shape], outer: tuple[_Scope, ...]) -> None:
+    def _enter(
+        self, node: exp.Expr, scope: _Scope, ctes: Mapping[str, Shape], outer: tuple[_Scope, ...]
+    ) -> None:
         """Adds a part of a FROM clause to the scope."""
         if node.args.get("pivots"):
             raise UnresolvedError("it has a PIVOT")
@@ -139,7 +159,11 @@ class Resolver:
             self._enter(node.this, scope, ctes, outer)
         elif isinstance(node, exp.Join):
             self._join(node, scope, ctes, outer)
-        elif isinstance(node, exp.Subquery) and isinstance(node.this, exp.Table | exp.Subquery) and not node.alias:
+        elif (
+            isinstance(node, exp.Subquery)
+            and isinstance(node.this, exp.Table | exp.Subquery)
+            and not node.alias
+        ):
             self._enter(node.this, scope, ctes, outer)
         else:
             shape = self._renamed(self._relation(node, scope, ctes, outer), node)
@@ -164,7 +188,9 @@ class Resolver:
                 self._visit(each, ctes, (scope, *outer))
         return Shape(frozenset({node.alias}))
 
-    def _join(self, node: exp.Join, scope: _Scope, ctes: Mapping[str, Shape], outer: tuple[_Scope, ...]) -> None:
+    def _join(
+        self, node: exp.Join, scope: _Scope, ctes: Mapping[str, Shape], outer: tuple[_Scope, ...]
+    ) -> None:
         earlier = dict(scope)
         self._enter(node.this, scope, ctes, outer)
         left = Shape.beside(earlier.values())
@@ -184,7 +210,11 @@ class Resolver:
         if not isinstance(star, exp.Star):
             self._visit(node, ctes, scopes)
             return Shape(frozenset({node.output_name}))
-        shape = self._named(node.table, scopes) if isinstance(node, exp.Column) else Shape.beside(scopes[0].values())
+        shape = (
+            self._named(node.table, scopes)
+            if isinstance(node, exp.Column)
+            else Shape.beside(scopes[0].values())
+        )
         changes = list(star.iter_expressions())
         gone = frozenset(each.name for each in changes if isinstance(each, exp.Column))
         for each in changes:
@@ -212,10 +242,10 @@ class Resolver:
             else:
                 self._need(name, shape.homes(name))
             return
-        homes: set[Table] = set()
+        homes, outer_homes = set[Table](), set[Table]()
         for scope in scopes:
             shape = Shape.beside(scope.values())
-            homes |= shape.homes(name)
+            (outer_homes if homes else homes).update(shape.homes(name))
             if name in shape.names:
                 break
             if name in scope and scope[name].passing:
@@ -223,7 +253,7 @@ class Resolver:
                 return
             if homes and _is_only_result(node):
                 break
-        self._need(name, homes)
+        self._need(name, homes, outer_homes)
 
     def _named(self, alias: str, scopes: tuple[_Scope, ...]) -> Shape:
         for scope in scopes:
@@ -231,9 +261,9 @@ class Resolver:
                 return scope[alias]
         raise UnresolvedError(f"no relation in it is called '{alias}'")
 
-    def _need(self, name: str, homes: set[Table]) -> None:
+    def _need(self, name: str, homes: set[Table], outer_homes: Iterable[Table] = ()) -> None:
         if homes:
-            self.needs.columns.add((name, frozenset(homes)))
+            self.needs.columns.add(Need(name, frozenset(homes), frozenset(outer_homes)))
 
 
 def _children(node: exp.Expr, kinds: type[exp.Expr] | tuple[type[exp.Expr], ...]) -> list[exp.Expr]:

@@ -3,7 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from headrace.analysis.discovery import Flow, Footprint, discover, footprint, job_id, job_names, task_footprint
+from headrace.analysis.discovery import (
+    Flow,
+    Footprint,
+    discover,
+    footprint,
+    job_id,
+    job_names,
+    task_footprint,
+)
 from headrace.api.connection import Connection
 from headrace.api.job import Job
 from headrace.api.pipeline import Pipeline

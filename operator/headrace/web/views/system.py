@@ -47,7 +47,7 @@ def _columns(lineage: Lineage, system: str) -> dict[str, Json]:
             for name in names
         ],
         # Most origins declare nothing, so there may be columns that no stage names.
-        "othersFrom": sorted({each.place for each in held.others.marks("Source")}),
+        "othersFrom": sorted({each.place for each in held.others.marks("Source")} - {system}),
         "isOpen": held.others.present or not written,
     }
 
