@@ -8,9 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from headrace.analysis.lineage import Deployment
+from headrace.api.connection import ConnectionSpec
 from headrace.api.job import Job
 from headrace.control.lineage import reporter
-from headrace.control.lineage.events import dataset_name, next_due, with_told
+from headrace.control.lineage.events import dataset_name, next_due, run_event, with_told
 from headrace.control.loop.controller import Controller, Settings
 from headrace.control.loop.entries import Stored
 from headrace.reconcile.sla.outbox import Receipt
@@ -137,6 +139,27 @@ def test_which_events_a_history_calls_for():
         [("a", "Running", 2, None)],
         [("b", "Running", 2, None), ("a", "Stopped", 2, 0)],
     ) == ["a START", "a RUNNING", "a ABORT", "b START"]
+
+
+def test_a_task_is_told_with_the_columns_that_it_reads_and_none_that_it_writes():
+    task = {
+        "image": "x",
+        "reads": [{"connection": "lake", "path": "orders", "columns": ["id"]}],
+        "writes": [{"connection": "lake", "path": "marts"}],
+    }
+
+    def in_phase(phase):
+        run = {"id": "a", "trigger": "Created", "phase": phase, "startedAt": NOW}
+        return Job.model_validate({**job("a"), "spec": {"task": task}, "status": {"runs": [run]}})
+
+    assert next_due(in_phase("Pending"), set(), NOW, NOW) is None
+    running, lake = in_phase("Running"), ConnectionSpec(type="volume", config={"claimName": "lake"})
+    event = run_event(
+        *next_due(running, set(), NOW, NOW), Deployment.of_task(running, {"lake": lake}), None, NOW
+    )
+    assert event["eventType"] == "START"
+    assert event["inputs"][0]["facets"]["schema"]["fields"] == [{"name": "id"}]
+    assert event["outputs"] == [{"namespace": "volume://lake", "name": "marts", "facets": {}}]
 
 
 def told_at(*moments):

@@ -17,7 +17,7 @@ from tests.support.postgres import PASSWORD
 pytestmark = [pytest.mark.server("postgres"), pytest.mark.slow]
 
 ORDERS = [
-    {"id": id_, "customer_id": 7, "total": total, "status": status, "note": "n"}
+    {"id": id_, "customer_id": 7, "total": total, "status": status, "note": "none"}
     for id_, total, status in ((1, 10, "paid"), (2, 5, "paid"), (3, 99, "cancelled"))
 ]
 OTHER_ROWS = """

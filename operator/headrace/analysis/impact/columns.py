@@ -78,8 +78,9 @@ class _Uses:
         for use in handovers.after.uses:
             needed = () if use.requirement and use.requirement.is_optional else use.columns
             lost = [each for column in needed for each in self._losses(use, column)]
+            retypings = self._retypings_for_task(use) if isinstance(use, TaskUse) else self._retypings(use)
             yield from lost or [
-                *(list(self._blankings(use)) or self._retypings(use)),
+                *(list(self._blankings(use)) or retypings),
                 *(x for each in needed for x in self._gains(use, each)),
             ]
         yield from self._inferences()
@@ -247,12 +248,14 @@ class _Uses:
         is_carrier = isinstance(config, OriginConfig) or any(operations_in(config, x) for x in carrying)
         return is_carrier and not (use.expression or use.requirement)
 
-    def _retypings(self, use: Use) -> _Hits:
-        for column in use.columns if isinstance(use, TaskUse) else ():
+    def _retypings_for_task(self, use: TaskUse) -> _Hits:
+        for column in use.columns:
             for each in self.handovers.first(column.unchanged_since, self.handovers.may_differ):
                 verdict = self.handovers.is_gained(each) or still_suits_any_code(self._change(column, each))
                 if not verdict:
                     yield _retyped(each, verdict), _affected(use, f"uses '{column.name}'")
+
+    def _retypings(self, use: Use) -> _Hits:
         if not (use.expression or use.converted_to or use.requirement):
             return
         changes = {

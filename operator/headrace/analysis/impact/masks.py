@@ -49,7 +49,7 @@ class _TaskRead(StageConfig):
 
 
 def _stage_of(access: Access, system: str) -> str:
-    """A task is one stage of unknown code that writes, with another before it for each System that it reads."""
+    """A task is one stage of unknown code that writes, after a stage for each System that it reads."""
     is_task_read = access.stage == TASK_STAGE and not access.writes
     return f"{access.job}/{system if is_task_read else access.stage}"
 

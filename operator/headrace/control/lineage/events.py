@@ -74,7 +74,8 @@ def _missed_failure(run: RunSummary, told: list[Milestone]) -> Milestone | None:
 def _next_of(run: RunSummary, told: list[Milestone], now: datetime, is_task: bool) -> Milestone | None:
     resumes = run.resumes or 0
     by_type = {each.type: each for each in told if each.resumes == resumes}
-    if (run.version is None and not is_task) or by_type.keys() & _ENDINGS.values():
+    has_started = run.phase != "Pending" if is_task else run.version is not None
+    if not has_started or by_type.keys() & _ENDINGS.values():
         return None
     beats = max((now - (run.resumed_at or run.started_at) - _FIRST_HEARTBEAT) // _HEARTBEAT + 1, 0)
     present = Milestone(run.id, resumes, "START", run.version, beats)

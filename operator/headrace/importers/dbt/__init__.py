@@ -1,7 +1,7 @@
 """A dbt project as one Job with a task, which says what the project reads and writes.
 
-`manifest` reads the file, `project` goes through its models, and `queries` through the SQL of each. No SQL and
-no value of a variable is written or reported: only the names of models, tables and columns.
+`manifest` reads the file, `project` goes through its models, and `queries` through the SQL of each. No SQL
+and no value of a variable is written or reported: only the names of models, tables and columns.
 """
 
 import logging

@@ -78,7 +78,7 @@ def read_manifest(document: Json) -> Manifest:
         raise SourceError("it is no manifest of dbt; run `dbt compile`, and give target/manifest.json")
     if int(found[2]) not in _VERSIONS:
         raise SourceError(
-            f"it is a manifest of version v{found[2]}, and only v{_VERSIONS[0]} to v{_VERSIONS[-1]} can be read; "
+            f"it is a manifest of version v{found[2]}, not one of v{_VERSIONS[0]} to v{_VERSIONS[-1]}; "
             "run `dbt compile` with dbt Core 1.3 or a later 1.x"
         )
     try:

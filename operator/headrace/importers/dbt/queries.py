@@ -1,7 +1,7 @@
 """Which columns of which tables a query needs, without knowing what columns those tables have.
 
-A database refuses a query if any name in it is missing, even in a CTE whose result is never used. So each name
-counts where it is written. Only a `*` hands the question on, to whoever reads its result.
+A database refuses a query if any name in it is missing, even in a CTE whose result is never used. So each
+name counts where it is written. Only a `*` hands the question on, to whoever reads its result.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -169,7 +169,7 @@ class Resolver:
             shape = self._renamed(self._relation(node, scope, ctes, outer), node)
             scope[node.alias_or_name or f" {len(scope)}"] = shape
         for join in _children(node, exp.Join):
-            self._join(join, scope, ctes, outer)
+            self._enter(join, scope, ctes, outer)
 
     def _relation(
         self, node: exp.Expr, scope: _Scope, ctes: Mapping[str, Shape], outer: tuple[_Scope, ...]
