@@ -54,7 +54,8 @@ class World:
         return [each for (of_kind, _), each in sorted(self.resources.items()) if of_kind == kind.__name__]
 
     def labelled(self, kind, label, value):
-        return [each for each in self.all(kind) if each.metadata.labels.get(label) == value]
+        # The real view has an index for this, so it is no look at all of a kind.
+        return [each for each in World.all(self, kind) if each.metadata.labels.get(label) == value]
 
     def referring(self, kind, to, name):
         return [each for each in self.all(kind) if (to.__name__, name) in each.references()]

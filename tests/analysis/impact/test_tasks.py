@@ -1,6 +1,7 @@
 """A task is in the graph by what it says that it reads and writes, and its columns are protected."""
 
 import json
+from datetime import timedelta
 
 import pytest
 import yaml
@@ -119,3 +120,41 @@ def test_graph_and_plan_show_a_task(tmp_path):
     }
     planned = headrace("plan", tmp_path / "new", "--base", tmp_path / "old").stdout
     assert "takes the change at its next run" in planned
+
+
+def test_a_replica_keeps_the_tables_and_columns_that_a_task_reads():
+    def database(name):
+        config = {"host": "localhost", "database": name, "user": "u"}
+        return manifest("Connection", name, {"type": "postgres", "config": config})
+
+    def namespace(*tables):
+        origin = stage("postgres.read", connection="shop", tables=list(tables))
+        reads = [{"connection": "dwh", "schema": "raw", "table": "orders", "columns": ["total"]}]
+        return [
+            [
+                database("shop"),
+                database("dwh"),
+                manifest("Job", "t", {"task": {"image": "x", "reads": reads}}),
+            ],
+            job("a", origin, stage("postgres.write", connection="dwh", schema="raw")),
+        ]
+
+    orders, items = {"name": "orders"}, {"name": "items"}
+    before = namespace(orders, items)
+    assert not breaking(before, namespace(orders, items | {"excludeColumns": ["total"]}))
+    assert breaking(before, namespace(orders | {"excludeColumns": ["total"]}, items)) == {"a:drop:total"}
+    assert breaking(before, namespace(items)) == {"a:stop:localhost:5432/dwh.raw.orders"}
+
+
+def test_a_topology_and_a_late_task_s_sla_know_what_it_writes(shop):
+    shop.apply("Job", "t", task("total")[0]["spec"] | {"schedule": {"cron": "0 0 1 1 *"}})
+    shop.apply("Topology", "all", {"jobs": ["a", "t"]})
+    shop.apply("DataSLA", "fresh", {"job": "t", "metric": "Freshness", "max": 60})
+    shop.come_to_rest()
+    shop.reconcile("Topology", "all")
+    shop.reconcile("DataSLA", "fresh")
+    shop.now += timedelta(minutes=10)
+    shop.reconcile("DataSLA", "fresh")
+    edges = {(each.from_, each.to) for each in shop.status("all", "Topology").edges}
+    assert edges >= {("volume://lake/orders", "job/t"), ("job/t", "volume://lake/marts")}
+    assert shop.status("fresh", "DataSLA").impact == ["volume://lake/marts"]

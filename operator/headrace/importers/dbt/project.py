@@ -140,8 +140,9 @@ class Project:
         # A first look, since an incremental model reads its own result.
         shape = Resolver(self._shape_of, first := Needs()).query(trees[0], {})
         if node.resource_type == "snapshot":
-            renamed = (node.config.get("snapshot_meta_column_names") or {}).values()
-            added = (self._folded(each) for each in (*_SNAPSHOT_COLUMNS, *renamed) if each)
+            names = node.config.get("snapshot_meta_column_names")
+            renamed = map(str, filter(None, names.values())) if isinstance(names, dict) else ()
+            added = (self._folded(each) for each in (*_SNAPSHOT_COLUMNS, *renamed))
             shape = Shape.beside([shape, Shape(frozenset(added))])
         self._shapes[table] = shape
         resolver = Resolver(self._shape_of, needs)
