@@ -157,4 +157,5 @@ def test_a_topology_and_a_late_task_s_sla_know_what_it_writes(shop):
     shop.reconcile("DataSLA", "fresh")
     edges = {(each.from_, each.to) for each in shop.status("all", "Topology").edges}
     assert edges >= {("volume://lake/orders", "job/t"), ("job/t", "volume://lake/marts")}
-    assert shop.status("fresh", "DataSLA").impact == ["volume://lake/marts"]
+    status = shop.status("fresh", "DataSLA")
+    assert status.cause == "job/a" and {"job/t", "volume://lake/marts"} <= set(status.impact)
