@@ -137,6 +137,19 @@ def test_copies_of_a_masked_value_are_redacted_up_to_the_mask():
     assert found["private"] == ["contact", "email", "spare"]
 
 
+@pytest.mark.parametrize(("keys", "hidden"), [(["e164"], ["phone", "spare"]), (["e164", "phone"], ["spare"])])
+def test_behind_a_mask_its_sources_and_copies_are_redacted_unless_they_are_written(keys, hidden):
+    found = redacted(
+        source(),
+        compute("made", "in", e164="trim(phone)", spare="upper(phone)"),
+        mask("private", "made", "e164"),
+        where("later", "private"),
+        aggregate("sum", "later", keys=keys),
+        sink("sum"),
+    )
+    assert (found["later"], found["sum"], found["out"]) == (hidden, hidden, [])
+
+
 def test_a_mask_behind_an_error_lane_counts():
     found = redacted(
         source(),

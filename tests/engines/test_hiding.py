@@ -739,3 +739,17 @@ def test_conditions_and_fields_that_are_masked_in_turn_see_the_real_source(tmp_p
     assert site.run() is None
     (row,) = site.rig.lines("out/data")
     assert (row["n"], row["key"]) == (1, hashlib.sha256(b"SECRET1/a.jsonl").hexdigest())
+
+
+def test_the_source_of_a_masked_field_stays_out_of_error_records_behind_the_mask(tmp_path):
+    result = transform(
+        tmp_path,
+        [{"qty": qty, "phone": "+49 777 123456"} for qty in ("1", "x")],
+        """{type: compute, config: {fields: [{name: e164, expr: "replace(phone, ' ', '')"}]}}""",
+        "{type: mask, config: {fields: [{name: e164, method: Hash}]}}",
+        "{type: convert, config: {fields: [{name: qty, type: INTEGER}]}}",
+        "{type: aggregate, config: {groupBy: [e164], fields: [{name: n, expr: count(*)}]}}",
+    )
+    assert [(set(each["record"]), each["metadata"]["redacted"]) for each in result.errors] == [
+        ({"qty", "e164"}, ["phone"])
+    ]

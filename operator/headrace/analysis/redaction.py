@@ -3,7 +3,8 @@
 Each operation that hides fields is followed in both directions. Backwards, to the fields that they are made
 from. Then forwards from there, along every lane but its stage's own output, to the fields that are made of
 those. What comes out of a stage that cannot say how it makes its fields is suspect, and is left out too,
-unless the pipeline publishes that very field anyway.
+unless the pipeline publishes that very field anyway. Sources and copies may also pass the hiding stage itself.
+Behind it, they are left out wherever they are not on their way to a destination.
 
 A folder such as `email=ann@example.com` gives a field, and its name is in `_hr_source` too. `concealments`
 finds the stages that would publish such a value in a field that they make from `_hr_source`.
@@ -11,7 +12,7 @@ finds the stages that would publish such a value in a field that they make from 
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import and_, or_
 from typing import NamedTuple
@@ -73,10 +74,14 @@ def redactions(graph: Graph) -> dict[str, list[str]]:
     covered = dict.fromkeys(graph.nodes, NO_FIELDS)
     hidings = [each for node in graph.nodes.values() for each in _hidings(node)]
     stages = {name: _described(node, graph.inputs[name]) for name, node in graph.nodes.items() if hidings}
+    written = _published(stages, "", stages)
     for hiding in hidings:
         sources, published = _withheld(graph, stages, hiding)
-        for name, (certain, suspect) in _copies(stages, hiding.stage, sources).items():
+        copies = _copies(stages, hiding.stage, sources)
+        for name, (certain, suspect) in copies.items():
             covered[name] |= certain | (suspect - published.get(name, NO_FIELDS))
+        for name, passing in _past(stages, hiding.stage, copies[hiding.stage]):
+            covered[name] |= _union(passing) - written[name]
     return {name: fields.dump() for name, fields in covered.items()}
 
 
@@ -113,16 +118,31 @@ def _hidden_at(
 
 def _is_shown(stages: Mapping[str, _Stage], maker: str, field: str) -> bool:
     """Whether a destination may get anything of a field that leaves a stage."""
-    leaving = {maker: _Copies(FieldSet.of([field]))}
+    reached = _onwards(stages, maker, _Copies(FieldSet.of([field])))
+    return any(isinstance(stages[name].node.config, DestinationConfig) for name, _ in reached)
+
+
+def _past(stages: Mapping[str, _Stage], hider: str, entering: _Copies) -> Iterator[tuple[str, _Copies]]:
+    """For each stage behind the hider, the sources and copies of its hidden fields that are still there."""
+    stage = stages[hider]
+    # What a mask spares of its own field is meant to be seen.
+    parts = {
+        lane: [flow and replace(flow, partly_masked=frozenset()) for flow in each]
+        for lane, each in stage.parts.items()
+    }
+    return _onwards(stages, hider, _leaving(replace(stage, parts=parts), entering))
+
+
+def _onwards(stages: Mapping[str, _Stage], start: str, fields: _Copies) -> Iterator[tuple[str, _Copies]]:
+    """Each stage that gets anything of these fields, which leave `start`, and what it gets."""
+    leaving = {start: fields}
     for name, stage in stages.items():
         arriving = [
             leaving[lane.stage] for lane in stage.parts if lane.carries_data and lane.stage in leaving
         ]
-        if name != maker and any(copies := _together(arriving)):
-            if isinstance(stage.node.config, DestinationConfig):
-                return True
+        if name != start and any(copies := _together(arriving)):
+            yield name, copies
             leaving[name] = _leaving(stage, copies)
-    return False
 
 
 def _hidings(node: Node) -> Iterator[_Hiding]:
