@@ -3,7 +3,7 @@
 Each operation that hides fields is followed in both directions. Backwards, to the fields that they are made
 from. Then forwards from there, along every lane but its stage's own output, to the fields that are made of
 those. What comes out of a stage that cannot say how it makes its fields is suspect, and is left out too,
-unless the pipeline publishes that very field anyway. Sources and copies may also pass the hiding stage itself.
+unless the pipeline publishes that very field anyway. Sources and copies may also pass the hiding stage.
 Behind it, they are left out wherever they are not on their way to a destination.
 
 A folder such as `email=ann@example.com` gives a field, and its name is in `_hr_source` too. `concealments`

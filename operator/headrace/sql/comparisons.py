@@ -32,6 +32,11 @@ def peers(node: Node) -> list[Node]:
     return _arguments(node) if _function(node) == "nullif" else []
 
 
+def is_equality(comparison: Node) -> bool:
+    """For an operator that has `peers`."""
+    return comparison["class"] not in ("COMPARISON", "BETWEEN") or comparison["type"] in _EQUALITY
+
+
 def references(node: Node) -> list[Node]:
     """The columns and stars whose value an expression may have."""
     found: list[Node] = []

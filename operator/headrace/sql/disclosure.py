@@ -12,7 +12,7 @@ from headrace.sql.expressions import Node, names_in, parse, render, walk
 from headrace.sql.fields import lowered
 
 _COUNTS = ("count", "approx_count_distinct")
-_HASHES = ("sha256", "sha1", "md5", "md5_number", "hash")
+HASHES = ("sha256", "sha1", "md5", "md5_number", "hash")
 _ARITHMETIC = ("+", "-", "*", "/", "//", "%")
 _NULL_TESTS = ("OPERATOR_IS_NULL", "OPERATOR_IS_NOT_NULL")
 _TESTS = (*_NULL_TESTS, "OPERATOR_NOT", "COMPARE_IN", "COMPARE_NOT_IN")
@@ -52,7 +52,7 @@ def _strength(tree: Json, name: str) -> Strength:
             return Strength.CONSTANT
         return Strength.NONE if len(tree["column_names"]) == 1 else Strength.PARTIAL
     inner, function = _strength(list(tree.values()), name), str(tree.get("function_name")).lower()
-    if function in _HASHES:
+    if function in HASHES:
         return max(inner, Strength.HASHED)
     if tree.get("class") == "CASE" and all(_strength(each, name) == Strength.NONE for each in _results(tree)):
         return Strength.NONE
@@ -68,7 +68,7 @@ def hashed_by(expression: str) -> frozenset[str]:
     while tree["class"] == "CAST":
         tree = tree["child"]
     names = lowered(names_in(tree))
-    return names if len(names) == 1 and str(tree.get("function_name")).lower() in _HASHES else frozenset()
+    return names if len(names) == 1 and str(tree.get("function_name")).lower() in HASHES else frozenset()
 
 
 def redacts(expression: str, field: str) -> bool:

@@ -40,6 +40,22 @@ def test_a_reader_of_new_files_does_not_miss_the_old_ones():
     assert verdicts([a(reads="New"), reader], [a(reads="New", **REPLACE), reader]) == {}
 
 
+@pytest.mark.parametrize("mode", [REPLACE, APPEND])
+@pytest.mark.parametrize(
+    ("stages", "expected"),
+    [
+        ([write("report")], {"a:reformat:lake/orders": ["b"]}),
+        ([write("report", **APPEND)], {"a:reformat:lake/orders": ["b"]}),
+        ([stage("dedupe", keys=["id"]), write("report")], {"UnknownUse": ["b"]}),
+        ([write("report", **REPLACE), write("rejects") | {"inputs": ["*.errors"]}], {}),
+    ],
+)
+def test_a_full_refresh_repeats_records_for_a_reader_that_appends(stages, expected, mode):
+    reader = job("b", read("orders", read="New"), *stages)
+    assert verdicts([a(reads="New", **APPEND), reader], [a(**mode), reader]) == expected
+    assert verdicts([a(**REPLACE), reader], [a(**mode), reader]) == {}
+
+
 @pytest.mark.parametrize("lane", ["s0", "s1", "*.errors"])
 def test_more_output_in_a_readers_folder_is_breaking(lane):
     old, new = a(reads="New"), a(behind(lane, write("orders/more", "jsonl")), reads="New")

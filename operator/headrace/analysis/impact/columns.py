@@ -157,11 +157,33 @@ class _Uses:
             )
             for job in sorted({each.job for each in writers}) if scan else ():
                 # One that reads everything infers anew in each run.
-                if reads_again(reader, self.after) and reader not in self.rereaders.get((job, system), ()):
-                    continue
+                is_anew = reads_again(reader, self.after) and reader not in self.rereaders.get(
+                    (job, system), ()
+                )
                 for name in handovers.after.outputs.get((job, system), Columns()).known:
                     if scan and not fields_named(name, [*scan.types, *scan.excluded]):
-                        yield from self._inferred(reader, Mark("Written", job, system, name))
+                        handover = Mark("Written", job, system, name)
+                        hits = [] if is_anew else list(self._inferred(reader, handover))
+                        yield from hits or self._taken_for_a_number(reader, handover)
+
+    def _taken_for_a_number(self, reader: Access, handover: Mark) -> _Hits:
+        """CSV does not say which columns are text, so `1.10` may come back as 1.1."""
+        handovers = self.handovers
+        old, new = handovers.old(handover), handovers.new(handover)
+        was_text = old.present and old.type == "VARCHAR" and old.stored_as in ("All", "Json")
+        if not (
+            was_text and new.present and (new.stored_as, new.type, new.text_of) == ("Csv", None, "VARCHAR")
+        ):
+            return
+        if new.constant and not any(map(str.isdigit, new.constant)):
+            return
+        lineage = handovers.after
+        ends = [columns for (job, _), columns in lineage.destinations.items() if job == reader.job]
+        ends += [x for each in lineage.stages if each.job == reader.job for x in each.swallowed]
+        is_used = any(handover in met for (job, _), met in self._met_by.items() if job == reader.job)
+        if is_used or any(handover in handovers.within(each) for each in ends):
+            how = f"may take text in '{new.name}' for a number. Give it a type in columnTypes"
+            yield _retyped(handover, None), Affected(job=reader.job, stage=reader.stage or "", how=how)
 
     def _inferred(self, reader: Access, handover: Mark) -> _Hits:
         handovers = self.handovers

@@ -12,6 +12,7 @@ from headrace.analysis.impact.masks import unmasked_columns
 from headrace.analysis.impact.records import record_findings
 from headrace.analysis.impact.refusals import refused_columns
 from headrace.analysis.impact.rereading import contents, reads_again, rereaders
+from headrace.analysis.impact.respelling import mask_keys, respelt_columns
 from headrace.analysis.impact.uniqueness import repeated_keys, unique_keys
 from headrace.analysis.impact.writers import lost_writers
 from headrace.analysis.lineage import Deployment, connect, trace
@@ -35,8 +36,17 @@ def compare(
     lineages = (handovers.before, handovers.after)
     stopped, again = list(lost_writers(before, after)), rereaders(before, after, lineages)
     told = {(each.job, each.dataset) for each in stopped}
+    columns = list(column_findings(handovers, after, again))
+    broken = {
+        (each.job, each.dataset, each.column, x.job) for each in columns if each.name for x in each.affected
+    }
     findings = [
-        *column_findings(handovers, after, again),
+        *columns,
+        *(
+            each
+            for each in respelt_columns(handovers, before, after, again)
+            if any((each.job, each.dataset, each.column, x.job) not in broken for x in each.affected)
+        ),
         *stopped,
         *(each for each in layout_findings(before, after, lineages) if (each.job, each.dataset) not in told),
         *record_findings(before, after, lineages),
@@ -88,7 +98,15 @@ def _handed_over(deployment: Deployment) -> object:
     positions = [orders.written_by(x) for x in stored if x.dataset.layout and x.dataset.layout.delimiter]
     writers = (each for each in deployment.footprint.accesses if each.writes)
     records = Counter((x.dataset.id, contents(x, {deployment.job.name: deployment})) for x in writers)
-    return datasets, lineage.outputs, formulas, positions, records, unique_keys(deployment)
+    return (
+        datasets,
+        lineage.outputs,
+        formulas,
+        positions,
+        records,
+        unique_keys(deployment),
+        mask_keys(deployment),
+    )
 
 
 def _essence(deployment: Deployment) -> object:
@@ -101,6 +119,7 @@ def _essence(deployment: Deployment) -> object:
         given,
         accesses,
         deployment.job.spec.task,
+        mask_keys(deployment),
     )
 
 

@@ -9,10 +9,16 @@ from headrace.analysis.discovery import Access
 from headrace.analysis.graph import Graph
 from headrace.analysis.impact.findings import Affected, Finding, change_name, merged
 from headrace.analysis.impact.layouts import mismatches
-from headrace.analysis.impact.rereading import contents, reads_again
+from headrace.analysis.impact.rereading import (
+    config_behind,
+    contents,
+    hands_over_again,
+    keeps_earlier,
+    reads_again,
+)
 from headrace.analysis.lineage import Deployment, Lineage
 from headrace.api.plan import Lane
-from headrace.plugin.config import plan_in
+from headrace.plugin.config import DestinationConfig, operations_in, plan_in
 from headrace.sql import relational
 
 _KEEP_EACH_RECORD = (
@@ -53,7 +59,56 @@ def record_findings(
                     name=change_name(pipeline, "reformat", system.rpartition("://")[2]),
                 )
             )
+        found += _refreshes(reader, had, writers, before, after)
     return merged(found)
+
+
+def _refreshes(
+    reader: Access,
+    had: Mapping[Access, str],
+    has: Mapping[Access, str],
+    before: Mapping[str, Deployment],
+    after: Mapping[str, Deployment],
+) -> Iterator[Finding]:
+    """A writer begins to write everything in each run, for a reader that appends what is new."""
+    for writer, system in has.items():
+        own = [each for each, its in had.items() if each.job == writer.job and its == system]
+        if not own or not hands_over_again(writer, after) or any(hands_over_again(x, before) for x in own):
+            continue
+        if reads_again(reader, after) or not _appends(reader, after, past_dedupe=True):
+            continue
+        # A `dedupe` may remember each record for long enough.
+        breaks = _appends(reader, after, past_dedupe=False)
+        how = "would append them again" if breaks else "would append those that its dedupe has forgotten"
+        name = change_name(after[writer.job].subject, "reformat", system.rpartition("://")[2])
+        yield Finding(
+            severity="Breaking" if breaks else "Unknown",
+            code="RecordsChanged" if breaks else "UnknownUse",
+            job=writer.job,
+            message=f"{writer.job} now writes all of its records in each run to {system}",
+            dataset=system,
+            affected=[Affected(job=reader.job, stage=reader.stage or "", how=how)],
+            name=name if breaks else None,
+        )
+
+
+def _appends(reader: Access, deployments: Mapping[str, Deployment], *, past_dedupe: bool) -> bool:
+    """Whether its records reach a destination that adds them to those of earlier runs."""
+    deployment, reached = deployments[reader.job], {reader.stage}
+    graph, _ = deployment.resolved
+    for name, node in graph.nodes.items():
+        is_fed = any(lane.carries_data and lane.stage in reached for lane in graph.inputs[name])
+        if is_fed and (past_dedupe or not any(operations_in(node.config, relational.Distinct))):
+            reached.add(name)
+    for each in (x for x in deployment.footprint.accesses if x.writes and x.stage and x.stage in reached):
+        config = config_behind(each, deployments)
+        if (
+            isinstance(config, DestinationConfig)
+            and not config.upserts()
+            and keeps_earlier(each, deployments)
+        ):
+            return True
+    return False
 
 
 def _writers(lineage: Lineage) -> dict[object, tuple[Access, dict[Access, str]]]:

@@ -59,9 +59,7 @@ def contents(
     config, layout = config_behind(writer, deployments), writer.dataset.layout
     if not isinstance(config, DestinationConfig):
         return None
-    # What goes by the run's date is another part of the source each time, even if it is read whole.
-    deployment = deployments[writer.job]
-    if "${run." in deployment.pipeline.model_dump_json() + deployment.job.spec.model_dump_json():
+    if _goes_by_the_run(deployments[writer.job]):
         return None
     is_whole, table = _delivered(writer, deployments)
     match config.write_mode(table):
@@ -70,6 +68,19 @@ def contents(
         case "Replace" if not is_whole:
             return None if layout and layout.keeps_earlier_files else "Latest"
     return "All"
+
+
+def hands_over_again(writer: Access, deployments: Mapping[str, Deployment]) -> bool:
+    """Whether each run gives all of its records once more to a reader that takes only what is new."""
+    if not (held := contents(writer, deployments)):
+        return False
+    # A table that is loaded anew has the same rows, which its reader knows by their replication key.
+    return held == "Copies" or bool(writer.dataset.layout and _delivered(writer, deployments)[0])
+
+
+def _goes_by_the_run(deployment: Deployment) -> bool:
+    """What goes by the run's date is another part of the source each time, even if it is read whole."""
+    return "${run." in deployment.pipeline.model_dump_json() + deployment.job.spec.model_dump_json()
 
 
 def _delivered(writer: Access, deployments: Mapping[str, Deployment]) -> tuple[bool, TableInfo | None]:

@@ -24,7 +24,7 @@ TEXT = ("VARCHAR", "JSON")
 STAND_INS = ("VARCHAR", "BIGINT", "BOOLEAN", "DATE", "TIMESTAMP", "VARCHAR[]", "STRUCT(a VARCHAR)")
 _TIME_OF_DAY = re.compile(r"(?i:hour|minute|second)|%-?[HIMS]")
 # The functions that make as much sense of a masked value as of a clear one.
-_FOR_ANY_TEXT = frozenset(
+FOR_ANY_TEXT = frozenset(
     {"count", "approx_count_distinct", "min", "max", "any_value", "first", "last", "list", "string_agg"}
     | {"||", "concat", "concat_ws", "upper", "lower", "trim", "len", "length", "nullif", "to_text"}
     | {"md5", "sha256", "hash", "struct_pack", "list_value", "to_json", "arg_min", "arg_max"}
@@ -250,7 +250,7 @@ def _looks_into(expression: str, name: str) -> bool:
         return name.lower() in (x.get("column_names", [""])[-1].lower() for x in walk(node))
 
     for node in filter(reads_it, walk(parse(expression))):
-        if node["class"] == "FUNCTION" and node["function_name"].lower() not in _FOR_ANY_TEXT:
+        if node["class"] == "FUNCTION" and node["function_name"].lower() not in FOR_ANY_TEXT:
             # Arithmetic on a length or a count does not see the text.
             if any(each["class"] == "COLUMN_REF" and reads_it(each) for each in _operands(node)):
                 return True

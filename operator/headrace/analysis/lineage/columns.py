@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Literal, NamedTuple
 
+from headrace.analysis.lineage.spellings import Spellings, of_type
 from headrace.sql.covers import Strength
 from headrace.sql.flow import KeptTypes
 
@@ -64,11 +65,20 @@ class Column:
     text_of: str | None = None
     # How the last destination on its way has stored it.
     stored_as: KeptTypes = "All"
+    # Where a formula or a mask has made text of other values: what decides that text.
+    spellings: Spellings = frozenset()
 
     @classmethod
     def beginning(cls, mark: Mark) -> "Column":
         marks = frozenset({mark})
         return cls(history=marks, identity=marks, clear=marks)
+
+    @property
+    def as_text(self) -> Spellings:
+        """What decides the text of its values, whether or not they are text yet."""
+        if self.type not in ("VARCHAR", "JSON", None) and not any(each.is_mask for each in self.spellings):
+            return of_type(self.type)
+        return self.spellings | of_type(self.text_of)
 
     def marks(self, kind: Kind) -> list[Mark]:
         return sorted(mark for mark in self.history if mark.kind == kind)
@@ -100,7 +110,12 @@ class Column:
         """With exactly what these show."""
         shown = either(sources or [Column()])
         return replace(
-            self, clear=shown.clear, partly_clear=shown.partly_clear, hashed=shown.hashed, masked=shown.masked
+            self,
+            clear=shown.clear,
+            partly_clear=shown.partly_clear,
+            hashed=shown.hashed,
+            masked=shown.masked,
+            spellings=shown.spellings,
         )
 
     def called(self, name: str) -> "Column":
@@ -155,6 +170,7 @@ def either(columns: Sequence[Column]) -> Column:
         unnested=max(each.unnested for each in columns),
         reshaped=max(each.reshaped for each in columns),
         members=frozenset().union(*(each.members for each in columns)),
+        spellings=frozenset().union(*(each.spellings for each in present)),
         struct_became=next((each.struct_became for each in present if each.struct_became), None),
     )
     if len({each.constant for each in present}) == 1:

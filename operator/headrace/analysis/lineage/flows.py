@@ -7,11 +7,12 @@ from itertools import permutations
 
 from headrace.analysis.lineage.columns import Column, Columns, Kind, Mark, combined, either, whichever
 from headrace.analysis.lineage.names import changes_only_case, earlier_names, evaluated
+from headrace.analysis.lineage.spellings import Spellings, function_of, of_expression, of_mask
 from headrace.analysis.lineage.storing import stored
 from headrace.analysis.lineage.types import family, kinds_of_result, result_type, spelled, with_values
 from headrace.api.model import Json
 from headrace.sql.covers import Cover, Strength
-from headrace.sql.disclosure import may_show, strength_of
+from headrace.sql.disclosure import HASHES, may_show, strength_of
 from headrace.sql.expressions import Node, parse, referenced_fields, render, walk
 from headrace.sql.fields import lowered, names_before_a_clash
 from headrace.sql.flow import ColumnFlow, holders_of, passes, unpacks
@@ -48,6 +49,8 @@ class StageTrace:
     has_many_tables: bool = False
     # What `_hr_time` is made from.
     time: Column | None = None
+    # For each field that it masks with a key, in lower case, the Connection that holds the key.
+    mask_keys: Mapping[str, str | None] = field(default_factory=dict)
     uses: list[Use] = field(default_factory=list)
     masked: list[Column] = field(default_factory=list)
     formulas: list[tuple[str, str]] = field(default_factory=list)
@@ -241,7 +244,8 @@ class StageTrace:
         members = _members_named(root).union(*(each.members for each in use.columns))
         is_constant = all(each["class"] in ("CONSTANT", "CAST") for each in walk(parse(use.expression)))
         column = replace(column, is_blank=is_blank, constant=use.expression if is_constant else None)
-        return replace(column, type=type_, reshaped=reshaped, members=members)
+        spellings = _spellings(use.expression, use.columns, type_)
+        return replace(column, type=type_, reshaped=reshaped, members=members, spellings=spellings)
 
     def _evaluate(self, expression: str, visible: Columns) -> Use:
         bound = with_values(expression, self.parameters)
@@ -291,10 +295,25 @@ class StageTrace:
             others = sorted(lowered(cover.reads) - {name})
             put_in = [latest(each).under(strength_of(cover.method, each)) for each in others]
             is_blank = cover.is_whole and cover.strength == Strength.CONSTANT and not others
-            done[name] = replace(assigned.get(name, own).showing([own, *put_in]), is_blank=is_blank)
+            spellings = self._spelt_by(cover, {each: latest(each) for each in (name, *others)})
+            done[name] = replace(
+                assigned.get(name, own).showing([own, *put_in]), is_blank=is_blank, spellings=spellings
+            )
             if cover.path:
                 done[name] = replace(done[name], struct_became="JSON")
         return done
+
+    def _spelt_by(self, cover: Cover, fields: Mapping[str, Column]) -> Spellings:
+        name = cover.field.lower()
+        if cover.path or cover.method in ("Date", "Number", "SetNull"):
+            return fields[name].spellings
+        if not cover.reads:
+            return of_mask(cover.method, cover.keep, self.mask_keys.get(name), fields[name])
+        formula = parse(with_values(cover.method, self.parameters))
+        found = of_expression(formula, fields)
+        if any(each.is_mask for each in found):
+            return found
+        return of_mask(render(formula), 0, None, fields[name])
 
     def _copy(self, name: str, source: Column) -> Column:
         copy = replace(source, name=name)
@@ -355,6 +374,17 @@ class StageTrace:
         if column.type is None:
             return replace(column, is_optional=True)
         return self._dropped(column.name) if family(column.type) == "STRUCT" else column
+
+
+def _spellings(expression: str, columns: Sequence[Column], result: str | None) -> Spellings:
+    tree = parse(expression)
+    has_hash = any(function_of(each) in HASHES for each in walk(tree))
+    if function_of(tree) not in HASHES and result not in ("VARCHAR", None):
+        return Spellings()
+    # Most formulas make text of plain text, and to ask the binder about their parts takes time.
+    if not has_hash and all(each.type in ("VARCHAR", None) and not each.as_text for each in columns):
+        return Spellings()
+    return of_expression(tree, {each.name.lower(): each for each in columns})
 
 
 def _members_named(tree: Node) -> frozenset[str]:

@@ -66,6 +66,7 @@ class PipelineTrace:
                 adds_values=not plan_in(node.config),
                 has_many_tables=len(entering) > 1 or any(map(_is_pattern, entering)),
                 time=either(times) if times else None,
+                mask_keys={x.name.lower(): x.connection for x in operations_in(node.config, relational.Mask)},
             )
             if node.is_origin:
                 self._leaving[name] = self._entering[name] = self._begin(node, stage, read.get(name))
