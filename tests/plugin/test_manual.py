@@ -8,6 +8,7 @@ import pytest
 
 from headrace.stages import registry
 from tests.support import ROOT
+from tests.support.engine import transform
 
 
 def test_the_stage_type_of_the_manual_passes_the_test_of_the_manual(tmp_path, monkeypatch):
@@ -21,6 +22,16 @@ def test_the_stage_type_of_the_manual_passes_the_test_of_the_manual(tmp_path, mo
     module.test_contact(tmp_path)
     flow = module.Contact(field="email").column_flow()
     assert (flow.assigned["domain"], flow.masked - flow.partly_masked) == ({"email"}, {"email"})
+
+
+def test_the_grouping_stage_of_the_manual_passes_its_test(tmp_path, monkeypatch):
+    section = (ROOT / "docs/stage-types.md").read_text().partition("### A stage that groups")[2]
+    monkeypatch.setitem(sys.modules, "latest", module := ModuleType("latest"))
+    monkeypatch.setitem(registry.STAGE_TYPES, "latest", "latest:Latest")
+    module.transform = transform
+    for block in re.findall(r"```python\n(.*?)```", section, re.DOTALL)[:2]:
+        exec(block, vars(module))
+    module.test_latest(tmp_path)
 
 
 @pytest.mark.parametrize("page", ["architecture.md", "development.md", "stage-types.md"])

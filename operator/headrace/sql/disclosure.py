@@ -27,6 +27,8 @@ _COARSE = frozenset(
     | {"year", "quarter", "month", "week", "dayofweek", "hour", "date_part", "datepart", "date_trunc"}
     | {"~~", "!~~", "~~*", "!~~*", "contains", "starts_with", "ends_with", "regexp_matches"}
 )
+# These give a value of their first argument, and only compare those of the second.
+_PICKING = frozenset({"arg_min", "arg_max", "argmin", "argmax", "min_by", "max_by"})
 _DOMAIN = re.compile(r"split_part\(.*, '@', (2|-1)\)")
 # A format without the day of the month makes a date coarser.
 _DAY = re.compile(r"%-?[dejcxF]")
@@ -146,6 +148,8 @@ def _may_show(tree: Json, name: str | None) -> bool:
             return name is None or name in lowered(tree["column_names"])
         case "CASE":
             return _may_show(_results(tree), name)
+        case "FUNCTION" if tree["function_name"].lower() in _PICKING:
+            return _may_show(tree["arguments"][:1], name)
         case "FUNCTION":
             is_coarse = _is_coarse(tree)
         case other:

@@ -23,6 +23,7 @@ TYPES = columns(
 )
 REFORMAT = {"a:reformat:lake/orders": ["b"]}
 CSV, BARE = {"format": "csv"}, {"format": "csv", "header": False}
+AS_TEXT = {"columnTypes": columns(country="VARCHAR")}
 IN_ORDER = {"header": False, "columns": columns(id="BIGINT", country="VARCHAR")}
 
 
@@ -72,9 +73,9 @@ def by(*fields):
         (CSV, CSV | {"compression": "gzip"}, {}, False),
         (CSV, CSV | {"compression": "gzip"}, {"match": r"\.csv$"}, True),
         ({}, {"compression": "zstd"}, {"path": "orders/*.parquet"}, False),
-        ({}, CSV, {}, False),
-        ({}, CSV, {"format": "parquet"}, True),
-        ({}, CSV, {"quote": ""}, True),
+        ({}, CSV, AS_TEXT, False),
+        ({}, CSV, AS_TEXT | {"format": "parquet"}, True),
+        ({}, CSV, AS_TEXT | {"quote": ""}, True),
         ({"format": "json"}, {"format": "jsonl"}, {"format": "json"}, False),
         ({"format": "jsonl"}, {"format": "json"}, {"format": "jsonl"}, True),
     ],
@@ -179,14 +180,15 @@ def test_what_an_operation_needs_of_a_column_is_a_use(change, reader, name, form
         (by("country"), where("country = 'DE'"), None, None),
         (CSV, EXPLODE, "a:retype:tags", "a:retype:tags"),
         (CSV, result("sum(id)"), None, None),
-        (CSV, where("country = 'DE'"), None, None),
+        (CSV, where("country = 'DE'"), "UnknownType", None),
         ({"format": "jsonl"}, EXPLODE, None, None),
         ({"format": "jsonl"}, where("year(ts) > 2020"), "a:retype:ts", "a:retype:ts"),
     ],
 )
 def test_a_layout_decides_which_types_come_back(new, use, declared, inferred, types):
     name = declared if types else inferred
-    assert verdicts([a(types=types), b(use)], [a(types=types, **new), b(use)]) == (
+    reader = b(use, keep("tags")) if use is EXPLODE else b(use)
+    assert verdicts([a(types=types), reader], [a(types=types, **new), reader]) == (
         {name: ["b"]} if name else {}
     )
 

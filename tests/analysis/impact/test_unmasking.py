@@ -13,6 +13,7 @@ from tests.analysis.impact.builders import (
     read,
     rename,
     stage,
+    verdicts,
     where,
     write,
 )
@@ -453,3 +454,14 @@ def test_the_greatest_of_a_counted_number_shows_no_more_than_its_sum(counted, ty
         return a(stage("aggregate", fields=fields), source=read("raw", columnTypes=types))
 
     assert blocked([totals(f"count({counted})")], [totals(f"count({counted})", added)]) == expected
+
+
+@pytest.mark.parametrize(("more", "is_leak"), [("country", False), ("phone", True), ("seq", True)])
+def test_to_pick_by_a_source_of_a_masked_column_does_not_show_it(more, is_leak):
+    def latest(*names):
+        fields = [{"name": f"last_{each}", "expr": f"arg_max({each}, seq)"} for each in names]
+        grouped = stage("aggregate", groupBy=["id"], fields=fields)
+        return job("a", read("raw"), compute(e164="trim(phone)"), grouped, mask("last_e164"), write("orders"))
+
+    found = verdicts([latest("e164")], [latest("e164", more)])
+    assert found == ({"a:unmask:last_e164": ["a"]} if is_leak else {})

@@ -97,8 +97,8 @@ class _Judge:
         if is_masked[0] != is_masked[1] or not (old != new or self._is_recomputed(handover)):
             return False
         handovers = self.handovers
-        is_there = handovers.old(handover).present and not handovers.is_lost(handover)
-        return is_there and not (handovers.is_gained(handover) or handovers.is_blanked(handover))
+        told_elsewhere = (handovers.is_lost, handovers.is_gained, handovers.is_blanked, handovers.is_obscured)
+        return handovers.old(handover).present and not any(each(handover) for each in told_elsewhere)
 
     def _is_recomputed(self, handover: Mark) -> bool:
         """Whether a mask that stays as it is hides the result of another formula, such as one with a salt."""
@@ -107,7 +107,10 @@ class _Judge:
 
     def _texts(self, handover: Mark) -> tuple[Spellings, Spellings]:
         old, new = self.handovers.old(handover), self.handovers.new(handover)
-        return self._keyed(old, 0).as_text, self._keyed(new, 1).as_text
+        old, new = self._keyed(old, 0), self._keyed(new, 1)
+        # A format that keeps no types has lost the one that was written out.
+        is_untyped = "None" in (old.stored_as, new.stored_as)
+        return (old.spellings, new.spellings) if is_untyped else (old.as_text, new.as_text)
 
     def _is_certain(self, handover: Mark) -> bool:
         old, new = self._texts(handover)
