@@ -140,16 +140,16 @@ def test_a_run_that_began_before_the_dates_were_loaded_does_not_count(world):
 
 
 @pytest.mark.parametrize(
-    ("command", "rounds"),
+    ("task", "rounds"),
     [
-        (["python", "report.py"], ["a1", "t1", "a2", "t2"]),
-        (["dbt", "build"], ["a1", "a2", "t"]),
-        (["dbt", "build", "--vars", "{day: $(HEADRACE_RUN_DATE)}"], ["a1", "t1", "a2", "t2"]),
+        ({"command": ["dbt", "build"]}, ["a1", "t1", "a2", "t2"]),
+        ({"command": ["report"], "usesDate": False}, ["a1", "a2", "t"]),
+        ({"command": ["report", "${run.date}"], "usesDate": False}, ["a1", "t1", "a2", "t2"]),
     ],
 )
-def test_a_task_gets_each_date_unless_it_is_dbt_without_one(world, command, rounds):
+def test_a_task_gets_each_date_unless_it_is_known_to_use_none(world, task, rounds):
     add(world, "a")
-    world.apply("Job", "t", {"task": {"image": "tools", "command": command}, "after": ["a"]})
+    world.apply("Job", "t", {"task": {"image": "tools", **task}, "after": ["a"]})
     backfill(world, DAYS[:2])
     assert work_off(world) == rounds
 
@@ -211,6 +211,32 @@ def test_only_the_date_of_the_nightly_run_waits_for_it(world):
     world.advance(hours=15)
     backfill(world, ["2026-06-01", "2026-06-02"], parallel=2)
     assert work_off(world) == ["a a1", "a2"]
+
+
+def test_a_nightly_run_waits_for_the_backfill_of_a_task_and_goes_before_its_next_date(world):
+    world.apply("Job", "a", {"task": {"image": "tools"}, "schedule": NIGHTLY})
+    backfill(world)
+    world.advance(hours=15)
+    assert world.ready("a") == ("Reconciling", "WaitingForBackfill")
+    assert work_off(world) == ["a1", "a", "a2", "a3"]
+    assert [each.run.trigger for each in world.launches] == ["Backfill", "Schedule", "Backfill", "Backfill"]
+
+
+def test_a_run_waits_only_for_the_backfill_of_its_own_date(world):
+    add(world, "a")
+    backfill(world, ["2026-05-31", "2026-06-01"], parallel=2)
+    ask(world, "Rerun", "a")
+    world.settle()
+    assert not world.live("a")
+    world.finish("a-backfill-20260601")
+    assert at_work(world) == ["a", "a-backfill-20260531"]
+
+
+def test_a_run_and_a_backfill_that_are_asked_for_together_take_turns(world):
+    world.apply("Job", "a", {"task": {"image": "tools"}, "schedule": NIGHTLY})
+    ask(world, "Rerun", "a")
+    backfill(world, DAYS[:1])
+    assert sorted(work_off(world)) == ["a", "a1"]
 
 
 def test_two_backfills_that_overlap_run_each_date_once(diamond):

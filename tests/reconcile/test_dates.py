@@ -38,6 +38,15 @@ class Fleet(World):
         self.edit(name, **fields)
         self.work()
 
+    def keep_dates_apart(self, name):
+        self.claims.add("lake")
+        self.apply("Connection", "lake", {"type": "volume", "config": {"claimName": "lake"}})
+        source = {"name": "numbers", "type": "generate", "config": {"count": 10}}
+        config = {"connection": "lake", "path": "out/${run.date}"}
+        sink = {"name": "out", "type": "files.write", "inputs": ["numbers"], "config": config}
+        self.apply("Pipeline", name, {"stages": [source, sink]})
+        self.set(name, pipeline={"name": name})
+
     def days(self, job="mart"):
         return [int(run.date[-2:]) for run in self.runs(job)]
 
@@ -187,6 +196,7 @@ def test_a_follower_that_was_stopped_runs_the_latest_night_and_names_the_others(
 @pytest.mark.parametrize("upstream", [{"schedule": daily(12)}, {}])
 def test_two_successes_during_the_follower_s_run_skip_no_date_in_silence(upstream):
     fleet = Fleet(orders=upstream, mart={"after": ["orders"]})
+    fleet.keep_dates_apart("orders")
     fleet.slow = {"mart"}
     for token in "abc":
         fleet.wait(days=1)
@@ -199,6 +209,7 @@ def test_two_successes_during_the_follower_s_run_skip_no_date_in_silence(upstrea
 
 
 def test_a_run_does_not_resume_on_the_input_of_a_later_night(fleet):
+    fleet.keep_dates_apart("orders")
     fleet.slow = {"mart"}
     fleet.wait(days=1, hours=13, minutes=30)
     fleet.fail("mart")
@@ -210,6 +221,50 @@ def test_a_run_does_not_resume_on_the_input_of_a_later_night(fleet):
     fleet.wait(hours=1)
     assert fleet.days() == [2, 3]
     assert "mart --from 2026-06-02 --to 2026-06-02" in fleet.told("DatesLost")[0]
+
+
+@pytest.mark.parametrize("own", [{}, {"schedule": daily(3)}])
+def test_a_run_is_given_up_when_the_job_before_it_starts_the_next_night(own):
+    fleet = Fleet(orders={"schedule": daily(1)}, mart={"after": ["orders"], **own})
+    fleet.slow = {"mart"}
+    fleet.wait(days=1)
+    (engine,) = fleet.live("mart")
+    fleet.slow = {"mart", "orders"}
+    fleet.wait(hours=13)
+    assert (fleet.ready("mart"), fleet.may_write(engine)) == (("Stalled", "InputReplaced"), False)
+    fleet.drain("mart")
+    assert "orders has gone on to 2026-06-03" in fleet.status("mart").runs[0].message
+    fleet.slow = set()
+    fleet.work()
+    fleet.wait(hours=3)
+    assert (fleet.days(), [run.phase for run in fleet.status("mart").runs]) == (
+        [2, 3],
+        ["Succeeded", "Failed"],
+    )
+    assert "mart --from 2026-06-02 --to 2026-06-02" in fleet.told("DatesLost")[0]
+
+
+@pytest.mark.parametrize("own", [{}, {"schedule": daily(3)}])
+def test_a_run_that_waited_for_its_pool_does_not_start_on_a_later_night(own):
+    pool = {"pool": {"name": "db", "limit": 1}}
+    fleet = Fleet(orders={"schedule": daily(1)}, mart={"after": ["orders"], **pool, **own})
+    fleet.slow = {"hog"}
+    fleet.job("hog", **pool)
+    fleet.work()
+    fleet.wait(days=1, hours=14)
+    fleet.slow = set()
+    fleet.work()
+    fleet.wait(hours=2)
+    assert fleet.days() == [3]
+    assert "mart --from 2026-06-02 --to 2026-06-02" in fleet.told("DatesLost")[0]
+
+
+@pytest.mark.parametrize(("where", "cron"), [("true", "0 1 * * *"), (DATED, "0 */4 * * *")])
+def test_a_run_goes_on_without_a_date_or_within_its_night(where, cron):
+    fleet = Fleet(where, orders={"schedule": {"cron": cron}}, mart={"after": ["orders"]})
+    fleet.slow = {"mart"}
+    fleet.wait(hours=13 if where == DATED else 48)
+    assert len(fleet.runs("orders")) > 1 and fleet.may_write(*fleet.live("mart"))
 
 
 def test_jobs_that_are_never_at_rest_together_do_not_starve_their_follower():

@@ -106,3 +106,12 @@ def test_a_job_that_is_well_asks_for_no_secret(guarded):
     guarded.secret_versions = None
     guarded.finish()
     assert guarded.alarms["Job", "j"] == guarded.status().schedule.next_tick
+
+
+def test_a_secret_that_is_mended_during_the_last_attempt_earns_one_more(guarded):
+    guarded.secret_versions["api"] = "2"
+    guarded.fail(reason="AuthenticationFailed", retryable=False)
+    assert (len(guarded.live()), len(guarded.runs())) == (1, 1)
+    guarded.fail(reason="AuthenticationFailed", retryable=False)
+    guarded.advance(minutes=5)
+    assert (guarded.live(), guarded.status().phase) == ([], "Failed")

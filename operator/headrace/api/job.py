@@ -275,6 +275,9 @@ class JobStatus(Status):
     )
     rollout: RolloutStatus | None = Field(default=None, description="How the newest version has fared.")
     restart_hash: str | None = Field(default=None, description="Identifies what the engines last ran.")
+    secrets: str | None = Field(
+        default=None, description="Identifies the versions of the Secrets that the engines started with."
+    )
     accepted: list[str] = Field(
         default=[],
         description="The digests of the versions that it has taken, oldest first. "

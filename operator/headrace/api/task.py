@@ -8,6 +8,7 @@ from headrace.api.model import Model, ObjectName, Rule
 
 _Name = Annotated[str, Field(min_length=1, max_length=253)]
 _MAX_DATASETS = 1000
+_DATE_NAMES = ("${run.date}", "${run.scheduledTime}", "HEADRACE_RUN_DATE", "HEADRACE_RUN_SCHEDULED_TIME")
 
 
 class TaskVariable(Model):
@@ -83,6 +84,16 @@ class Task(Model):
     env: list[TaskVariable] = Field(default=[], max_length=500, description="More environment variables.")
     reads: list[TaskRead] = Field(default=[], max_length=_MAX_DATASETS, description="What it reads.")
     writes: list[TaskDataset] = Field(default=[], max_length=_MAX_DATASETS, description="What it writes.")
+    uses_date: bool = Field(
+        default=True,
+        description="False if it never reads the run's date, so one run makes up for any missed.",
+    )
+
+    @property
+    def is_dated(self) -> bool:
+        """A command or variable that names the date outweighs `usesDate`."""
+        given = " ".join([*self.command, *(each.value for each in self.env)])
+        return self.uses_date or any(name in given for name in _DATE_NAMES)
 
     @property
     def connections(self) -> list[str]:

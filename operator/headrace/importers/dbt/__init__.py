@@ -18,6 +18,7 @@ from headrace.analysis.rules.runs import continuous_origins
 from headrace.api.job import Job as JobResource
 from headrace.api.kinds import parse
 from headrace.api.model import Json
+from headrace.importers.dbt.dates import why_dated
 from headrace.importers.dbt.manifest import read_manifest
 from headrace.importers.dbt.project import Project, TableUse
 from headrace.importers.dbt.queries import Table
@@ -51,17 +52,18 @@ def import_project(path: Path, settings: Settings) -> Migration:
     for file in read_files(next(filter(Path.is_file, inside), path), ("manifest.json",)):
         source = migration.add_source(file.name)
         try:
-            manifest = read_manifest(file.json())
+            manifest = read_manifest(document := file.json())
             name = settings.name or slug(manifest.metadata.project_name or "", "dbt")
             job = Job(unused(name, {x.name for each in migration.sources for x in each.jobs}), None)
-            _fill(job, Project(manifest), settings, source)
+            dated = why_dated(manifest, document, Path(file.name).absolute().parent.parent)
+            _fill(job, Project(manifest), settings, source, dated)
             source.jobs.append(job)
         except SourceError as error:
             source.fail(str(error))
     return migration
 
 
-def _fill(job: Job, project: Project, settings: Settings, source: Source) -> None:
+def _fill(job: Job, project: Project, settings: Settings, source: Source, dated: str | None) -> None:
     uses = project.uses()
     home = Counter(each.database for each in sorted(project.built or uses)).most_common(1)
     connections = {"": settings.connection} | {name.lower(): settings.connection for name, _ in home}
@@ -89,6 +91,7 @@ def _fill(job: Job, project: Project, settings: Settings, source: Source) -> Non
     task = {
         "image": settings.image or f"{job.name}-dbt",
         "command": ["dbt", "build", *folder],
+        "usesDate": bool(dated),
         "env": [{"name": name, "value": value} for name, value in env.items()],
         "reads": reads,
         "writes": writes or [{"connection": settings.connection}],
@@ -97,6 +100,9 @@ def _fill(job: Job, project: Project, settings: Settings, source: Source) -> Non
     after = list(dict.fromkeys([*settings.after, *_writers(job, settings.jobs, source)]))
     job.spec = {"schedule": settings.schedule and {"cron": settings.schedule}, "after": after, "task": task}
     source.expected |= {*connections.values(), *after}
+    if dated:
+        advice = "If the project never reads the run's date, set task.usesDate to false"
+        source.note(f"Job/{job.name}", f"a backfill runs it for each date, because {dated}. {advice}")
     if not settings.image:
         source.note(f"Job/{job.name}", "for a cluster, give --image: one that has dbt and the project")
     if not (after or settings.schedule):

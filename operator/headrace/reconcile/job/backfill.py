@@ -17,6 +17,7 @@ from headrace.reconcile.job.backfill_plan import BackfillPlan, NotYetError, Unfi
 from headrace.reconcile.job.backfill_survey import BackfillRun, suffix_for, survey
 from headrace.reconcile.job.copies import one_off
 from headrace.reconcile.job.observe import observe
+from headrace.reconcile.job.overlaps import may_collide
 from headrace.reconcile.job.requests import annotations_for, open_requests
 from headrace.reconcile.job.runs import due_trigger
 from headrace.reconcile.messages import describe_failure
@@ -185,8 +186,7 @@ class _Work:
             return why
         if run.moment and (is_at_work(job, self.view) or any(each.retry_at for each in job.status.failures)):
             terms = observe(job, self.view, self.now).checkpoints.terms
-            # Nothing is known of what a task writes for which date.
-            if job.spec.task or (terms and terms.run.date == run.moment.date):
+            if may_collide(job, terms.run.date if terms else None, run.moment.date):
                 return f"the Job '{job.name}' is at work on a run of its own"
         return None
 

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from functools import lru_cache
 from graphlib import TopologicalSorter
-from pathlib import PurePosixPath
 from zoneinfo import ZoneInfo
 
 from headrace.analysis.graph import Graph, build_graph
@@ -22,7 +21,6 @@ from headrace.api.model import digest
 from headrace.api.pipeline import PipelineSpec
 from headrace.api.plan import Plan
 from headrace.api.request import Request
-from headrace.api.task import Task
 from headrace.plugin.config import DestinationConfig, OriginConfig
 from headrace.reconcile.checkpoints import JobCheckpoints
 from headrace.reconcile.job.breaking import BREAKING_CHANGE
@@ -138,7 +136,7 @@ def _member(job: Job, view: View, *, is_follower: bool) -> Member:
         raise UnfitError(f"the Job '{job.name}' is not valid: {problem}")
     target = _target(job, view)
     if job.spec.task:
-        return Member(job, None, is_dated=not (is_follower and is_undated_dbt(job.spec.task)))
+        return Member(job, None, is_dated=job.spec.task.is_dated or not is_follower)
     revision = find_revision(pipeline_revisions(view, job.spec.pipeline_name), target.version or 0)
     assert revision and revision.spec.pipeline
     pipeline = revision.spec.pipeline
@@ -158,12 +156,6 @@ def _member(job: Job, view: View, *, is_follower: bool) -> Member:
         raise UnfitError(f"in the Job '{job.name}', {problem}")
     every_tick = "${run.scheduledTime}" in pipeline.model_dump_json()
     return Member(job, target.version, is_dated=True, every_tick=every_tick, appends=_appends(graph))
-
-
-def is_undated_dbt(task: Task) -> bool:
-    """Any program may read HEADRACE_RUN_DATE. Only of dbt is it known that it builds everything at once."""
-    is_dbt = bool(task.command) and PurePosixPath(task.command[0]).name == "dbt"
-    return is_dbt and "HEADRACE_RUN_DATE" not in task.model_dump_json()
 
 
 def _target(job: Job, view: View) -> TargetVersion:

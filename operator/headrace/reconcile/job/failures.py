@@ -53,7 +53,7 @@ class Attempt:
         """The instance's current failure, given the engine that holds its grant."""
         identity = (checkpoint.instance, checkpoint.run.id)
         known = next((f for f in self.job.status.failures if (f.instance, f.run_id) == identity), None)
-        if known and known.secrets and known.secrets != self._secret_versions():
+        if known and known.secrets and known.secrets != self.secret_versions():
             known = known.but(attempt="", secrets=None)
         if known and known.epoch == checkpoint.epoch:
             # Kept even after a correction, until the next start, so that it is not counted anew.
@@ -65,7 +65,7 @@ class Attempt:
         report = _failure_report(engine) or timeout_report(self.job, engine, self.now)
         return self._count(checkpoint, engine, report, known) if report else known
 
-    def _secret_versions(self) -> str | None:
+    def secret_versions(self) -> str | None:
         names = {ref.name for each in self.target.connections.values() for ref in each.secrets.values()}
         return digest({name: self.view.secret_version(name) for name in names})[-12:] if names else None
 
@@ -92,7 +92,7 @@ class Attempt:
             count=count,
             outages=((before and before.outages) or 0) + is_outage or None,
             since=(before and before.since) or failed_at,
-            secrets=self._secret_versions(),
+            secrets=self.secret_versions(),
             records_in=checkpoint.state.totals.in_,
             reason=report.reason or "EngineFailed",
             stage=report.stage,
@@ -108,7 +108,11 @@ class Attempt:
             )
         else:
             is_retried = self._has_retries_left(failure)
-        return failure.but(retry_at=retry_at) if report.retryable and is_retried else failure
+        if report.retryable and is_retried:
+            return failure.but(retry_at=retry_at)
+        # A Secret that was mended while the engine ran has not been tried yet.
+        is_mended = self.job.status.secrets not in (None, failure.secrets)
+        return failure.but(attempt="", secrets=None) if is_mended else failure
 
     def _has_retries_left(self, failure: Failure) -> bool:
         if (limit := self.job.spec.retry.limit) is not None:

@@ -15,7 +15,6 @@ from headrace.api.cron import latest_tick, local_date, next_tick
 from headrace.api.job import Backfill, Job, Schedule
 from headrace.api.pipeline import PipelineSpec
 from headrace.reconcile.checkpoints import JobCheckpoints
-from headrace.reconcile.job.backfill_plan import is_undated_dbt
 from headrace.reconcile.job.copies import backfill_suffix, copy_name
 from headrace.reconcile.job.observe import ObservedJob
 from headrace.reconcile.job.pairing import partner
@@ -32,7 +31,7 @@ _TICKS_SEARCHED = 2000
 def lost_before(observed: ObservedJob, run: Run) -> list[LostDates]:
     """What is still lost once this run has begun."""
     known = list(_open(observed))
-    if not (observed.job.spec.schedule or observed.job.spec.after) or not _is_dated(observed):
+    if not (observed.job.spec.schedule or observed.job.spec.after) or not is_dated(observed):
         return known
     moments = sorted(_passed_over(observed, run), key=lambda moment: moment.scheduled_time)
     if moments:
@@ -73,10 +72,10 @@ def _pipeline(observed: ObservedJob) -> PipelineSpec | None:
     return revision.spec.pipeline if revision else None
 
 
-def _is_dated(observed: ObservedJob) -> bool:
+def is_dated(observed: ObservedJob) -> bool:
     """Any other Job makes up for a missed run with its next one."""
     if task := observed.job.spec.task:
-        return not is_undated_dbt(task)
+        return task.is_dated
     pipeline = _pipeline(observed)
     assert pipeline and observed.target
     written = {stage.name: json.dumps(stage.config) for stage in pipeline.stages}

@@ -14,6 +14,7 @@ from headrace.api.model import digest
 from headrace.reconcile.checkpoints import JobCheckpoints, Terms
 from headrace.reconcile.job.lost_dates import lost_before
 from headrace.reconcile.job.observe import ObservedJob
+from headrace.reconcile.job.overlaps import replaced_input
 
 
 def due_trigger(observed: ObservedJob) -> str | None:
@@ -65,7 +66,7 @@ def _has_had_its_turn(observed: ObservedJob) -> bool:
 
 
 def _is_between_runs(observed: ObservedJob) -> bool:
-    return not observed.checkpoints.unfinished or observed.fatal_failure is not None
+    return not observed.checkpoints.unfinished or bool(observed.fatal_failure or replaced_input(observed))
 
 
 def terms_of_new_run(observed: ObservedJob, trigger: str) -> Terms:
@@ -134,7 +135,7 @@ def _run(job: Job, trigger: str, epoch: int, now: datetime, tick: datetime | Non
     past, now = job.spec.backfill, now.replace(microsecond=0)
     return Run(
         id=Run.new_id(now, epoch),
-        trigger=trigger,
+        trigger="Backfill" if past else "Replay" if job.parent else trigger,
         first_epoch=epoch,
         started_at=now,
         scheduled_time=past.scheduled_time if past else tick or now,

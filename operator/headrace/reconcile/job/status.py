@@ -12,9 +12,11 @@ from headrace.api.resource import JOB_LABEL
 from headrace.api.wording import shorten, timestamp
 from headrace.reconcile.conditions import conclude
 from headrace.reconcile.job.breaking import accepted_after
+from headrace.reconcile.job.failures import Attempt
 from headrace.reconcile.job.launch import service_for
 from headrace.reconcile.job.lost_dates import LOST, lost_date_warnings
 from headrace.reconcile.job.observe import ObservedJob
+from headrace.reconcile.job.overlaps import WAITING_FOR_BACKFILL, replaced_input
 from headrace.reconcile.job.rollout import rollout_status
 from headrace.reconcile.job.steps import Decision
 from headrace.reconcile.job.triggers import ignored_tokens, initial_tokens
@@ -38,6 +40,7 @@ ROUTINE = {
     "Holding",
     "WaitingForJobs",
     WAITING_FOR_POOL,
+    WAITING_FOR_BACKFILL,
 }
 
 
@@ -50,6 +53,7 @@ def job_status(observed: ObservedJob, decision: Decision) -> JobStatus:
         phase=decision.phase,
         version=version,
         restart_hash=restart_hash,
+        secrets=_secrets_at_start(observed, decision),
         accepted=accepted_after(observed.job, observed.target.digest)
         if observed.target and observed.target.digest
         else observed.job.status.accepted,
@@ -88,7 +92,11 @@ def _resumption(observed: ObservedJob) -> list[str]:
     ]
     if terms.job_uid == observed.job.metadata.uid:
         told = [each for each in observed.job.status.warnings if each.startswith(_RESUMED)]
-        return told if terms.run.trigger != "ResetToken" else []
+        # A copy's trigger does not tell whether it started over.
+        is_reset = terms.run.trigger == "ResetToken" or (
+            observed.job.parent and floor >= terms.run.first_epoch
+        )
+        return [] if is_reset else told
     times = [state.time for state in stored if state.time]
     advice = "What that read is not read again, unless you change resetToken"
     return [f"{_RESUMED} at {timestamp(max(times))}. {advice}"] if times else []
@@ -106,6 +114,12 @@ def _what_ran(observed: ObservedJob, decision: Decision) -> tuple[int | None, st
     if own and own[0].restart_hash != status.restart_hash:
         return own[0].version, own[0].restart_hash
     return status.version, status.restart_hash
+
+
+def _secrets_at_start(observed: ObservedJob, decision: Decision) -> str | None:
+    if observed.target and any(isinstance(change, StartEngine) for change in decision.changes):
+        return Attempt(observed.job, observed.target, observed.view, observed.now).secret_versions()
+    return observed.job.status.secrets
 
 
 def _service(observed: ObservedJob, restart_hash: str | None) -> ServiceStatus | None:
@@ -143,6 +157,8 @@ def _summary(
     elif fatal := next((failure for failure in observed.failures if failure.retry_at is None), None):
         phase, message = "Failed", describe_failure(fatal)
         finished_at = (before and before.finished_at) or observed.now
+    elif why := replaced_input(observed):
+        phase, message, finished_at = "Failed", why, (before and before.finished_at) or observed.now
     resumes, resumed_at = (before.resumes, before.resumed_at) if before else (None, None)
     if before and before.phase == "Failed" and before.finished_at and phase != "Failed":
         resumes, resumed_at = (resumes or 0) + 1, observed.now.replace(microsecond=0)

@@ -16,6 +16,7 @@ from headrace.api.resource import HOLD_ANNOTATION
 from headrace.api.wording import timestamp
 from headrace.reconcile.conditions import Ready, Stalled, Verdict, Waiting
 from headrace.reconcile.job.observe import ObservedJob
+from headrace.reconcile.job.overlaps import INPUT_REPLACED, WAITING_FOR_BACKFILL, replaced_input, rival_ahead
 from headrace.reconcile.job.requests import asks_to_rerun, consumed_by_new_run
 from headrace.reconcile.job.runs import due_trigger, terms_of_new_run
 from headrace.reconcile.job.tasks import unrecorded_success
@@ -49,12 +50,15 @@ def first_step(observed: ObservedJob) -> Decision | None:
     return _first_of(
         observed,
         _leave_alone_without_target,
+        _fence_run_on_replaced_input,
         _begin_due_run,
         _rest_between_runs,
         _give_up,
+        _give_up_on_replaced_input,
         _stop_all_before_changing_terms,
         _drain_outdated_engines,
         _wait_for_matching_inputs,
+        _wait_for_backfill,
     )
 
 
@@ -163,6 +167,18 @@ def _give_up(observed: ObservedJob) -> Decision | None:
     )
 
 
+def _fence_run_on_replaced_input(observed: ObservedJob) -> Decision | None:
+    """Before any drain, in which an engine would commit what it has read of the later night."""
+    writers = [engine for engine in observed.live if observed.checkpoints.holds_grant(engine)]
+    decision = _give_up_on_replaced_input(observed) if writers else None
+    return decision and replace(decision, changes=[*_revoke(observed, writers), *decision.changes])
+
+
+def _give_up_on_replaced_input(observed: ObservedJob) -> Decision | None:
+    why = replaced_input(observed)
+    return Decision("Failed", Stalled(INPUT_REPLACED, why), drain(observed.live)) if why else None
+
+
 def _stop_all_before_changing_terms(observed: ObservedJob) -> Decision | None:
     """Two engines under different terms could both take the same split of the input for theirs."""
     assert observed.checkpoints.terms
@@ -204,6 +220,13 @@ def _wait_for_matching_inputs(observed: ObservedJob) -> Decision | None:
         return None
     message = f"run {run.id} for {run.date} is {describe_waits(following.mismatches)}"
     return Decision("Pending", Waiting("WaitingForJobs", message))
+
+
+def _wait_for_backfill(observed: ObservedJob) -> Decision | None:
+    if observed.live or (rival := rival_ahead(observed)) is None:
+        return None
+    message = f"waiting for the Job '{rival.name}', which may write the same output"
+    return Decision("Pending", Waiting(WAITING_FOR_BACKFILL, message))
 
 
 def _phase(observed: ObservedJob) -> Phase:

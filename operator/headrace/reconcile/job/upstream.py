@@ -18,7 +18,7 @@ from headrace.reconcile.job.pairing import nearest_tick, needed_tick, partner, u
 from headrace.reconcile.view import View
 
 # Jobs that run more often than this may never be at rest together. Nights are never mixed for that reason.
-_WITHIN_A_NIGHT = timedelta(hours=12)
+WITHIN_A_NIGHT = timedelta(hours=12)
 _WAITS_NAMED = 8
 
 
@@ -269,7 +269,7 @@ def _cannot_keep_up(slow: Upstream, root: Root, wanted: datetime, ahead: Upstrea
     if ahead and not ahead.was_passed_over:
         return False
     moved_on_at = ahead.success.started_at if ahead and ahead.success else wanted
-    is_close = wanted - root.run.scheduled_time < _WITHIN_A_NIGHT
+    is_close = wanted - root.run.scheduled_time < WITHIN_A_NIGHT
     return slow.was_passed_over and is_close and moved_on_at <= slow.success.finished_at
 
 
@@ -280,7 +280,7 @@ def _not_at_rest(upstreams: list[Upstream], *, is_alone: bool) -> Iterator[Wait]
             continue
         if each.success and each.is_new:
             gap = each.unfinished.scheduled_time - each.success.roots[0].scheduled_time
-            never_rests = each.was_passed_over and gap < _WITHIN_A_NIGHT and not each.has_failed
+            never_rests = each.was_passed_over and gap < WITHIN_A_NIGHT and not each.has_failed
             # With one Job before it there is nothing to mix, and waiting would lose the date.
             if is_alone or never_rests:
                 continue
