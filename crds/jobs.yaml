@@ -225,6 +225,10 @@ spec:
                       - message: schema needs table
                         rule: '!has(self.schema) || has(self.table)'
                     maxItems: 1000
+                  usesDate:
+                    type: boolean
+                    description: 'False if it never reads the run''s date, so that no date can be missed. Default:
+                      true.'
                 required:
                 - image
               state:
@@ -758,6 +762,9 @@ spec:
               restartHash:
                 type: string
                 description: Identifies what the engines last ran.
+              secrets:
+                type: string
+                description: Identifies the versions of the Secrets that the engines started with.
               accepted:
                 type: array
                 description: The digests of the versions that it has taken, oldest first. Going back to one is a

@@ -86,7 +86,7 @@ class Task(Model):
     writes: list[TaskDataset] = Field(default=[], max_length=_MAX_DATASETS, description="What it writes.")
     uses_date: bool = Field(
         default=True,
-        description="False if it never reads the run's date, so one run makes up for any missed.",
+        description="False if it never reads the run's date, so that no date can be missed.",
     )
 
     @property

@@ -30,7 +30,7 @@ def why_dated(manifest: Manifest, document: Json, folder: Path) -> str | None:
         named = next((x for x in sorted(files) if _NAMES_THE_RUN.search(x.read_bytes())), None)
     except OSError:
         return "dbt_project.yml and profiles.yml cannot be read beside the manifest's folder"
-    return named and f"{named.relative_to(folder)} may read a variable of the run"
+    return f"{named.relative_to(folder)} may read a variable of the run" if named else None
 
 
 def _text(value: Json) -> str:
