@@ -118,6 +118,9 @@ def test_commands_edit_a_job_in_a_cluster(kube, on_cluster):
     assert sorted(each["action"] for each in requests) == ["Rerun", "Reset"]
     assert job["spec"] == JOB | {"state": "Stopped", "instances": 1}
     offsets = {"formatVersion": 1, "origins": {"a": {"source": "s", "splits": {"0": {"line": 7}}}}}
+    refused = on_cluster("offsets", "import", "copy", "-", stdin=json.dumps(offsets), code=1)
+    assert "a request for a reset" in refused.output
+    kube.kubectl("annotate", "hjob", "copy", *(f"{name}-" for name in job["metadata"]["annotations"]))
     for _ in ("created", "replaced"):
         on_cluster("offsets", "import", "copy", "-", stdin=json.dumps(offsets))
     assert json.loads(on_cluster("offsets", "export", "copy").stdout) == offsets

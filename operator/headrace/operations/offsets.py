@@ -19,6 +19,7 @@ from headrace.operations.answer import Answer, CommandError
 from headrace.operations.client import NamespaceClient
 from headrace.operations.lookup import cause, checkpoints_of, find, require
 from headrace.reconcile.checkpoints import JobCheckpoints
+from headrace.reconcile.job.requests import asks_to_reset
 from headrace.reconcile.job.runs import terms_for_import
 from headrace.reconcile.job.triggers import wants_reset
 from headrace.reconcile.outcome import Create
@@ -101,7 +102,8 @@ async def _require_rest(client: NamespaceClient, job: Job, checkpoints: JobCheck
         raise CommandError(f"the Job '{job.name}' must not run meanwhile: `headrace stop` or `hold` it first")
     if any(engine.state != "Ended" for engine in await client.logs.engines(client.namespace, job.name)):
         raise CommandError(f"an engine of the Job '{job.name}' has not ended yet: try again when it has")
-    if checkpoints.terms and wants_reset(job, checkpoints.terms):
+    # The first Checkpoints consume the Job's resetToken, but no request.
+    if wants_reset(job, checkpoints.terms) if checkpoints.terms else asks_to_reset(job, None):
         raise CommandError(
             f"the Job '{job.name}' has a new resetToken or a request for a reset, which would forget "
             "them: remove it"
