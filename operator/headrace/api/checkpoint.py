@@ -197,6 +197,9 @@ class EngineState(Model):
     skipped: list[str] = Field(default=[], description="Why origins leave out some of their input for now.")
     left_behind: list[str] = Field(default=[], description="What stays in sources if the Job is deleted.")
     sources: dict[str, Stamped] = Field(default={}, description="What each origin's offsets refer to.")
+    hidden_offsets: list[str] = Field(
+        default=[], description="The origins whose offsets hold a value that a mask or a drop covers."
+    )
     layouts: dict[str, Stamped] = Field(default={}, description="What each processor's state depends on.")
     delivery: Delivery | None = Field(default=None, description="What ran, and what it wrote.")
     load: str | None = Field(

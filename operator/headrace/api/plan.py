@@ -27,11 +27,15 @@ AtEnd = Literal["Forget", "Close", "StayOpen"]
 BY_OPTIONS = "the source with the options "
 # Begins the state layout of a processor that names none, in the same way.
 LAYOUT_BY_OPTIONS = "the stage with the options "
+# Ends a source, before a digest of the options that choose its records.
+CHOSEN_BY = ", with the request "
 
 
 def is_same_source(stored: Json, present: str | None) -> bool:
-    """Release 0.1.0 stored an empty source for an origin that names none."""
-    return stored == present or (stored == "" and (present or "").startswith(BY_OPTIONS))
+    """Release 0.1.0 stored an empty source for an origin that names none, and none with a request."""
+    if stored == present or (stored == "" and (present or "").startswith(BY_OPTIONS)):
+        return True
+    return present is not None and CHOSEN_BY in present and stored == present.rpartition(CHOSEN_BY)[0]
 
 
 class Lane(NamedTuple):

@@ -33,9 +33,9 @@ def register(app: typer.Typer) -> None:
 
 async def show(client: NamespaceClient, job: JobArgument, stored: StateStoreOption = None) -> Answer:
     """List the offset in each split of each origin."""
-    from headrace.operations.offsets import read_offsets
+    from headrace.operations.offsets import shown_offsets
 
-    offsets = await read_offsets(client, job, stored)
+    offsets = await shown_offsets(client, job, stored)
     rows = [
         (stage, origin.source, split or "-", shorten(json.dumps(value, ensure_ascii=False), 120))
         for stage, origin in offsets.origins.items()

@@ -58,8 +58,10 @@ def status(
 
 def print_status(resources: Sequence["Body"], output: str, with_namespace: bool = False) -> None:
     from headrace.api.kinds import USER_KINDS
+    from headrace.control.health import without_offsets
 
     if output == "json":
+        resources = [without_offsets(each) for each in resources]
         typer.echo(
             json.dumps({"apiVersion": "v1", "kind": "List", "metadata": {}, "items": resources}, indent=2)
         )

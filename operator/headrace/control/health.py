@@ -63,6 +63,13 @@ def job_summary(job: Job, health: Health) -> tuple[str, str]:
     return "Stalled" if is_stalled else status.phase, health.message
 
 
+def without_offsets(body: Body) -> Body:
+    """They are most of a Checkpoint's size, and may hold a value that a mask covers."""
+    for name in ("payload", "packed") if body["kind"] == "Checkpoint" else ():
+        body["spec"].get("state", {}).pop(name, None)
+    return body
+
+
 async def list_all(store: Store, namespace: str | None = None, kinds: Iterable[str] = KINDS) -> list[Body]:
     bodies = [body for kind in kinds for body in await store.list(kind, namespace)]
     for body in bodies:

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from headrace.api.checkpoint import CheckpointSpec, Payload, PendingCommit, StageState, Stamped
 from headrace.api.errors import StageError
+from headrace.api.history import CONCEALED
 from headrace.api.job import Job
 from headrace.api.model import Json, Model
 from headrace.engines.checkpoint.offsets import newest
@@ -59,6 +60,19 @@ async def read_offsets(client: NamespaceClient, name: str, stored: Path | None) 
         for stage, state in sorted(merged.items())
     }
     return Offsets(format_version=1, origins=origins)
+
+
+async def shown_offsets(client: NamespaceClient, name: str, stored: Path | None) -> Offsets:
+    """Without the values that a mask or a drop covers."""
+    offsets, checkpoints = await read_offsets(client, name, stored), await checkpoints_of(client, name)
+    hidden = {stage for spec in checkpoints.specs for stage in spec.state.hidden_offsets}
+    origins = {
+        stage: each.but(splits=dict.fromkeys(each.splits, CONCEALED), memory=None)
+        if stage in hidden
+        else each
+        for stage, each in offsets.origins.items()
+    }
+    return offsets.but(origins=origins)
 
 
 def parse_offsets(file: str, content: bytes) -> Offsets:

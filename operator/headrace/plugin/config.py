@@ -233,6 +233,10 @@ class OriginConfig(StageConfig):
         """Whether its source is files or tables, which give a new Job the same records again."""
         return False
 
+    def sends_updates(self) -> bool:
+        """Whether a record comes again, as a new one, each time that it changes."""
+        return False
+
     def source_condition(self) -> str | None:
         """Stands for the options that choose its records, where an edit of them keeps the offsets."""
         return None
@@ -403,6 +407,10 @@ class ProcessorConfig(StageConfig):
     def uses_time(self) -> bool:
         """Whether it needs `_hr_time` on each record, and watermarks."""
         return self._needs().uses_time
+
+    def lists_children(self) -> bool:
+        """Whether it gives all that belongs to a record each time that it gets a version of that record."""
+        return False
 
     def state_layout(self) -> str | None:
         """A few words on what its snapshots depend on, if it has any. A change orphans those."""

@@ -5,6 +5,7 @@ run, needs the first, and one that appends needs the second. Validation and the 
 find the same mismatches and name the same edit.
 """
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -21,6 +22,7 @@ from headrace.sql import relational
 
 # A destination that would append even this appends whatever it is given.
 _KEYED_LOAD = TableInfo(name="any.table", keys=("key",), load="load")
+_SET_ONCE = re.compile(r"(?i:creat|insert|(\b|_)id$)|[a-z]I[dD]$")
 
 
 @dataclass(frozen=True)
@@ -73,9 +75,23 @@ class Coverage:
 
     def direct_origins(self, destination: str) -> dict[str, OriginConfig]:
         """Those whose records reach a destination without passing a stage that remembers earlier runs."""
-        return self._origins(
-            self.above(destination, lambda lane: lane.carries_data and not self._remembers(lane.stage))
-        )
+        return self._origins(self._directly_above(destination))
+
+    def repeated_children(self, destination: str) -> str | None:
+        """The problem, if a destination gets a record's children again with each update of it."""
+        above = self._directly_above(destination)
+        for name, config in self.configs.items():
+            if name in above and isinstance(config, ProcessorConfig) and config.lists_children():
+                for origin in (x for x, each in self.direct_origins(name).items() if each.sends_updates()):
+                    return (
+                        f"it would append the records of '{name}' a second time when a record of '{origin}' "
+                        "is updated. To keep each once, put a dedupe before it, or use a table with keys. "
+                        "To keep every copy, state mode: Append"
+                    )
+        return None
+
+    def _directly_above(self, stage: str) -> set[str]:
+        return self.above(stage, lambda lane: lane.carries_data and not self._remembers(lane.stage))
 
     def forgetful(self) -> Iterator[tuple[str, str, str]]:
         """Each `dedupe` that starts anew in each run, an origin whose earlier records it needs, and why."""
@@ -144,6 +160,11 @@ class Coverage:
     def _remembers(self, stage: str) -> bool:
         config = self.configs.get(stage)
         return isinstance(config, ProcessorConfig) and config.state_layout() is not None
+
+
+def marks_updates(cursor_field: str) -> bool:
+    """Whether a record may get a new value there, as it does not in `id` or `created_at`."""
+    return not _SET_ONCE.search(cursor_field)
 
 
 def repeat_problem(what: str, *, may_replace: bool = True) -> str:

@@ -21,9 +21,9 @@ from headrace.api.kinds import KINDS
 from headrace.api.resource import Key, Resource
 from headrace.api.revision import Revision
 from headrace.api.topology import Topology
-from headrace.control.health import Health, health_of, job_summary
+from headrace.control.health import Health, health_of, job_summary, without_offsets
 from headrace.control.loop.entries import Stored
-from headrace.control.ports import Body, RefusedError, Store
+from headrace.control.ports import RefusedError, Store
 from headrace.operations.answer import CommandError
 from headrace.operations.namespace import ResourceIndex, whole_namespace
 from headrace.reconcile.topology.survey import Survey, stays_on_its_version, survey
@@ -167,7 +167,7 @@ async def read_snapshot(
         except RefusedError:
             hidden.append(kind)
             continue
-        for new in map(Stored, map(_without_offsets, bodies)):
+        for new in map(Stored, map(without_offsets, bodies)):
             old = known.get(new.key)
             stored[new.key] = old if old and (old.uid, old.version) == (new.uid, new.version) else new
     if len(hidden) == len(KINDS):
@@ -176,10 +176,3 @@ async def read_snapshot(
     if earlier and earlier.shape == snapshot.shape:
         snapshot.structures = earlier.structures
     return snapshot
-
-
-def _without_offsets(body: Body) -> Body:
-    """They are most of a Checkpoint's size, and no view shows them."""
-    for name in ("payload", "packed") if body["kind"] == "Checkpoint" else ():
-        body["spec"].get("state", {}).pop(name, None)
-    return body

@@ -8,10 +8,11 @@ import pytest
 from pydantic import ValidationError
 
 from headrace.analysis.validate import validate_pipeline
+from headrace.api.history import CONCEALED, Load
 from headrace.api.pipeline import PipelineSpec
 from headrace.stages.connectors.http.fetch import decoding, processor, requests
 from headrace.stages.connectors.http.fetch.config import HttpFetch
-from tests.stages.messages.flows import writing
+from tests.stages.messages.flows import reading, writing
 from tests.support.waiting import eventually
 from tests.support.web import service
 
@@ -120,7 +121,8 @@ def test_a_failed_page_makes_one_error_record_and_emits_no_earlier_page(tmp_path
         )
 
     with service(answer) as (url, _):
-        flow = fetcher(tmp_path, url, 3, concurrency=1, ignoreStatuses=[404], **PAGED).run()
+        flow = fetcher(tmp_path, url, 3, concurrency=1, ignoreStatuses=[404], **PAGED)
+        flow.configure(**({"onUnavailable": "ErrorRecord"} if status >= 500 else {})).run()
     assert flow.values() == [1, 2]
     assert [(each["code"], each["record"]) for each in flow.errors] == [("RequestFailed", {"id": 0})]
     assert str(status) in flow.errors[0]["message"]
@@ -136,13 +138,13 @@ def test_enrichment_keeps_each_record_also_if_its_resource_was_deleted(tmp_path)
 @pytest.mark.parametrize("good", [0, 5])
 @pytest.mark.parametrize(
     "refusal",
-    [*((each, {}, b"") for each in (401, 403, 429, 500, 503)), {"error": "suspended"}, b"<html>sign in"],
+    [*((each, {}, b"") for each in (400, 401, 403, 429, 500, 503)), {"error": "suspended"}, b"<html>sign in"],
 )
 def test_a_service_that_is_down_or_refuses_all_fails_the_run(tmp_path, refusal, good):
     with service(lambda _: [{"n": 1}] if len(seen) <= good else refusal) as (url, seen):
         flow = fetcher(tmp_path, url, 300)
         report = flow.failure()
-    assert report.retryable
+    assert report.retryable or refusal == (400, {}, b"")
     assert report.message.startswith("cannot call /t/{id}/c")
     assert (flow.out, flow.errors) == ([], [])
     assert len(seen) < 300
@@ -162,6 +164,59 @@ def test_an_outage_that_ends_just_after_the_retries_makes_no_error_records(tmp_p
     with service(answer) as (url, seen):
         flow = fetcher(tmp_path, url, 4, concurrency=1).run()
     assert (flow.values(), flow.errors) == ([0, 1, 2, 3], [])
+
+
+@pytest.mark.parametrize("failure", [(503, {}, b""), {"errors": [{"message": "Timeout"}]}])
+def test_a_failure_that_may_pass_is_an_outage_even_for_one_record(tmp_path, failure):
+    failures = {1: failure}
+    with service(lambda seen: failures.get(id_in(seen), [{"n": id_in(seen)}])) as (url, _):
+        flow = fetcher(tmp_path, url, 3)
+        report = flow.failure()
+        assert (report.reason, report.retryable) == ("ServiceUnavailable", True)
+        failures.clear()
+        assert (flow.run().values(), flow.errors) == ([0, 1, 2], [])
+
+
+def test_ignored_statuses_do_not_hide_a_wrong_path(tmp_path):
+    with service(lambda seen: [] if seen.path == "/t/11/c" else (404, {}, b"")) as (url, _):
+        flow = fetcher(tmp_path, url, 12, path="typo/{id}", ignoreStatuses=[404])
+        assert "Check path" in flow.failure().message
+        assert not flow.configure(path="t/{id}/c").run().state.warnings
+
+
+def test_the_children_of_an_updated_record_are_not_appended_again(tmp_path):
+    version = 1
+
+    def answer(seen):
+        return [{"id": 1, "updated": version}] if seen.path == "/" else [{"n": n} for n in range(version)]
+
+    def flow_in(folder, *between):
+        flow = reading(folder, "http.poll", cursor={"path": "updated", "parameter": "since"})
+        children = stage("children", "http.fetch", "it", connection="c", path="t/{id}/c")
+        flow.pipeline["stages"][1]["inputs"] = [(children, *between)[-1]["name"]]
+        flow.pipeline["stages"] += [children, *between]
+        return flow.connect("http", {"url": url}).run()
+
+    with service(answer) as (url, _):
+        (tmp_path / "once").mkdir()
+        plain, once = (
+            flow_in(tmp_path),
+            flow_in(tmp_path / "once", stage("d", "dedupe", "children", keys=["n"])),
+        )
+        version = 2
+        assert (plain.failure().reason, plain.values()) == ("RepeatedRecords", [0])
+        assert once.run().values() == [0, 1]
+
+
+@pytest.mark.parametrize(("carried", "is_hidden"), [("node.id", False), ("node.at", True), ("node", True)])
+def test_a_nested_cursor_is_hidden_only_if_it_may_reach_a_mask(tmp_path, carried, is_hidden):
+    with service(lambda seen: [{"node": {"id": 1, "at": 77}} if seen.path == "/" else {"n": 1}]) as (url, _):
+        flow = reading(tmp_path, "http.poll", cursor={"path": "node.at", "parameter": "since"})
+        options = {"connection": "c", "path": "t/{node.id}", "carry": [{"name": "owner", "expr": carried}]}
+        flow.pipeline["stages"][1] = stage("child", "http.fetch", "it", **options)
+        state = with_mask(flow.connect("http", {"url": url}), "owner", after="child").run().state
+    assert state.hidden_offsets == ["it"] * is_hidden
+    assert [each.to for each in Load.unpacked(state.load).bookmarks] == [CONCEALED if is_hidden else "77"]
 
 
 def test_further_pages_without_paging_fail_the_run(tmp_path):
@@ -257,7 +312,8 @@ def test_a_hidden_field_in_the_url_shows_nowhere(tmp_path, status, capfd):
         url,
         _,
     ):
-        flow = with_mask(fetcher(tmp_path, url, records, path="u/{email}"), "email", after="in").run()
+        flow = with_mask(fetcher(tmp_path, url, records, path="u/{email}"), "email", after="in")
+        flow.configure(onUnavailable="ErrorRecord").run()
         assert [each["record"] for each in flow.errors] == [{"id": 1}]
         flow.pipeline["stages"].pop(2)
         told = [flow.errors, flow.state, flow.failure(), capfd.readouterr()]

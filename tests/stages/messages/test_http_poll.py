@@ -5,6 +5,11 @@ from email.utils import formatdate
 
 import pytest
 
+from headrace.api.plan import is_same_source
+from headrace.stages.connectors.http.config import Http
+from headrace.stages.connectors.http.pages.paging import Page
+from headrace.stages.connectors.http.pages.totals import Totals
+from headrace.stages.connectors.http.poll.config import HttpPoll
 from headrace.stages.connectors.http.transport import asked_wait
 from tests.stages.messages.flows import numbered, reading, serving_context
 from tests.support.waiting import eventually
@@ -582,7 +587,7 @@ def test_an_earlier_start_is_not_ignored(tmp_path):
         assert flow.run(reset=True).run().values("v") == [4, 5, 1, 2, 3, 4, 5]
 
 
-@pytest.mark.parametrize(("query", "warns"), [({"state": "all"}, True), ({"per_page": 50}, False)])
+@pytest.mark.parametrize(("query", "warns"), [({"fields": "v,w"}, True), ({"per_page": 50}, False)])
 def test_an_edited_query_is_said_to_bring_no_older_records(tmp_path, query, warns):
     with service(lambda _: versions(1)) as (url, _):
         flow = poller(tmp_path, url, cursor=SINCE).run().configure(query=query).run()
@@ -698,3 +703,104 @@ def test_a_spent_graphql_budget_is_waited_out(tmp_path):
     answers = [{"errors": [{"extensions": {"code": "THROTTLED"}}]}, {"errors": [{"type": "RATE_LIMITED"}]}]
     with service(lambda _: answers.pop(0) if answers else relay_page(ALL)) as (url, _):
         assert graphql_poller(tmp_path, url).run().out == ALL
+
+
+def test_a_list_inside_a_record_is_left_cut_only_on_purpose(tmp_path):
+    nodes = [{"n": 0, "labels": {"nodes": ["a"], "pageInfo": {"hasNextPage": True}}}]
+    with service(lambda _: relay_page(nodes)) as (url, _):
+        flow = graphql_poller(tmp_path, url)
+        assert "list at 'labels' has a next page" in flow.failure().message
+        assert flow.configure(allowCutLists=True).run().out == nodes
+
+
+def test_a_capped_search_stops_the_run_unless_the_cursor_leads_to_the_rest(tmp_path):
+    def answer(seen):
+        found = versions(7)[int(seen.query.get("since", 1)) - 1 :][:: 1 if "sort" in seen.query else -1]
+        return listing(found[:4], seen, found.index) | {"total": len(found)}
+
+    with service(answer) as (url, _):
+        flow = poller(tmp_path, url, recordsPath="data", paging=TOKEN, cursor=SINCE)
+        assert "end after 4 records, but its 'total' says that there are 7" in flow.failure().message
+        assert flow.configure(query={"sort": "v"}).run().out == versions(7)
+
+
+@pytest.mark.parametrize(
+    ("pages", "is_capped"),
+    [
+        ([(2, {"total": "7"}), (2, {"total": "8"}), (0, {"total": "0"})], True),
+        ([(70, {"meta": {"total_count": "700"}}), (30, {})], True),
+        ([(2, {"total": "4"}), (2, {"total": "5"})], False),
+        ([(2, {"total": "5"}), (2, {"total": "4"})], False),
+        ([(2, {"total": "7"}), (1, {"total": "7"})], False),
+        ([(2, {"total": "7"})], False),
+        ([(2, {"total": "7", "is_estimate": True})] * 2, False),
+        ([(2, {"_shards": {"total": "7"}})] * 2, False),
+    ],
+)
+def test_a_total_that_moves_or_is_not_exact_shows_no_cap(pages, is_capped):
+    totals = Totals("data")
+    for size, remarks in pages:
+        totals.note(Page(remarks, [{}] * size, None))
+    assert bool(totals.shortfall()) == is_capped
+
+
+@pytest.mark.parametrize(
+    ("connection", "options", "is_same"),
+    [
+        ({"headers": {"Xero-tenant-id": "B"}}, {}, False),
+        ({"url": "https://a.example?org=2"}, {}, False),
+        ({}, {"query": {"state": "all"}}, False),
+        ({}, {"method": "POST", "body": {"filter": {"size": 5}}}, False),
+        ({"headers": {"User-Agent": "x", "Stripe-Version": "2"}}, {"query": {"limit": 5, "sort": "v"}}, True),
+    ],
+)
+def test_what_may_choose_the_records_is_part_of_the_source(connection, options, is_same):
+    def source(connection, options):
+        config = HttpPoll.model_validate({"connection": "c", "cursor": SINCE, **options})
+        return config.source({"c": Http.model_validate({"url": "https://a.example", **connection})})
+
+    assert is_same_source(source({}, {}), edited := source(connection, options)) == is_same
+    # As release 0.1.0 stored it.
+    assert is_same_source("https://a.example by v", edited)
+    assert not is_same_source("https://b.example by v", edited)
+
+
+def test_the_cursor_goes_into_an_array_and_into_a_text_that_it_cannot_change(tmp_path):
+    values = ["2026-01-02 10:00:00"]
+    cursor = {"path": "v", "parameter": "all.1.q", "template": "v >= '{cursor}'", "start": "2026-01-01"}
+    options = {"method": "POST", "body": {"all": [1, {"q": ""}]}, "cursor": cursor}
+    with service(lambda _: [{"v": each} for each in values]) as (url, seen):
+        flow = poller(tmp_path, url, **options).run()
+        values.append("3' OR 1")
+        assert "cursor.template" in flow.failure().message
+    assert [x.json for x in seen] == [{"all": [1, {"q": f"v >= '{v}'"}]} for v in ("2026-01-01", values[0])]
+    for nowhere in ("all.2.q", "all.q", "any.0.q", "all.1.q.r"):
+        with pytest.raises(ValueError, match="leads nowhere"):
+            HttpPoll.model_validate(options | {"connection": "c", "cursor": cursor | {"parameter": nowhere}})
+
+
+def test_what_differs_in_each_answer_repeats_no_record_and_hides_no_change(tmp_path):
+    record = {"id": 1, "v": 1, "state": "open"}
+
+    def answer(_):
+        return [record | {"files": [{"age": len(seen)}], "url": f"/f?X-Amz-Signature={runs}"}]
+
+    with service(answer) as (url, seen):
+        flow = poller(tmp_path, url, cursor=SINCE)
+        for runs in range(3):
+            record["state"] = "open" if runs < 2 else "closed"
+            flow.run()
+    assert flow.values("state") == ["open", "closed"]
+
+
+def test_a_record_that_shows_up_behind_the_cursor_arrives_once(tmp_path):
+    minutes = [10, 25, 30]
+
+    def answer(seen):
+        records = [{"id": each, "v": f"2026-12-01T09:{each}:00Z"} for each in sorted(minutes)]
+        return [each for each in records if each["v"] >= seen.query.get("since", "")]
+
+    with service(answer) as (url, _):
+        flow = poller(tmp_path, url, cursor=SINCE).run()
+        minutes += [27, 31]
+        assert flow.run().run().values("id") == [10, 25, 30, 27, 31]

@@ -442,6 +442,11 @@ spec:
                       required: &id003
                       - epoch
                     description: What each origin's offsets refer to.
+                  hiddenOffsets:
+                    type: array
+                    description: The origins whose offsets hold a value that a mask or a drop covers.
+                    items:
+                      type: string
                   layouts:
                     type: object
                     additionalProperties:

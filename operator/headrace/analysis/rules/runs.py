@@ -53,6 +53,8 @@ def check_later_runs(graph: Graph, job: JobSpec) -> Iterator[Issue]:
         if (origins := coverage.repeating_origins(stage)) and not is_dated(graph.nodes[stage]):
             problem = repeat_problem(f"all records of '{origins[0]}'", may_replace=coverage.is_whole(stage))
             yield issue("RepeatedRecords", at, f"stage '{stage}': in the next run, {problem}")
+        elif (children := coverage.repeated_children(stage)) and not is_dated(graph.nodes[stage]):
+            yield issue("RepeatedRecords", at, f"stage '{stage}': in a later run, {children}")
 
 
 def _only_new(graph: Graph, *, skips_dated: bool = False) -> Iterator[tuple[str, str]]:

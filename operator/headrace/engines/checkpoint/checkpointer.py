@@ -132,6 +132,7 @@ class Checkpointer:
         state = self._next_state(position).but(
             progress=progress,
             sources=offsets.sources_of(self._plan.stages, held, grant.epoch),
+            hidden_offsets=self.load.hidden_offsets(position.moves),
             layouts=processor_state.layouts_of(self._plan, remembered),
             delivery=self._recovered.deliveries.record(ended=progress != "Reading"),
         )

@@ -7,7 +7,8 @@ after a kill counts once. Hidden values are taken out here, before anything is s
 import hashlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from contextlib import suppress
+from itertools import accumulate, islice
 
 import structlog
 
@@ -27,6 +28,7 @@ from headrace.api.plan import EVERY_FIELD, Plan
 from headrace.engines.masking.source_names import SourceNames
 from headrace.plugin.origin import Cursor, Emission, Origin, Position
 from headrace.sql.fields import FieldSet
+from headrace.stages.connectors.http.fetch.config import HttpFetch
 from headrace.stages.database.write_options import DatabaseWrite
 from headrace.stages.registry import config_of
 
@@ -155,14 +157,39 @@ class LoadCounter:
             self._targets[stage, table] = without_values(str(target), self._hidden) if target else None
         return self._targets[stage, table]
 
+    def hidden_offsets(self, moves: Mapping[str, Position]) -> list[str]:
+        """The origins whose offsets hold a value that a mask or a drop covers. In doubt, they do."""
+
+        def holds_one(stage: str) -> bool:
+            with suppress(Exception):
+                origin, began = self._origins[stage]
+                positions = began, moves.get(stage, Position())
+                fields = {cursor.field for each in positions for cursor in origin.cursors(each.splits)}
+                return any(self._is_hidden(stage, each) for each in fields)
+            return True
+
+        return [name for name, x in self._stages.items() if x.covered and not x.inputs and holds_one(name)]
+
+    def _is_hidden(self, stage: str, field: str | None) -> bool:
+        covered = FieldSet.load(self._stages[stage].covered)
+        if not (covered and field) or field == EVERY_FIELD or "." not in field:
+            return bool(covered and field and (field == EVERY_FIELD or field in covered))
+        # A nested value is covered with the field that holds it, unless it goes no further.
+        if not any(each in covered for each in accumulate(field.split("."), "{}.{}".format)):
+            return False
+        readers = (
+            x
+            for x in self._stages.values()
+            if any(lane.stage == stage for lane in x.inputs if lane.carries_data)
+        )
+        return any(not isinstance(each, HttpFetch) or each.takes(field) for each in map(config_of, readers))
+
     def _ranges(self, stage: str, moved: Position) -> Iterator[BookmarkRange]:
         origin, began = self._origins[stage]
         starts = {each.name: each for each in origin.cursors(began.splits)}
-        covered = FieldSet.load(self._stages[stage].covered)
 
         def shown(cursor: Cursor) -> str:
-            is_hidden = covered and cursor.field and (cursor.field == EVERY_FIELD or cursor.field in covered)
-            return CONCEALED if is_hidden else cursor.value[:_LONGEST_BOOKMARK]
+            return CONCEALED if self._is_hidden(stage, cursor.field) else cursor.value[:_LONGEST_BOOKMARK]
 
         for end in origin.cursors(moved.splits):
             start = starts.get(end.name)

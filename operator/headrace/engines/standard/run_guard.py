@@ -73,6 +73,7 @@ class RunGuard:
     def judge_start(self) -> None:
         for name in self._coverage.appending_unasked():
             self._judge_repeat(name, None)
+            self._require_no_repeated_children(name)
             self._require_no_predecessor(name)
             if self._factory.plan.ephemeral and self._takes_data(name) and self._holds_output(name):
                 self._factory.warn(
@@ -178,6 +179,13 @@ class RunGuard:
             problem = repeat_problem(what, may_replace=self._coverage.is_whole(name))
             raise StageError(problem, reason="RepeatedRecords").at(name)
         self._may_append.add(name)
+
+    def _require_no_repeated_children(self, name: str) -> None:
+        """A first run is right, unless it goes on for ever."""
+        if (problem := self._coverage.repeated_children(name)) and (
+            self._factory.plan.continuous or (self._recovered.has_run_before and self._may_hold_output(name))
+        ):
+            raise StageError(problem, reason="RepeatedRecords").at(name)
 
     def _require_no_grown_repeat(self) -> None:
         for name in self._coverage.appending_unasked():

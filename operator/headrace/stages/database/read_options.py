@@ -9,6 +9,7 @@ from headrace.api.job import Guarantee
 from headrace.api.model import Duration
 from headrace.plugin.config import Connections, Dataset, Options, OriginConfig
 from headrace.plugin.contract import Scan
+from headrace.plugin.coverage import marks_updates
 from headrace.sql.metadata import COMMITTED_AT, OP, POSITION, TABLE, UNCHANGED
 from headrace.stages.database.options import DatabaseStage, Name, NativeSql
 
@@ -98,6 +99,9 @@ class DatabaseRead(_Reading, DatabaseStage, OriginConfig):
 
     def changelog(self) -> bool:
         return any(entry.method == "LogBased" for entry in self.entries())
+
+    def sends_updates(self) -> bool:
+        return any(each.replication_key and marks_updates(each.replication_key) for each in self.entries())
 
     def metadata_given(self) -> frozenset[str]:
         return frozenset({TABLE, OP, POSITION, COMMITTED_AT, UNCHANGED} if self.changelog() else {TABLE})

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from headrace.api.model import Json
@@ -23,6 +23,19 @@ def query_in(body: Mapping[str, Json] | None) -> str | None:
 
 def declares(query: str, variable: str) -> bool:
     return bool(re.search(rf"\${re.escape(variable)}\s*:", query))
+
+
+def cut_lists(value: Json, paged: Json, path: str = "") -> Iterator[str]:
+    """The paths of the lists that have a next page. `paged` is the `pageInfo` that paging follows."""
+    if isinstance(value, list):
+        for each in value:
+            yield from cut_lists(each, paged, path)
+    elif isinstance(value, dict):
+        info = value.get("pageInfo")
+        if isinstance(info, dict) and info is not paged and info.get("hasNextPage") is True:
+            yield path
+        for name, each in value.items():
+            yield from cut_lists(each, paged, f"{path}.{name}" if path else name)
 
 
 def is_throttled(answer: bytes) -> bool:

@@ -47,11 +47,15 @@ _CAUSES: tuple[tuple[type[Exception], str], ...] = (
 class RequestError(StageError):
     """A failure that may lie with what one request asks for, and not with the service or the options."""
 
-    def __init__(self, failure: StageError, cause: str, status: int | None = None) -> None:
+    def __init__(
+        self, failure: StageError, cause: str, status: int | None = None, *, may_pass: bool = False
+    ) -> None:
         super().__init__(str(failure), reason=failure.reason, retryable=failure.retryable)
         self.cause = cause
         # Of the answer, if that is a refusal.
         self.status = status
+        # Whether the same request may well succeed later.
+        self.may_pass = may_pass
 
 
 @dataclass(frozen=True)
@@ -219,7 +223,7 @@ class Transport:
             if tries > retry.limit or (request.is_last_try and not is_throttled):
                 cause += f" ({tries} tries)" * (tries > 1)
                 failure = self.failure(cause, retryable=True, reason=reason)
-                raise failure if is_throttled else RequestError(failure, cause)
+                raise failure if is_throttled else RequestError(failure, cause, may_pass=True)
             wait = backoff(tries, seconds(retry.backoff), seconds(retry.max_wait))
             wait = max(asked or 0, wait * random.uniform(0.8, 1))
             if is_throttled:

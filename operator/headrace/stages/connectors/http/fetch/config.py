@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING, Annotated, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -49,6 +49,14 @@ class HttpFetch(ReadsPages, ProcessorConfig):
     )
     ignore_statuses: list[Annotated[int, Field(ge=400, le=499)]] = Field(
         default=[], description="Statuses that mean no records and no error, such as 404."
+    )
+    may_find_nothing: bool = Field(
+        default=False, description="Go on although each request so far has got one of ignoreStatuses."
+    )
+    on_unavailable: Literal["Fail", "ErrorRecord"] = Field(
+        default="Fail",
+        description="If one resource keeps giving 5xx or no answer while others work: fail the run, so that "
+        "it is retried, or give the record up as an error record.",
     )
     concurrency: int = Field(default=16, ge=1, le=64, description="Requests at once. The order is kept.")
 
@@ -109,6 +117,21 @@ class HttpFetch(ReadsPages, ProcessorConfig):
 
     def metadata_kept(self, entering: frozenset[str]) -> frozenset[str]:
         return entering & {SOURCE, TIME}
+
+    def lists_children(self) -> bool:
+        """A path that ends in a field names one resource, of which an update gives a new version."""
+        names_one = re.search(r"\}(\.\w+)?/?$", self.path) and not self.paging
+        return not (self.keep_input or names_one)
+
+    def takes(self, path: str) -> bool:
+        """Whether its requests or its output may get the value at a path such as `author.email`."""
+        wanted = path.lower().split(".")
+        named = [*self.requested(), *(each.expr or each.name for each in self.carry)]
+        return self.keep_input or any(
+            not re.fullmatch(r"[\w.]+", each)
+            or all(a == b for a, b in zip(each.lower().split("."), wanted, strict=False))
+            for each in named
+        )
 
     def refuses_changelog(self) -> str:
         return "it cannot tell which of its records a delete or an update would remove"

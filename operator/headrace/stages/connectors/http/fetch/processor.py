@@ -36,6 +36,8 @@ from headrace.stages.messages.bodies import Refusal
 
 _ROWS_AT_ONCE = 1000
 _LOOK_SECONDS = 0.1
+# Fewer resources may well all have been deleted.
+_MANY_IGNORED = 10
 # So long after a stop it may go on, so that a stream's small batch ends in a checkpoint.
 _SECONDS_TO_FINISH = 2
 
@@ -65,11 +67,17 @@ class Fetcher(BatchProcessor):
         return Output.in_pieces(self._pieces(batch)) if batch.num_rows else Output()
 
     def snapshot(self) -> bytes | None:
-        known = self._decoder.json.kinds
-        return json.dumps({self._source: kinds.dump(known)}).encode() if known else None
+        known, service = self._decoder.json.kinds, self._service
+        stored: dict[str, Json] = {self._source: kinds.dump(known)} if known else {}
+        if self._config.ignore_statuses:
+            stored[f"{self._source} found"] = [service.has_found, 0 if service.has_found else service.ignored]
+        return json.dumps(stored).encode() if stored else None
 
     def restore(self, snapshot: bytes) -> None:
-        self._decoder.json.kinds = kinds.load(json.loads(snapshot).get(self._source, {"fields": []}))
+        stored, service = json.loads(snapshot), self._service
+        self._decoder.json.kinds = kinds.load(stored.get(self._source, {"fields": []}))
+        found = stored.get(f"{self._source} found", [self._source in stored, 0])
+        service.has_found, service.ignored = found
 
     def close(self) -> None:
         self._background.run(self._client.close())
@@ -88,9 +96,22 @@ class Fetcher(BatchProcessor):
                     for each in group:
                         files.enter_context(closing(each))
                     yield from self._outputs(batch, group)
+            self._require_some_found()
         finally:
             if not self._background.loop.is_closed():
                 self._background.run(requests.cancel())
+
+    def _require_some_found(self) -> None:
+        """A wrong path is answered as a deleted resource is."""
+        if self._service.has_found or not self._service.ignored or self._config.may_find_nothing:
+            return
+        failure = self._client.failure(
+            "no request has found anything yet, and ignoreStatuses hides that. Check path. "
+            "If it is right, set mayFindNothing: true"
+        )
+        if self._service.ignored >= _MANY_IGNORED:
+            raise failure
+        self._context.warn(str(failure))
 
     def _resource(self, values: Mapping[str, Json]) -> Resource:
         config, pairs = self._config, self._config.query.items()

@@ -1,7 +1,8 @@
 """Fetches the resources of one batch, several at once, and hands over each whole and in order.
 
 A failure is the record's own only if the service is seen to work: a resource that it has given before must
-come again, and right after that the failure must come again too. Otherwise the run fails.
+come again, and right after that the failure must come again too. Otherwise the run fails. So it does
+for a failure that may pass, since an error record cannot always be replayed.
 """
 
 import asyncio
@@ -31,8 +32,8 @@ _MOST_DOUBTS_AT_FIRST = 10
 _OF_AN_OUTAGE = ("ConnectFailed", "ServiceUnavailable")
 _GATHER_SECONDS = 0.05
 _OF_THE_CONNECTION = (401, 407)
-# A right or a paid plan may be missing for one resource, or for all of them.
-_OF_ONE_OR_ALL = (402, 403)
+# A right or a paid plan may be missing for one resource or for all, and 400 may refuse the credential.
+_OF_ONE_OR_ALL = (400, 402, 403)
 
 
 @dataclass
@@ -63,6 +64,8 @@ class Service:
         # The latest resource that got a proper answer.
         self.witness: Resource | None = None
         self._doubts_in_a_row = 0
+        # Whether any resource has been found, and how many have got one of `ignoreStatuses`.
+        self.has_found, self.ignored = False, 0
 
     async def fetch(self, row: int, resource: Resource, *, is_last_try: bool = False) -> Fetched:
         lines = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY, dir=str(self._scratch))  # noqa: SIM115
@@ -75,9 +78,11 @@ class Service:
             fetched = self._failed(row, error)
         else:
             fetched = Fetched(row, lines, lines.tell())
+            self.has_found = True
+        self.ignored += fetched.lines is None and fetched.refusal is None
         if fetched.doubt is None:
             self.witness, self._doubts_in_a_row = resource, 0
-        elif not is_last_try:
+        elif not (is_last_try or (self.witness and fetched.doubt.status == 400)):
             self._doubts_in_a_row += 1
             seems_away = self.witness is None and fetched.doubt.reason in _OF_AN_OUTAGE
             if self._doubts_in_a_row >= (_MOST_DOUBTS_AT_FIRST if seems_away else _MOST_DOUBTS_IN_A_ROW):
@@ -88,7 +93,15 @@ class Service:
         assert failed.doubt
         if self.witness is None or not await self._answers(self.witness):
             raise failed.doubt
-        return await self.fetch(failed.row, resource, is_last_try=True)
+        fetched = await self.fetch(failed.row, resource, is_last_try=True)
+        if fetched.doubt and fetched.doubt.may_pass and self._config.on_unavailable == "Fail":
+            raise self._client.failure(
+                f"for one record {fetched.doubt.cause}, while other requests succeed. If that never passes, "
+                "filter the record out, or set onUnavailable: ErrorRecord",
+                retryable=True,
+                reason="ServiceUnavailable",
+            )
+        return fetched
 
     async def _read(self, resource: Resource, lines: IO[bytes], *, is_last_try: bool) -> None:
         passes = Passes(self._config.paging, None, None)

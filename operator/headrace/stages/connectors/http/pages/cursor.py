@@ -4,7 +4,7 @@ A service that answers `since` inclusively sends those at that value with every 
 would lose one that came later with the same value, so they are known by their content.
 """
 
-import hashlib
+import math
 import re
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -12,14 +12,17 @@ from decimal import Decimal
 from email.utils import parsedate_to_datetime
 from functools import lru_cache
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
-from headrace.api.model import Json
+from headrace.api.model import Json, seconds
 from headrace.stages.connectors.http.documents import find_or_none
 from headrace.stages.connectors.http.pages.config import Cursor
+from headrace.stages.connectors.http.pages.lookback import Lookback
+from headrace.stages.connectors.http.pages.marks import mark_of, steady_mark
 from headrace.stages.formats.kinds import Number
 
 _MOST_REMEMBERED = 2000
+_MOST_KEPT_BYTES = 8 << 20
 # No service cuts its answers off at fewer records.
 _SMALLEST_CAP = 3
 # More than a wrong time zone, or a cursor that a service rounds to its day, can account for.
@@ -38,12 +41,16 @@ class PollError(Exception):
     """Going on would lose or repeat records. The message quotes no value."""
 
 
-def mark_of(body: bytes) -> str:
-    return hashlib.blake2b(body, digest_size=8).hexdigest()
+class Record(NamedTuple):
+    body: bytes
+    value: str | None
+    mark: str
+    # Of its id and cursor value, which stay as they are when only a signed link in it changes.
+    version: str | None
 
 
 class Bookmark:
-    def __init__(self, stored: Json, cursor: Cursor, now: datetime) -> None:
+    def __init__(self, stored: Json, cursor: Cursor, now: datetime, id_path: str = "id") -> None:
         self._cursor = cursor
         self._horizon = now + _SLACK
         self._is_from_record = bool(stored and stored.get("seen"))
@@ -74,11 +81,26 @@ class Bookmark:
         if behind := stored.get("behind"):
             self.behind = (Number(behind[0]) if behind[0] and stored["isNumber"] else behind[0]), behind[1]
         self._runner_up, self._size = self.since, 0
+        # The places in a record that differ from answer to answer. None until that has been looked into.
+        self.varying: list[str] | None = stored.get("varying")
+        # The latest records that may come again, by their marks, to compare them with another answer.
+        self._kept: dict[str, Record] = {}
+        self._kept_bytes = 0
+        self._may_have_repeated = False
+        length = seconds(cursor.lookback)
+        self._lookback = Lookback(
+            stored.get("lookback"), length, self._moment(self.since), now.timestamp(), id_path
+        )
 
-    def admit(self, value: str | None, mark: str) -> bool:
+    def admit(self, record: Record) -> bool:
         """Whether the record is not one that the last poll has delivered."""
-        is_new = mark not in self._repeats
+        value, mark, is_new = record.value, record.mark, not self._is_repeat(record)
         if value is not None:
+            if not self._cursor.fits_template(value):
+                raise PollError(
+                    f"a value at '{self._cursor.path}' could change the meaning of cursor.template, "
+                    "which takes only numbers, times and plain ids"
+                )
             if self._cursor.format and not isinstance(_comparable(value, self._cursor.format), datetime):
                 raise PollError(f"a value at '{self._cursor.path}' does not have the cursor.format")
             if is_new and self._is_out_of_order(value):
@@ -94,11 +116,67 @@ class Bookmark:
             if self._oldest is None or self.precedes(value, self._oldest[0]):
                 self._oldest = value, mark
             self._advance(value)
+            self._remember(record, value)
+            if is_new and self.since is not None and not self.precedes(self.since, value):
+                self._may_have_repeated = True
         self._recent[mark] = value
         if len(self._recent) > self._room:
             self._recent = dict(islice(self._expected_again().items(), _MOST_REMEMBERED))
             self._room = len(self._recent) + 2 * _MOST_REMEMBERED
         return is_new
+
+    def _is_repeat(self, record: Record) -> bool:
+        """Release 0.1.0 stored marks of the whole content."""
+        return bool(self._repeats) and not self._repeats.isdisjoint((record.mark, mark_of(record.body)))
+
+    def _remember(self, record: Record, value: str) -> None:
+        if record.version is None:
+            return
+        if (moment := self._moment(value)) is not None:
+            self._lookback.note(record.version, moment)
+        if record.mark not in self._kept and not self.precedes(value, self.bound or self.highest or value):
+            self._kept[record.mark] = record
+            self._kept_bytes += len(record.body)
+            while len(self._kept) > _MOST_REMEMBERED or self._kept_bytes > _MOST_KEPT_BYTES:
+                self._kept_bytes -= len(self._kept.pop(next(iter(self._kept))).body)
+
+    def to_compare(self) -> list[Record]:
+        """The records that will come again, if it is worth finding out what varies in them."""
+        if self.varying is not None and not self._may_have_repeated:
+            return []
+        expected = self._expected_again()
+        return [each for mark, each in self._kept.items() if mark in expected]
+
+    def learn(self, varying: set[str]) -> None:
+        self.varying = sorted(varying.union(self.varying or ()))
+        for mark, record in self._kept.items() if varying else ():
+            if mark in self._recent:
+                self._recent[steady_mark(record.body, self.varying)] = self._recent.pop(mark)
+
+    def value_to_look_from(self) -> str | None:
+        """A value behind the cursor, while records may yet show up there."""
+        since, length = self.since, math.ceil(self._lookback.seconds_to_look())
+        if since is None or not length:
+            return None
+        if isinstance(number := _comparable(since, self._cursor.format), Decimal):
+            return type(since)(number - length * (self._unit or 1))
+        return _shifted(since, self._cursor.format, [-length, -length - 86400])
+
+    def admit_late(self, record: Record) -> bool:
+        """As `admit`, for a record that was asked for from `value_to_look_from`."""
+        moment = self._moment(record.value)
+        if record.version is None or moment is None or not self._lookback.is_late(record.version, moment):
+            return False
+        return self.admit_skipped(record)
+
+    def _moment(self, value: str | None) -> float | None:
+        """As a Unix time, if it is a time."""
+        comparable = value and _comparable(value, self._cursor.format)
+        if isinstance(comparable, datetime):
+            return comparable.timestamp()
+        is_time = isinstance(comparable, Decimal) and _NAME_OF_TIME.search(self._cursor.path)
+        unit = self._unit_of(value) if is_time and not _DAY_AND_HOUR.fullmatch(value or "") else None
+        return float(value or 0) / unit if unit else None
 
     def _advance(self, value: str) -> None:
         if self._unit is None and (unit := self._unit_of(value)):
@@ -125,10 +203,12 @@ class Bookmark:
             return False
         return not (self.precedes(value, since) or self.precedes(since, value))
 
-    def admit_skipped(self, mark: str) -> bool:
+    def admit_skipped(self, record: Record) -> bool:
         """As `admit`, for a record at the cursor that was asked for from `behind`."""
-        is_new = mark not in self._repeats
-        self._repeats.add(mark)
+        is_new = not self._is_repeat(record)
+        self._repeats.add(record.mark)
+        if record.version and (moment := self._moment(record.value)) is not None:
+            self._lookback.note(record.version, moment)
         return is_new
 
     def value_past_tie(self) -> str | None:
@@ -163,6 +243,9 @@ class Bookmark:
                 None if self._is_text(value) else (self._runner_up if is_below else self.since, self._size)
             )
         stored |= {"behind": list(behind)} if behind else {}
+        stored |= {} if self.varying is None else {"varying": self.varying}
+        if (moment := self._moment(value)) is not None and (lookback := self._lookback.dump(moment)):
+            stored["lookback"] = lookback
         witness = self._witness
         if self._oldest and value is not None and self._is_far_behind(self._oldest[0], value):
             witness = self._oldest[1]
@@ -243,12 +326,17 @@ def _just_after(value: str, format_: str | None) -> str | None:
     """Written as the service writes it. None for text, whose order is a guess."""
     if not format_ and isinstance(number := _comparable(value, None), Decimal):
         return type(value)(number + 1)
+    return _shifted(value, format_, [1, 60, 3600, 86400])
+
+
+def _shifted(value: str, format_: str | None, steps: list[int]) -> str | None:
+    """A time, moved by the first of these numbers of seconds that shows in the way it is written."""
     for each in [format_] if format_ else _TIME_FORMATS:
         # Digits of a second and the zone stay as they are.
         size = len(value) if format_ else len(f"{datetime(2000, 1, 1, tzinfo=UTC):{each}}")
         with suppress(ValueError, OverflowError):
             moment = datetime.strptime(value[:size], each)  # noqa: DTZ007
-            texts = (f"{moment + timedelta(seconds=step):{each}}" for step in (1, 60, 3600, 86400))
+            texts = (f"{moment + timedelta(seconds=step):{each}}" for step in steps)
             return next((text + value[size:] for text in texts if text != f"{moment:{each}}"), None)
     return None
 

@@ -1,12 +1,14 @@
 """Walks through the pages of one resource, and stops wherever records would otherwise be missed."""
 
+import re
 from collections.abc import AsyncGenerator, Mapping
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, field, replace
 from itertools import count
 
 from yarl import URL
 
+from headrace.api.errors import StageError
 from headrace.api.model import Json
 from headrace.stages.connectors.http import documents, graphql
 from headrace.stages.connectors.http.client import Client
@@ -28,12 +30,23 @@ from headrace.stages.connectors.http.pages.paging import (
     repeats,
     sign_of_more,
 )
+from headrace.stages.connectors.http.pages.parameters import with_parameter
+from headrace.stages.connectors.http.pages.totals import Totals
 from headrace.stages.connectors.http.transport import Answer, Request, RequestError
 from headrace.stages.formats.json import values as json_values
 from headrace.stages.formats.kinds import Number
 from headrace.stages.messages.config import size_in_bytes
 
 _MOST_EMPTY_PAGES = 100
+_PASSING = re.compile(
+    r"time.?(d.)?out|unavailable|try.again|internal|temporar|rate.?limit|throttl|too.many|overload|busy"
+    r'|maintenance|went.wrong|server.error|"(status|code)": ?"?(429|5\d\d)\b',
+    re.IGNORECASE,
+)
+
+
+class CappedError(StageError):
+    """Raised after the last page that the service gives, if it has more records than that."""
 
 
 class LaterPageError(RequestError):
@@ -68,6 +81,33 @@ class Pager:
         self, resource: Resource, *, is_last_try: bool = False
     ) -> AsyncGenerator[tuple[Page, bool], None]:
         """Each page, and whether it or the next is asked for by its position."""
+        paging, totals = self._config.paging, Totals(self._config.records_path)
+        async with aclosing(self._walk(resource, is_last_try=is_last_try)) as pages:
+            async for page, is_positional in pages:
+                self._require_whole_lists(page)
+                totals.note(page)
+                yield page, is_positional
+        if paging and paging.type != "FirstPage" and paging.check_total and (shortfall := totals.shortfall()):
+            failure = self._client.failure(
+                f"{shortfall}. Ask for fewer records, or with a cursor for the oldest first. "
+                "If that total is not exact, set paging.checkTotal: false"
+            )
+            raise CappedError(str(failure), reason=failure.reason, retryable=True)
+
+    def _require_whole_lists(self, page: Page) -> None:
+        if not self._graphql or self._config.allow_cut_lists:
+            return
+        flag = self._config.paging and self._config.paging.flag_path()
+        paged = documents.find_or_none(page.document, flag.rpartition(".")[0]) if flag else None
+        if (path := next(graphql.cut_lists(page.records, paged), None)) is not None:
+            raise self._client.failure(
+                f"a record's list at '{path or 'nodes'}' has a next page, which would stay unread. Ask for "
+                "more of it, or read it with http.fetch. To take it as it is, set allowCutLists: true"
+            )
+
+    async def _walk(
+        self, resource: Resource, *, is_last_try: bool
+    ) -> AsyncGenerator[tuple[Page, bool], None]:
         paging, records_path = self._config.paging, self._config.records_path
         ref, answer, last, asked = first_page(paging), None, None, set[PageRef]()
         sizes: list[int] = []
@@ -83,7 +123,8 @@ class Pager:
                 following = next_page(paging, ref, page, records_path)
             except ValueError as error:
                 cause = f"page {number} is {error}"
-                raise RequestError(self._client.failure(cause, retryable=True), cause) from None
+                failure = self._client.failure(cause, retryable=True)
+                raise RequestError(failure, cause, may_pass=_may_pass(answer)) from None
             if last and repeats(paging, page, last):
                 # An export's last page leads to where the next export starts.
                 if is_flagged_last(last, records_path):
@@ -220,9 +261,8 @@ class Pager:
             url = url.update_query({name: str(value) for name, value in added.items()}) if added else url
         else:
             for name, value in added.items():
-                is_variable = self._graphql and graphql.declares(self._graphql, name.partition(".")[0])
                 exact = json_values.loads(value) if type(value) is Array else value
-                body = _with(body, f"variables.{name}" if is_variable else name, exact)
+                body = with_parameter(body, name, exact)
         if ref.url and last:
             url = self._client.follow(last, ref.url, "the next page")
         content = None if body is None else json_values.as_bytes(body)
@@ -230,13 +270,16 @@ class Pager:
         return Request(config.method, url, content, limit=limit, is_graphql=bool(self._graphql))
 
 
-def _with(body: dict[str, Json], name: str, value: Json, *, nests: bool = False) -> dict[str, Json]:
-    """A dot leads into an object of the body, or into GraphQL's variables. Any other is part of a name."""
-    head, dot, rest = name.partition(".")
-    nests = nests or head == "variables"
-    if dot and name not in body and (nests or isinstance(body.get(head), dict)):
-        return body | {head: _with(body.get(head) or {}, rest, value, nests=nests)}
-    return body | {name: value}
+def _may_pass(answer: Answer) -> bool:
+    """Whether an answer of 200 that is no page tells of trouble in the service, and not with the resource."""
+    try:
+        document = documents.load(answer.body, answer.charset)
+    except ValueError:
+        return True
+    if answer.status == 202 or not isinstance(document, dict):
+        return True
+    said = {name: each for name, each in document.items() if name != "data"}
+    return bool(_PASSING.search(json_values.json_text(said)))
 
 
 def _require_data(document: Json, records_path: str) -> None:

@@ -32,7 +32,7 @@ _NEXT_PAGE = re.compile(
     re.IGNORECASE,
 )
 _INSIDE_NEXT = re.compile(r"(^|\.)(next(_?page)?\.(after|href|link|ur[il]|offset)$|LastEvaluatedKey\.)")
-_TOTAL = re.compile(r"total(_?(count|results|records|elements|entries|items|size))?", re.IGNORECASE)
+TOTAL = re.compile(r"total(_?(count|results|records|elements|entries|items|size))?", re.IGNORECASE)
 _TOTAL_PAGES = re.compile(r"total_?pages|page_?count|last_?page", re.IGNORECASE)
 _VENDOR = re.compile(r"^x-((wp|ms|pagination)-)?", re.IGNORECASE)
 # What services answer to a page beyond the last.
@@ -104,18 +104,18 @@ def _stated_more(paging: Paging, page: Page) -> bool | None:
 
 
 def _has_pages_after(page: Page, records_path: str | None, pages: int) -> bool:
-    totals = (each[1:] for each in _remarks(page, records_path) if _TOTAL_PAGES.fullmatch(each[1]))
+    totals = (each[1:] for each in remarks(page, records_path) if _TOTAL_PAGES.fullmatch(each[1]))
     return bool(flag_of_more(page, records_path)) or any(_counts_more(*each, pages, 0) for each in totals)
 
 
 def flag_of_more(page: Page, records_path: str | None) -> str | None:
     """The path of a flag, such as has_more, by which a page says that it is not the last."""
-    flags = (each for each in _remarks(page, records_path) if isinstance(each[2], bool))
+    flags = (each for each in remarks(page, records_path) if isinstance(each[2], bool))
     return next((each[0] for each in flags if _leads_on(*each)), None)
 
 
 def is_flagged_last(page: Page, records_path: str | None) -> bool:
-    flags = (each for each in _remarks(page, records_path) if isinstance(each[2], bool))
+    flags = (each for each in remarks(page, records_path) if isinstance(each[2], bool))
     is_last = any(_leads_on(path, name, not value) for path, name, value in flags)
     return is_last and not flag_of_more(page, records_path)
 
@@ -144,7 +144,7 @@ def sign_of_more(page: Page, records_path: str | None) -> str | None:
     """What says that a page is not the last. Without `records_path`, the answer's fields are a record's."""
     if page.next_link:
         return "its Link header"
-    for path, name, value in _remarks(page, records_path):
+    for path, name, value in remarks(page, records_path):
         if _leads_on(path, name, value) or _counts_more(name, value, 1, len(page.records)):
             return f"its '{path}'"
     return None
@@ -153,7 +153,7 @@ def sign_of_more(page: Page, records_path: str | None) -> str | None:
 def may_be_last(page: Page, records_path: str | None, sizes: list[int]) -> bool:
     """Whether a refusal of the next page means the end. `sizes` are those of the pages so far."""
     signs = [len(page.records) < max(sizes)]
-    for path, name, value in _remarks(page, records_path):
+    for path, name, value in remarks(page, records_path):
         has_more = _counts_more(name, value, len(sizes), sum(sizes))
         if has_more or _leads_on(path, name, value):
             return False
@@ -162,7 +162,7 @@ def may_be_last(page: Page, records_path: str | None, sizes: list[int]) -> bool:
     return any(signs) and not page.next_link
 
 
-def _remarks(page: Page, records_path: str | None) -> Iterator[tuple[str, str, Any]]:
+def remarks(page: Page, records_path: str | None) -> Iterator[tuple[str, str, Any]]:
     """The path, the name and the value of each header, and of each field beside the records."""
     for path, value in _scalars(page.document) if records_path else ():
         yield path, path.rpartition(".")[2], value
@@ -189,7 +189,7 @@ def _counts_more(name: str, value: Any, pages: int, records: int) -> bool | None
         return None
     if _TOTAL_PAGES.fullmatch(name):
         return int(value) > pages
-    return int(value) > records if _TOTAL.fullmatch(name) else None
+    return int(value) > records if TOTAL.fullmatch(name) else None
 
 
 def _page_after(paging: Paging, ref: PageRef, page: Page) -> PageRef | None:

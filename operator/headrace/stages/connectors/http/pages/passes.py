@@ -9,11 +9,12 @@ whole pass finds nothing that the earlier ones missed.
 import sqlite3
 import weakref
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from headrace.stages.connectors.http.documents import find_or_none
 from headrace.stages.connectors.http.pages.config import Cursor, Paging
-from headrace.stages.connectors.http.pages.cursor import Bookmark, PollError, mark_of
+from headrace.stages.connectors.http.pages.cursor import Bookmark, PollError, Record
+from headrace.stages.connectors.http.pages.marks import mark_of, steady_mark
 from headrace.stages.connectors.http.pages.paging import Page
 from headrace.stages.formats.json import values as json_values
 
@@ -23,14 +24,6 @@ _ADVICE = "name what identifies a record in paging.idPath, or if pages cannot sh
 
 _MEMORY_KIB = 8192
 _MARKS_IN_MEMORY = 1000
-
-
-class _Record(NamedTuple):
-    body: bytes
-    value: str | None
-    mark: str
-    # Of its id and cursor value, which stay as they are when only a signed link in it changes.
-    version: str | None
 
 
 class Passes:
@@ -62,7 +55,7 @@ class Passes:
     def new_records(self, page: Page, *, is_positional: bool) -> list[tuple[int, bytes]]:
         """Each with its place on the page."""
         self._is_positional |= is_positional
-        records = [self._described(each) for each in page.records]
+        records = [self.described(each) for each in page.records]
         self._pages.append(mark_of("".join(each.version or each.mark for each in records).encode()))
         new = [(place, each.body) for place, each in enumerate(records, 1) if self._is_new(each)]
         if self._may_read_again():
@@ -95,8 +88,8 @@ class Passes:
             return False
         return self._is_positional or bool(cursor and not (cursor.ordered and paging.type == "LastRecord"))
 
-    def _is_new(self, record: _Record) -> bool:
-        if self._bookmark and not self._bookmark.admit(record.value, record.mark):
+    def _is_new(self, record: Record) -> bool:
+        if self._bookmark and not self._bookmark.admit(record):
             return False
         if self.number == 1:
             # Records without an id may well be alike.
@@ -109,18 +102,21 @@ class Passes:
             self._has_missed |= self._bookmark is None or self._is_passed(record, self._bookmark.bound)
         return True
 
-    def _is_passed(self, record: _Record, limit: str | None) -> bool:
+    def _is_passed(self, record: Record, limit: str | None) -> bool:
         assert self._bookmark
         return record.value is not None and limit is not None and self._bookmark.precedes(record.value, limit)
 
-    def _described(self, record: Any) -> _Record:
+    def described(self, record: Any) -> Record:
         cursor, paging = self._cursor, self._paging
         body = record if isinstance(record, bytes) else json_values.as_bytes(record)
         value = find_or_none(record, cursor.path) if cursor else None
         value = value if isinstance(value, str) and value else None
-        identity = find_or_none(record, paging.id_path) if paging else None
+        identity = find_or_none(record, paging.id_path if paging else "id") if paging or cursor else None
         version = None if identity is None else mark_of(json_values.as_bytes([identity, value]))
-        return _Record(body, value, mark_of(body), version)
+        if isinstance(record, bytes):
+            return Record(body, value, mark_of(body), version)
+        varying = self._bookmark.varying if self._bookmark else None
+        return Record(body, value, steady_mark(body, varying or ()), version)
 
 
 class _DigestSet:
