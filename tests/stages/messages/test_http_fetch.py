@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from headrace.analysis.validate import validate_pipeline
 from headrace.api.history import CONCEALED, Load
 from headrace.api.pipeline import PipelineSpec
+from headrace.cli.status import print_status
 from headrace.stages.connectors.http.fetch import decoding, processor, requests
 from headrace.stages.connectors.http.fetch.config import HttpFetch
 from tests.stages.messages.flows import reading, writing
@@ -209,7 +210,7 @@ def test_the_children_of_an_updated_record_are_not_appended_again(tmp_path):
 
 
 @pytest.mark.parametrize(("carried", "is_hidden"), [("node.id", False), ("node.at", True), ("node", True)])
-def test_a_nested_cursor_is_hidden_only_if_it_may_reach_a_mask(tmp_path, carried, is_hidden):
+def test_a_nested_cursor_is_hidden_only_if_it_may_reach_a_mask(tmp_path, capsys, carried, is_hidden):
     with service(lambda seen: [{"node": {"id": 1, "at": 77}} if seen.path == "/" else {"n": 1}]) as (url, _):
         flow = reading(tmp_path, "http.poll", cursor={"path": "node.at", "parameter": "since"})
         options = {"connection": "c", "path": "t/{node.id}", "carry": [{"name": "owner", "expr": carried}]}
@@ -217,6 +218,10 @@ def test_a_nested_cursor_is_hidden_only_if_it_may_reach_a_mask(tmp_path, carried
         state = with_mask(flow.connect("http", {"url": url}), "owner", after="child").run().state
     assert state.hidden_offsets == ["it"] * is_hidden
     assert [each.to for each in Load.unpacked(state.load).bookmarks] == [CONCEALED if is_hidden else "77"]
+    stored = {"kind": "Checkpoint", "spec": {"state": state.dump()}}
+    assert '"77"' in json.dumps(stored)
+    print_status([stored], "json")
+    assert '"77"' not in capsys.readouterr().out
 
 
 def test_further_pages_without_paging_fail_the_run(tmp_path):
