@@ -3,11 +3,13 @@
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 import yaml
 
+from headrace.backends.embedded.descendants import kill_task
 from headrace.sdk import read_manifests
 from tests.support.command import HEADRACE, as_process, headrace
 from tests.support.folder import Folder
@@ -26,8 +28,9 @@ CONNECTIONS = [
         "stringData": {"mine": PASSWORD, "other": OTHER},
     },
 ]
-# Notes the process of a program that it starts, and takes a SIGTERM for a good end.
-WAITS = 'trap "exit 0" TERM; sleep 600 & echo $! >> "$LAKE_PATH/pids"; echo waiting; wait'
+# Notes the id of an orphan that has its own session and ignores SIGTERM, and takes a SIGTERM for a good end.
+ORPHAN = '(trap "" TERM; setsid sleep 120 > /dev/null 2>&1 & echo $! >> "$LAKE_PATH/pids")'
+WAITS = f'trap "exit 0" TERM; {ORPHAN}; sleep 600 & echo waiting; wait'
 
 
 def task(name, script, **spec):
@@ -82,6 +85,7 @@ def test_a_night_with_tasks_that_succeed_fail_and_hang(folder, monkeypatch):
         "absent": "ConfigError",
         "slow": "TimedOut",
     }
+    assert is_gone(started(folder))
     env = dict(line.split("=", 1) for line in (folder.volume / "env").read_text().splitlines())
     assert (folder.volume / f"{env['HEADRACE_RUN_DATE']}.txt").read_text() == "3\n"
     assert (env["API_PASSWORD"], env["HEADRACE_RUN_ID"]) == (
@@ -114,7 +118,7 @@ def test_a_stop_is_no_success_and_a_killed_up_takes_the_task_with_it(folder):
             first = started(folder)
             folder.command("stop", "copy")
             assert folder.await_reason("Stopped")["runs"][0]["phase"] == "Stopped"
-            eventually(lambda: is_gone(first))
+            assert is_gone(first)
             folder.command("start", "copy")
             second = started(folder, 2)
         finally:
@@ -139,6 +143,21 @@ def test_run_makes_one_attempt_in_the_foreground(folder):
     assert (done.stdout, done.stderr) == ("fine: Succeeded.\n", f"*** in {folder.volume}\n")
     late = as_process("run", folder.path, "--job", "slow", "-o", "json", code=1)
     assert json.loads(late.stdout)["reason"] == "TimedOut"
+    assert is_gone(started(folder))
+
+
+def test_a_kill_ends_the_descendants_of_a_task_and_no_other_process(folder):
+    folder.volume.mkdir(parents=True, exist_ok=True)
+    script = "import os, sys; from headrace.backends.embedded.descendants import adopt_orphans as a; a(); "
+    command = [sys.executable, "-c", script + "os.system(sys.argv[1])", WAITS]
+    env = {**os.environ, "LAKE_PATH": str(folder.volume)}
+    with (
+        subprocess.Popen(["cat"], stdin=subprocess.PIPE) as other,
+        subprocess.Popen(command, env=env, stdout=subprocess.PIPE, start_new_session=True) as leader,
+    ):
+        leader.stdout.readline()
+        kill_task(leader)
+        assert is_gone(started(folder)) and other.poll() is None
 
 
 def test_run_keeps_to_the_timeout_of_a_pipeline(folder):

@@ -10,6 +10,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from headrace.api.plan import Launch, Report
+from headrace.backends.embedded.descendants import kill_task
 from headrace.backends.embedded.engines import EngineFiles
 from headrace.backends.embedded.secrets import Secrets, new_private_path, remove_secrets, write_secrets
 from headrace.backends.embedded.task_process import task_process_command
@@ -55,8 +56,9 @@ def _await_end(process: subprocess.Popen[bytes], stop: threading.Event) -> None:
     # Not stop.wait(): a signal handler sets it, and could find its lock held by this very thread.
     while process.poll() is None and not stop.is_set():
         time.sleep(_POLL_SECONDS)
-    for number, patience in ((signal.SIGTERM, DRAIN_SECONDS), (signal.SIGKILL, None)):
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, number)
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(patience)
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGTERM)
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(DRAIN_SECONDS)
+    kill_task(process)
+    process.wait()

@@ -21,6 +21,7 @@ from headrace.api.plan import Launch
 from headrace.api.resource import API_VERSION, Key
 from headrace.backends.embedded import writes
 from headrace.backends.embedded.database import Database
+from headrace.backends.embedded.descendants import kill_task
 from headrace.backends.embedded.engines import EngineFiles, observation_of, spec_of
 from headrace.backends.embedded.secrets import Secrets, new_private_path, remove_secrets, write_secrets
 from headrace.backends.embedded.store import POLL_SECONDS, follow
@@ -56,8 +57,11 @@ class _Child:
             self.process.terminate()
 
     def kill(self) -> None:
-        # The whole group: a stage or a task may have started programs of its own.
-        self._signal_group(signal.SIGKILL)
+        if self.launch.plan.task:
+            kill_task(self.process)
+        else:
+            # The whole group: a stage may have started programs of its own.
+            self._signal_group(signal.SIGKILL)
 
     def _signal_group(self, number: signal.Signals) -> None:
         with suppress(ProcessLookupError, PermissionError):

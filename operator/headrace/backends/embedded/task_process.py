@@ -1,7 +1,8 @@
 """Runs a task where there is no cluster: the parent of the user's program, and the leader of its group.
 
-It does what the program cannot be asked to do. It ends the group when the launcher dies, keeps secrets out of
-the log, and leaves a report of how the program ended. It imports little, since one stays beside each task.
+It does what the program cannot be asked to do. It ends all that the program has started, also when the
+launcher dies, keeps secrets out of the log, and leaves a report of how the program ended. It imports little,
+since one stays beside each task.
 """
 
 import os
@@ -16,6 +17,7 @@ from pathlib import Path
 from typing import IO
 
 from headrace.api.plan import Launch, PlannedTask, Report
+from headrace.backends.embedded.descendants import adopt_orphans, kill_descendants, terminate_other_groups
 from headrace.backends.embedded.log_file import keep_short
 from headrace.backends.embedded.parent_death import die_with_parent
 from headrace.backends.launches import decode_launch, encode_report
@@ -37,13 +39,24 @@ def task_process_command(
 
 
 def _main(launch: str, report: str, secrets: str, parent_pipe: str, log: str) -> None:
-    # A request to stop goes to the whole group. This process stays, to tell how the program took it.
     interrupted = threading.Event()
-    signal.signal(signal.SIGTERM, lambda *_: interrupted.set())
-    die_with_parent(int(parent_pipe), Path(secrets))
+
+    def stop(*_: object) -> None:
+        interrupted.set()
+        terminate_other_groups()
+
+    def kill() -> None:
+        interrupted.set()
+        kill_descendants(os.getpid())
+
+    adopt_orphans()
+    # A request to stop goes to the whole group. This process stays, to tell how the program took it.
+    signal.signal(signal.SIGTERM, stop)
+    die_with_parent(int(parent_pipe), Path(secrets), kill)
     if log:
         keep_short(Path(log))
     ending = _run(decode_launch(Path(launch).read_text(encoding="utf-8")), Path(secrets), interrupted)
+    kill_descendants(os.getpid())
     Path(report).write_bytes(encode_report(ending))
     # The thread that copies may still hold the lock on the output, for which a usual exit would wait.
     os._exit(0)
@@ -78,10 +91,17 @@ def _run(launch: Launch, secrets_at: Path, interrupted: threading.Event) -> Repo
     concealer, last = Concealer(secrets.values()), deque[str](maxlen=_LINES_KEPT)
     copying = threading.Thread(target=_copy, args=(process.stdout, concealer, last), daemon=True)
     copying.start()
-    code = process.wait()
+    code = _wait_for(process.pid)
     report = killed if interrupted.is_set() else exit_report(code if code >= 0 else 128 - code)
     copying.join(_LINGER_SECONDS)
     return with_last_lines(report, "".join(last.copy()), concealer) if report.outcome == "Failed" else report
+
+
+def _wait_for(pid: int) -> int:
+    """Adopted orphans are waited for on the way, or they would pile up as zombies."""
+    while (ended := os.wait())[0] != pid:
+        pass
+    return os.waitstatus_to_exitcode(ended[1])
 
 
 def _environment(task: PlannedTask, secrets: Mapping[str, bytes]) -> dict[str, str]:
