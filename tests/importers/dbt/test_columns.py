@@ -78,6 +78,9 @@ def needed(result):
         "select rank() over w as r from raw.o window w as (partition by status order by day)",
         "select sum(total) filter (where status = 'x') as s from raw.o having max(day) > now()",
         "select max(id) as status from raw.o group by status",
+        "select max(id) as m, 1 as status from raw.o group by status",
+        "select total as status from raw.o group by total, status",
+        "select total + 1 as more from raw.o group by more",
         "select o.total from (raw.o join raw.c on c.id = o.c_id) join raw.c b on b.id = c.boss",
         "select v.k, total from raw.o join (values (1)) v(k) on k = id; -- done",
         "with recursive t(n) as (select id from raw.c union select c.id from raw.c join t on boss = n) "
@@ -130,6 +133,14 @@ def incremental(raw, compiled="select id from raw.o"):
         (model("def model(dbt): 'hunter22'", language="python", depends_on=OF_ORDERS), "Python"),
         (model(None, depends_on=OF_ORDERS), "dbt compile"),
         (model("select 1 as n", depends_on=OF_ORDERS), "does not name"),
+        (model("select 1 as n", config={"post-hook": [{"sql": "select day from raw.o"}]}), "hook"),
+        (model("select 1 as n", config={"pre-hook": [{"sql": "select day from {{ var('t') }}"}]}), "hook"),
+        (model("select 1 as n", raw_code="{% set r = run_query('select day from raw.o') %}"), "run_query"),
+        (
+            model("select 1 as n", raw_code="{% call statement('x') %} table {{ source('raw', 'o') }}"),
+            "statement",
+        ),
+        (model("delete from raw.o where day > now()", resource_type="operation"), "not a query"),
         (incremental("", "select * from raw.o"), "a table that it keeps"),
         (incremental("{{ f() }} {% if is_incremental() %} where day > 1 {% endif %}"), "first run"),
         (incremental("{{ f() }} {% if is_incremental() %} a {% else %} b {% endif %}"), "one side"),
@@ -146,6 +157,17 @@ def test_a_column_that_one_table_is_known_to_have_is_not_ambiguous(tmp_path):
     joined = model("select total from raw.o join raw.c on c.id = c_id")
     result = imported(tmp_path, m=joined, other=model("select total, c_id from raw.o"))
     assert needed(result) == {("o", "total"), ("o", "c_id"), ("c", "id")}
+
+
+def test_sql_in_a_macro_and_the_options_of_a_source_count_and_a_grant_does_not(tmp_path):
+    granting = model("select id from raw.o", config={"post-hook": [{"sql": "grant select on raw.o to x"}]})
+    path = written(tmp_path, m=granting, n=model("select 1 as n", depends_on={"macros": ["macro.p.f"]}))
+    document = json.loads(path.read_text())
+    document["macros"] = {"macro.p.f": {"macro_sql": "{{ run_query('select x from raw.undeclared') }}"}}
+    document["sources"]["source.p.raw.o"] |= {"config": {"event_time": "day"}, "loaded_at_field": "at::date"}
+    path.write_text(json.dumps(document))
+    found = needed(Imported.by("dbt", path, code=3))
+    assert found == {("o", "id"), ("o", "day"), ("o", "at"), ("undeclared", "*")}
 
 
 def test_a_last_model_that_ends_in_a_star_may_need_any_column(tmp_path):

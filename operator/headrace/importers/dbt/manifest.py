@@ -1,6 +1,7 @@
 """The parts of dbt's manifest.json that an import looks at. All others are passed over unread."""
 
 import re
+from collections.abc import Iterable
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -20,6 +21,7 @@ class Dependencies(BaseModel):
 
 
 class Macro(BaseModel):
+    macro_sql: str = Field(default="", repr=False)
     depends_on: Dependencies = Dependencies()
 
 
@@ -40,6 +42,9 @@ class Node(BaseModel):
     columns: dict[str, Json] = Field(default={}, repr=False)
     config: dict[str, Json] = Field(default={}, repr=False)
     depends_on: Dependencies = Dependencies()
+    loaded_at_field: str | None = Field(default=None, repr=False)
+    loaded_at_query: str | None = Field(default=None, repr=False)
+    freshness: dict[str, Json] | None = Field(default=None, repr=False)
 
     @property
     def title(self) -> str:
@@ -68,6 +73,15 @@ class Manifest(BaseModel):
     nodes: dict[str, Node]
     sources: dict[str, Node]
     macros: dict[str, Macro] = {}
+
+    def macros_behind(self, names: Iterable[str]) -> set[str]:
+        """These, and all that they call."""
+        found, waiting = set[str](), list(names)
+        while waiting:
+            if (name := waiting.pop()) not in found:
+                found.add(name)
+                waiting += self.macros[name].depends_on.macros if name in self.macros else []
+        return found
 
 
 def read_manifest(document: Json) -> Manifest:

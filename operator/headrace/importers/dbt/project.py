@@ -1,7 +1,8 @@
 """Follows a project's models in order, to the columns that they need of tables which dbt does not build."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 
@@ -11,6 +12,7 @@ from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
 
 from headrace.importers.dbt.manifest import Manifest, Node
 from headrace.importers.dbt.queries import Needs, Resolver, Shape, Table, UnresolvedError
+from headrace.importers.dbt.unread_sql import computes_a_table, has_word, qualified_tables, unread_sql
 from headrace.importers.draft import SourceError
 
 _IS_INCREMENTAL = "macro.dbt.is_incremental"
@@ -58,6 +60,11 @@ class Project:
         # The order only keeps the recursion shallow. A model may also name another's table without `ref`.
         for key in self._in_order():
             self._shape(self._tables[key])
+        # Only now, because such SQL may name any model, also a later one.
+        for key in self.needs:
+            self._follow_unread(key)
+        for key in manifest.sources:
+            self._follow_source(key)
 
     def uses(self) -> dict[Table, TableUse]:
         """Of the tables that the project reads and does not build."""
@@ -113,20 +120,62 @@ class Project:
 
     def _follow(self, key: str) -> None:
         node, needs = self._nodes[key], self.needs.setdefault(key, Needs())
-        parents = Shape.beside(
-            self._shape(self._tables[each]) for each in node.depends_on.nodes if each in self._nodes
-        )
+        parents = self._shapes_of(node.depends_on.nodes)
         try:
             self._resolve(key, needs)
         except (UnresolvedError, RecursionError) as error:
             reason = str(error) if isinstance(error, UnresolvedError) else "its SQL is nested too deeply"
             self.failures[node.title] = reason
             needs.take_whole(Shape.beside([parents, *map(Shape.of, needs.tables)]), reason)
-        hooks = str([node.config.get(each) for each in ("pre-hook", "post-hook")])
-        if re.search(r"\b(?:source|ref)\s*\(", hooks):
-            needs.take_whole(parents, "it has a hook that reads a table")
         for table in parents.tables - needs.tables:
             needs.whole.setdefault(table, "it depends on the table, which its compiled SQL does not name")
+
+    def _shapes_of(self, keys: Iterable[str]) -> Shape:
+        return Shape.beside(self._shape(self._tables[each]) for each in keys if each in self._nodes)
+
+    def _follow_unread(self, key: str) -> None:
+        node, needs = self._nodes[key], self.needs[key]
+        if reason := self.failures.get(node.title):
+            needs.take_whole(self._named_in(node.compiled_code or node.raw_code), reason)
+        if found := unread_sql(node, self._manifest):
+            reason, texts = found
+            text = "\n".join(texts)
+            keys = [key] if has_word(text, "this") else []
+            keys += node.depends_on.nodes if re.search(r"\b(?:source|ref)\s*\(", text) else []
+            keys += self._manifest.sources if computes_a_table(texts[0]) else []
+            needs.take_whole(Shape.beside([self._shapes_of(keys), self._named_in(text)]), reason)
+
+    def _named_in(self, text: str) -> Shape:
+        """The tables that a text which cannot be parsed may mean."""
+        words = set(re.findall(r"\w+", text.lower()))
+        shapes = [
+            self._shape(table)
+            for key, table in self._tables.items()
+            for name in (table.name, self._nodes[key].name)
+            if words.issuperset(re.findall(r"\w+", name.lower())) and has_word(text, name)
+        ]
+        for name in qualified_tables(text):
+            with suppress(sqlglot.errors.SqlglotError):
+                table_node = exp.to_table(name, dialect=self._dialect)
+                shapes.append(self._shape_of(normalize_identifiers(table_node, self._dialect)))
+        return Shape.beside(shapes)
+
+    def _follow_source(self, key: str) -> None:
+        """dbt itself reads a source, to cut it into batches and to check its freshness."""
+        node, shape = self._nodes[key], self._shape(self._tables[key])
+        given = [node.config.get("event_time"), node.loaded_at_field, (node.freshness or {}).get("filter")]
+        if not (any(given) or node.loaded_at_query):
+            return
+        needs = self.needs[key] = Needs()
+        try:
+            for each in filter(None, given):
+                tree = self._parsed(f"SELECT {each} FROM result")
+                Resolver(self._shape_of, needs).query(tree, {self._folded("result"): shape})
+        except (UnresolvedError, RecursionError):
+            needs.take_whole(shape, "its event_time, loaded_at_field or freshness filter cannot be read")
+        if node.loaded_at_query:
+            named = self._named_in(node.loaded_at_query)
+            needs.take_whole(Shape.beside([shape, named]), "it has a loaded_at_query")
 
     def _resolve(self, key: str, needs: Needs) -> None:
         node, table = self._nodes[key], self._tables[key]
@@ -170,13 +219,7 @@ class Project:
     def _other_branches(self, key: str, *, reads_itself: bool) -> list[str]:
         """The compiled SQL of an incremental model is for either a first run or a later one, never both."""
         node = self._nodes[key]
-        macros, waiting = set[str](), [x for x in node.depends_on.macros if x != _IS_INCREMENTAL]
-        while waiting:
-            if (name := waiting.pop()) not in macros:
-                macros.add(name)
-                waiting += (
-                    self._manifest.macros[name].depends_on.macros if name in self._manifest.macros else []
-                )
+        macros = self._manifest.macros_behind(x for x in node.depends_on.macros if x != _IS_INCREMENTAL)
         code = _NO_SQL.sub("", node.raw_code)
         if node.materialized != "incremental" or not ("is_incremental" in code or _IS_INCREMENTAL in macros):
             return []

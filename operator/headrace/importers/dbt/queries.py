@@ -137,9 +137,9 @@ class Resolver:
             if not isinstance(clause, exp.Order | exp.Group | exp.Distinct):
                 self._visit(clause, ctes, scopes)
                 continue
-            is_group = isinstance(clause, exp.Group)
-            named = {x.alias for x in aliased if not (is_group and x.find(exp.AggFunc))}
             keys = [x for each in clause.iter_expressions() for x in _keys(each)]
+            is_group = isinstance(clause, exp.Group)
+            named = {x.alias for x in aliased if not is_group or _must_be_grouped(x, keys, node)}
             if isinstance(clause, exp.Distinct) and not keys:
                 self.needs.take_whole(shape, "it has DISTINCT *")
             for key in keys:
@@ -277,6 +277,17 @@ def _keys(node: exp.Expr) -> Iterator[exp.Expr]:
         yield from (key for each in node.iter_expressions() for key in _keys(each))
     else:
         yield node
+
+
+def _must_be_grouped(result: exp.Expr, keys: list[exp.Expr], select: exp.Select) -> bool:
+    """GROUP BY prefers a table's column to a result of that name, unless the query would then be invalid."""
+    if result.find(exp.AggFunc, exp.Query):
+        return False
+    others = [key for key in keys if not (isinstance(key, exp.Column) and key.name == result.alias)]
+    meant = {key.name for key in others}
+    others += [x for n, x in enumerate(select.expressions, 1) if {str(n), x.alias} & (meant - {""})]
+    grouped = {result.alias} | {column.name for each in others for column in each.find_all(exp.Column)}
+    return any(column.name not in grouped for column in result.find_all(exp.Column))
 
 
 def _is_only_result(column: exp.Column) -> bool:
