@@ -143,7 +143,7 @@ async def test_trouble_with_history_stops_no_run_and_it_is_stored_later(embedded
 
 def test_history_and_logs_of_runs_and_backfills_under_up(tmp_path):
     folder = Folder(tmp_path)
-    folder.write(writes={"path": "out/${run.date}"})
+    folder.write(reads={"read": "All"}, writes={"path": "out/${run.date}", "mode": "Replace"})
     folder.land(1, 2)
     with folder.up():
         folder.await_reason("Succeeded")
@@ -153,7 +153,7 @@ def test_history_and_logs_of_runs_and_backfills_under_up(tmp_path):
         eventually(lambda: [each["phase"] for each in folder.status()["runs"]] == ["Succeeded"] * 2)
 
     first, backfill, last = folder.json("history", "job/copy")
-    assert [each["records"]["in"] for each in (first, backfill, last)] == [2, 2, 1]
+    assert [each["records"]["in"] for each in (first, backfill, last)] == [2, 2, 3]
     assert (backfill["job"], backfill["date"], backfill["phase"]) == (
         "copy-backfill-20260105",
         "2026-01-05",

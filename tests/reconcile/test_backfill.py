@@ -239,6 +239,113 @@ def test_a_run_and_a_backfill_that_are_asked_for_together_take_turns(world):
     assert sorted(work_off(world)) == ["a", "a1"]
 
 
+TONIGHT = "2026-06-02"
+
+
+def fail_tonight(world):
+    world.advance(hours=15)
+    assert work_off(world, fails=["a"]) == ["a"]
+
+
+@pytest.mark.parametrize("downstream", [False, True])
+def test_a_backfill_resumes_the_failed_run_of_its_date_and_the_followers_run_once(diamond, downstream):
+    fail_tonight(diamond)
+    id_ = backfill(diamond, [TONIGHT], downstream=downstream)
+    assert (work_off(diamond, fails=["a"]), state(diamond, id_)) == (["a"], "Failed")
+    id_ = backfill(diamond, [TONIGHT], downstream=downstream)
+    assert (work_off(diamond), state(diamond, id_)) == (["a", "b c", "d"], "Done")
+    assert {each.run.date for each in diamond.launches} == {TONIGHT}
+    for _ in range(3):
+        id_ = backfill(diamond, [TONIGHT], downstream=downstream)
+        assert (work_off(diamond), state(diamond, id_)) == ([], "Done")
+        diamond.advance(hours=24)
+        assert work_off(diamond) == ["a", "b c", "d"]
+
+
+def test_a_resumed_run_that_fails_and_is_passed_over_does_not_count(diamond):
+    fail_tonight(diamond)
+    backfill(diamond, [TONIGHT])
+    work_off(diamond, fails=["a"])
+    diamond.advance(hours=24)
+    work_off(diamond)
+    backfill(diamond, [TONIGHT])
+    assert work_off(diamond) == ["a2", "b2 c2", "d2"]
+
+
+def test_a_job_without_a_schedule_is_resumed_for_the_date_that_failed(world):
+    add(world, "a")
+    world.apply("Job", "a", {"pipeline": {"name": "a"}})
+    world.settle()
+    work_off(world, fails=["a"])
+    world.advance(hours=48)
+    id_ = backfill(world, ["2026-06-01", TONIGHT])
+    assert (work_off(world), state(world, id_)) == (["a", "a2"], "Done")
+    assert [each.run.date for each in world.launches] == ["2026-06-01", "2026-06-01", TONIGHT]
+
+
+def test_no_copy_is_made_beside_the_unfinished_run_of_a_stopped_job(world):
+    add(world, "a")
+    fail_tonight(world)
+    add(world, "a", state="Stopped")
+    assert (
+        "its own run for 2026-06-02 is unfinished" in answer(world, backfill(world, [TONIGHT]), "a").message
+    )
+    assert work_off(world) == []
+
+
+def test_a_follower_gets_no_date_that_its_other_parent_may_lack(world):
+    for name, *after in ("a", "r", "mar"):
+        add(world, name, *after)
+    for night in range(4):
+        world.advance(hours=24)
+        work_off(world, fails=["r"] * (night == 1))
+    for day in (DAYS[0], "2026-06-03"):
+        refusal = answer(world, backfill(world, [day]), "a")
+        assert (refusal.state, work_off(world)) == ("Refused", [])
+        assert f"follows 'r', which is not known to have loaded {day}" in refusal.message
+    ask(world, "Backfill", "r", **{"from": "2026-06-03", "to": "2026-06-03"})
+    world.settle()
+    work_off(world)
+    backfill(world, ["2026-06-03", "2026-06-04"])
+    assert work_off(world) == ["a3", "m3", "a4", "m4"]
+
+
+@pytest.mark.parametrize(
+    ("query", "outcome"),
+    [
+        ("select *, ${run.date} as d from i", "Refused"),
+        ("select * from i where d = ${run.date}", "Running"),
+    ],
+)
+def test_the_named_job_does_not_copy_all_its_input_into_each_date(world, query, outcome):
+    add(world, "a")
+    stages = [
+        {"name": "i", "type": "files.read", "config": {"connection": "lake", "path": "new/*.jsonl"}},
+        {"name": "q", "type": "sql", "inputs": ["i"], "config": {"query": query}},
+        {"name": "o", "type": "files.write", "inputs": ["q"], "config": {"connection": "lake", "path": "a"}},
+    ]
+    world.apply("Pipeline", "a", {"stages": stages})
+    world.settle()
+    assert world.ready("a", "Pipeline")[0] == "Ready", world.message("a", "Pipeline")
+    assert state(world, backfill(world)) == outcome
+
+
+def test_a_date_whose_tick_is_still_to_come_is_named(world):
+    add(world, "a", schedule={"cron": "0 23 * * *"})
+    assert "2026-06-01 is left out" in answer(world, backfill(world, ["2026-06-01"]), "a").message
+
+
+def test_a_date_gives_up_its_place_in_the_pool_before_it_is_deleted(world):
+    add(world, "a", pool={"name": "db", "limit": 1})
+    backfill(world, DAYS[:2])
+    (engine,) = world.live("a-backfill-20260501")
+    world.commit(engine, progress="Done")
+    world.settle()
+    world.end(engine, "Succeeded")
+    world.settle()
+    assert at_work(world) == ["a-backfill-20260502"]
+
+
 def test_two_backfills_that_overlap_run_each_date_once(diamond):
     first = ask(diamond, "Backfill", "a", **{"from": DAYS[0], "to": DAYS[1], "downstream": True})
     second = backfill(diamond)

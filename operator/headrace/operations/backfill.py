@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, date, datetime
 
-from headrace.api.job import Job, Records
+from headrace.api.job import Backfill, Job, Records
 from headrace.api.kinds import KINDS
 from headrace.api.request import REQUEST_PREFIX, BackfillProgress, Request, RequestStatus
 from headrace.api.resource import Resource
@@ -23,7 +23,13 @@ from headrace.operations.namespace import ResourceIndex
 from headrace.operations.one_off import Notify
 from headrace.operations.requests import request_to, submit
 from headrace.reconcile.job.backfill import require_safe_start
-from headrace.reconcile.job.backfill_plan import BackfillPlan, NotYetError, UnfitError, plan_backfill
+from headrace.reconcile.job.backfill_plan import (
+    BackfillPlan,
+    NotYetError,
+    UnfitError,
+    plan_backfill,
+    tick_to_come,
+)
 from headrace.reconcile.job.backfill_survey import BackfillRun, survey
 from headrace.reconcile.job.requests import open_requests, reported, requests_of, withdrawal
 from headrace.reconcile.view import Engine, R
@@ -52,10 +58,12 @@ async def run_backfill(
     id_, earlier = _unfinished_twin(job, request)
     request = request.but(again=earlier.again) if earlier else request
     view, now = await _Snapshot.read(client), datetime.now(UTC)
-    done_before: set[str] = set()
+    done_before: set[tuple[str, Backfill | None]] = set()
     with suppress(NotYetError):
         plan = _checked_plan(job, request, view, now, is_new=id_ is None)
-        done_before = {run.name for run in _runs(plan, request, view) if run.state == "Done"}
+        done_before = {(run.name, run.moment) for run in _runs(plan, request, view) if run.state == "Done"}
+        if left_out := tick_to_come(job, dates[1], now):
+            notify(left_out)
         for member in [*plan.members.values()][1:]:
             notify(f"{member.job.name} follows {'each date' if member.is_dated else 'once, after the dates'}")
     if id_ and earlier and earlier.parallel != parallel:
@@ -72,7 +80,7 @@ async def run_backfill(
         runs = _runs(plan_backfill(view.get(Job, name) or job, request, view, status.since), request, view)
     except UnfitError as error:
         raise CommandError(str(error)) from None
-    return [_result(run, view, status, was_done=run.name in done_before) for run in runs]
+    return [_result(run, view, status, was_done=(run.name, run.moment) in done_before) for run in runs]
 
 
 async def cancel_backfills(client: NamespaceClient, name: str) -> Answer:
@@ -107,7 +115,7 @@ def _checked_plan(
     try:
         plan = plan_backfill(job, request, view, now)
         if is_new:
-            require_safe_start(plan, request, view)
+            require_safe_start(plan, request, view, now)
     except NotYetError:
         raise
     except UnfitError as error:

@@ -10,16 +10,21 @@ from datetime import datetime
 
 from headrace.api.job import Job, PipelineRef
 from headrace.api.model import digest
+from headrace.api.pool import Pool
 from headrace.api.request import REQUEST_PREFIX, BackfillProgress, Request, RequestStatus
 from headrace.api.resource import BACKFILL_LABEL, GROUP, HOLD_ANNOTATION
 from headrace.api.wording import first_of
+from headrace.reconcile.checkpoints import JobCheckpoints
+from headrace.reconcile.job.backfill_own import is_unfinished, resume_token
+from headrace.reconcile.job.backfill_parents import missing_input, other_parents
 from headrace.reconcile.job.backfill_plan import BackfillPlan, NotYetError, UnfitError, plan_backfill
 from headrace.reconcile.job.backfill_survey import BackfillRun, suffix_for, survey
 from headrace.reconcile.job.copies import one_off
 from headrace.reconcile.job.observe import observe
-from headrace.reconcile.job.overlaps import may_collide
+from headrace.reconcile.job.overlaps import may_collide, replaced_input
 from headrace.reconcile.job.requests import annotations_for, open_requests
 from headrace.reconcile.job.runs import due_trigger
+from headrace.reconcile.job.upstream import describe_waits
 from headrace.reconcile.messages import describe_failure
 from headrace.reconcile.outcome import Annotate, Change, Create, Delete
 from headrace.reconcile.stops import is_at_work, is_held, why_stopped
@@ -38,21 +43,30 @@ def tend_copies(job: Job, view: View) -> list[Change]:
         original = view.get(Job, copy.parent or job.name) or job
         wanted = _HELD if is_held(job) or is_held(original) else None
         if _has_succeeded(copy):
-            changes.append(Delete(copy))
+            # A pool is slow to free the place of a Job that is gone.
+            changes += [] if _holds_a_place(copy, view) else [Delete(copy)]
         elif (hold := copy.metadata.annotations.get(HOLD_ANNOTATION)) != wanted and hold in (None, _HELD):
             changes.append(Annotate(copy, {HOLD_ANNOTATION: wanted}))
     return changes
 
 
-def require_safe_start(plan: BackfillPlan, request: Request, view: View) -> None:
+def require_safe_start(plan: BackfillPlan, request: Request, view: View, now: datetime) -> None:
     """What would stop it halfway is refused before it begins. Raises UnfitError."""
     for member in plan.members.values():
         if why := _brake(plan, member.job, view):
             raise UnfitError(why)
-    if any(each.appends and plan.upstream[name] for name, each in plan.members.items()):
-        for step in survey(plan, request, view, BackfillProgress(steps=len(plan.steps))):
-            for run in (each for each in step.runs if each.would_repeat):
-                raise UnfitError(_repeat_problem(run))
+    followers = [each for name, each in plan.members.items() if each.is_dated and plan.upstream[name]]
+    if not any(each.appends or other_parents(plan, each.job) for each in followers):
+        return
+    steps = survey(plan, request, view, BackfillProgress(steps=len(plan.steps)))
+    runs = [run for step in steps for run in step.runs if run.state != "Done"]
+    for run in (each for each in runs if each.would_repeat):
+        raise UnfitError(_repeat_problem(run))
+    for member in followers:
+        moments = [run.moment for run in runs if run.member is member and run.moment]
+        for parent in other_parents(plan, member.job) if moments else ():
+            if why := missing_input(member.job.name, parent, moments, view, now):
+                raise UnfitError(why)
 
 
 def advance_backfill(
@@ -61,7 +75,7 @@ def advance_backfill(
     try:
         plan = plan_backfill(job, request, view, status.since)
         if status.backfill is None:
-            require_safe_start(plan, request, view)
+            require_safe_start(plan, request, view, now)
     except NotYetError as error:
         return status.but(message=str(error)), []
     except UnfitError as error:
@@ -99,7 +113,11 @@ class _Work:
         if run.would_repeat:
             self._failures.append(_repeat_problem(run))
         elif run.state in ("Due", "Begun"):
-            (self._look_at_copy if run.moment else self._look_at_job)(run)
+            run = self._resuming(run) or run
+            look = (
+                self._look_at_own if run.is_own else self._look_at_copy if run.moment else self._look_at_job
+            )
+            look(run)
 
     def conclude(self, status: RequestStatus) -> tuple[RequestStatus, list[Change]]:
         assert status.backfill
@@ -122,6 +140,41 @@ class _Work:
     def _has_copies(self) -> bool:
         copies = self.view.labelled(Job, _ASKED_LABEL, self.job.name)
         return any(each.metadata.annotations.get(_REQUEST_ANNOTATION) == self.id for each in copies)
+
+    def _resuming(self, run: BackfillRun) -> BackfillRun | None:
+        """The Job's own run in place of a copy, if it is for that date and has yet to succeed."""
+        copy, own = self.view.get(Job, run.name), JobCheckpoints.read(self.view, run.member.job.name)
+        if run.is_own or not run.moment or not is_unfinished(run.member, run.moment, own):
+            return None
+        if copy and not copy.status.is_true("Stalled"):
+            return None
+        token = resume_token(run.member, run.moment, self.request.again)
+        return BackfillRun(run.member, run.moment, own, "Begun", token, is_own=True)
+
+    def _look_at_own(self, run: BackfillRun) -> None:
+        assert run.moment
+        job, id_, day = run.member.job, f"{run.token}-{digest(self.id)[-8:]}", run.moment.date
+        observed, terms = observe(job, self.view, self.now), run.checkpoints.terms
+        fatal = observed.fatal_failure
+        failure = describe_failure(fatal) if fatal else replaced_input(observed)
+        is_asked = REQUEST_PREFIX + id_ in job.metadata.annotations
+        was_asked = terms is not None and id_ in terms.run.requests
+        if why := why_stopped(job, self.view):
+            told = f"{job.name}: its own run for {day} is unfinished, and cannot go on, because {why}"
+            (self._notes if is_held(job) else self._failures).append(told)
+        elif (is_asked and not was_asked) or (observed.target and due_trigger(observed)):
+            self._note_under_way(run, job)
+        elif run.state == "Due" and (failure or not run.checkpoints.unfinished):
+            waits = observed.triggers.following.waits
+            why = describe_waits(waits) if waits else "not due"
+            self._failures.append(f"{job.name}: it gets {day} by its own next run, which is {why}")
+        elif not failure:
+            self._note_under_way(run, job)
+        elif was_asked:
+            self._failures.append(f"{job.name}: {failure}")
+        else:
+            rerun = Request(action="Rerun", job_uid=job.metadata.uid or "")
+            self._starts.append((run, [Annotate(job, annotations_for(job, id_, rerun))]))
 
     def _look_at_copy(self, run: BackfillRun) -> None:
         wanted, copy = self._copy_for(run), self.view.get(Job, run.name)
@@ -184,7 +237,11 @@ class _Work:
         job = run.member.job
         if why := _brake(self.plan, self.job, self.view) or _brake(self.plan, job, self.view):
             return why
-        if run.moment and (is_at_work(job, self.view) or any(each.retry_at for each in job.status.failures)):
+        if (
+            run.moment
+            and not run.is_own
+            and (is_at_work(job, self.view) or any(each.retry_at for each in job.status.failures))
+        ):
             terms = observe(job, self.view, self.now).checkpoints.terms
             if may_collide(job, terms.run.date if terms else None, run.moment.date):
                 return f"the Job '{job.name}' is at work on a run of its own"
@@ -203,6 +260,11 @@ def _repeat_problem(run: BackfillRun) -> str:
         f"the Job '{run.member.job.name}' has appended {run.moment.date} in an earlier backfill, and would "
         "append it again for the new input. Remove that output and give --again, or leave out --downstream"
     )
+
+
+def _holds_a_place(copy: Job, view: View) -> bool:
+    pool = view.get(Pool, copy.spec.pool.name) if copy.spec.pool else None
+    return pool is not None and any(each.job == copy.name for each in pool.spec.holders)
 
 
 def _has_succeeded(copy: Job) -> bool:

@@ -6,6 +6,7 @@ in their turn.
 """
 
 import json
+import re
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from functools import lru_cache
@@ -21,6 +22,7 @@ from headrace.api.model import digest
 from headrace.api.pipeline import PipelineSpec
 from headrace.api.plan import Plan
 from headrace.api.request import Request
+from headrace.api.wording import timestamp
 from headrace.plugin.config import DestinationConfig, OriginConfig
 from headrace.reconcile.checkpoints import JobCheckpoints
 from headrace.reconcile.job.breaking import BREAKING_CHANGE
@@ -104,7 +106,8 @@ def plan_backfill(job: Job, request: Request, view: View, asked_at: datetime) ->
     }
     if not moments[job.name]:
         raise UnfitError(
-            f"the schedule of the Job '{job.name}' has no tick from {request.first} to {request.last}"
+            tick_to_come(job, request.last, asked_at)
+            or f"the schedule of the Job '{job.name}' has no tick from {request.first} to {request.last}"
         )
     steps: list[Step] = []
     for number in sorted(set(rounds.values())):
@@ -113,6 +116,14 @@ def plan_backfill(job: Job, request: Request, view: View, asked_at: datetime) ->
             steps += [Step(dated, day) for day in moments[job.name]]
         steps += [Step((each,)) for each in own if not each.is_dated]
     return BackfillPlan(members, upstream, moments, steps)
+
+
+def tick_to_come(job: Job, last: date, now: datetime) -> str | None:
+    """Why a backfill leaves out its last date, if that is today."""
+    tick = first_tick_on(job.spec.schedule, last) if job.spec.schedule else None
+    if tick is None or tick <= now:
+        return None
+    return f"{last} is left out, because the tick of the Job '{job.name}' comes only at {timestamp(tick)}"
 
 
 def _with_followers(job: Job, view: View) -> list[Job]:
@@ -150,9 +161,7 @@ def _member(job: Job, view: View, *, is_follower: bool) -> Member:
             "same records again. To read everything again, use `headrace reset`"
         )
     graph = build_graph(pipeline, all_values(pipeline, job.spec.parameters, ANY_RUN))
-    if problem := _wipes_out(pipeline, target.plan, graph) or (
-        _reads_all_again(graph) if is_follower else None
-    ):
+    if problem := _wipes_out(pipeline, target.plan, graph) or _reads_all_again(graph):
         raise UnfitError(f"in the Job '{job.name}', {problem}")
     every_tick = "${run.scheduledTime}" in pipeline.model_dump_json()
     return Member(job, target.version, is_dated=True, every_tick=every_tick, appends=_appends(graph))
@@ -191,15 +200,21 @@ def _wipes_out(pipeline: PipelineSpec, plan: Plan, graph: Graph) -> str | None:
 
 
 def _reads_all_again(graph: Graph) -> str | None:
-    for node in graph.nodes.values():
-        config = node.config
-        if isinstance(config, OriginConfig) and not (
-            config.delivers_everything() or _is_dated(node.stage.config)
-        ):
+    """Follows each destination back to its origins, as far as no stage selects records by the date."""
+    waiting = [name for name, node in graph.nodes.items() if isinstance(node.config, DestinationConfig)]
+    seen = set(waiting)
+    for name in waiting:
+        config, stage = graph.nodes[name].config, graph.nodes[name].stage
+        if isinstance(config, OriginConfig) and not (config.delivers_everything() or _is_dated(stage.config)):
             return (
-                f"the stage '{node.name}' reads what is new whatever the date, so each date would get all of "
-                "its input again. Have ${run.date} choose what it reads, or leave out --downstream"
+                f"the stage '{name}' reads what is new whatever the date, so each date would get all of "
+                "its input again. Have ${run.date} choose what it reads, or else give it read: All"
             )
+        condition = re.split(r"(?i)\bwhere\b", str(stage.config.get("query")), maxsplit=1)[1:]
+        if not _is_dated({"filter": stage.config, "sql": condition}.get(stage.type)):
+            new = sorted({lane.stage for lane in graph.inputs[name] if lane.carries_data} - seen)
+            seen.update(new)
+            waiting.extend(new)
     return None
 
 
@@ -212,6 +227,12 @@ def _appends(graph: Graph) -> bool:
         and not _is_dated(node.stage.config.get("scope"))
         for node in graph.nodes.values()
     )
+
+
+def first_tick_on(schedule: Schedule, day: date) -> datetime | None:
+    zone = ZoneInfo(schedule.time_zone)
+    tick = next_tick(schedule, datetime.combine(day, datetime.min.time(), zone).astimezone(UTC) - _SECOND)
+    return tick if tick and tick.astimezone(zone).date() == day else None
 
 
 @lru_cache(maxsize=16)

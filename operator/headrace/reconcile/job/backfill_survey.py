@@ -15,6 +15,7 @@ from headrace.api.job import Backfill, Job
 from headrace.api.model import digest
 from headrace.api.request import BackfillProgress, Request
 from headrace.reconcile.checkpoints import JobCheckpoints
+from headrace.reconcile.job.backfill_own import following_state, resume_token, resumed_state
 from headrace.reconcile.job.backfill_plan import BackfillPlan, Member, Step
 from headrace.reconcile.job.copies import backfill_suffix, copy_name
 from headrace.reconcile.view import View
@@ -32,11 +33,15 @@ class BackfillRun:
     token: str | None = None
     # It would start over, and append what it has appended before.
     would_repeat: bool = False
+    # The Job's own run stands for this date, and `checkpoints` are the Job's.
+    is_own: bool = False
 
     @property
     def name(self) -> str:
         name = self.member.job.name
-        return copy_name(name, suffix_for(self.member, self.moment)) if self.moment else name
+        return (
+            copy_name(name, suffix_for(self.member, self.moment)) if self.moment and not self.is_own else name
+        )
 
 
 @dataclass(frozen=True)
@@ -97,6 +102,8 @@ def _dated_runs(
                 runs.append(BackfillRun(member, moment, checkpoints, "Blocked", None, would_repeat))
             elif is_current and checkpoints.run_succeeded:
                 runs.append(BackfillRun(member, moment, checkpoints, "Done"))
+            elif own := _own_run(member, moment, request, inputs, view):
+                runs.append(own)
             else:
                 # Without a token, a run that is under way goes on from its checkpoint.
                 kept = checkpoints.terms.reset.token if is_current and checkpoints.terms else token
@@ -104,8 +111,25 @@ def _dated_runs(
     return runs
 
 
+def _own_run(
+    member: Member, moment: Backfill, request: Request, inputs: list[BackfillRun], view: View
+) -> BackfillRun | None:
+    own, token = JobCheckpoints.read(view, member.job.name), resume_token(member, moment, request.again)
+    successes = {
+        run.name: run.checkpoints.latest_success
+        for run in inputs
+        if run.is_own and run.name in member.job.spec.after
+    }
+    state = following_state(member, moment, own, successes) if successes else None
+    state = state or resumed_state(member, moment, own, token)
+    return state and BackfillRun(member, moment, own, state, token, is_own=True)
+
+
 def _identity(run: BackfillRun) -> str:
     assert run.checkpoints.terms
+    if run.is_own:
+        # The Job goes on to other runs.
+        return f"{run.checkpoints.terms.id}/{run.token}"
     return f"{run.checkpoints.terms.id}/{run.checkpoints.terms.run.id}"
 
 

@@ -18,6 +18,7 @@ from headrace.reconcile.checkpoints import JobCheckpoints
 from headrace.reconcile.job.copies import backfill_suffix, copy_name
 from headrace.reconcile.job.observe import ObservedJob
 from headrace.reconcile.job.pairing import partner
+from headrace.reconcile.job.upstream import latest_success
 from headrace.reconcile.revisions import find_revision, pipeline_revisions
 
 LOST = "it has no successful run for "
@@ -50,14 +51,31 @@ def lost_date_warnings(observed: ObservedJob) -> list[str]:
     return list(dict.fromkeys(warnings))
 
 
+def is_known_loaded(job: Job, checkpoints: JobCheckpoints, day: str) -> bool:
+    """Whether a run of the Job itself has succeeded for the date: its latest, or one that it would miss."""
+    if checkpoints.terms is None or (success := latest_success(job, checkpoints)) is None:
+        return False
+    run, root = checkpoints.terms.run, success.roots[0]
+    if day == root.date:
+        return True
+    # Losses are noted only under a schedule, and not for ever. Release 0.1.0 noted none.
+    if root.tick is None or run.roots is None or day > root.date:
+        return False
+    starts = [job.metadata.creation_timestamp, job.status.schedule and job.status.schedule.since]
+    since = max(filter(None, [run.started_at - _WARNED_FOR, *starts]))
+    is_forgotten = len(run.lost) >= _RANGES_KEPT and day < run.lost[0].first.date
+    is_lost = any(each.first.date <= day <= each.last.date for each in run.lost)
+    return day > local_date(job.spec.schedule, since) and not (is_lost or is_forgotten)
+
+
 def _open(observed: ObservedJob) -> Iterator[LostDates]:
     for lost in observed.checkpoints.terms.run.lost if observed.checkpoints.terms else ():
-        is_made_up = _is_backfilled(observed, lost.first) and _is_backfilled(observed, lost.last)
+        is_made_up = is_backfilled(observed, lost.first) and is_backfilled(observed, lost.last)
         if observed.now < lost.noticed_at + _WARNED_FOR and not is_made_up:
             yield lost
 
 
-def _is_backfilled(observed: ObservedJob, moment: Backfill) -> bool:
+def is_backfilled(observed: ObservedJob, moment: Backfill) -> bool:
     midnight = datetime.combine(date.fromisoformat(moment.date), time(), UTC)
     suffixes = (backfill_suffix(moment.date, tick) for tick in (None, moment.scheduled_time, midnight))
     names = (copy_name(observed.job.name, suffix) for suffix in suffixes)

@@ -15,6 +15,10 @@ from headrace.reconcile.checkpoints import JobCheckpoints, Terms
 from headrace.reconcile.job.lost_dates import lost_before
 from headrace.reconcile.job.observe import ObservedJob
 from headrace.reconcile.job.overlaps import replaced_input
+from headrace.reconcile.job.requests import open_requests
+
+# How the id of a backfill's request begins, when it has the Job's unfinished run stand for a date.
+RESUME_PREFIX = "resume-"
 
 
 def due_trigger(observed: ObservedJob) -> str | None:
@@ -96,10 +100,13 @@ def terms_of_new_run(observed: ObservedJob, trigger: str) -> Terms:
 
 def _with_inherited_date(observed: ObservedJob, run: Run) -> Run:
     spec, following, terms = observed.job.spec, observed.triggers.following, observed.checkpoints.terms
-    if spec.backfill or run.trigger == "Schedule" or not (spec.schedule or spec.after):
+    asking = open_requests(observed.job, "Rerun").keys() - (terms.run.requests if terms else ())
+    resumes = run.trigger == "RunToken" and any(id_.startswith(RESUME_PREFIX) for id_ in asking)
+    if spec.backfill or run.trigger == "Schedule" or not (spec.schedule or spec.after or resumes):
         return run
     is_finite = observed.target is not None and not observed.target.plan.continuous
-    if terms and observed.checkpoints.unfinished and is_finite and (spec.schedule or not following.is_ready):
+    keeps_date = resumes or spec.schedule or not following.is_ready
+    if terms and observed.checkpoints.unfinished and is_finite and keeps_date:
         # It makes up for the run that failed, on whatever day someone gets round to it.
         failed = terms.run
         return run.but(
