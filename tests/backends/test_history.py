@@ -160,7 +160,8 @@ def test_history_and_logs_of_runs_and_backfills_under_up(tmp_path):
         "Succeeded",
     )
     assert folder.json("history", "job/copy", "--run", last["id"]) == last and last["complete"]
-    assert last["files"][0] == {"stage": "numbers", "action": "Read", "paths": ["in/3.jsonl"], "leftOut": 0}
+    paths = [f"in/{number}.jsonl" for number in (1, 2, 3)]
+    assert last["files"][0] == {"stage": "numbers", "action": "Read", "paths": paths, "leftOut": 0}
     assert f"copy-backfill-20260105/{backfill['id']}" in folder.command("history", "job/copy").stdout
     assert "  in/1.jsonl" in folder.command("history", "job/copy", "--run", f"copy/{first['id']}").stdout
 

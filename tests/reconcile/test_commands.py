@@ -91,7 +91,7 @@ def test_a_repeated_backfill_joins_the_one_under_way_until_that_is_cancelled(fol
         return request_texts(job["metadata"]["annotations"])
 
     monkeypatch.setattr("headrace.operations.backfill._OPERATOR_PATIENCE_SECONDS", 0)
-    folder.write("${run.date}", state="Stopped")
+    folder.write(reads={"path": "in/${run.date}.jsonl"}, state="Stopped")
     folder.once()
     words, seen = ("backfill", "copy", "--from=2025-01-01", "--to=2025-01-02", "--again"), []
     for more in ([], [], ["--parallel=2"]):

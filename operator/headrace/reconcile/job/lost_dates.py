@@ -61,7 +61,7 @@ def is_known_loaded(job: Job, checkpoints: JobCheckpoints, day: str) -> bool:
     # Losses are noted only under a schedule, and not for ever. Release 0.1.0 noted none.
     if root.tick is None or run.roots is None or day > root.date:
         return False
-    starts = [job.metadata.creation_timestamp, job.status.schedule and job.status.schedule.since]
+    starts = [job.metadata.creation_timestamp, job.status.schedule.since if job.status.schedule else None]
     since = max(filter(None, [run.started_at - _WARNED_FOR, *starts]))
     is_forgotten = len(run.lost) >= _RANGES_KEPT and day < run.lost[0].first.date
     is_lost = any(each.first.date <= day <= each.last.date for each in run.lost)
