@@ -43,7 +43,9 @@ def test_every_stored_field_is_still_read(release):
         return stored == read
 
     bodies = [body for scene in ("up", *scenes.FORMS) for body in resources(release / scene)]
-    assert {body["kind"] for body in bodies} >= KINDS.keys() - {"GitSource"}
+    promised = json.loads((release / "contract.json").read_text())
+    its_kinds = {kind for kind in KINDS if f"CRD Namespaced headrace.dev/v1 {kind}" in promised}
+    assert {body["kind"] for body in bodies} == its_kinds - {"GitSource"}
     for body in bodies:
         read = parse(body).model_dump(mode="json")
         assert within({part: body[part] for part in ("spec", "status") if part in body}, read), body
