@@ -25,6 +25,8 @@ from tests.support.servers import free_port, listens
 # Each server starts when a case first needs it, and ends with this.
 SERVERS = ExitStack()
 _PAGE = 100
+# MySQL refuses a statement of more than 16 MB.
+_ROWS_OF_A_STATEMENT = 10_000
 _TABLE = "CREATE TABLE t (id bigint PRIMARY KEY, name varchar(40), price decimal(10, 2))"
 _TAP = """
 import json, sys
@@ -66,6 +68,10 @@ def _rows(system: str, numbers: range) -> str:
     return "VALUES " + ",".join(f"({n}, 'name {n}', {n % 997}.5)" for n in numbers)
 
 
+def _parts(numbers: range, size: int) -> list[range]:
+    return [numbers[start : start + size] for start in range(0, len(numbers), size)]
+
+
 def table(system: str, method: str, *, changes_at_once: int | None = None, **options: str) -> Case:
     """With `changes_at_once`, the rows come after the first run, in transactions of at most so many."""
 
@@ -74,10 +80,13 @@ def table(system: str, method: str, *, changes_at_once: int | None = None, **opt
         database.run(_TABLE)
 
         def fill() -> None:
-            step = changes_at_once or 10_000
+            rows, step = range(size), changes_at_once or _ROWS_OF_A_STATEMENT
             with database.connect() as connection, connection.cursor() as cursor:
-                for first in range(0, size, step):
-                    cursor.execute(f"INSERT INTO t {_rows(system, range(first, min(first + step, size)))}")
+                for transaction in _parts(rows, step):
+                    cursor.execute("BEGIN")
+                    for statement in _parts(transaction, _ROWS_OF_A_STATEMENT):
+                        cursor.execute(f"INSERT INTO t {_rows(system, statement)}")
+                    cursor.execute("COMMIT")
 
         tables = [{"name": "t", "method": method, **options}]
         command = _connected(folder, size, f"{system}.read", database.spec(), tables=tables)
@@ -181,7 +190,7 @@ os.environ.update(
     POSTGRES_PASSWORD=postgres.PASSWORD, MYSQL_PASSWORD=mysql.PASSWORD, AMQP_PASSWORD=rabbit.PASSWORD
 )
 SOURCE_CASES: dict[str, tuple[Case, int]] = {
-    **_database_cases("PostgreSQL", "postgres", 600_000, 60_000),
+    **_database_cases("PostgreSQL", "postgres", 600_000, 120_000),
     **_database_cases("MySQL", "mysql", 120_000, 80_000),
     "http.poll, pages by token": (pages(type="Token", path="next"), 100),
     "http.poll, pages by number": (pages(type="Page", start=1), 40),

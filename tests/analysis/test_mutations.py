@@ -108,6 +108,16 @@ def errors_of_shape(body):
     return [each.message for each in found]
 
 
+def as_kubectl_sends(body):
+    """It reads 2.0 in a file as 2."""
+
+    def number(text):
+        real = float(text)
+        return int(real) if real.is_integer() and abs(real) < 2**63 else real
+
+    return json.loads(json.dumps(body), parse_float=number)
+
+
 @pytest.mark.parametrize("kind", USER_KINDS)
 async def test_both_take_it_or_both_refuse_it(kube, kind):
     seeded, schema = random.Random(kind), resource_schema(USER_KINDS[kind])
@@ -120,7 +130,9 @@ async def test_both_take_it_or_both_refuse_it(kube, kind):
         ]:
             ours, theirs = errors_of_shape(body), ""
             try:
-                await api.request("POST", path, body, dryRun="All", fieldValidation="Strict")
+                await api.request(
+                    "POST", path, as_kubectl_sends(body), dryRun="All", fieldValidation="Strict"
+                )
                 taken += 1
             except RefusedError as error:
                 theirs = str(error)

@@ -49,17 +49,17 @@ class _Watch:
         self._passes, self._lock = count(), threading.Lock()
 
     def install(self):
-        def open_outlet(outlet, stage, destination, original=DestinationWriter.__init__):
+        def open_writer(writer, stage, destination, *others, original=DestinationWriter.__init__):
             for step in ("write", "prepare", "commit"):
                 setattr(destination, step, self._watched(step, getattr(destination, step)))
-            original(outlet, stage, destination)
+            original(writer, stage, destination, *others)
 
-        def reopen(site, *arguments, original=StageFactory.destination):
-            destination = original(site, *arguments)
+        def reopen(factory, *arguments, original=StageFactory.destination):
+            destination = original(factory, *arguments)
             destination.commit = self._watched("recommit", destination.commit)
             return destination
 
-        DestinationWriter.__init__, StageFactory.destination = open_outlet, reopen
+        DestinationWriter.__init__, StageFactory.destination = open_writer, reopen
         CheckpointHandle.store = self._watched("swap", CheckpointHandle.store)
         StateArchive.put_head = self._watched("head", StateArchive.put_head)
 
