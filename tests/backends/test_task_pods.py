@@ -61,13 +61,16 @@ async def test_a_task_runs_with_no_token_and_its_exit_code_and_last_lines_reach_
 
     # These end while no operator is there.
     pod = await end("good", ended(0))
-    await end("rotated", ended(1, f"login as {PASSWORD}"))
-    kube.apply(secret("keys", mine="a-newer-password", other="unused"))
+    await end("rotated", ended(1, f"login as {PASSWORD} and {EXTRA}"))
+    # A change of the Connection's own Secret would start another attempt.
+    kube.apply(secret("extra", token="a-newer-token"))
     async with Operator(kubernetes) as operator:
         await operator.reports("good", "Succeeded")
         assert "Its last lines are left out" in await operator.reports("rotated", "TaskFailed")
     assert kube.get("hckpt", "good-0")["spec"]["state"]["progress"] == "Done"
-    assert PASSWORD not in json.dumps([pod, kube.list("hjob"), kube.list("events"), kube.list("hckpt")])
+    shown = json.dumps([pod, kube.list("hjob"), kube.list("events"), kube.list("hckpt")])
+    assert PASSWORD not in shown
+    assert EXTRA not in shown
 
     (container,) = pod["spec"]["containers"]
     env = {each["name"]: each.get("value") or each["valueFrom"] for each in container["env"]}

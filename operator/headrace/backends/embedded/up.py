@@ -177,10 +177,11 @@ class _Closing:
         outcome = reconcile_job(job, view, now)
         if not self.has_begun:
             return outcome
-        starts = any(isinstance(change, StartEngine) for change in outcome.changes)
-        if starts or any(engine.state != "Ended" for engine in view.engines(job.name)):
+        if any(engine.state != "Ended" for engine in view.engines(job.name)):
             self._stopped.add(job.metadata.uid)
-        if job.metadata.uid not in self._stopped:
+        # A start is not remembered: the loop discards a pass that lacked an answer about a Secret.
+        starts = any(isinstance(change, StartEngine) for change in outcome.changes)
+        if not starts and job.metadata.uid not in self._stopped:
             return outcome
         stopping = reconcile_job(job.but(spec=job.spec.but(state="Stopped")), view, now)
         stall = outcome.status.condition("Stalled")
