@@ -57,6 +57,10 @@ def test_a_backfill_is_refused_unless_the_token_does_not_rotate(world):
     world.job("j")
     world.settle()
     assert (world.ready("copy"), len(world.live("j"))) == (REFUSED, 1)
+    # A backfill waits for a run of its Job on the same date.
+    world.finish("j")
+    world.settle()
+    assert world.ready("copy") == REFUSED
     connect(world, rotates=False)
     world.settle()
     assert len(world.live("copy")) == 1
