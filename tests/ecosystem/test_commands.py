@@ -64,6 +64,13 @@ finally:
     assert set(imported.split()) - light == set()
 
 
+def test_a_run_does_not_load_the_graph_library_or_the_job_reconciler():
+    script = "import sys, headrace.operations.run; print(*sys.modules)"
+    loaded = set(run(sys.executable, "-c", script).split())
+    assert "headrace.analysis.folder" in loaded
+    assert not {"networkx", "headrace.reconcile.job"} & loaded
+
+
 def test_help_has_each_command_in_one_section():
     assert sorted(name for names in SECTIONS.values() for name in names) == sorted(
         {name.split()[0] for name, _ in commands()}

@@ -11,7 +11,6 @@ from typing import Literal
 
 from headrace.analysis.compile import check_job, connection_names
 from headrace.analysis.connections import check_use, connection_uses, resolve_connection
-from headrace.analysis.discovery import Footprint, discover, footprint, task_footprint
 from headrace.analysis.graph import Graph, build_graph, sort_with_cycles
 from headrace.analysis.issues import Steps, errors_in, issue, path_text
 from headrace.analysis.manifests import Manifest, Manifests, Problem
@@ -19,7 +18,7 @@ from headrace.analysis.parameters import ANY_RUN, all_values, check_given
 from headrace.analysis.rules.credentials import SHARED, rotating_secrets, shared
 from headrace.analysis.rules.files import check_jobs_files, check_removed_inputs, check_replaced_inputs
 from headrace.analysis.rules.kinds import check_git_source, check_pod_template, check_sla, check_topology
-from headrace.analysis.rules.ordering import check_pool_limits, check_unfollowed_writers
+from headrace.analysis.rules.pools import check_pool_limits
 from headrace.analysis.rules.runs import continuous_origins
 from headrace.analysis.rules.tables import TableWriter, first_rival, table_writers
 from headrace.analysis.tasks import check_task, task_uses
@@ -158,20 +157,28 @@ class _Namespace:
         jobs = {name: job for name in entries if isinstance(job := self._sound("Job", name), Job)}
         found = list(check_pool_limits(jobs))
         if any(job.spec.schedule for job in jobs.values()):
-            connections = self._connections(list(self.entries.get("Connection", {})))
-            footprints = (self._finite_footprint(job, connections) for job in jobs.values())
-            found += check_unfollowed_writers(jobs, discover(filter(None, footprints)))
+            found += self._check_unfollowed_writers(jobs)
         return (entries[name].place.problem(each) for name, each in found)
 
-    def _finite_footprint(self, job: Job, connections: dict[str, ConnectionSpec]) -> Footprint | None:
-        """That of a Job which is to run a task or a Pipeline of this set, in runs that end."""
-        if job.spec.task:
-            return task_footprint(job, connections) if job.spec.state == "Running" else None
-        pipeline, spec = self._sound("Pipeline", job.spec.pipeline_name), job.spec
-        if not isinstance(pipeline, Pipeline) or spec.pinned_version is not None or spec.state != "Running":
-            return None
-        graph = build_graph(pipeline.spec, all_values(pipeline.spec, spec.parameters, ANY_RUN))
-        return None if continuous_origins(graph) else footprint(job, pipeline.spec, connections)
+    def _check_unfollowed_writers(self, jobs: dict[str, Job]) -> Iterator[tuple[str, Issue]]:
+        # These load networkx, which would add a tenth to the start of every run.
+        from headrace.analysis.discovery import Footprint, discover, footprint, task_footprint
+        from headrace.analysis.rules.ordering import check_unfollowed_writers
+
+        connections = self._connections(list(self.entries.get("Connection", {})))
+
+        def finite_footprint(job: Job) -> Footprint | None:
+            """That of a Job which is to run a task or a Pipeline of this set, in runs that end."""
+            if job.spec.task:
+                return task_footprint(job, connections)
+            pipeline = self._sound("Pipeline", job.spec.pipeline_name)
+            if not isinstance(pipeline, Pipeline) or job.spec.pinned_version is not None:
+                return None
+            graph = build_graph(pipeline.spec, all_values(pipeline.spec, job.spec.parameters, ANY_RUN))
+            return None if continuous_origins(graph) else footprint(job, pipeline.spec, connections)
+
+        footprints = (finite_footprint(job) for job in jobs.values() if job.spec.state == "Running")
+        return check_unfollowed_writers(jobs, discover(filter(None, footprints)))
 
     def check_shared_outputs(self, namespace: str) -> Iterator[Problem]:
         jobs = self.entries.get("Job", {})

@@ -203,3 +203,8 @@ class Report(Model):
     stage: str | None = None
     message: str = ""
     retryable: bool = True
+
+    @classmethod
+    def timed_out(cls, timeout: str, detail: str = "") -> "Report":
+        message = f"it did not end within its timeout of {timeout}{f': {detail}' if detail else ''}"
+        return cls(outcome="Failed", reason="TimedOut", message=message, retryable=False)

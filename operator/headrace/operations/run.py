@@ -11,7 +11,7 @@ from pathlib import Path
 from headrace.analysis.tasks import compile_task
 from headrace.api.job import Job, Records
 from headrace.api.model import seconds
-from headrace.api.plan import Launch
+from headrace.api.plan import Launch, Report
 from headrace.backends.embedded.foreground import (
     Finished,
     SharedTokenError,
@@ -26,7 +26,6 @@ from headrace.engines.checkpoint.store import UnavailableError
 from headrace.engines.standard.stats import EngineStats
 from headrace.operations.answer import RunError
 from headrace.operations.selection import Selection, TaskSelection
-from headrace.reconcile.job.timeouts import timed_out
 
 
 def run_pipeline(
@@ -75,4 +74,4 @@ def _within_timeout(job: Job, stop: threading.Event, attempt: Callable[[], Finis
     finally:
         timer.cancel()
     is_cut_short = is_late.is_set() and finished.report.outcome != "Succeeded"
-    return finished.but(report=timed_out(timeout)) if is_cut_short else finished
+    return finished.but(report=Report.timed_out(timeout)) if is_cut_short else finished

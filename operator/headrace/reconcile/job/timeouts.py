@@ -15,17 +15,12 @@ from headrace.reconcile.view import Engine
 _LONGEST_TIMEOUT = timedelta(days=365)
 
 
-def timed_out(timeout: str, detail: str = "") -> Report:
-    message = f"it did not end within its timeout of {timeout}{f': {detail}' if detail else ''}"
-    return Report(outcome="Failed", reason="TimedOut", message=message, retryable=False)
-
-
 def timeout_report(job: Job, engine: Engine, now: datetime) -> Report | None:
     """An engine that was asked to stop in time may take its grace."""
     deadline = _deadline(job, engine)
     if job.spec.timeout is None or deadline is None or (engine.stopping_since or now) < deadline:
         return None
-    return timed_out(job.spec.timeout, engine.message)
+    return Report.timed_out(job.spec.timeout, engine.message)
 
 
 def next_timeout(job: Job, engines: Iterable[Engine], now: datetime) -> datetime | None:
